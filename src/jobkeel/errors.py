@@ -1,0 +1,87 @@
+"""The library's errors, and the exceptions with which a job chooses its own ending."""
+
+from datetime import timedelta
+from typing import Any
+
+
+class JobkeelError(Exception):
+    """The base of every error that jobkeel raises."""
+
+
+class ConfigurationError(JobkeelError, ValueError):
+    """A URL, setting, option or definition is wrong."""
+
+
+class MissingExtra(ConfigurationError):
+    def __init__(self, feature: str, extra: str) -> None:
+        super().__init__(
+            f"{feature} needs the '{extra}' extra. Run: pip install 'jobkeel[{extra}]'"
+        )
+
+
+class InvalidArguments(JobkeelError, TypeError):
+    """A job's arguments do not fit its signature, or cannot be stored faithfully."""
+
+
+class InvalidResult(JobkeelError, TypeError):
+    """A job's result does not fit its annotation, or cannot be stored faithfully."""
+
+
+class KeyReused(JobkeelError):
+    """An idempotency key came again with another request."""
+
+
+class JobNotFound(JobkeelError, LookupError):
+    """No job has this id."""
+
+
+class BatchNotFound(JobkeelError, LookupError):
+    """No batch has this id."""
+
+
+class WrongState(JobkeelError):
+    """The job's state does not allow what was asked."""
+
+
+class JobFailed(JobkeelError):
+    """The job ended without a result. `info` is its `JobInfo`."""
+
+    def __init__(self, message: str, info: Any = None) -> None:
+        super().__init__(message)
+        self.info = info
+
+
+class ResultTimeout(JobkeelError, TimeoutError):
+    """The job had not ended when the caller stopped waiting."""
+
+
+class StoreError(JobkeelError):
+    """The store refused an operation."""
+
+
+class StoreUnavailable(StoreError):
+    """The store did not answer. A write may or may not have taken effect."""
+
+
+class SchemaError(StoreError):
+    """The store's format is missing, older or newer than this code's."""
+
+
+class Conflict(StoreError):
+    """Something that a commit depends on changed first, so the commit had no effect."""
+
+
+class Fail(JobkeelError):
+    """Raise in a job to fail it with no retry."""
+
+
+class Skip(JobkeelError):
+    """Raise in a job to end it as skipped. Its chain goes on."""
+
+
+class Release(JobkeelError):
+    """Raise in a job to put it back for `delay`. It spends no try."""
+
+    def __init__(self, delay: float | timedelta = 0) -> None:
+        super().__init__(delay)
+        self.delay = delay

@@ -1,0 +1,1 @@
+"""Plain data: what stores keep, and how values are encoded. No I/O."""

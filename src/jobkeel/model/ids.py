@@ -1,0 +1,28 @@
+"""Ids: 20 characters that sort by time of creation."""
+
+import os
+import time
+from base64 import b32hexencode
+from collections.abc import Iterator
+from hashlib import sha256
+from itertools import product
+
+_SUFFIXES = ["".join(pair) for pair in product("0123456789abcdefghijklmnopqrstuv", repeat=2)]
+
+
+def new_ids() -> Iterator[str]:
+    """Endless ids. A run of 1,024 shares its millisecond and its 45 random bits."""
+    while True:
+        number = (time.time_ns() // 1_000_000) << 51 | int.from_bytes(os.urandom(7)) >> 5
+        prefix = b32hexencode(number.to_bytes(12))[:18].decode().lower()
+        for suffix in _SUFFIXES:
+            yield prefix + suffix
+
+
+def new_id() -> str:
+    return next(new_ids())
+
+
+def digest(*parts: str) -> str:
+    """A user's key as it is stored: short, exactly compared, and not readable."""
+    return sha256("\0".join(parts).encode(errors="surrogatepass")).hexdigest()[:32]

@@ -1,0 +1,61 @@
+"""Lanes: the ordered lists in which unfinished jobs stand.
+
+A ready job's lane spells out all that decides whether a worker can take it. So a worker
+chooses among lanes, and never reads past jobs that are not for it.
+"""
+
+from functools import lru_cache
+from typing import NamedTuple
+
+from jobkeel.model.records import Record
+
+SEPARATOR = "\x1f"
+READY_PREFIX = "r"
+READY_END = "s"  # ready lanes, and no others, sort from READY_PREFIX up to this
+SCHEDULED = "t"
+
+# A job that is lost once was most likely innocent, and goes on sharing a process.
+ALONE_IN_PROCESS = 2
+ALONE_IN_WORKER = 3
+
+PLAIN, SCREENED, SUSPECT, PRIME_SUSPECT = "", "screened", "suspect", "prime"
+
+
+class ReadyLane(NamedTuple):
+    queue: str
+    name: str
+    parameters: frozenset[str]
+    care: str  # any care means that a job is claimed only for a slot that is free now
+
+
+def care_for(job: Record) -> str:
+    if job.suspicion >= ALONE_IN_WORKER:
+        return PRIME_SUSPECT
+    if job.suspicion >= ALONE_IN_PROCESS:
+        return SUSPECT
+    return SCREENED if needs_screening(job) else PLAIN
+
+
+def needs_screening(job: Record) -> bool:
+    """Whether the store must be consulted between the job's claim and its start."""
+    if job.key is not None and job.key.mode == "started":
+        return True
+    return bool(job.limits) and any(limit.kind == "breaker" for limit in job.limits)
+
+
+def ready_lane(job: Record) -> str:
+    return SEPARATOR.join((READY_PREFIX, job.queue, job.name, job.parameters, care_for(job)))
+
+
+@lru_cache(maxsize=4096)
+def parse_ready_lane(lane: str) -> ReadyLane:
+    _, queue, name, parameters, care = lane.split(SEPARATOR)
+    return ReadyLane(queue, name, frozenset(filter(None, parameters.split(","))), care)
+
+
+def gate_lane(gate: str) -> str:
+    return f"g{SEPARATOR}{gate}"
+
+
+def step_lane(chain: str, step: int) -> str:
+    return f"w{SEPARATOR}{chain}{SEPARATOR}{step}"

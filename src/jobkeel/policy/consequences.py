@@ -1,0 +1,145 @@
+"""What follows from changed gates and groups, within the same atomic step."""
+
+from jobkeel.model.changes import Query
+from jobkeel.model.lanes import gate_lane, step_lane
+from jobkeel.model.records import DEFAULT_KEEP, UNFINISHED, ErrorRecord, Record, State
+from jobkeel.policy import gates, groups, lifecycle
+from jobkeel.policy.groups import Batch, Chain, Group
+from jobkeel.policy.ledger import Ledger
+
+CHUNK = 1000  # the most jobs that one step moves when a timer can move the rest
+EVERY = 2**31 - 1
+
+
+def propagate(ledger: Ledger) -> None:
+    while ledger.unsettled:
+        key = next(iter(ledger.unsettled))
+        del ledger.unsettled[key]
+        if key.startswith(gates.GATE):
+            if gate := ledger.cell(key, gates.Gate):
+                _let_through(ledger, gate)
+            continue
+        group = groups.look(ledger, key)
+        if isinstance(group, Chain):
+            _advance_chain(ledger, key, group)
+        elif isinstance(group, Batch):
+            _advance_batch(ledger, key, group)
+
+
+def _let_through(ledger: Ledger, gate: gates.Gate) -> None:
+    count = min(gate.room(ledger.now), gate.waiters, CHUNK)
+    if count > 0:
+        waiters = ledger.lane(gate_lane(gate.limit.gate), count)
+        lifecycle.preload(ledger, waiters)
+        for stored in waiters:
+            job = ledger.edit(stored)
+            gate.waiters -= 1
+            gates.give_permit(gate, job)
+            job.due = ledger.now
+            lifecycle.make_ready(ledger, job)
+    gates.set_timer(ledger, gate)
+
+
+def _advance_chain(ledger: Ledger, key: str, chain: Chain) -> None:
+    while chain.started and chain.steps:
+        number, step = next(iter(chain.steps.items()))
+        if step.pending or step.broken:
+            if not step.pending:
+                _stop_chain(ledger, key, chain)
+            elif chain.stopped and not step.broken:
+                _resume_chain(ledger, key, chain)
+            break
+        del chain.steps[number]
+        _start_step(ledger, key, chain)
+    is_over = chain.started and not any(step.pending for step in chain.steps.values())
+    chain.finished = (chain.finished or ledger.now) if is_over else None
+    _set_timer(ledger, key, chain)
+
+
+def _start_step(ledger: Ledger, key: str, chain: Chain) -> None:
+    previous, chain.previous = chain.previous, None
+    if not chain.steps:
+        return
+    number, step = next(iter(chain.steps.items()))
+    nested, step.groups = step.groups, ()
+    ledger.load_cells(nested)
+    for group in nested:
+        groups.start_in_turn(ledger, group)
+    waiting = ledger.lane(step_lane(key, number), EVERY) if step.pending else []
+    lifecycle.preload(ledger, waiting)
+    for stored in waiting:
+        job = ledger.edit(stored)
+        job.previous = previous
+        lifecycle.admit(ledger, job)
+
+
+def _stop_chain(ledger: Ledger, key: str, chain: Chain) -> None:
+    if any(step.pending for step in chain.steps.values()):
+        later = ledger.search(Query(label=key, states=(State.WAITING,), limit=EVERY))
+        lifecycle.preload(ledger, later)
+        reason = ErrorRecord("ChainStopped", "an earlier step failed or was cancelled")
+        for stored in later:
+            job = ledger.edit(stored)
+            job.abandoned_by = key
+            lifecycle.finish(ledger, job, State.SKIPPED, reason)
+    if not chain.stopped:
+        chain.stopped = True
+        if chain.has_callbacks and (failure := _a_failure(ledger, key)):
+            _call_back(ledger, key, chain, "catch", failure)
+
+
+def _resume_chain(ledger: Ledger, key: str, chain: Chain) -> None:
+    chain.stopped = False
+    skipped = ledger.search(Query(label=key, states=(State.SKIPPED,), limit=EVERY))
+    lifecycle.preload(ledger, skipped)
+    for stored in reversed(skipped):
+        if stored.abandoned_by == key:
+            lifecycle.take_key_and_admit(ledger, lifecycle.reopen(ledger, stored))
+
+
+def _advance_batch(ledger: Ledger, key: str, batch: Batch) -> None:
+    if batch.ended.get(State.FAILED) and not batch.caught:
+        batch.caught = True
+        if batch.has_callbacks:
+            _call_back(ledger, key, batch, "catch", _a_failure(ledger, key))
+    if batch.sweep is not None:
+        _cancel_members(ledger, key, batch)
+    if batch.pending:
+        batch.finished = None
+    elif batch.started and batch.finished is None:
+        batch.finished = ledger.now
+        broken = batch.ended.get(State.FAILED) or batch.ended.get(State.CANCELLED)
+        if not broken and not batch.cancelled:
+            _call_back(ledger, key, batch, "then")
+        _call_back(ledger, key, batch, "finally")
+    _set_timer(ledger, key, batch)
+
+
+def _cancel_members(ledger: Ledger, key: str, batch: Batch) -> None:
+    """Cancel a chunk, newest first: workers take the oldest, so the two seldom collide."""
+    query = Query(label=key, states=UNFINISHED, before=batch.sweep, limit=CHUNK)
+    stored = ledger.stored_matches(query)
+    members = ledger.search(query, stored)
+    lifecycle.preload(ledger, members)
+    batch.sweep = stored[-1].serial if len(stored) == CHUNK else None
+    for member in members:
+        lifecycle.cancel(ledger, member)
+
+
+def _a_failure(ledger: Ledger, key: str) -> Record | None:
+    return next(iter(ledger.search(Query(label=key, states=(State.FAILED,), limit=10))), None)
+
+
+def _call_back(
+    ledger: Ledger, key: str, group: Group, occasion: str, failure: Record | None = None
+) -> None:
+    if group.has_callbacks:
+        callbacks = ledger.cell(groups.CALLBACKS + key, dict[str, Record]) or {}
+        if occasion in callbacks:
+            lifecycle.follow_up(ledger, callbacks[occasion], failure).subject = key
+
+
+def _set_timer(ledger: Ledger, key: str, group: Chain | Batch) -> None:
+    is_cancelling = isinstance(group, Batch) and group.sweep is not None
+    # An unfinished group gets a timer too: one that never starts would otherwise stay for ever.
+    ledger.save_cell(key, group, ledger.now + (0 if is_cancelling else DEFAULT_KEEP))

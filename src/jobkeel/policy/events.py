@@ -1,0 +1,31 @@
+"""The events that a committed decision amounts to."""
+
+from collections.abc import Iterator
+
+from jobkeel.model.records import FINISHED, Ending, Record
+from jobkeel.policy.ledger import Ledger
+
+EVENTS = frozenset(
+    {"enqueued", "started", "retrying", "released", "rescued", "interrupted", "queue_busy"}
+    | {state.value for state in FINISHED}
+)
+_BY_ENDING = {
+    Ending.FAILED: "retrying",
+    Ending.TIMED_OUT: "retrying",
+    Ending.RELEASED: "released",
+    Ending.CRASHED: "rescued",
+    Ending.LOST: "rescued",
+    Ending.INTERRUPTED: "interrupted",
+}
+
+
+def events(ledger: Ledger) -> Iterator[tuple[str, Record]]:
+    for job_id, job in ledger.after.items():
+        before = ledger.before.get(job_id)
+        if job.finished is not None:
+            if before is None or before.finished is None:
+                yield job.state.value, job
+        elif before is None or before.finished is not None:
+            yield "enqueued", job
+        elif job.runs > before.runs:
+            yield _BY_ENDING[job.attempts[-1].outcome], job

@@ -1,0 +1,169 @@
+"""Limits. Each key has a gate, which hands out permits and parks the jobs that get none.
+
+A job gets its permits before it becomes ready, so a claim never has to think about limits.
+A concurrency permit lasts until the run ends. A rate permit counts against the window from
+the moment it is given, and becomes a start once the run has begun. An open breaker gives one
+permit, for the trial.
+"""
+
+import math
+import sys
+
+from msgspec import Struct
+
+from jobkeel.model.lanes import gate_lane
+from jobkeel.model.records import Limit, Record, State
+from jobkeel.policy.ledger import Ledger
+
+GATE = "gate:"
+BUCKETS_PER_WINDOW = 200  # bounds the size of a gate whose rate is high
+BREAKER_MEMORY = 86400.0
+
+
+class Gate(Struct, omit_defaults=True):
+    limit: Limit
+    holders: int = 0
+    waiters: int = 0
+    arrivals: int = 0
+    starts: list[tuple[float, int]] = []  # (when they leave the window, how many), in order
+    failures: int = 0
+    open_until: float | None = None
+    remember_until: float = 0.0
+
+    @property
+    def is_closed_breaker(self) -> bool:
+        return self.limit.kind == "breaker" and self.open_until is None
+
+    def room(self, now: float) -> int:
+        """How many more permits it can give."""
+        if self.limit.kind != "breaker":
+            recent = sum(count for until, count in self.starts if until > now)
+            return self.limit.count - self.holders - recent
+        if self.open_until is None:
+            return sys.maxsize
+        return 0 if now < self.open_until else 1 - self.holders
+
+    def next_opening(self, now: float) -> float | None:
+        """When time alone will make room."""
+        if self.room(now) > 0:
+            return now
+        moments = [until for until, _ in self.starts] + [self.open_until or 0.0]
+        return min((moment for moment in moments if moment > now), default=None)
+
+    def count_start(self, moment: float) -> None:
+        width = self.limit.seconds / BUCKETS_PER_WINDOW
+        until = math.ceil((moment + self.limit.seconds) / width) * width
+        if self.starts and self.starts[-1][0] >= until:
+            self.starts[-1] = (self.starts[-1][0], self.starts[-1][1] + 1)
+        else:
+            self.starts.append((until, 1))
+        self.remember_until = self.starts[-1][0]
+
+
+def look(ledger: Ledger, limit: Limit) -> Gate:
+    return ledger.cell(limit.gate, Gate) or Gate(limit)
+
+
+def touch(ledger: Ledger, gate: Gate) -> Gate:
+    ledger.save_cell(gate.limit.gate, gate)
+    ledger.unsettled[gate.limit.gate] = None
+    return gate
+
+
+def give_permit(gate: Gate, job: Record) -> None:
+    if not gate.is_closed_breaker:
+        gate.holders += 1
+        job.permits += (gate.limit.gate,)
+
+
+def park(ledger: Ledger, gate: Gate, job: Record) -> None:
+    touch(ledger, gate)
+    gate.waiters += 1
+    gate.arrivals += 1
+    job.state = State.WAITING
+    ledger.place(job, gate_lane(gate.limit.gate), gate.arrivals)
+
+
+def pass_gates(ledger: Ledger, job: Record) -> bool:
+    """Collect the job's permits, or park it at the first gate that has none.
+
+    Limits are in one order on every job, so two jobs never wait for each other's permits.
+    """
+    for limit in job.limits:
+        if limit.gate in job.permits:
+            continue
+        gate = look(ledger, limit)
+        if gate.is_closed_breaker:
+            continue
+        if job.id not in ledger.before:
+            gate.limit = limit  # the newest job knows the newest settings
+        if gate.waiters or gate.room(ledger.now) <= 0:
+            park(ledger, gate, job)
+            return False
+        give_permit(touch(ledger, gate), job)
+    return True
+
+
+def open_breaker(ledger: Ledger, job: Record) -> Gate | None:
+    """The breaker, if any, that opened since the job became ready."""
+    for limit in job.limits:
+        if limit.kind == "breaker" and limit.gate not in job.permits:
+            gate = look(ledger, limit)
+            if not gate.is_closed_breaker:
+                return gate
+    return None
+
+
+def _give_back(ledger: Ledger, job: Record, limit: Limit) -> Gate:
+    gate = touch(ledger, look(ledger, limit))
+    gate.holders -= 1
+    job.permits = tuple(permit for permit in job.permits if permit != limit.gate)
+    return gate
+
+
+def count_start(ledger: Ledger, job: Record, moment: float) -> None:
+    """Turn the job's rate permits into starts. `moment` must not precede the real start."""
+    for limit in job.limits:
+        if limit.kind == "rate" and limit.gate in job.permits:
+            _give_back(ledger, job, limit).count_start(moment)
+
+
+def count_verdict(ledger: Ledger, job: Record, *, failed: bool) -> None:
+    """Tell the job's breakers how its run went."""
+    for limit in job.limits:
+        if limit.kind != "breaker":
+            continue
+        gate = look(ledger, limit)
+        is_trial = limit.gate in job.permits
+        if not is_trial and (gate.open_until is not None or not (failed or gate.failures)):
+            continue
+        touch(ledger, gate)
+        gate.failures = gate.failures + 1 if failed else 0
+        trips = failed and (is_trial or gate.failures >= limit.count)
+        gate.open_until = ledger.now + limit.seconds if trips else None
+        gate.remember_until = ledger.now + limit.seconds + BREAKER_MEMORY if failed else 0.0
+
+
+def leave(ledger: Ledger, job: Record, *, keep_slots: bool = False) -> None:
+    """Give back the job's permits, and its place among the waiters."""
+    for limit in job.limits:
+        if limit.gate in job.permits:
+            if not (keep_slots and limit.kind == "concurrency"):
+                _give_back(ledger, job, limit)
+        elif job.lane == gate_lane(limit.gate):
+            touch(ledger, look(ledger, limit)).waiters -= 1
+            job.lane = ""
+
+
+def set_timer(ledger: Ledger, gate: Gate) -> None:
+    """Have upkeep look at the gate when a waiter may pass, or when it can be forgotten."""
+    key = gate.limit.gate
+    gate.starts = [start for start in gate.starts if start[0] > ledger.now]
+    if gate.waiters:
+        ledger.save_cell(key, gate, gate.next_opening(ledger.now))
+    elif gate.holders:
+        ledger.save_cell(key, gate)
+    elif gate.remember_until > ledger.now:
+        ledger.save_cell(key, gate, gate.remember_until)
+    else:
+        ledger.delete_cell(key)

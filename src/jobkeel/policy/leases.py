@@ -1,0 +1,69 @@
+"""Workers' leases, and the rescue of the jobs of a worker whose lease ran out."""
+
+from msgspec import Struct
+
+from jobkeel.model.changes import Query
+from jobkeel.model.lanes import ALONE_IN_WORKER
+from jobkeel.model.plans import Outcome
+from jobkeel.model.records import Ending, ErrorRecord, Record, State
+from jobkeel.policy import lifecycle, runs
+from jobkeel.policy.consequences import EVERY
+from jobkeel.policy.ledger import Ledger
+from jobkeel.policy.retry import Retry
+
+WORKER = "worker:"
+SECOND_LOOK = 10.0
+
+
+class WorkerRecord(Struct, kw_only=True):
+    id: str
+    host: str
+    pid: int
+    started: float
+    renewed: float = 0.0
+    expires: float = 0.0
+    polled: float = 0.0  # when it last looked for work, or had no room for more
+    queues: list[str] = []  # empty for all
+    names: list[str] = []  # the jobs that it knows
+    processes: int = 0
+    slots: int = 0
+    running: int = 0
+    completed: int = 0
+    stopping: bool = False
+    lost: bool = False  # its jobs have been rescued
+
+
+def renew(ledger: Ledger, worker: WorkerRecord, lease: float) -> float:
+    worker.renewed, worker.expires = ledger.now, ledger.now + lease
+    ledger.save_cell(WORKER + worker.id, worker)
+    return worker.expires
+
+
+def held_by(ledger: Ledger, worker_id: str) -> list[Record]:
+    return ledger.search(Query(states=(State.RUNNING,), worker=worker_id, limit=EVERY))
+
+
+def rescue(ledger: Ledger, worker_id: str) -> list[Record]:
+    """Put back an expired worker's jobs. A renewal that comes first makes this conflict."""
+    key = WORKER + worker_id
+    worker = ledger.cell(key, WorkerRecord)
+    if worker is None or worker.expires > ledger.now:
+        return []
+    held = held_by(ledger, worker_id)
+    lifecycle.preload(ledger, held)
+    for job in held:
+        runs.conclude(ledger, job, _loss(job, len(held), worker_id), Retry())
+    if worker.lost and not held:
+        ledger.delete_cell(key)
+    else:
+        # A claim that began just before the expiry may not be visible yet.
+        worker.lost, worker.expires = True, ledger.now + SECOND_LOOK
+        ledger.save_cell(key, worker)
+    return [ledger.after[job.id] for job in held]
+
+
+def _loss(job: Record, held: int, worker_id: str) -> Outcome:
+    error = ErrorRecord("WorkerLost", f"worker {worker_id} stopped renewing its lease")
+    # A worker runs one prime suspect at a time, so that some job always takes the blame in the end.
+    is_culprit = job.suspicion >= ALONE_IN_WORKER or (job.suspicion > 0 and held == 1)
+    return Outcome(Ending.CRASHED if is_culprit else Ending.LOST, error=error, suspicion=1)

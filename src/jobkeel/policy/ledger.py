@@ -1,0 +1,199 @@
+"""The working copy on which rules decide."""
+
+import random
+from collections.abc import Callable, Iterable, Iterator
+from functools import cache
+from typing import Any, TypeVar
+
+from msgspec import Raw, Struct, json
+
+from jobkeel.errors import Conflict
+from jobkeel.model.changes import Cell, Changes, Query, Reader
+from jobkeel.model.ids import new_ids
+from jobkeel.model.records import Record
+
+T = TypeVar("T")
+_versions = random.SystemRandom()
+
+
+class Envelope(Struct, array_like=True, omit_defaults=True):
+    """A cell's stored value. A decision that keeps losing races reserves its cells for a while."""
+
+    value: Raw
+    reserved_until: float = 0.0
+    reserved_by: str = ""
+
+
+@cache
+def _decoder(kind: type[T]) -> Callable[[bytes | Raw], T]:
+    return json.Decoder(kind).decode
+
+
+def cell_value(cell: Cell, kind: type[T]) -> T:
+    return _decoder(kind)(_decoder(Envelope)(cell.value).value)
+
+
+def _new_cell(key: str, envelope: Envelope, due: float | None) -> Cell:
+    return Cell(key, _versions.getrandbits(62), json.encode(envelope), due)
+
+
+class Ledger:
+    """Reads through to a store, and shows its own unsaved changes on top."""
+
+    def __init__(self, reader: Reader, now: float, *, owner: str = "") -> None:
+        self.now = now
+        self.fresh = True
+        self.joined = False  # it will be part of a caller's transaction, which may last long
+        self.wake = False  # workers should look, though no job became ready
+        self.hooks_for: Callable[[Record], tuple[str, ...]] = lambda job: job.hooks
+        self.unsettled: dict[str, None] = {}  # gates and groups whose changes may move jobs
+        self.before: dict[str, Record] = {}
+        self.after: dict[str, Record] = {}
+        self._reader = reader
+        self._owner = owner
+        self._ids: Iterator[str] = new_ids()
+        self._deleted: set[str] = set()
+        self._placed: dict[str, list[Record]] = {}
+        self._stored_cells: dict[str, Cell | None] = {}
+        self._values: dict[str, Any] = {}
+        self._dues: dict[str, float | None] = {}  # has a key for each changed cell
+
+    def new_id(self) -> str:
+        return next(self._ids)
+
+    # Jobs
+
+    def add(self, draft: Record) -> Record:
+        job = self.after[draft.id] = draft.__copy__()
+        job.created = self.now
+        # Starting from the clock keeps tokens rising when a deleted job's id is used again.
+        job.token = int(self.now * 1000)
+        return job
+
+    def edit(self, stored: Record) -> Record:
+        """The job's one working copy. Changes to it are saved."""
+        job = self.after.get(stored.id)
+        if job is None:
+            self.before[stored.id] = stored
+            job = self.after[stored.id] = stored.__copy__()
+            job.token += 1
+        return job
+
+    def delete(self, job: Record) -> None:
+        self._deleted.add(self.edit(job).id)
+
+    def place(self, job: Record, lane: str, rank: float) -> None:
+        """Put a working copy in a lane where it waits, so that `lane` finds it there."""
+        job.lane, job.rank = lane, rank
+        self._placed.setdefault(lane, []).append(job)
+
+    def jobs(self, ids: Iterable[str]) -> dict[str, Record]:
+        wanted = list(ids)
+        unread = [job_id for job_id in wanted if job_id not in self.after]
+        found = {job.id: job for job in self._reader.jobs(unread)} if unread else {}
+        return found | {job_id: self.after[job_id] for job_id in wanted if job_id in self.after}
+
+    def job(self, job_id: str) -> Record | None:
+        return self.jobs([job_id]).get(job_id)
+
+    def lane(self, lane: str, limit: int, until: float | None = None) -> list[Record]:
+        """The lane's first jobs. Those that this ledger put there come last."""
+        found: dict[str, Record] = {}
+        wanted = limit
+        while True:
+            stored = self._reader.lane(lane, wanted, until)
+            current = (self.after.get(job.id, job) for job in stored)
+            found = {job.id: job for job in current if job.lane == lane}
+            if len(found) >= limit or len(stored) < wanted:
+                break
+            wanted *= 2  # this ledger has already moved some of them
+        for job in self._placed.get(lane, ()):
+            if job.lane == lane and (until is None or job.rank <= until):
+                found.setdefault(job.id, job)
+        return list(found.values())[:limit]
+
+    def stored_matches(self, query: Query) -> list[Record]:
+        return self._reader.search(query)
+
+    def search(self, query: Query, stored: list[Record] | None = None) -> list[Record]:
+        """What the store finds and this ledger has not changed, then the copies that match."""
+        stored = self.stored_matches(query) if stored is None else stored
+        unchanged = [job for job in stored if job.id not in self.after]
+        return unchanged + [job for job in self.after.values() if query.matches(job)]
+
+    # Cells
+
+    def load_cells(self, keys: Iterable[str]) -> None:
+        """Read many cells in one round trip."""
+        unread = list({key for key in keys if key not in self._stored_cells})
+        if unread:
+            self._stored_cells.update(dict.fromkeys(unread))
+            self._stored_cells.update((cell.key, cell) for cell in self._reader.cells(unread))
+
+    def expect_new_cell(self, key: str) -> None:
+        """Skip the read of a key that was just generated."""
+        self._stored_cells.setdefault(key, None)
+
+    def cell(self, key: str, kind: type[T]) -> T | None:
+        """The cell's one working copy. Changes to it are saved only by `save_cell`."""
+        if key not in self._values:
+            self.load_cells([key])
+            stored = self._stored_cells[key]
+            self._values[key] = stored and cell_value(stored, kind)
+        value: T | None = self._values[key]
+        return value
+
+    def due(self, key: str) -> float | None:
+        self.load_cells([key])
+        stored = self._stored_cells[key]
+        return self._dues.get(key, stored.due if stored else None)
+
+    def save_cell(self, key: str, value: object, due: float | None = None) -> None:
+        self.load_cells([key])
+        self._values[key] = value
+        self._dues[key] = due
+
+    def delete_cell(self, key: str) -> None:
+        self.save_cell(key, None)
+
+    @property
+    def changed_cells(self) -> list[str]:
+        return sorted(self._dues)
+
+    def reserve(self, keys: list[str], until: float) -> None:
+        """Ask other decisions to keep off these cells. Versions, not this, keep writes safe."""
+        self.load_cells(keys)
+        for key in keys:
+            if stored := self._stored_cells[key]:
+                value = _decoder(Envelope)(stored.value).value
+                self.save_cell(key, Envelope(value, until, self._owner), stored.due)
+
+    # The result
+
+    def changes(self) -> Changes:
+        changes = Changes(fresh=self.fresh)
+        before, deleted = self.before, self._deleted
+        if not before:
+            changes.added = list(self.after.values())
+        else:
+            for job_id, job in self.after.items():
+                stored = before.get(job_id)
+                if stored is None:
+                    changes.added.append(job)
+                elif job_id in deleted:
+                    changes.deleted.append(stored)
+                else:
+                    changes.replaced.append((stored, job))
+        for key in self.changed_cells:
+            self._change_cell(changes, key)
+        return changes
+
+    def _change_cell(self, changes: Changes, key: str) -> None:
+        if stored := self._stored_cells[key]:
+            held = _decoder(Envelope)(stored.value)
+            if held.reserved_until > self.now and held.reserved_by != self._owner:
+                raise Conflict(f"{key} is reserved")
+            changes.old_cells.append(stored)
+        if (value := self._values[key]) is not None:
+            envelope = value if isinstance(value, Envelope) else Envelope(Raw(json.encode(value)))
+            changes.new_cells.append(_new_cell(key, envelope, self._dues[key]))

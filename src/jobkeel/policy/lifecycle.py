@@ -1,0 +1,112 @@
+"""A job's way in and its way out. Every ending, whatever its cause, passes through `finish`."""
+
+from collections.abc import Iterable
+
+from msgspec import Raw
+
+from jobkeel.model.lanes import SCHEDULED, ready_lane, step_lane
+from jobkeel.model.records import ErrorRecord, Record, State
+from jobkeel.policy import gates, groups, keys
+from jobkeel.policy.ledger import Ledger
+
+NO_ARGUMENTS = Raw(b"{}")
+
+
+def preload(ledger: Ledger, jobs: Iterable[Record]) -> None:
+    """Read in one round trip the cells that these jobs' changes will need."""
+    wanted: list[str] = []
+    for job in jobs:
+        if job.key is not None:
+            wanted.append(job.key.cell)
+        if job.limits:
+            wanted.extend(limit.gate for limit in job.limits)
+        if job.places:
+            wanted.extend(place.group for place in job.places)
+    ledger.load_cells(wanted)
+
+
+def admit(ledger: Ledger, job: Record) -> None:
+    """Take the job as far toward ready as its chain, its due time and its limits allow."""
+    if job.places and (place := groups.barrier(ledger, job.places)):
+        job.state = State.WAITING
+        ledger.place(job, step_lane(place.group, place.step), 0)
+        return
+    if job.delay:
+        job.due, job.delay = ledger.now + job.delay, 0.0
+    elif job.due < ledger.now:
+        job.due = ledger.now
+    # A caller's transaction must not lock a gate that workers need, so a worker admits it.
+    if job.due > ledger.now or (ledger.joined and job.limits):
+        job.state = State.SCHEDULED
+        ledger.place(job, SCHEDULED, job.due)
+    else:
+        make_ready(ledger, job)
+
+
+def make_ready(ledger: Ledger, job: Record) -> None:
+    if not job.limits or gates.pass_gates(ledger, job):
+        job.state = State.READY
+        job.lane = ready_lane(job)
+        job.rank = -job.priority
+
+
+def finish(ledger: Ledger, job: Record, state: State, error: ErrorRecord | None = None) -> None:
+    if job.limits:
+        gates.leave(ledger, job)
+    if job.key is not None:
+        keys.free(ledger, job)
+    job.state, job.error, job.finished = state, error, ledger.now
+    job.lane, job.rank, job.worker, job.cancelling = "", 0.0, None, False
+    if job.places:
+        groups.count_ending(ledger, job)
+    if state is State.FAILED:
+        for hook in ledger.hooks_for(job):
+            follow_up(ledger, Record("", hook, NO_ARGUMENTS, queue=job.queue), job)
+    elif job.abandoned_by is None:
+        job.expires = ledger.now + job.keep
+
+
+def skip_duplicate(ledger: Ledger, job: Record, holder: str) -> None:
+    finish(ledger, job, State.SKIPPED, ErrorRecord("Duplicate", f"job {holder} has the same key"))
+
+
+def take_key_and_admit(ledger: Ledger, job: Record) -> None:
+    """Admit a job that stays on record even if it is a duplicate."""
+    if held := keys.holder(ledger, job):
+        skip_duplicate(ledger, job, held.job)
+    else:
+        keys.take(ledger, job)
+        admit(ledger, job)
+
+
+def follow_up(ledger: Ledger, template: Record, failure: Record | None) -> Record:
+    """Queue a hook or a callback. It carries a copy of the failed job, which may be deleted."""
+    draft = template.__copy__()
+    draft.id = ledger.new_id()
+    job = ledger.add(draft)
+    if failure is not None:
+        job.failure = failure.__copy__()
+        job.correlation_id = job.correlation_id or failure.correlation_id
+        job.trace = job.trace or failure.trace
+    take_key_and_admit(ledger, job)
+    return job
+
+
+def cancel(ledger: Ledger, stored: Record) -> None:
+    """End a job that is not running. A running one keeps its slots until it has stopped."""
+    if stored.state is not State.RUNNING:
+        finish(ledger, ledger.edit(stored), State.CANCELLED)
+    elif not stored.cancelling:
+        ledger.edit(stored).cancelling = True
+        ledger.wake = True
+
+
+def reopen(ledger: Ledger, stored: Record) -> Record:
+    """Make a finished job unfinished again, with whole budgets and its history."""
+    job = ledger.edit(stored)
+    groups.count_ending(ledger, job, -1)
+    job.state = State.WAITING
+    job.finished = job.expires = job.error = job.abandoned_by = job.retrying_since = None
+    job.progress = job.progress_message = None
+    job.failures = job.releases = job.crashes = job.suspicion = 0
+    return job

@@ -1,0 +1,107 @@
+"""What an operator can do to stored jobs and to the workers."""
+
+from msgspec import Struct
+
+from jobkeel.errors import BatchNotFound, WrongState
+from jobkeel.model.records import BROKEN, FINISHED, Record, State
+from jobkeel.policy import groups, keys, lifecycle
+from jobkeel.policy.ledger import Ledger
+
+CONTROL = "control"
+
+
+class Control(Struct, omit_defaults=True):
+    """Standing orders to all workers."""
+
+    paused: set[str] = set()
+    all_paused: bool = False
+    restarts: int = 0
+
+    def is_paused(self, queue: str) -> bool:
+        return self.all_paused or queue in self.paused
+
+
+def control(ledger: Ledger) -> Control:
+    return ledger.cell(CONTROL, Control) or Control()
+
+
+def _edit_control(ledger: Ledger) -> Control:
+    orders = control(ledger)
+    ledger.save_cell(CONTROL, orders)
+    ledger.wake = True
+    return orders
+
+
+def pause(ledger: Ledger, queue: str | None) -> None:
+    if queue is None:
+        _edit_control(ledger).all_paused = True
+    else:
+        _edit_control(ledger).paused.add(queue)
+
+
+def resume(ledger: Ledger, queue: str | None) -> None:
+    orders = _edit_control(ledger)
+    if queue is None:
+        orders.all_paused, orders.paused = False, set()
+    elif orders.all_paused:
+        raise WrongState(f"All queues are paused, so {queue!r} cannot be resumed alone.")
+    else:
+        orders.paused.discard(queue)
+
+
+def restart(ledger: Ledger) -> None:
+    _edit_control(ledger).restarts += 1
+
+
+def retry(ledger: Ledger, stored: Record) -> None:
+    if stored.state not in BROKEN:
+        raise WrongState(
+            f"Job {stored.id} is {stored.state}. Only a failed or cancelled job can be retried."
+        )
+    retakes_key = stored.key is not None and stored.key.mode == "finished"
+    if retakes_key and (held := keys.holder(ledger, stored)):
+        raise WrongState(f"Job {stored.id} is unique, and job {held.job} now holds its key.")
+    job = lifecycle.reopen(ledger, stored)
+    if retakes_key:
+        keys.take(ledger, job)
+    for place in job.places:
+        if isinstance(batch := groups.touch(ledger, place.group), groups.Batch):
+            batch.cancelled = batch.cancelled and batch.sweep is not None
+            if batch.cancelled:
+                batch.cancel()
+    lifecycle.admit(ledger, job)
+
+
+def cancel(ledger: Ledger, stored: Record) -> None:
+    if stored.state in FINISHED:
+        raise WrongState(f"Job {stored.id} is {stored.state}, so it cannot be cancelled.")
+    lifecycle.cancel(ledger, stored)
+
+
+def delete(ledger: Ledger, stored: Record) -> None:
+    """Remove a job. To its keys, its batch and its chain, an unfinished one is cancelled."""
+    if stored.state is State.RUNNING:
+        raise WrongState(f"Job {stored.id} is running. Cancel it first.")
+    if stored.state not in FINISHED:
+        lifecycle.cancel(ledger, stored)
+    ledger.delete(stored)
+
+
+def hasten(ledger: Ledger, stored: Record) -> None:
+    """End the delay of a job that has never run."""
+    if stored.state is State.SCHEDULED and not stored.runs:
+        job = ledger.edit(stored)
+        job.due = ledger.now
+        lifecycle.admit(ledger, job)
+
+
+def cancel_batch(ledger: Ledger, batch_id: str) -> groups.Batch:
+    """Start cancelling a batch, or go on with it. It is done when `sweep` is None."""
+    batch = groups.touch(ledger, groups.BATCH + batch_id)
+    if not isinstance(batch, groups.Batch):
+        raise BatchNotFound(f"There is no batch {batch_id!r}.")
+    if not batch.cancelled:
+        if batch.finished is not None:
+            raise WrongState(f"Batch {batch_id} has finished, so it cannot be cancelled.")
+        batch.cancel()
+    return batch

@@ -1,0 +1,144 @@
+"""What happens to a claimed job: before it starts, while it runs, and when its run ends."""
+
+from jobkeel.model.plans import Outcome
+from jobkeel.model.records import Attempt, Ending, ErrorRecord, Record, State
+from jobkeel.policy import gates, groups, keys, lifecycle, submission
+from jobkeel.policy.consequences import CHUNK
+from jobkeel.policy.ledger import Ledger
+from jobkeel.policy.retry import CRASH_BUDGET, Retry
+
+KEPT_ATTEMPTS = 100
+_FAILURES = (Ending.FAILED, Ending.TIMED_OUT)
+
+
+def is_same_run(claimed: Record, current: Record | None) -> bool:
+    """Whether a job, read again, is still on the claim that a worker holds."""
+    return (
+        current is not None and current.worker == claimed.worker and current.claim == claimed.claim
+    )
+
+
+def screen(ledger: Ledger, claimed: Record) -> bool:
+    """Whether a claimed job may start. If not, it has been put back."""
+    if gate := gates.open_breaker(ledger, claimed):
+        # The ready jobs behind it are parked too, so that they need not be claimed one by one.
+        for stored in [claimed, *ledger.lane(claimed.lane, CHUNK)]:
+            if gates.open_breaker(ledger, stored) is gate:
+                job = ledger.edit(stored)
+                job.worker = None
+                gates.leave(ledger, job, keep_slots=True)
+                gates.park(ledger, gate, job)
+        return False
+    if claimed.key is not None and claimed.key.mode == "started":
+        keys.free(ledger, claimed)
+    return True
+
+
+def note(
+    ledger: Ledger, claimed: Record, started: float, progress: tuple[float, str | None] | None
+) -> None:
+    """Record that a job is under way, and how far it is."""
+    job = ledger.edit(claimed)
+    job.started = started
+    if progress is not None:
+        job.progress, job.progress_message = progress
+    gates.count_start(ledger, job, ledger.now)
+
+
+def conclude(ledger: Ledger, claimed: Record, outcome: Outcome, retry: Retry) -> None:
+    """Turn a run's outcome into the job's next state."""
+    job = ledger.edit(claimed)
+    ending = outcome.ending
+    if ending is not Ending.RETURNED:
+        _record_attempt(ledger, job, outcome)
+    job.worker = job.started = None
+    job.claim = 0
+    if ending is Ending.SUCCEEDED:
+        job.result = outcome.result
+        if outcome.additions:
+            submission.add_from_job(ledger, job, outcome.additions)
+        _complete(ledger, job, State.SUCCEEDED, None)
+    elif job.cancelling or ending is Ending.CANCELLED:
+        lifecycle.finish(ledger, job, State.CANCELLED)
+    elif ending is Ending.SKIPPED:
+        _complete(ledger, job, State.SKIPPED, outcome.error)
+    elif ending in _FAILURES:
+        _after_failure(ledger, job, outcome, retry)
+    elif ending is Ending.RELEASED:
+        _after_release(ledger, job, outcome.delay, retry)
+    else:
+        _after_mishap(ledger, job, outcome)
+
+
+def _record_attempt(ledger: Ledger, job: Record, outcome: Outcome) -> None:
+    finished = outcome.finished or ledger.now
+    job.runs += 1
+    attempt = Attempt(
+        job.runs,
+        outcome.ending,
+        job.worker or "",
+        outcome.started or job.started,
+        finished,
+        outcome.error,
+    )
+    job.attempts = (*job.attempts[1 - KEPT_ATTEMPTS :], attempt) if job.attempts else (attempt,)
+    if outcome.progress is not None:
+        job.progress, job.progress_message = outcome.progress
+    if job.limits:
+        gates.count_start(ledger, job, finished)
+        if outcome.ending is Ending.SUCCEEDED or outcome.ending in _FAILURES:
+            gates.count_verdict(ledger, job, failed=outcome.ending in _FAILURES)
+
+
+def _complete(ledger: Ledger, job: Record, state: State, reason: ErrorRecord | None) -> None:
+    lifecycle.finish(ledger, job, state, reason)
+    if job.places:
+        groups.hand_on(ledger, job)
+
+
+def _after_failure(ledger: Ledger, job: Record, outcome: Outcome, retry: Retry) -> None:
+    job.failures += 1
+    job.error = outcome.error
+    is_final = outcome.final or (outcome.ending is Ending.TIMED_OUT and retry.fail_on_timeout)
+    may_retry = not is_final and retry.has_tries(job)
+    if not (may_retry and _run_again(ledger, job, retry.backoff(job.failures), retry)):
+        lifecycle.finish(ledger, job, State.FAILED, outcome.error)
+
+
+def _after_release(ledger: Ledger, job: Record, delay: float, retry: Retry) -> None:
+    job.releases += 1
+    if not retry.has_releases(job):
+        reason = f"released {job.releases} times, and max_releases is {retry.max_releases}"
+        lifecycle.finish(ledger, job, State.FAILED, ErrorRecord("TooManyReleases", reason))
+    elif not _run_again(ledger, job, delay, retry):
+        reason = "released, but retry_for ends before its next run"
+        lifecycle.finish(ledger, job, State.FAILED, ErrorRecord("RetryTimeOver", reason))
+
+
+def _run_again(ledger: Ledger, job: Record, delay: float, retry: Retry) -> bool:
+    job.retrying_since = job.retrying_since or job.attempts[-1].started or ledger.now
+    if not retry.has_time(job, ledger.now + delay):
+        return False
+    gates.leave(ledger, job)
+    job.delay = delay
+    job.progress = job.progress_message = None
+    lifecycle.admit(ledger, job)
+    return True
+
+
+def _after_mishap(ledger: Ledger, job: Record, outcome: Outcome) -> None:
+    """The run ended through no failure of the job's code. It keeps its slots and its turn."""
+    job.suspicion += outcome.suspicion
+    if outcome.ending is Ending.CRASHED:
+        job.crashes += 1
+        if job.crashes >= CRASH_BUDGET:
+            reason = f"crashed {job.crashes} times; last: {outcome.error and outcome.error.message}"
+            lifecycle.finish(ledger, job, State.FAILED, ErrorRecord("Crashed", reason))
+            return
+    job.progress = job.progress_message = None
+    if outcome.delay:
+        gates.leave(ledger, job)
+        job.delay = outcome.delay
+        lifecycle.admit(ledger, job)
+    else:
+        lifecycle.make_ready(ledger, job)

@@ -1,0 +1,134 @@
+"""Ticks of cron and interval schedules. The stored cursor makes each tick fire once."""
+
+import math
+from collections.abc import Callable, Iterator
+from datetime import UTC, datetime, tzinfo
+from itertools import islice, takewhile
+from typing import Literal
+
+from msgspec import Struct
+
+from jobkeel.errors import ConfigurationError
+from jobkeel.model.ids import digest
+from jobkeel.model.plans import Plan, Submission
+from jobkeel.policy import submission
+from jobkeel.policy.consequences import CHUNK
+from jobkeel.policy.ledger import Ledger
+
+SCHEDULE = "schedule:"
+Missed = Literal["skip", "latest", "all"]
+ON_TIME = 60.0  # a worker that cron starts each minute is this late as a matter of course
+FORGET_AFTER = 30 * 86400.0
+NICKNAMES = {
+    "@hourly": "0 * * * *",
+    "@daily": "0 0 * * *",
+    "@midnight": "0 0 * * *",
+    "@weekly": "0 0 * * 0",
+    "@monthly": "0 0 1 * *",
+    "@yearly": "0 0 1 1 *",
+    "@annually": "0 0 1 1 *",
+}
+
+
+class Cron(Struct, frozen=True):
+    line: str
+    zone: tzinfo = UTC
+
+    def __post_init__(self) -> None:
+        from cronsim import CronSimError
+
+        try:
+            first = next(self.after(datetime.now(UTC).timestamp()), None)
+        except CronSimError as error:
+            raise ConfigurationError(f"Bad cron line {self.line!r}: {error}") from None
+        if first is None:
+            raise ConfigurationError(f"Bad cron line {self.line!r}: it never fires")
+
+    def __str__(self) -> str:
+        return f"{self.line} ({self.zone})"
+
+    def after(self, moment: float) -> Iterator[float]:
+        from cronsim import CronSim
+
+        line = NICKNAMES.get(self.line, self.line)
+        for tick in CronSim(line, datetime.fromtimestamp(moment, self.zone)):
+            # From within a repeated hour, cronsim gives that hour's first pass again.
+            if tick.timestamp() > moment:
+                moment = tick.timestamp()
+                yield moment
+
+
+class Interval(Struct, frozen=True):
+    seconds: float
+
+    def __str__(self) -> str:
+        return f"every {self.seconds:g} s"
+
+    def after(self, moment: float) -> Iterator[float]:
+        """Multiples of the interval, so that all workers agree with no stored origin."""
+        count = math.floor(moment / self.seconds)
+        while True:
+            if (tick := count * self.seconds) > moment:
+                yield tick
+            count += 1
+
+
+Timetable = Cron | Interval
+
+
+class Cursor(Struct):
+    handled_until: float
+    last_fired: float | None = None
+
+
+def cursor_key(name: str) -> str:
+    return SCHEDULE + digest(name)
+
+
+def _latest(timetable: Timetable, since: float, now: float) -> list[float]:
+    """The last tick up to now, found by looking ever further back."""
+    span = 1.0
+    while True:
+        start = max(since, now - span)
+        ticks = list(takewhile(lambda tick: tick <= now, timetable.after(start)))
+        if ticks or start == since:
+            return ticks[-1:]
+        span *= 4
+
+
+def due_ticks(
+    timetable: Timetable, missed: Missed, since: float, now: float, watched_since: float
+) -> list[float]:
+    """The ticks to fire now. A tick is missed if it passed while no worker was watching."""
+    first = next(timetable.after(since), math.inf)
+    if first > now:
+        return []
+    if missed == "all":
+        return list(islice(takewhile(lambda tick: tick <= now, timetable.after(since)), CHUNK))
+    latest = _latest(timetable, since, now)
+    is_only_late = latest == [first] or latest[0] >= watched_since
+    return latest if missed == "latest" or (is_only_late and now - latest[0] <= ON_TIME) else []
+
+
+def fire(
+    ledger: Ledger,
+    name: str,
+    timetable: Timetable,
+    missed: Missed,
+    plan_for: Callable[[float], Plan],
+    watched_since: float,
+) -> float:
+    """Queue the schedule's due ticks, and return when to call again."""
+    key = cursor_key(name)
+    stored = ledger.cell(key, Cursor)
+    cursor = stored or Cursor(ledger.now)
+    is_due = next(timetable.after(cursor.handled_until), math.inf) <= ledger.now
+    if is_due:
+        ticks = due_ticks(timetable, missed, cursor.handled_until, ledger.now, watched_since)
+        submission.submit(ledger, Submission([plan_for(tick) for tick in ticks], fresh=True))
+        cursor.handled_until = ticks[-1] if len(ticks) == CHUNK else ledger.now
+        cursor.last_fired = ticks[-1] if ticks else cursor.last_fired
+    upcoming = next(timetable.after(cursor.handled_until), math.inf)
+    if is_due or stored is None:
+        ledger.save_cell(key, cursor, upcoming + FORGET_AFTER if upcoming < math.inf else None)
+    return upcoming
