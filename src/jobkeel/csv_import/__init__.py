@@ -1,0 +1,1 @@
+"""The csv-import job: per-column statistics of a CSV file."""

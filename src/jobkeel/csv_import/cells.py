@@ -1,0 +1,102 @@
+"""A run of one column's cells, and the few questions that the statistics ask of it."""
+
+from collections.abc import Iterator
+from functools import cached_property
+from typing import Any, Self
+
+import pyarrow
+from pyarrow import compute
+
+MISSING = frozenset(
+    {"na", "n/a", "n.a.", "nan", "null", "none", "nil", "<na>", "\\n", "-", "--", "\N{EM DASH}"}
+    | {"\N{EN DASH}", "#n/a", "#div/0!", "#value!", "#ref!", "#num!", "#name?", "#null!"}
+)
+
+_MISSING = pyarrow.array(sorted(MISSING))
+_ASCII_SPACES = bytes(code for code in range(128) if chr(code).isspace())
+
+
+class Cells:
+    def __init__(self, array: Any) -> None:
+        self.array = array
+
+    def __len__(self) -> int:
+        return len(self.array)
+
+    @classmethod
+    def trimmed(cls, array: Any) -> Self:
+        cells = cls(array)
+        if cells._data.isascii() and not any(space in cells._data for space in _ASCII_SPACES):
+            return cells
+        return cls(compute.utf8_trim_whitespace(array))
+
+    @cached_property
+    def _data(self) -> bytes:
+        """All the cells end to end: one scan of this is far cheaper than a test per cell."""
+        _, offsets, data = self.array.buffers()
+        if not self.array or data is None:
+            return b""
+        bounds = memoryview(offsets).cast("B")[: 4 * (self.array.offset + len(self) + 1)].cast("i")
+        return bytes(memoryview(data)[bounds[self.array.offset] : bounds[-1]])
+
+    @cached_property
+    def _non_digits(self) -> bytes:
+        return self._data.translate(None, b"0123456789")
+
+    @cached_property
+    def _byte_lengths(self) -> Any:
+        return compute.binary_length(self.array)
+
+    @cached_property
+    def _byte_range(self) -> tuple[int, int]:
+        return extremes(self._byte_lengths) if self.array else (0, 0)
+
+    @property
+    def first(self) -> str:
+        return str(self.array[0].as_py())
+
+    @property
+    def shortest_bytes(self) -> int:
+        return self._byte_range[0]
+
+    @property
+    def longest_bytes(self) -> int:
+        return self._byte_range[1]
+
+    def length_range(self) -> tuple[int, int]:
+        """In code points."""
+        if self._data.isascii():
+            return self._byte_range
+        return extremes(compute.utf8_length(self.array))
+
+    def are_digits_and(self, characters: bytes) -> bool:
+        """Whether the cells hold nothing but ASCII digits and these characters."""
+        return not self._non_digits.translate(None, characters)
+
+    def contain(self, character: str) -> bool:
+        return character.encode() in self._data
+
+    def filled_mask(self) -> Any:
+        return self._byte_lengths.cast(pyarrow.bool_())
+
+    def without_blanks(self) -> "Cells":
+        return self if self.shortest_bytes else Cells(self.array.filter(self.filled_mask()))
+
+    def without_missing(self) -> "Cells":
+        if self.are_digits_and(b".,-") and not (self.contain("-") and self._has_dashes()):
+            return self
+        missing = compute.is_in(compute.ascii_lower(self.array), value_set=_MISSING)
+        return Cells(self.array.filter(compute.invert(missing)))
+
+    def _has_dashes(self) -> bool:
+        return self.shortest_bytes <= 2 and compute.ends_with(self.array, "-").true_count > 0
+
+    def __iter__(self) -> Iterator[str]:
+        # In slices, since most readers give up at the first cell of a text column.
+        for start in range(0, len(self), 256):
+            yield from self.array.slice(start, 256).to_pylist()
+
+
+def extremes(array: Any) -> tuple[Any, Any]:
+    found = compute.min_max(array)
+    return found["min"].as_py(), found["max"].as_py()

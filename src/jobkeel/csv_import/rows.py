@@ -1,0 +1,67 @@
+"""Parses a block into one Arrow array of trimmed text per column."""
+
+import codecs
+from functools import reduce
+from typing import Any
+
+import pyarrow
+from pyarrow import compute, csv
+
+from jobkeel.csv_import.blocks import Block, oversized_field
+from jobkeel.csv_import.cells import Cells
+from jobkeel.csv_import.layout import Layout
+from jobkeel.csv_import.options import CsvError
+from jobkeel.csv_import.records import split_records
+
+
+def parse_block(block: Block, layout: Layout, max_field_bytes: int) -> list[Cells]:
+    """Rows without any value are left out; every other row is returned or refused."""
+    data = block.text.encode()
+    try:
+        table = _read_table(data, layout)
+    except pyarrow.ArrowInvalid as error:
+        raise _locate_fault(block, layout, max_field_bytes) from error
+    columns = [Cells.trimmed(column.combine_chunks()) for column in table.columns]
+    if any(column.longest_bytes > max_field_bytes for column in columns):
+        raise _locate_fault(block, layout, max_field_bytes)
+    if all(column.shortest_bytes == 0 for column in columns):
+        has_value = reduce(compute.or_, (column.filled_mask() for column in columns))
+        return [Cells(column.array.filter(has_value)) for column in columns]
+    return columns
+
+
+def _read_table(data: bytes, layout: Layout) -> Any:
+    def skip_if_blank(row: Any) -> str:
+        is_blank = row.text.isspace() or not any(split_records(row.text, layout.delimiter, 1))
+        return "skip" if is_blank else "error"
+
+    names = [str(position) for position in range(len(layout.names))]
+    return csv.read_csv(
+        # Arrow would strip a byte-order mark from a cell that happens to start a block.
+        pyarrow.BufferReader(b"\n" + data if data.startswith(codecs.BOM_UTF8) else data),
+        # One thread: the worker decides how many cores its jobs use.
+        csv.ReadOptions(column_names=names, use_threads=False, block_size=len(data) + 2),
+        csv.ParseOptions(
+            delimiter=layout.delimiter, newlines_in_values=True, invalid_row_handler=skip_if_blank
+        ),
+        csv.ConvertOptions(column_types=dict.fromkeys(names, pyarrow.string()), check_utf8=False),
+    )
+
+
+def _locate_fault(block: Block, layout: Layout, max_field_bytes: int) -> CsvError:
+    """Arrow counts records, not lines, so the block is read again to name the line."""
+    width = len(layout.names)
+    for record in split_records(block.text, layout.delimiter, block.line):
+        if len(record.cells) != width:
+            return CsvError(
+                f"Line {record.line} has {_fields(len(record.cells))}, but line {layout.line} "
+                f"has {width} (split at {layout.delimiter!r}). Correct the line, or set "
+                "delimiter, header_line or last_line if the table is not where it was sought."
+            )
+        if any(len(cell.encode()) > max_field_bytes for cell in record.cells):
+            return oversized_field(record.line, max_field_bytes)
+    return CsvError(f"The text from line {block.line} on cannot be read as CSV.")
+
+
+def _fields(count: int) -> str:
+    return "1 field" if count == 1 else f"{count} fields"

@@ -1,0 +1,69 @@
+"""Per-column statistics of a CSV file, computed block by block in constant memory."""
+
+import io
+from collections.abc import Callable
+from typing import Any, BinaryIO
+
+from jobkeel.csv_import.blocks import BlockReader
+from jobkeel.csv_import.column import Column
+from jobkeel.csv_import.decoding import detect_encoding, open_text
+from jobkeel.csv_import.layout import find_layout, unique_names
+from jobkeel.csv_import.options import CsvOptions
+from jobkeel.csv_import.rows import parse_block
+from jobkeel.csv_import.totals import refuse_totals_row
+
+_DEFAULT_OPTIONS = CsvOptions()
+
+
+def summarize(
+    open_file: Callable[[], BinaryIO],
+    options: CsvOptions = _DEFAULT_OPTIONS,
+    progress: Callable[[float], None] | None = None,
+) -> dict[str, Any]:
+    """Return the row count and each column's statistics as plain JSON, or raise CsvError.
+
+    `open_file` is called several times and must give the file from its start each time; what
+    it returns is closed here. `progress` gets the share that has been read, from 0 to 1.
+    """
+    encoding = options.encoding or detect_encoding(open_file)
+    size = _size(open_file) if progress else 0
+    with open_text(open_file, encoding) as text:
+        layout = find_layout(text, options)
+    columns = [Column(name, options) for name in unique_names(layout.names)]
+    rows = 0
+    last = None
+    with open_text(open_file, encoding) as text:
+        reader = BlockReader(text, layout.delimiter, len(columns), options)
+        for block in reader.blocks(layout.first_line):
+            parsed = parse_block(block, layout, options.max_field_bytes)
+            for column, cells in zip(columns, parsed, strict=True):
+                column.add(cells)
+            if parsed[0]:
+                rows += len(parsed[0])
+                last = block, [cells.array[-1].as_py() for cells in parsed]
+            if progress and size and (position := text.buffer.tell()) < size:
+                progress(position / size)
+
+    trust_point = _has_decimal_points(columns, layout.delimiter)
+    described = [column.describe(rows, trust_point=trust_point) for column in columns]
+    if last and options.last_line is None:
+        refuse_totals_row(last[1], described, last[0], layout.delimiter)
+    if progress:
+        progress(1.0)
+    # A column with neither a name nor a value is only a delimiter at the edge of each line.
+    kept = zip(described, layout.names, columns, strict=True)
+    return {
+        "rows": rows,
+        "columns": [entry for entry, name, column in kept if name or column.filled],
+    }
+
+
+def _has_decimal_points(columns: list[Column], delimiter: str) -> bool:
+    """Where 1.234 means a thousand, programs separate fields by something other than commas."""
+    marks = {column.proven_mark for column in columns}
+    return "," not in marks and (delimiter == "," or "." in marks)
+
+
+def _size(open_file: Callable[[], BinaryIO]) -> int:
+    with open_file() as file:
+        return file.seek(0, io.SEEK_END) if file.seekable() else 0

@@ -1,0 +1,30 @@
+import io
+
+import pytest
+
+from jobkeel.csv_import import blocks
+from jobkeel.csv_import.options import CsvOptions
+from jobkeel.csv_import.statistics import summarize
+
+
+@pytest.fixture(params=[blocks.BLOCK_CHARACTERS, 1], ids=["one-block", "block-per-row"])
+def read(request, monkeypatch):
+    """Summarizes text or bytes. Where the blocks are cut must never change the outcome."""
+    monkeypatch.setattr(blocks, "BLOCK_CHARACTERS", request.param)
+
+    def read(content, **options):
+        data = content.encode() if isinstance(content, str) else content
+        return summarize(lambda: io.BytesIO(data), CsvOptions(**options))
+
+    return read
+
+
+@pytest.fixture
+def column(read):
+    """The statistics of one column with these cells."""
+
+    def column(*cells, **options):
+        text = "id,value\n" + "".join(f'x,"{cell}"\n' for cell in cells)
+        return read(text, header_line=1, first_line=2, **options)["columns"][1]
+
+    return column
