@@ -63,6 +63,10 @@ class StoreUnavailable(StoreError):
     """The store did not answer. A write may or may not have taken effect."""
 
 
+class StoreFull(StoreUnavailable):
+    """The store has no room for a write."""
+
+
 class SchemaError(StoreError):
     """The store's format is missing, older or newer than this code's."""
 

@@ -31,7 +31,7 @@ class Submission(Struct, omit_defaults=True):
 
 class Receipt(Struct, array_like=True, gc=False):
     id: str  # the holder's, for a duplicate
-    duplicate: bool = False
+    duplicate: bool | None = False  # None while the submission waits in an outbox
 
 
 class Addition(Struct):

@@ -98,7 +98,6 @@ class Record(Struct, omit_defaults=True, gc=False, tag="job", tag_field="is"):
     name: str
     args: Raw
     parameters: str = ""  # the arguments' names: a worker that lacks one leaves the job alone
-    asynchronous: bool = False
     queue: str = "default"
     priority: int = 0
     delay: float = 0.0  # counts from the moment that the job's turn comes

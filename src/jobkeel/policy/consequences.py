@@ -102,7 +102,8 @@ def _advance_batch(ledger: Ledger, key: str, batch: Batch) -> None:
         batch.caught = True
         if batch.has_callbacks:
             _call_back(ledger, key, batch, "catch", _a_failure(ledger, key))
-    if batch.sweep is not None:
+    if batch.sweep is not None and key not in ledger.swept:
+        ledger.swept.add(key)
         _cancel_members(ledger, key, batch)
     if batch.pending:
         batch.finished = None

@@ -43,6 +43,13 @@ def held_by(ledger: Ledger, worker_id: str) -> list[Record]:
     return ledger.search(Query(states=(State.RUNNING,), worker=worker_id, limit=EVERY))
 
 
+def disown(ledger: Ledger, worker_id: str, known: set[tuple[str, int]]) -> None:
+    """Put back the worker's jobs whose (id, claim) it does not know, and so never started."""
+    for job in held_by(ledger, worker_id):
+        if (job.id, job.claim) not in known:
+            runs.conclude(ledger, job, Outcome(Ending.RETURNED), Retry())
+
+
 def rescue(ledger: Ledger, worker_id: str) -> list[Record]:
     """Put back an expired worker's jobs. A renewal that comes first makes this conflict."""
     key = WORKER + worker_id

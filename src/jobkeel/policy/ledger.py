@@ -2,10 +2,10 @@
 
 import random
 from collections.abc import Callable, Iterable, Iterator
-from functools import cache
 from typing import Any, TypeVar
 
 from msgspec import Raw, Struct, json
+from msgspec.structs import replace
 
 from jobkeel.errors import Conflict
 from jobkeel.model.changes import Cell, Changes, Query, Reader
@@ -24,13 +24,11 @@ class Envelope(Struct, array_like=True, omit_defaults=True):
     reserved_by: str = ""
 
 
-@cache
-def _decoder(kind: type[T]) -> Callable[[bytes | Raw], T]:
-    return json.Decoder(kind).decode
+_open = json.Decoder(Envelope).decode
 
 
 def cell_value(cell: Cell, kind: type[T]) -> T:
-    return _decoder(kind)(_decoder(Envelope)(cell.value).value)
+    return json.decode(_open(cell.value).value, type=kind)
 
 
 def _new_cell(key: str, envelope: Envelope, due: float | None) -> Cell:
@@ -44,9 +42,10 @@ class Ledger:
         self.now = now
         self.fresh = True
         self.joined = False  # it will be part of a caller's transaction, which may last long
-        self.wake = False  # workers should look, though no job became ready
+        self.hints = False  # workers should hear of it
         self.hooks_for: Callable[[Record], tuple[str, ...]] = lambda job: job.hooks
         self.unsettled: dict[str, None] = {}  # gates and groups whose changes may move jobs
+        self.swept: set[str] = set()  # batches that have had their one chunk of cancelling
         self.before: dict[str, Record] = {}
         self.after: dict[str, Record] = {}
         self._reader = reader
@@ -64,7 +63,7 @@ class Ledger:
     # Jobs
 
     def add(self, draft: Record) -> Record:
-        job = self.after[draft.id] = draft.__copy__()
+        job = self.after[draft.id] = replace(draft)
         job.created = self.now
         # Starting from the clock keeps tokens rising when a deleted job's id is used again.
         job.token = int(self.now * 1000)
@@ -75,7 +74,7 @@ class Ledger:
         job = self.after.get(stored.id)
         if job is None:
             self.before[stored.id] = stored
-            job = self.after[stored.id] = stored.__copy__()
+            job = self.after[stored.id] = replace(stored)
             job.token += 1
         return job
 
@@ -98,7 +97,6 @@ class Ledger:
 
     def lane(self, lane: str, limit: int, until: float | None = None) -> list[Record]:
         """The lane's first jobs. Those that this ledger put there come last."""
-        found: dict[str, Record] = {}
         wanted = limit
         while True:
             stored = self._reader.lane(lane, wanted, until)
@@ -160,12 +158,17 @@ class Ledger:
     def changed_cells(self) -> list[str]:
         return sorted(self._dues)
 
+    @property
+    def sets_timers(self) -> bool:
+        """Whether a cell falls due within a few seconds."""
+        return any(due is not None and due < self.now + 5 for due in self._dues.values())
+
     def reserve(self, keys: list[str], until: float) -> None:
         """Ask other decisions to keep off these cells. Versions, not this, keep writes safe."""
         self.load_cells(keys)
         for key in keys:
             if stored := self._stored_cells[key]:
-                value = _decoder(Envelope)(stored.value).value
+                value = _open(stored.value).value
                 self.save_cell(key, Envelope(value, until, self._owner), stored.due)
 
     # The result
@@ -190,7 +193,7 @@ class Ledger:
 
     def _change_cell(self, changes: Changes, key: str) -> None:
         if stored := self._stored_cells[key]:
-            held = _decoder(Envelope)(stored.value)
+            held = _open(stored.value)
             if held.reserved_until > self.now and held.reserved_by != self._owner:
                 raise Conflict(f"{key} is reserved")
             changes.old_cells.append(stored)

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 
 from msgspec import Raw
+from msgspec.structs import replace
 
 from jobkeel.model.lanes import SCHEDULED, ready_lane, step_lane
 from jobkeel.model.records import ErrorRecord, Record, State
@@ -37,7 +38,7 @@ def admit(ledger: Ledger, job: Record) -> None:
         job.due = ledger.now
     # A caller's transaction must not lock a gate that workers need, so a worker admits it.
     if job.due > ledger.now or (ledger.joined and job.limits):
-        job.state = State.SCHEDULED
+        job.state, ledger.hints = State.SCHEDULED, True
         ledger.place(job, SCHEDULED, job.due)
     else:
         make_ready(ledger, job)
@@ -45,7 +46,7 @@ def admit(ledger: Ledger, job: Record) -> None:
 
 def make_ready(ledger: Ledger, job: Record) -> None:
     if not job.limits or gates.pass_gates(ledger, job):
-        job.state = State.READY
+        job.state, ledger.hints = State.READY, True
         job.lane = ready_lane(job)
         job.rank = -job.priority
 
@@ -81,11 +82,11 @@ def take_key_and_admit(ledger: Ledger, job: Record) -> None:
 
 def follow_up(ledger: Ledger, template: Record, failure: Record | None) -> Record:
     """Queue a hook or a callback. It carries a copy of the failed job, which may be deleted."""
-    draft = template.__copy__()
+    draft = replace(template)
     draft.id = ledger.new_id()
     job = ledger.add(draft)
     if failure is not None:
-        job.failure = failure.__copy__()
+        job.failure = replace(failure)
         job.correlation_id = job.correlation_id or failure.correlation_id
         job.trace = job.trace or failure.trace
     take_key_and_admit(ledger, job)
@@ -98,7 +99,7 @@ def cancel(ledger: Ledger, stored: Record) -> None:
         finish(ledger, ledger.edit(stored), State.CANCELLED)
     elif not stored.cancelling:
         ledger.edit(stored).cancelling = True
-        ledger.wake = True
+        ledger.hints = True
 
 
 def reopen(ledger: Ledger, stored: Record) -> Record:

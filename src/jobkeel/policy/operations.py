@@ -28,7 +28,7 @@ def control(ledger: Ledger) -> Control:
 def _edit_control(ledger: Ledger) -> Control:
     orders = control(ledger)
     ledger.save_cell(CONTROL, orders)
-    ledger.wake = True
+    ledger.hints = True
     return orders
 
 

@@ -20,12 +20,15 @@ def is_same_run(claimed: Record, current: Record | None) -> bool:
 
 def screen(ledger: Ledger, claimed: Record) -> bool:
     """Whether a claimed job may start. If not, it has been put back."""
+    if claimed.cancelling:
+        conclude(ledger, claimed, Outcome(Ending.RETURNED), Retry())
+        return False
     if gate := gates.open_breaker(ledger, claimed):
         # The ready jobs behind it are parked too, so that they need not be claimed one by one.
         for stored in [claimed, *ledger.lane(claimed.lane, CHUNK)]:
             if gates.open_breaker(ledger, stored) is gate:
                 job = ledger.edit(stored)
-                job.worker = None
+                job.worker, job.claim = None, 0
                 gates.leave(ledger, job, keep_slots=True)
                 gates.park(ledger, gate, job)
         return False

@@ -71,6 +71,7 @@ def defer(ledger: Ledger, submission: Submission) -> None:
     key = DEFERRED + ledger.new_id()
     ledger.expect_new_cell(key)
     ledger.save_cell(key, submission, ledger.now)
+    ledger.hints = True
 
 
 def _taken_ids(ledger: Ledger, plans: list[Plan]) -> set[str]:

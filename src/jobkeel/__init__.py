@@ -1,0 +1,77 @@
+"""Durable, typed background jobs."""
+
+from jobkeel.app.application import App
+from jobkeel.app.context import Context, current
+from jobkeel.app.handles import BatchHandle, ChainHandle, Handle
+from jobkeel.app.info import AttemptInfo, BatchInfo, ErrorInfo, JobInfo
+from jobkeel.app.job import AsyncJob, Call, Job
+from jobkeel.app.limits import Breaker, Concurrency, Debounce, Rate
+from jobkeel.app.listeners import Event
+from jobkeel.app.workflows import Batch, Chain
+from jobkeel.errors import (
+    BatchNotFound,
+    ConfigurationError,
+    Conflict,
+    Fail,
+    InvalidArguments,
+    InvalidResult,
+    JobFailed,
+    JobkeelError,
+    JobNotFound,
+    KeyReused,
+    MissingExtra,
+    Release,
+    ResultTimeout,
+    SchemaError,
+    Skip,
+    StoreError,
+    StoreFull,
+    StoreUnavailable,
+    WrongState,
+)
+from jobkeel.model.records import State
+from jobkeel.stores.protocol import Store
+
+__all__ = [
+    "App",
+    "AsyncJob",
+    "AttemptInfo",
+    "Batch",
+    "BatchHandle",
+    "BatchInfo",
+    "BatchNotFound",
+    "Breaker",
+    "Call",
+    "Chain",
+    "ChainHandle",
+    "Concurrency",
+    "ConfigurationError",
+    "Conflict",
+    "Context",
+    "Debounce",
+    "ErrorInfo",
+    "Event",
+    "Fail",
+    "Handle",
+    "InvalidArguments",
+    "InvalidResult",
+    "Job",
+    "JobFailed",
+    "JobInfo",
+    "JobNotFound",
+    "JobkeelError",
+    "KeyReused",
+    "MissingExtra",
+    "Rate",
+    "Release",
+    "ResultTimeout",
+    "SchemaError",
+    "Skip",
+    "State",
+    "Store",
+    "StoreError",
+    "StoreFull",
+    "StoreUnavailable",
+    "WrongState",
+    "current",
+]

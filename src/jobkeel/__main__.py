@@ -1,0 +1,3 @@
+from jobkeel.cli import main
+
+main()

@@ -1,0 +1,1 @@
+"""What a program touches: the App, its jobs, calls, handles and workflows."""

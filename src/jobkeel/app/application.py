@@ -1,0 +1,233 @@
+"""The App: jobs, their connections, and all that is declared about them."""
+
+import sys
+from collections.abc import Callable, Coroutine, Iterable, Mapping
+from datetime import tzinfo
+from functools import partial
+from pathlib import Path
+from typing import Any, ParamSpec, Protocol, TypeVar, Unpack, overload
+
+from jobkeel.app import built_in, schedules, settings
+from jobkeel.app.job import AsyncJob, Call, Hook, Job
+from jobkeel.app.listeners import Listener, Listeners
+from jobkeel.app.operations import Operations
+from jobkeel.app.options import CallOptions, JobOptions, Middleware
+from jobkeel.app.producer import Enqueueable, Producer, enqueueables
+from jobkeel.app.registry import Registry, Route
+from jobkeel.app.twins import twin
+from jobkeel.app.workflows import Batch, Chain, parts
+from jobkeel.connection import Connection
+from jobkeel.errors import ConfigurationError
+from jobkeel.model import checks
+from jobkeel.model.checks import Duration
+from jobkeel.policy import groups, submission
+from jobkeel.policy.schedules import Missed
+from jobkeel.stores import urls
+from jobkeel.stores.protocol import Store
+
+P = ParamSpec("P")
+R = TypeVar("R")
+H = TypeVar("H")
+L = TypeVar("L", bound=Listener)
+DEFAULT = "default"
+
+
+class JobDecorator(Protocol):
+    @overload
+    def __call__(self, function: Callable[P, Coroutine[Any, Any, R]], /) -> AsyncJob[P, R]: ...
+
+    @overload
+    def __call__(self, function: Callable[P, R], /) -> Job[P, R]: ...
+
+
+class App(Operations):
+    """Creating one opens nothing. An argument that is absent comes from `JOBKEEL_<NAME>`."""
+
+    def __init__(
+        self,
+        url: str | Store | None = None,
+        *,
+        broker: str | None = None,
+        connections: Mapping[str, str | Store] | None = None,
+        outbox: str | None = None,
+        spawn: bool | int | None = None,
+        prefix: str | None = None,
+        lease: Duration | None = None,
+        max_size: int | None = None,
+    ) -> None:
+        self.prefix = settings.prefix(prefix)
+        self.lease = settings.lease(lease)
+        self.max_size = settings.max_size(max_size)
+        self.broker = broker or settings.environment("BROKER")
+        self.outbox = outbox or settings.environment("OUTBOX")
+        self.spawn = settings.flag("SPAWN") if spawn is None else spawn
+        self.source = _calling_file()
+        self.registry = Registry()
+        self.listeners = Listeners(self.registry)
+        self.producer = Producer(self)
+        self.middleware: list[Middleware] = []  # around every job, outside the job's own
+        self.schedules: list[schedules.Schedule] = []
+        self.stand_in: Connection | None = None  # the test kit's, in place of every connection
+        if url and DEFAULT in (connections or {}):
+            raise ConfigurationError(
+                "Give the default connection as url or in connections, not both"
+            )
+        self.targets: dict[str, str | Store | None] = {
+            DEFAULT: url or settings.environment("URL"),
+            **(connections or {}),
+        }
+        for target in self.targets.values():
+            if isinstance(target, str):
+                urls.kind_of(target)
+            elif target is not None and not hasattr(target, "commit"):
+                raise ConfigurationError(f"Expected a URL or a store, got {type(target).__name__}")
+        self._connections: dict[str, Connection] = {}
+        built_in.register(self)
+
+    # Connections
+
+    def connection(self, name: str | None = None) -> Connection:
+        name = name or DEFAULT
+        if name not in self.targets:
+            raise ConfigurationError(
+                f"There is no connection {name!r}. This App has {', '.join(self.targets)}"
+            )
+        if self.stand_in is not None:
+            return self.stand_in
+        if name not in self._connections:
+            self._connections.setdefault(name, self.open(name, self.targets[name]))
+        return self._connections[name]
+
+    def connections(self, name: str | None = None) -> list[Connection]:
+        """The named connection, or all of them."""
+        return list(dict.fromkeys(map(self.connection, [name] if name else self.targets)))
+
+    def open(self, name: str, target: str | Store | None) -> Connection:
+        if target is None:
+            target = f"sqlite:///{settings.private_folder(self.source) / 'jobs.db'}"
+        store = urls.open_store(target, self.prefix) if isinstance(target, str) else target
+        connection = Connection(name, store)
+        if isinstance(target, str) and urls.kind_of(target) == "sync":
+            from jobkeel.app.inline import VirtualClock
+
+            connection.clock, connection.inline = VirtualClock(), True
+        connection.hooks_for = self.registry.hooks_for
+        connection.observers.append(partial(self.listeners.observe, name))
+        return connection
+
+    def migrate(self) -> int:
+        """Bring every store to the present format, and return how many steps that took."""
+        return sum(connection.store.migrate() for connection in self.connections())
+
+    def close(self) -> None:
+        """Close idle connections. The App opens new ones if it is used again."""
+        for connection in self._connections.values():
+            connection.store.close()
+
+    # Declarations
+
+    @overload
+    def job(
+        self, function: Callable[P, Coroutine[Any, Any, R]], /, **options: Unpack[JobOptions]
+    ) -> AsyncJob[P, R]: ...
+
+    @overload
+    def job(self, function: Callable[P, R], /, **options: Unpack[JobOptions]) -> Job[P, R]: ...
+
+    @overload
+    def job(self, /, **options: Unpack[JobOptions]) -> JobDecorator: ...
+
+    def job(
+        self, function: Callable[..., Any] | None = None, /, **options: Unpack[JobOptions]
+    ) -> object:
+        """Make a function a job."""
+        register = partial(self.registry.add, self, options=options)
+        return register if function is None else register(function)
+
+    def route(
+        self, job: Job[..., Any] | str, *, queue: str | None = None, connection: str | None = None
+    ) -> None:
+        """Send a job, or the jobs whose names match a glob, to a queue or a connection."""
+        if connection is not None and connection not in self.targets:
+            self.connection(connection)
+        route = Route(None if queue is None else checks.queue_name(queue), connection)
+        self.registry.add_route(job if isinstance(job, str) else job.name, route)
+
+    def on_failure(self, hook: Hook) -> Hook:
+        """Run `hook` as a durable job, with the job's info, whenever any job ends as failed."""
+        self.registry.hooks.append(self.registry.add_hook(self, hook))
+        self.registry.forget_templates()
+        return hook
+
+    def on(self, event: str) -> Callable[[L], L]:
+        """Call a function, on a best-effort basis, with each `Event` of this kind."""
+
+        def register(listener: L) -> L:
+            self.listeners.add(event, listener)
+            return listener
+
+        return register
+
+    def schedule(
+        self,
+        when: str | Duration,
+        work: Enqueueable[Any],
+        *,
+        tz: str | tzinfo | None = None,
+        missed: Missed = "latest",
+        name: str | None = None,
+    ) -> schedules.Schedule:
+        """Enqueue `work` at each tick of a cron line (in UTC, unless `tz` says) or an interval."""
+        schedule = schedules.define(when, enqueueables([work])[0], tz, missed, name, self.schedules)
+        self.schedules.append(schedule)
+        return schedule
+
+    # Enqueueing
+
+    def enqueue_many(
+        self, calls: Iterable[Enqueueable[H]], *, tx: object = None, **options: Unpack[CallOptions]
+    ) -> list[H]:
+        """Store all of them in one write, or none."""
+        return self.producer.send(enqueueables(calls), options, tx)
+
+    async def aenqueue_many(
+        self, calls: Iterable[Enqueueable[H]], *, tx: object = None, **options: Unpack[CallOptions]
+    ) -> list[H]:
+        return await self.producer.asend(enqueueables(calls), options, tx)
+
+    def chain(self, *steps: Enqueueable[Any], catch: Call[Any] | None = None) -> Chain:
+        return Chain(self, steps, catch)
+
+    def batch(
+        self,
+        members: Iterable[Enqueueable[Any]],
+        *,
+        name: str | None = None,
+        then: Call[Any] | None = None,
+        catch: Call[Any] | None = None,
+        finally_: Call[Any] | None = None,
+        cancel_on_failure: bool = False,
+    ) -> Batch:
+        callbacks = {"then": then, "catch": catch, "finally": finally_}
+        return Batch(self, members, callbacks, name, cancel_on_failure)
+
+    def add_to_batch(self, batch_id: str, members: Iterable[Enqueueable[Any]]) -> None:
+        """Add members at once. A batch that has finished is reopened."""
+        name = self.find_batch(batch_id)[0].name
+        connection, added = self.producer.prepare(parts(members), {"connection": name})
+        key = groups.BATCH + batch_id
+        connection.transact(partial(submission.add_members, key=key, plans=added.plans))
+
+    amigrate = twin(migrate)
+    aadd_to_batch = twin(add_to_batch)
+
+
+def _calling_file() -> Path | None:
+    """The file of the code that is making the App."""
+    frame = sys._getframe(1)
+    while frame.f_code.co_name == "__init__" and frame.f_back is not None:
+        if not isinstance(frame.f_locals.get("self"), App):
+            break
+        frame = frame.f_back
+    source = frame.f_globals.get("__file__")
+    return Path(source).resolve() if source and not source.startswith("<") else None

@@ -1,0 +1,207 @@
+"""What an enqueue returns: an id, and a way to wait for the end."""
+
+import time
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
+
+from jobkeel.app.info import BatchInfo, JobInfo
+from jobkeel.app.twins import in_thread, twin
+from jobkeel.connection import Connection
+from jobkeel.encryption import unseal
+from jobkeel.errors import BatchNotFound, JobFailed, JobNotFound, ResultTimeout, StoreUnavailable
+from jobkeel.model import checks
+from jobkeel.model.changes import Query
+from jobkeel.model.checks import Duration
+from jobkeel.model.records import UNFINISHED, State
+from jobkeel.policy import groups
+from jobkeel.policy.consequences import EVERY
+
+if TYPE_CHECKING:
+    from jobkeel.app.application import App
+    from jobkeel.app.job import Job
+
+R = TypeVar("R")
+T = TypeVar("T")
+OUTAGE_PATIENCE = 30.0
+
+
+class Waiter(Generic[T]):
+    """Looks, less and less often, until `look` gives something."""
+
+    def __init__(
+        self, handle: "BaseHandle", look: Callable[[], T | None], timeout: Duration | None
+    ) -> None:
+        self._handle, self._look = handle, look
+        self._seconds = float("inf") if timeout is None else checks.seconds(timeout, "timeout")
+        self._began = self._answered = time.monotonic()
+
+    def _try(self) -> T | None:
+        handle = self._handle
+        if handle.connection.inline:
+            from jobkeel.app.inline import drain
+
+            drain(handle.app, handle.connection)
+        try:
+            found = self._look()
+        except (JobNotFound, BatchNotFound):
+            if handle.duplicate is not None:
+                raise
+            return None  # it is still in an outbox
+        except StoreUnavailable:
+            if time.monotonic() > min(
+                self._answered + OUTAGE_PATIENCE, self._began + self._seconds
+            ):
+                raise
+            return None
+        self._answered = time.monotonic()
+        return found
+
+    def _pauses(self) -> Iterator[float]:
+        while (waited := time.monotonic() - self._began) < self._seconds:
+            yield min(0.002 + waited / 10, 0.25, self._seconds - waited)
+        raise ResultTimeout(
+            f"{self._handle.id} has not ended after {self._seconds:g} s. Is a worker running?"
+        )
+
+    def wait(self) -> T:
+        pauses = self._pauses()
+        while (found := self._try()) is None:
+            time.sleep(next(pauses))
+        return found
+
+    async def await_(self) -> T:
+        import asyncio
+
+        pauses = self._pauses()
+        while (found := await in_thread(self._try)) is None:
+            await asyncio.sleep(next(pauses))
+        return found
+
+
+class BaseHandle:
+    __slots__ = ("app", "connection", "duplicate", "id")
+
+    def __init__(self, app: "App", connection: Connection, id: str, duplicate: bool | None) -> None:
+        self.app = app
+        self.connection = connection
+        self.id = id
+        self.duplicate = duplicate  # None if that is not known yet
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} {self.id}{' duplicate' if self.duplicate else ''}>"
+
+    def _members(self, key: str, states: tuple[State, ...], limit: int = EVERY) -> list[JobInfo]:
+        query = Query(label=key, states=states, limit=limit)
+        found = self.connection.read(lambda store: store.search(query))
+        return [JobInfo(job, self.app.registry, self.connection.name) for job in reversed(found)]
+
+
+class Handle(BaseHandle, Generic[R]):
+    """An enqueued job. For a duplicate, it is the job that was there first."""
+
+    __slots__ = ("_job",)
+
+    def __init__(
+        self, job: "Job[..., R]", connection: Connection, id: str, duplicate: bool | None
+    ) -> None:
+        self.app, self.connection, self.id, self.duplicate = job.app, connection, id, duplicate
+        self._job = job
+
+    def info(self) -> JobInfo:
+        for record in self.connection.read(lambda store: store.jobs([self.id])):
+            return JobInfo(record, self.app.registry, self.connection.name)
+        raise JobNotFound(f"There is no job {self.id!r}. It may have been pruned or deleted.")
+
+    def cancel(self) -> None:
+        self.app.cancel(self.id)
+
+    def result(self, timeout: Duration | None = None) -> R:
+        """Wait for the job. Raises `JobFailed` unless it succeeds, or `TimeoutError`."""
+        return self._result_of(Waiter(self, self._ended, timeout).wait())
+
+    async def aresult(self, timeout: Duration | None = None) -> R:
+        return self._result_of(await Waiter(self, self._ended, timeout).await_())
+
+    def _ended(self) -> JobInfo | None:
+        info = self.info()
+        return info if info.finished else None
+
+    def _result_of(self, info: JobInfo) -> R:
+        if info.state is not State.SUCCEEDED:
+            raise failure_of(info)
+        data = unseal(info.record.result, info.record.encrypted)
+        result: R = self._job.signature.decode_result(data)
+        return result
+
+    ainfo = twin(info)
+    acancel = twin(cancel)
+
+
+def failure_of(info: JobInfo) -> JobFailed:
+    verb = "failed" if info.state is State.FAILED else f"was {info.state}"
+    reason = f": {info.public_error}" if info.public_error else ""
+    return JobFailed(f"{info.name} ({info.id}) {verb}{reason}", info)
+
+
+class BatchHandle(BaseHandle):
+    __slots__ = ()
+
+    def info(self) -> BatchInfo:
+        return self.app.get_batch(self.id)
+
+    def jobs(self) -> list[JobInfo]:
+        """Its members, in order of arrival."""
+        return self._members(groups.BATCH + self.id, tuple(State))
+
+    def cancel(self) -> None:
+        self.app.cancel_batch(self.id)
+
+    def wait(self, timeout: Duration | None = None) -> BatchInfo:
+        """Wait until every member has ended, however it ended."""
+        return Waiter(self, self._ended, timeout).wait()
+
+    async def await_(self, timeout: Duration | None = None) -> BatchInfo:
+        return await Waiter(self, self._ended, timeout).await_()
+
+    def _ended(self) -> BatchInfo | None:
+        info = self.info()
+        return info if info.finished else None
+
+    ainfo = twin(info)
+    ajobs = twin(jobs)
+    acancel = twin(cancel)
+
+
+class ChainHandle(BaseHandle):
+    __slots__ = ()
+
+    def jobs(self) -> list[JobInfo]:
+        """Its steps, in order of arrival."""
+        return self._members(groups.CHAIN + self.id, tuple(State))
+
+    def cancel(self) -> None:
+        self.app.cancel_all(chain=self.id)
+
+    def result(self, timeout: Duration | None = None) -> Any:
+        """The result of the step that ended last. Raises `JobFailed` if the chain stopped."""
+        return self._result_of(Waiter(self, self._ended, timeout).wait())
+
+    async def aresult(self, timeout: Duration | None = None) -> Any:
+        return self._result_of(await Waiter(self, self._ended, timeout).await_())
+
+    def _ended(self) -> list[JobInfo] | None:
+        if self._members(groups.CHAIN + self.id, UNFINISHED, 1):
+            return None
+        steps = self.jobs()
+        is_stored = bool(steps) or self.duplicate is not None
+        return steps if is_stored and all(step.finished for step in steps) else None
+
+    def _result_of(self, steps: list[JobInfo]) -> Any:
+        for state in (State.FAILED, State.CANCELLED):
+            if broken := [step for step in steps if step.state is state]:
+                raise failure_of(broken[0])
+        last = max(reversed(steps), key=lambda step: step.record.finished or 0, default=None)
+        return last and last.result
+
+    ajobs = twin(jobs)
+    acancel = twin(cancel)

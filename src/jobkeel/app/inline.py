@@ -1,0 +1,125 @@
+"""Running jobs in the caller, on a virtual clock: the `sync://` store and the test kit."""
+
+import asyncio
+import contextvars
+import math
+import time
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from jobkeel.app import execution, options
+from jobkeel.app.context import Context, running
+from jobkeel.app.handles import failure_of
+from jobkeel.app.info import JobInfo
+from jobkeel.connection import Connection
+from jobkeel.model.changes import Position
+from jobkeel.model.lanes import SCHEDULED, parse_ready_lane
+from jobkeel.model.plans import Outcome, Submission
+from jobkeel.model.records import Ending, ErrorRecord, Record, State
+from jobkeel.policy import gates, runs, submission, timers
+from jobkeel.policy.consequences import CHUNK
+from jobkeel.policy.ledger import Ledger, cell_value
+from jobkeel.policy.retry import Retry
+
+if TYPE_CHECKING:
+    from jobkeel.app.application import App
+    from jobkeel.app.job import Job
+
+MOST_RERUNS = 100
+WORKER = "inline"
+
+
+class VirtualClock:
+    """Real time, plus all the waiting that was skipped."""
+
+    def __init__(self) -> None:
+        self._offset = time.time() - time.monotonic()
+
+    def now(self) -> float:
+        return time.monotonic() + self._offset
+
+    def advance_to(self, moment: float) -> None:
+        self._offset += max(0.0, moment - self.now())
+
+
+def run_submitted(app: "App", connection: Connection, submitted: Submission) -> None:
+    """Run what was just enqueued, and raise the first failure."""
+    if (enqueuer := running.get()) is not None and enqueuer.id:
+        return  # what a job enqueues runs after it
+    ids = [draft.id for draft in submission.drafts(submitted.plans)]
+    while True:
+        ran = drain(app, connection)
+        own = connection.store.jobs(ids)
+        if not any(job.state is State.RUNNING for job in own):
+            break
+        time.sleep(0.001)  # another thread's drain took it
+    for job in own + ran:
+        if job.state is State.FAILED:
+            raise failure_of(JobInfo(job, app.registry, connection.name))
+
+
+def drain(app: "App", connection: Connection, until: float = math.inf) -> list[Record]:
+    """Run jobs until none can run by `until`. Return each run's job, as the run left it."""
+    ran = []
+    while True:
+        connection.transact(timers.admit_due)
+        if due := connection.store.due_cells(connection.clock.now(), CHUNK):
+            connection.transact(partial(timers.ring, keys=[cell.key for cell in due]))
+        if position := min(_runnable(app, connection), default=None):
+            for claimed in connection.store.claim(WORKER, {position.lane: 1}, math.inf):
+                if connection.transact(partial(runs.screen, claimed=claimed)):
+                    ran.append(_run(app, connection, claimed))
+        elif not _skip_ahead(connection, until):
+            return ran
+
+
+def _runnable(app: "App", connection: Connection) -> list[Position]:
+    heads = connection.store.heads(1)
+    return [head for head in heads if app.registry.able_to_run(parse_ready_lane(head.lane))]
+
+
+def _skip_ahead(connection: Connection, until: float) -> bool:
+    store = connection.store
+    moments = [head.rank for head in store.heads(1, [SCHEDULED])]
+    for cell in store.due_cells(min(until, 1e18), CHUNK, gates.GATE):
+        if cell.due is not None and cell_value(cell, gates.Gate).waiters:
+            moments.append(cell.due)
+    if not moments or min(moments) > until or not isinstance(connection.clock, VirtualClock):
+        return False
+    connection.clock.advance_to(min(moments))
+    return True
+
+
+def _run(app: "App", connection: Connection, claimed: Record) -> Record:
+    job = app.registry[claimed.name]
+    context = Context(app, claimed, connection.name)
+    started = connection.clock.now()
+    app.listeners.emit_started(context)
+    outcome = contextvars.copy_context().run(_execute, job, context)
+    outcome.started, outcome.finished = started, connection.clock.now()
+    if claimed.runs >= MOST_RERUNS and outcome.ending in (Ending.FAILED, Ending.RELEASED):
+        endless = ErrorRecord("TooManyRuns", f"still not done after {MOST_RERUNS} reruns")
+        outcome.ending, outcome.final, outcome.error = Ending.FAILED, True, outcome.error or endless
+    retry = options.retry_policy(job.options, options.Defaults())
+    return connection.transact(partial(_conclude, claimed=claimed, outcome=outcome, retry=retry))
+
+
+def _conclude(ledger: Ledger, claimed: Record, outcome: Outcome, retry: Retry) -> Record:
+    job = ledger.job(claimed.id) or claimed  # it may have cancelled itself
+    runs.conclude(ledger, job, outcome, retry)
+    return ledger.after[job.id]
+
+
+def _execute(job: "Job[..., Any]", context: Context) -> Outcome:
+    execution.enter_context(context)
+    if job.is_async:
+        # In a thread, as the caller may be inside an event loop already.
+        with ThreadPoolExecutor(1) as thread:
+            coroutine = execution.arun(job, context)
+            outcome = thread.submit(contextvars.copy_context().run, asyncio.run, coroutine).result()
+    else:
+        outcome = execution.run(job, context)
+    if outcome.error is not None and outcome.error.type == "KeyboardInterrupt":
+        raise KeyboardInterrupt  # here it comes from the person at the keyboard
+    return outcome

@@ -1,0 +1,197 @@
+"""A job, which is a function that can be enqueued, and a call, which is a job with arguments."""
+
+import functools
+import inspect
+import sys
+from collections.abc import Callable, Coroutine
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Generic, ParamSpec, Self, TypeVar, Unpack
+
+from msgspec import Raw
+from msgspec.structs import replace
+
+from jobkeel.app import options as option_rules
+from jobkeel.app.execution import call_directly
+from jobkeel.app.handles import Handle
+from jobkeel.app.limits import KeyMaker, LimitOption, in_gate_order
+from jobkeel.app.options import CallOptions, JobOptions, Middleware, several
+from jobkeel.app.producer import Enqueueable, PlanBuilder
+from jobkeel.encryption import seal
+from jobkeel.errors import ConfigurationError
+from jobkeel.model import checks
+from jobkeel.model.ids import digest
+from jobkeel.model.plans import Receipt
+from jobkeel.model.records import NULL, Key, Record
+from jobkeel.model.signature import Arguments, Signature
+from jobkeel.policy.keys import KEY
+
+if TYPE_CHECKING:
+    from jobkeel.app.application import App
+    from jobkeel.app.info import JobInfo
+    from jobkeel.connection import Connection
+
+P = ParamSpec("P")
+R = TypeVar("R")
+Hook = TypeVar("Hook", bound="Callable[[JobInfo], object]")
+LONGEST_PARAMETERS = 1000  # they are part of a lane, which stores index
+
+
+def default_name(function: Callable[..., Any]) -> str:
+    module = function.__module__
+    if module in ("__main__", "__mp_main__"):
+        main = sys.modules[module]
+        if main.__spec__ is not None:
+            module = main.__spec__.name
+        elif source := getattr(main, "__file__", None):
+            module = module_name(Path(source).resolve())
+    return f"{module}.{function.__name__}"
+
+
+def module_name(source: Path) -> str:
+    """The name under which a file would be imported."""
+    parts, folder = [] if source.stem == "__init__" else [source.stem], source.parent
+    while (folder / "__init__.py").exists():
+        parts.insert(0, folder.name)
+        folder = folder.parent
+    return ".".join(parts)
+
+
+class Job(Generic[P, R]):
+    def __init__(self, app: "App", function: Callable[P, Any], options: JobOptions) -> None:
+        functools.update_wrapper(self, function, updated=())
+        self.app = app
+        self.function = function
+        self.options = options
+        self.name = checks.name(options.get("name") or default_name(function), "A job's name")
+        try:
+            option_rules.check(options)
+        except ConfigurationError as error:
+            raise ConfigurationError(f"{self.name}: {error}") from None
+        if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+            raise ConfigurationError(f"{self.name}: a job cannot be a generator")
+        self.is_async = inspect.iscoroutinefunction(function)
+        self.is_hook = False
+        self.encrypted = options.get("encrypt", False)
+        self.signature = Signature(self.name, function, secret=self.encrypted)
+        if len(",".join(self.signature.parameters).encode()) > LONGEST_PARAMETERS:
+            raise ConfigurationError(f"{self.name}: too many parameters. Group them in a dataclass")
+        self.fail_on: tuple[type[BaseException], ...] = several(options.get("fail_on", ()))
+        self.middleware: tuple[Middleware, ...] = several(options.get("middleware", ()))
+        self.limits: tuple[LimitOption, ...] = several(options.get("limits", ()))
+        self.known_parameters: set[str] = set()  # stored sets of names that were found to fit
+        self.own_hooks: list[str] = []
+        self._limit_keys = [KeyMaker(limit.key, self.name, self.signature) for limit in self.limits]
+        debounce, unique = options.get("debounce"), options.get("unique", False)
+        source = debounce.key if debounce else unique
+        self._has_key = source is not False
+        self._key = (
+            None if isinstance(source, bool) else KeyMaker(source, self.name, self.signature)
+        )
+
+    def __repr__(self) -> str:
+        return f"<Job {self.name}>"
+
+    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
+        result: R = call_directly(self, args, kwargs)
+        return result
+
+    def bind(self, /, *args: P.args, **kwargs: P.kwargs) -> "Call[R]":
+        """Check and encode the arguments, for an enqueue with options or for a workflow."""
+        return Call(self, self.signature.bind(args, kwargs))
+
+    def enqueue(self, /, *args: P.args, **kwargs: P.kwargs) -> Handle[R]:
+        return self.bind(*args, **kwargs).enqueue()
+
+    async def aenqueue(self, /, *args: P.args, **kwargs: P.kwargs) -> Handle[R]:
+        return await self.bind(*args, **kwargs).aenqueue()
+
+    def on_failure(self, hook: Hook) -> Hook:
+        """Run `hook` as a durable job, with this job's info, whenever this job ends as failed."""
+        self.own_hooks.append(self.app.registry.add_hook(self.app, hook))
+        self.forget_template()
+        return hook
+
+    @property
+    def hooks(self) -> tuple[str, ...]:
+        names = [] if self.is_hook else self.own_hooks + self.app.registry.hooks
+        return tuple(dict.fromkeys(names))
+
+    @functools.cached_property
+    def template(self) -> tuple[Record, str | None]:
+        """What all its drafts share, and the connection that it is routed to."""
+        route = self.app.registry.route_for(self.name)
+        record = Record(
+            id="",
+            name=self.name,
+            args=NULL,
+            queue=route.queue or self.options.get("queue", "default"),
+            priority=self.options.get("priority", 0),
+            keep=option_rules.keep(self.options),
+            encrypted=self.encrypted,
+            tags=option_rules.tags(self.options.get("tags", ())),
+            hooks=self.hooks,
+        )
+        return record, route.connection
+
+    def forget_template(self) -> None:
+        self.__dict__.pop("template", None)
+
+    def add_keys(self, draft: Record, arguments: Arguments) -> None:
+        if not self._has_key and not self.limits:
+            return
+        arguments = self.signature.with_defaults(arguments)
+        pairs = zip(self.limits, self._limit_keys, strict=True)
+        draft.limits = in_gate_order(
+            [limit.resolve(key(arguments), secret=self.encrypted) for limit, key in pairs]
+        )
+        if self._has_key:
+            text = self._key(arguments) if self._key else self.signature.canonical(arguments)
+            draft.key = self._key_record(KEY + digest(self.name, text))
+
+    def _key_record(self, cell: str) -> Key:
+        if debounce := self.options.get("debounce"):
+            wait, longest = debounce.settings()
+            return Key("debounce", cell, longest, wait)
+        period = self.options.get("unique_for")
+        lifetime = None if period is None else checks.seconds(period, "unique_for")
+        return Key(self.options.get("unique_until", "finished"), cell, lifetime)
+
+
+class AsyncJob(Job[P, R]):
+    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> Coroutine[Any, Any, R]:  # type: ignore[override]
+        result: Coroutine[Any, Any, R] = super().__call__(*args, **kwargs)  # type: ignore[assignment]
+        return result
+
+
+class Call(Enqueueable[Handle[R]]):
+    """A job with checked arguments. Each enqueue of it makes a new job."""
+
+    __slots__ = ("_connection", "_draft", "app", "arguments", "job")
+
+    def __init__(self, job: Job[..., R], arguments: Arguments) -> None:
+        self.app, self.job, self.arguments = job.app, job, arguments
+        template, self._connection = job.template
+        draft = self._draft = replace(template)
+        data = job.signature.encode(arguments, job.app.max_size)
+        draft.args = seal(data) if job.encrypted else Raw(data)
+        draft.parameters = ",".join(sorted(arguments))
+        job.add_keys(draft, arguments)
+
+    def __repr__(self) -> str:
+        shown = ", ".join(f"{name}={value!r}" for name, value in self.arguments.items())
+        return f"{self.job.name}({'<encrypted>' if self.job.encrypted else shown})"
+
+    def with_options(self, **options: Unpack[CallOptions]) -> Self:
+        """The same call with enqueue options, for use in a workflow or a bulk enqueue."""
+        call = object.__new__(type(self))
+        call.app, call.job, call.arguments = self.app, self.job, self.arguments
+        call._connection = options.get("connection") or self._connection
+        call._draft = replace(self._draft)
+        option_rules.apply_call_options(call._draft, options)
+        return call
+
+    def plan(self, builder: PlanBuilder) -> Record:
+        return builder.draft(self.app, self._draft, self._connection)
+
+    def handle(self, connection: "Connection", receipt: Receipt) -> Handle[R]:
+        return Handle(self.job, connection, receipt.id, receipt.duplicate)

@@ -1,0 +1,77 @@
+"""Best-effort listeners. What must happen belongs in a failure hook or a callback."""
+
+import logging
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field
+from inspect import isawaitable
+from typing import TYPE_CHECKING, Any
+
+from jobkeel.app.info import JobInfo
+from jobkeel.errors import ConfigurationError
+from jobkeel.policy.events import EVENTS, events
+from jobkeel.policy.ledger import Ledger
+
+if TYPE_CHECKING:
+    from jobkeel.app.context import Context
+    from jobkeel.app.registry import Registry
+
+log = logging.getLogger("jobkeel")
+
+
+@dataclass(frozen=True)
+class Event:
+    """`job` is None for `queue_busy`. Other attributes are the job's, or the details."""
+
+    kind: str
+    job: JobInfo | None = None
+    details: dict[str, Any] = field(default_factory=dict)
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_") or name in ("job", "details"):
+            raise AttributeError(name)
+        return self.details[name] if name in self.details else getattr(self.job, name)
+
+
+Listener = Callable[[Event], object]
+
+
+class Listeners:
+    def __init__(self, registry: "Registry") -> None:
+        self._registry = registry
+        self.by_kind: dict[str, list[Listener]] = {}
+        # A worker replaces this, so that a slow listener holds up no outcome.
+        self.deliver: Callable[[Event], None] = self.emit
+
+    def add(self, kind: str, listener: Listener) -> None:
+        if kind not in EVENTS:
+            raise ConfigurationError(f"There is no event {kind!r}. Use {', '.join(sorted(EVENTS))}")
+        self.by_kind.setdefault(kind, []).append(listener)
+
+    def observe(self, connection: str, ledger: Ledger) -> None:
+        if self.by_kind:
+            for kind, job in events(ledger):
+                if kind in self.by_kind:
+                    self.deliver(Event(kind, JobInfo(job, self._registry, connection)))
+
+    def emit_started(self, context: "Context") -> None:
+        if "started" in self.by_kind:
+            self.emit(Event("started", JobInfo(context.record, self._registry, context.connection)))
+
+    def emit(self, event: Event) -> None:
+        for listener in self.by_kind.get(event.kind, ()):
+            try:
+                if isawaitable(answer := listener(event)):
+                    _complete(answer)
+            except (Exception, SystemExit):
+                log.exception("A listener for %r failed", event.kind)
+
+
+def _complete(answer: Awaitable[object]) -> None:
+    import asyncio
+    from concurrent.futures import ThreadPoolExecutor
+
+    async def wait() -> None:
+        await answer
+
+    with ThreadPoolExecutor(1) as thread:  # this thread may be running a loop already
+        thread.submit(asyncio.run, wait()).result()

@@ -1,0 +1,256 @@
+"""Looking at stored jobs, and acting on them. `App` inherits these methods."""
+
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from functools import partial
+from typing import TypedDict, Unpack
+
+from msgspec import structs
+
+from jobkeel.app.info import BatchInfo, JobInfo
+from jobkeel.app.options import several
+from jobkeel.app.registry import Registry
+from jobkeel.app.twins import twin
+from jobkeel.connection import Connection
+from jobkeel.errors import BatchNotFound, ConfigurationError, JobNotFound, WrongState
+from jobkeel.model import checks
+from jobkeel.model.changes import Query
+from jobkeel.model.checks import Duration
+from jobkeel.model.records import FINISHED, UNFINISHED, Record, State, tag_label
+from jobkeel.policy import groups, lifecycle, operations
+from jobkeel.policy.consequences import CHUNK, EVERY
+from jobkeel.policy.leases import WORKER, WorkerRecord
+from jobkeel.policy.ledger import Ledger, cell_value
+
+Action = Callable[[Ledger, Record], None]
+
+
+class Filters(TypedDict, total=False):
+    state: str | Iterable[str] | None
+    queue: str | None
+    name: str | None
+    tag: str | None
+    batch: str | None
+    chain: str | None
+    older_than: Duration | None  # since it finished
+    connection: str | None
+
+
+def _states(given: str | Iterable[str] | None, default: tuple[State, ...]) -> tuple[State, ...]:
+    try:
+        return default if given is None else tuple(map(State, several(given)))
+    except ValueError:
+        raise ConfigurationError(
+            f"state must be one of {', '.join(State)}, got {given!r}"
+        ) from None
+
+
+def query_for(filters: Filters, default: tuple[State, ...], connection: Connection) -> Query:
+    if unknown := filters.keys() - Filters.__annotations__.keys():
+        raise ConfigurationError(f"Unknown filter {min(unknown)!r}")
+    tag, batch, chain = filters.get("tag"), filters.get("batch"), filters.get("chain")
+    given = {tag_label(""): tag, groups.BATCH: batch, groups.CHAIN: chain}
+    labels = [prefix + value for prefix, value in given.items() if value is not None]
+    if len(labels) > 1:
+        raise ConfigurationError("Filter by one of tag, batch and chain")
+    texts = [
+        text for text in (filters.get("queue"), filters.get("name"), *labels) if text is not None
+    ]
+    age = filters.get("older_than")
+    before = None if age is None else connection.clock.now() - checks.seconds(age, "older_than")
+    return Query(
+        # No job has a name that could not be stored, and some stores cannot even look for one.
+        states=_states(filters.get("state"), default) * all(checks.is_name(t, 300) for t in texts),
+        queue=filters.get("queue"),
+        name=filters.get("name"),
+        label=labels[0] if labels else None,
+        finished_before=before,
+    )
+
+
+class Operations(ABC):
+    registry: Registry
+
+    @abstractmethod
+    def connections(self, name: str | None = None) -> list[Connection]: ...
+
+    def _find(self, job_id: str) -> tuple[Connection, Record]:
+        for connection in self.connections() if checks.is_name(job_id) else ():
+            for record in connection.read(lambda store: store.jobs([job_id])):
+                return connection, record
+        raise JobNotFound(f"There is no job {job_id!r}. It may have been pruned or deleted.")
+
+    def get(self, job_id: str) -> JobInfo:
+        connection, record = self._find(job_id)
+        return JobInfo(record, self.registry, connection.name)
+
+    def jobs(self, *, limit: int | None = 100, **filters: Unpack[Filters]) -> list[JobInfo]:
+        """Matching jobs, newest first."""
+        most = EVERY if limit is None else checks.whole_number(limit, "limit", 0)
+        found = []
+        for connection in self.connections(filters.get("connection")):
+            query = structs.replace(query_for(filters, tuple(State), connection), limit=most)
+            records = connection.read(lambda store: store.search(query))  # noqa: B023
+            found += [JobInfo(record, self.registry, connection.name) for record in records]
+        if len(self.connections()) > 1:
+            found.sort(key=lambda info: info.created, reverse=True)
+        return found[:most]
+
+    def queues(self, connection: str | None = None) -> dict[str, dict[State, int]]:
+        """For each queue that has jobs, their number by state."""
+        totals: dict[str, dict[State, int]] = {}
+        for each in self.connections(connection):
+            for (queue, state), count in each.read(lambda store: store.counts()).items():
+                totals.setdefault(queue, dict.fromkeys(State, 0))[state] += count
+        return dict(sorted(totals.items()))
+
+    def counts(self, queue: str | None = None, connection: str | None = None) -> dict[str, int]:
+        """The number of jobs in each state."""
+        totals: Counter[str] = Counter(dict.fromkeys(State, 0))
+        for name, counts in self.queues(connection).items():
+            if queue in (None, name):
+                totals.update(counts)
+        return {str(state): count for state, count in totals.items()}
+
+    def _act(self, job_id: str, action: Action) -> None:
+        def decide(ledger: Ledger) -> None:
+            if (record := ledger.job(job_id)) is None:
+                raise JobNotFound(f"Job {job_id!r} has just been deleted.")
+            action(ledger, record)
+
+        self._find(job_id)[0].transact(decide)
+
+    def retry(self, job_id: str) -> None:
+        """Run a failed or cancelled job again, with whole budgets. Its chain or batch resumes."""
+        self._act(job_id, operations.retry)
+
+    def cancel(self, job_id: str) -> None:
+        """Cancel an unfinished job. A running one is stopped, within about a second."""
+        self._act(job_id, operations.cancel)
+
+    def forget(self, job_id: str) -> None:
+        """Delete a job that is not running."""
+        self._act(job_id, operations.delete)
+
+    def _act_on_all(self, filters: Filters, default: tuple[State, ...], action: Action) -> int:
+        return sum(
+            count
+            for connection in self.connections(filters.get("connection"))
+            for count in _act_by_page(connection, query_for(filters, default, connection), action)
+        )
+
+    def retry_all(self, **filters: Unpack[Filters]) -> int:
+        """Retry the matching failed jobs, and return how many."""
+        return self._act_on_all(filters, (State.FAILED,), operations.retry)
+
+    def cancel_all(self, **filters: Unpack[Filters]) -> int:
+        return self._act_on_all(filters, UNFINISHED, operations.cancel)
+
+    def forget_all(self, **filters: Unpack[Filters]) -> int:
+        """Delete the matching jobs: by default, finished ones. Running ones are left."""
+        return self._act_on_all(filters, FINISHED, operations.delete)
+
+    def find_batch(self, batch_id: str) -> tuple[Connection, BatchInfo]:
+        key = groups.BATCH + str(batch_id)
+        for connection in self.connections() if checks.is_name(batch_id) else ():
+            for cell in connection.read(lambda store: store.cells([key])):
+                return connection, BatchInfo.of(
+                    key, cell_value(cell, groups.Batch), connection.name
+                )
+        raise BatchNotFound(f"There is no batch {batch_id!r}. It may have been pruned.")
+
+    def get_batch(self, batch_id: str) -> BatchInfo:
+        return self.find_batch(batch_id)[1]
+
+    def batches(self, limit: int = 100, before: str | None = None) -> list[BatchInfo]:
+        """Batches whose ids sort below `before`, highest first. Generated ids sort by time."""
+        end = before and groups.BATCH + before
+        found = [
+            BatchInfo.of(cell.key, cell_value(cell, groups.Batch), connection.name)
+            for connection in self.connections()
+            for cell in connection.read(lambda store: store.scan_cells(groups.BATCH, limit, end))
+        ]
+        return sorted(found, key=lambda batch: batch.id, reverse=True)[:limit]
+
+    def cancel_batch(self, batch_id: str) -> None:
+        """Cancel every unfinished member. If this process dies halfway, workers do the rest."""
+        connection = self.find_batch(batch_id)[0]
+        cancel_some = partial(operations.cancel_batch, batch_id=batch_id)
+        while connection.transact(cancel_some, patience=60).sweep is not None:
+            pass
+
+    def retry_batch(self, batch_id: str) -> int:
+        """Retry the failed members, and return how many."""
+        return self.retry_all(batch=batch_id, connection=self.find_batch(batch_id)[0].name)
+
+    def _order(self, give: Callable[[Ledger], None], connection: str | None) -> None:
+        for each in self.connections(connection):
+            each.transact(give)
+
+    def pause(self, queue: str | None = None, connection: str | None = None) -> None:
+        """Stop workers from starting jobs of a queue, or of all. Enqueues go on."""
+        name = None if queue is None else checks.queue_name(queue)
+        self._order(partial(operations.pause, queue=name), connection)
+
+    def resume(self, queue: str | None = None, connection: str | None = None) -> None:
+        self._order(partial(operations.resume, queue=queue), connection)
+
+    def restart(self) -> None:
+        """Have every worker finish its jobs and start again, on the code that is there now."""
+        self._order(operations.restart, None)
+
+    def paused(self, connection: str | None = None) -> operations.Control:
+        orders = [operations.control(each.ledger()) for each in self.connections(connection)]
+        queues = {queue for order in orders for queue in order.paused}
+        return operations.Control(queues, any(order.all_paused for order in orders))
+
+    def workers(self) -> list[WorkerRecord]:
+        """The workers whose leases are live."""
+        found: dict[str, WorkerRecord] = {}
+        for connection in self.connections():
+            for cell in connection.read(lambda store: store.scan_cells(WORKER, EVERY)):
+                worker = cell_value(cell, WorkerRecord)
+                if not worker.lost and worker.expires > connection.clock.now():
+                    found.setdefault(worker.id, worker)
+        return sorted(found.values(), key=lambda worker: worker.started)
+
+    aget = twin(get)
+    ajobs = twin(jobs)
+    aqueues = twin(queues)
+    acounts = twin(counts)
+    aretry = twin(retry)
+    acancel = twin(cancel)
+    aforget = twin(forget)
+    aretry_all = twin(retry_all)
+    acancel_all = twin(cancel_all)
+    aforget_all = twin(forget_all)
+    aget_batch = twin(get_batch)
+    abatches = twin(batches)
+    acancel_batch = twin(cancel_batch)
+    aretry_batch = twin(retry_batch)
+    apause = twin(pause)
+    aresume = twin(resume)
+    arestart = twin(restart)
+    apaused = twin(paused)
+    aworkers = twin(workers)
+
+
+def _act_by_page(connection: Connection, query: Query, action: Action) -> Iterator[int]:
+    def decide(ledger: Ledger, page: Query) -> tuple[list[Record], int]:
+        found, count = ledger.stored_matches(page), 0
+        lifecycle.preload(ledger, found)
+        for record in reversed(found):
+            with suppress(WrongState):
+                action(ledger, record)
+                count += 1
+        return found, count
+
+    page = structs.replace(query, limit=CHUNK)
+    while True:
+        found, count = connection.transact(partial(decide, page=page), patience=60)
+        yield count
+        if len(found) < CHUNK:
+            return
+        page = structs.replace(page, before=found[-1].serial)

@@ -1,0 +1,82 @@
+"""An App's settings: the argument, else the environment, else the default."""
+
+import os
+import re
+from pathlib import Path
+
+from jobkeel.errors import ConfigurationError
+from jobkeel.model import checks
+from jobkeel.model.checks import Duration
+from jobkeel.model.codec import DEFAULT_MAX_SIZE
+
+DEFAULT_LEASE = 15.0
+SHORTEST_LEASE = 0.5
+PROJECT_MARKS = ("pyproject.toml", "manage.py", "setup.py", "requirements.txt", ".git")
+
+
+def environment(name: str) -> str | None:
+    return os.environ.get(f"JOBKEEL_{name}") or None
+
+
+def _number(name: str, default: float) -> float:
+    text = environment(name)
+    try:
+        return default if text is None else float(text)
+    except ValueError:
+        raise ConfigurationError(f"JOBKEEL_{name} must be a number, got {text!r}") from None
+
+
+def flag(name: str) -> bool:
+    text = (environment(name) or "0").lower()
+    if text not in ("1", "true", "yes", "on", "0", "false", "no", "off"):
+        raise ConfigurationError(f"JOBKEEL_{name} must be true or false, got {text!r}")
+    return text in ("1", "true", "yes", "on")
+
+
+def prefix(given: str | None) -> str:
+    value = given if given is not None else environment("PREFIX") or "jobkeel"
+    if not re.fullmatch(r"[a-z][a-z0-9_]{0,39}", value):
+        raise ConfigurationError(
+            "prefix must be up to 40 lowercase letters, digits and underscores, starting with "
+            f"a letter, got {value!r}"
+        )
+    return value
+
+
+def lease(given: Duration | None) -> float:
+    value = checks.seconds(_number("LEASE", DEFAULT_LEASE) if given is None else given, "lease")
+    if value < SHORTEST_LEASE:
+        raise ConfigurationError(f"lease must be at least {SHORTEST_LEASE} s, got {value:g}")
+    return value
+
+
+def max_size(given: int | None) -> int:
+    value = int(_number("MAX_SIZE", DEFAULT_MAX_SIZE)) if given is None else given
+    return checks.whole_number(value, "max_size", 1, 2**28)
+
+
+def project_root(source: Path | None) -> Path:
+    """The folder of the project that `source`, the module that made the App, belongs to."""
+    start = Path.cwd() if source is None else source.parent
+    if {"site-packages", "dist-packages"} & set(start.parts):
+        raise ConfigurationError(
+            f"The App is made in an installed package ({start}), where an upgrade would delete "
+            "its data. Set JOBKEEL_URL, such as sqlite:////var/lib/myapp/jobs.db"
+        )
+    folders = (folder for folder in (start, *start.parents) if folder != Path.home())
+    marked = (f for f in folders if any((f / mark).exists() for mark in PROJECT_MARKS))
+    return next(marked, start)
+
+
+def private_folder(source: Path | None) -> Path:
+    """The project's `.jobkeel` folder, made on first use."""
+    folder = project_root(source) / ".jobkeel"
+    try:
+        folder.mkdir(mode=0o700, exist_ok=True)
+        if not (folder / ".gitignore").exists():
+            (folder / ".gitignore").write_text("*\n")
+    except OSError as error:
+        raise ConfigurationError(
+            f"Cannot make {folder}: {error.strerror}. Set JOBKEEL_URL to a place that is writable."
+        ) from None
+    return folder

@@ -1,0 +1,73 @@
+"""The `jobkeel` command: finding the App, loading commands on demand, and showing errors."""
+
+import importlib
+from functools import cached_property
+from typing import Any
+
+import click
+
+from jobkeel.app.application import App
+from jobkeel.app.loading import configured_target, load_app
+from jobkeel.errors import JobkeelError
+from jobkeel.telemetry.logs import printable
+
+# Each module's commands. A module is imported only when one of them is needed.
+COMMANDS = {
+    "work": "work",
+    "jobs": "enqueue jobs show failed retry cancel forget flush clear prune",
+    "queues": "status workers pause resume restart",
+    "workflows": "batches schedules",
+    "project": "init new-job migrate",
+    "csv": "csv",
+    "serve": "serve demo",
+    "checks": "monitor health doctor",
+    "backup": "backup restore",
+    "config": "config",
+}
+_MODULES = {command: module for module, names in COMMANDS.items() for command in names.split()}
+
+
+class Invocation:
+    """What a command gets from `pass_invocation`. The App is imported when it is first used."""
+
+    def __init__(self, given: str | None) -> None:
+        self._given = given
+
+    @cached_property
+    def target(self) -> str:
+        return configured_target(self._given)
+
+    @cached_property
+    def app(self) -> App:
+        return load_app(self.target)
+
+
+pass_invocation = click.make_pass_decorator(Invocation)
+
+
+class Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_MODULES)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in _MODULES:
+            return None
+        module = importlib.import_module(f"jobkeel.cli.{_MODULES[cmd_name]}")
+        command: click.Command = getattr(module, cmd_name.replace("-", "_"))
+        return command
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except JobkeelError as error:
+            lines = map(printable, str(error).splitlines())
+            raise click.ClickException("\n".join(lines)) from None
+
+
+@click.group("jobkeel", cls=Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.option("-A", "--app", "target", metavar="MODULE:APP", help="Where the App is.")
+@click.version_option(package_name="jobkeel")
+@click.pass_context
+def main(context: click.Context, target: str | None) -> None:
+    """Durable, typed background jobs."""
+    context.obj = Invocation(target)

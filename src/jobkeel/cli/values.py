@@ -1,0 +1,67 @@
+"""Types for flags: durations, sizes, ranges and lists of queues."""
+
+import re
+from collections.abc import Callable
+from typing import Any
+
+import click
+
+from jobkeel.errors import ConfigurationError
+from jobkeel.model import checks
+
+_SECONDS = {"": 1, "ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}
+_BYTES = {"": 2**20, "k": 2**10, "m": 2**20, "g": 2**30}
+
+
+class Parsed(click.ParamType):  # type: ignore[type-arg, unused-ignore]
+    def __init__(self, name: str, parse: Callable[[str], object]) -> None:
+        self.name = name
+        self._parse = parse
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        try:
+            return self._parse(value) if isinstance(value, str) else value
+        except (ConfigurationError, ValueError) as error:
+            self.fail(str(error), param, ctx)
+
+
+def _duration(text: str) -> float:
+    match = re.fullmatch(r"(\d+\.?\d*|\.\d+)\s*(ms|s|m|h|d|)", text.strip())
+    if match is None:
+        raise ValueError(f"{text!r} is not a duration, such as 90, 1.5s, 10m, 2h or 7d")
+    return checks.seconds(float(match[1]) * _SECONDS[match[2]], "A duration")
+
+
+def _size(text: str) -> int:
+    match = re.fullmatch(r"(\d+\.?\d*)\s*(?:([kmg])(?:i?b)?)?", text.strip().lower())
+    if match is None:
+        raise ValueError(f"{text!r} is not a size, such as 256 (megabytes) or 2G")
+    return int(float(match[1]) * _BYTES[match[2] or ""])
+
+
+def _range(text: str) -> tuple[int, int]:
+    match = re.fullmatch(r"(\d+)(?::(\d+))?", text.strip())
+    if match is None or not 1 <= int(match[1]) <= int(match[2] or match[1]) <= 1000:
+        raise ValueError(f"{text!r} is not N or MIN:MAX, from 1 to 1,000")
+    return int(match[1]), int(match[2] or match[1])
+
+
+def _queues(text: str) -> tuple[tuple[str, ...], tuple[int, ...]]:
+    """Names and, if any has one, weights."""
+    parts = [part.partition("=") for part in text.split(",")]
+    names = tuple(checks.queue_name(name.strip()) for name, _, _ in parts)
+    if len(set(names)) < len(names):
+        raise ValueError(f"{text!r} names a queue twice")
+    if "=" not in text:
+        return names, ()
+    weights = [weight.strip() if sign else "1" for _, sign, weight in parts]
+    if not all(weight.isdecimal() and int(weight) > 0 for weight in weights):
+        raise ValueError(f"weights must be whole numbers above 0, as in mail=3,reports=1: {text!r}")
+    return names, tuple(map(int, weights))
+
+
+DURATION = Parsed("duration", _duration)
+DURATIONS = Parsed("durations", lambda text: [_duration(part) for part in text.split(",")])
+SIZE = Parsed("size", _size)
+RANGE = Parsed("n|min:max", _range)
+QUEUES = Parsed("queues", _queues)

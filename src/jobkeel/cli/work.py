@@ -1,0 +1,117 @@
+"""The `work` command."""
+
+import sys
+from typing import Any
+
+import click
+
+from jobkeel import system
+from jobkeel.app.options import DEFAULT_TIMEOUT, Defaults
+from jobkeel.cli.root import Invocation, pass_invocation
+from jobkeel.cli.values import DURATION, DURATIONS, QUEUES, RANGE, SIZE
+from jobkeel.policy.retry import DEFAULT_TRIES
+from jobkeel.telemetry import logs
+from jobkeel.worker.options import WorkerOptions
+from jobkeel.worker.supervisor import Supervisor
+
+COUNT = click.IntRange(min=1)
+
+
+@click.command()
+@click.option(
+    "--queue", type=QUEUES, help="a,b in strict order, or a=3,b=1 by weight. [default: all]"
+)
+@click.option("--connection", help="Names, with commas between. [default: all]")
+@click.option(
+    "--processes", type=RANGE, help="N, or MIN:MAX to scale. [default: one for each core]"
+)
+@click.option("--threads", type=COUNT, default=1, show_default=True, help="Sync jobs a process.")
+@click.option(
+    "--async-slots", type=COUNT, default=100, show_default=True, help="Async jobs a process."
+)
+@click.option(
+    "--tries",
+    type=click.IntRange(min=0),
+    default=DEFAULT_TRIES,
+    show_default=True,
+    help="For jobs that do not say; 0 for no limit.",
+)
+@click.option("--backoff", type=DURATIONS, help="For jobs that do not say, such as 10,60,5m.")
+@click.option(
+    "--timeout",
+    type=DURATION,
+    default=DEFAULT_TIMEOUT,
+    help="For jobs that do not say; 0 for none. [default: 1h]",
+)
+@click.option(
+    "--sleep", type=DURATION, default=1.0, help="Between polls, when no hint comes. [default: 1s]"
+)
+@click.option("--once", is_flag=True, help="Run at most one job, then exit.")
+@click.option("--stop-when-empty", is_flag=True, help="Exit when no job is ready or due.")
+@click.option("--max-jobs", type=COUNT, help="Exit after this many jobs.")
+@click.option("--max-time", type=DURATION, help="Exit after this long, once running jobs end.")
+@click.option("--max-memory", type=SIZE, help="Replace a child that grows past this many MB.")
+@click.option(
+    "--grace", type=DURATION, default=25.0, help="How long jobs get after a signal. [default: 25s]"
+)
+@click.option("--quiet", "-q", is_flag=True, help="Print only the worker's own trouble.")
+@click.option(
+    "--log-format", type=click.Choice(["text", "json"]), default="text", show_default=True
+)
+@pass_invocation
+def work(invocation: Invocation, /, **flags: Any) -> None:
+    """Run jobs until stopped."""
+    options = _options(invocation.target, flags)
+    app = invocation.app
+    logs.configure(options.log_format, quiet=options.quiet)
+    supervisor = Supervisor(app, options)
+    reason = supervisor.run(lambda: _banner(supervisor))
+    logs.log.info("Stopped (%s) after %d job(s).", reason, supervisor.desk.completed)
+    if reason == "restart":
+        sys.stdout.flush()
+        system.replace_process([sys.executable, *sys.orig_argv[1:]])
+
+
+def _options(target: str, flags: dict[str, Any]) -> WorkerOptions:
+    queues, weights = flags["queue"] or ((), ())
+    least, most = flags["processes"] or (1 if flags["once"] else system.processor_count(), 0)
+    return WorkerOptions(
+        target=target,
+        queues=queues,
+        weights=weights,
+        connections=tuple(filter(None, map(str.strip, (flags["connection"] or "").split(",")))),
+        processes=least,
+        most_processes=most,
+        threads=flags["threads"],
+        async_slots=flags["async_slots"],
+        defaults=Defaults(flags["tries"] or None, flags["backoff"], flags["timeout"] or None),
+        sleep=max(flags["sleep"], 0.01),
+        stop_when_empty=flags["stop_when_empty"] or flags["once"],
+        max_jobs=1 if flags["once"] else flags["max_jobs"],
+        max_time=flags["max_time"] or None,
+        max_memory=flags["max_memory"] or None,
+        grace=flags["grace"],
+        quiet=flags["quiet"],
+        log_format=flags["log_format"],
+    )
+
+
+def _banner(supervisor: Supervisor) -> None:
+    desk, options = supervisor.desk, supervisor.desk.options
+    registry = desk.app.registry
+    names = [job.name for job in registry if job.name not in registry.built_in]
+    more = f" and {len(names) - 6} more" if len(names) > 6 else ""
+    scale = f" to {options.most_processes}" if options.most_processes > options.processes else ""
+    facts = {
+        "store": ", ".join(link.store.description for link in desk.links),
+        "queues": ", ".join(options.queues) or "all",
+        "processes": f"{options.processes}{scale}",
+        "jobs": ", ".join(names[:6]) + more or "only the built-in ones",
+    }
+    if options.log_format == "json":
+        extra = {"jobkeel": {"worker": desk.worker_id, **facts}}
+        logs.log.info("Worker started", extra=extra)
+    elif not options.quiet:
+        click.secho(f"jobkeel worker {desk.worker_id}", bold=True)
+        for name, fact in facts.items():
+            click.echo(f"  {click.style(f'{name:<10}', dim=True)} {fact}")

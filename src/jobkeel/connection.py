@@ -1,0 +1,162 @@
+"""A connection: one store, its clock, and the loop that decides and commits."""
+
+import logging
+import random
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Protocol, TypeVar
+
+from jobkeel.errors import Conflict, StoreError, StoreUnavailable
+from jobkeel.model.ids import new_id
+from jobkeel.model.plans import Receipt, Submission
+from jobkeel.model.records import Record
+from jobkeel.policy import submission as submitting
+from jobkeel.policy.consequences import propagate
+from jobkeel.policy.ledger import Ledger
+from jobkeel.stores.protocol import Store
+
+T = TypeVar("T")
+log = logging.getLogger("jobkeel")
+
+PATIENCE = 5.0  # for conflicts; with one more commit that gets no reply, it stays under 10 s
+RESERVE_AFTER = 3  # conflicts
+NOTIFY_INTERVAL = (
+    0.01  # a worker looks again this long after a hint, so closer hints can be left out
+)
+CLOCK_LIFETIME = 10.0
+
+
+class Clock(Protocol):
+    def now(self) -> float: ...
+
+
+class StoreClock:
+    """The store's time, read now and then, and carried on by this host's monotonic clock."""
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self.offset = 0.0  # store time minus monotonic time; it errs on the early side
+        self._read = (-CLOCK_LIFETIME, 0.0)
+
+    def refresh(self) -> None:
+        asked = time.monotonic()
+        moment = self._store.now()
+        answered = time.monotonic()
+        # A slow answer says little, so an offset that still fits it is kept.
+        if not moment - answered <= self.offset <= moment - asked:
+            self.offset = moment - answered
+        self._read = (answered, time.time())
+
+    def now(self) -> float:
+        monotonic, wall = self._read
+        # The wall clock shows a suspend, during which the monotonic clock stands still.
+        if time.monotonic() - monotonic > CLOCK_LIFETIME or time.time() - wall > CLOCK_LIFETIME:
+            self.refresh()
+        return time.monotonic() + self.offset
+
+
+class Connection:
+    def __init__(self, name: str, store: Store, clock: Clock | None = None) -> None:
+        self.name = name
+        self.store = store
+        self.store_clock = StoreClock(store)
+        self.clock = clock or self.store_clock
+        self.inline = False  # its jobs run in the caller
+        self.hooks_for: Callable[[Record], tuple[str, ...]] | None = None
+        # Called with each decision's ledger: just before its commit, and once it has committed.
+        self.finishers: list[Callable[[Ledger], None]] = []
+        self.observers: list[Callable[[Ledger], None]] = []
+        self._notified = 0.0
+
+    def ledger(self, owner: str = "") -> Ledger:
+        ledger = Ledger(self.store, self.clock.now(), owner=owner)
+        if self.hooks_for is not None:
+            ledger.hooks_for = self.hooks_for
+        return ledger
+
+    def transact(self, decide: Callable[[Ledger], T], *, patience: float = PATIENCE) -> T:
+        """Decide and commit, again and again until nothing that was read has changed meanwhile."""
+        began, conflicts, owner = time.monotonic(), 0, ""
+        while True:
+            attempted = time.monotonic()
+            ledger = self.ledger(owner)
+            result = decide(ledger)
+            propagate(ledger)
+            for finisher in self.finishers:
+                finisher(ledger)
+            try:
+                if changes := ledger.changes():
+                    self.store.commit(changes)
+                    self.committed(ledger)
+            except Conflict as conflict:
+                conflicts += 1
+                took = time.monotonic() - attempted
+                # A large decision always gets its turn with a reservation.
+                if time.monotonic() - began > patience and (
+                    conflicts > RESERVE_AFTER or not patience or took > 1.5
+                ):
+                    raise Conflict(
+                        f"Others kept changing or locking what this needed ({conflict}). Nothing "
+                        "was stored. An open transaction may hold the same id or key."
+                    ) from None
+                if conflicts >= RESERVE_AFTER and ledger.changed_cells:
+                    owner = owner or new_id()
+                    if self._reserve(ledger.changed_cells, owner, min(2 * took + 0.02, 4.0)):
+                        continue
+                time.sleep(random.uniform(0, min(0.0005 * 2 ** min(conflicts, 10), 0.03)))
+            else:
+                return result
+
+    def _reserve(self, keys: list[str], owner: str, duration: float) -> bool:
+        """Keep quick decisions off these cells, so that a slow one does not lose every race."""
+        for _ in range(3):
+            ledger = self.ledger(owner)
+            ledger.reserve(keys[:100], ledger.now + duration)
+            with suppress(Conflict):
+                if not (changes := ledger.changes()):
+                    return False
+                self.store.commit(changes)
+                return True
+        return False
+
+    def committed(self, ledger: Ledger) -> None:
+        if ledger.hints:
+            self.notify()
+        for observer in self.observers:
+            try:
+                observer(ledger)
+            except Exception:
+                log.exception("An observer failed after a commit")
+
+    def notify(self) -> None:
+        now = time.monotonic()
+        if now - self._notified > NOTIFY_INTERVAL:
+            self._notified = now
+            with suppress(StoreError):  # polling is the truth
+                self.store.notify()
+
+    def submit(self, submission: Submission) -> list[Receipt]:
+        began = time.monotonic()
+        try:
+            return self.transact(lambda ledger: submitting.submit(ledger, submission))
+        except StoreUnavailable:
+            if time.monotonic() - began > 1.0:
+                raise
+        # A connection that died while idle fails at once. So can one that lost only the reply.
+        was_fresh, submission.fresh = submission.fresh, False
+        receipts = self.transact(lambda ledger: submitting.submit(ledger, submission), patience=1)
+        for plan, receipt in zip(submission.plans, receipts, strict=True):
+            if was_fresh and receipt.id == plan.id:
+                receipt.duplicate = False
+        return receipts
+
+    def read(self, look: Callable[[Store], T]) -> T:
+        """Read, with a second try in case the connection died while it was idle."""
+        began = time.monotonic()
+        try:
+            return look(self.store)
+        except StoreUnavailable:
+            if time.monotonic() - began > 1.0:
+                raise
+        return look(self.store)

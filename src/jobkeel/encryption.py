@@ -1,0 +1,55 @@
+"""Sealing what an encrypted job stores, under the keys in JOBKEEL_KEYS."""
+
+import os
+from functools import lru_cache
+from typing import TYPE_CHECKING
+
+from msgspec import Raw
+
+from jobkeel.errors import ConfigurationError
+from jobkeel.stores.urls import needing_extra
+
+if TYPE_CHECKING:
+    from cryptography.fernet import MultiFernet
+
+_MAKE_A_KEY = (
+    "Make one with: python -c 'from cryptography.fernet import Fernet; "
+    "print(Fernet.generate_key().decode())'"
+)
+
+
+@lru_cache(maxsize=1)
+def _cipher(keys: str) -> "MultiFernet":
+    with needing_extra("encrypt=True", "crypto"):
+        from cryptography.fernet import Fernet, MultiFernet
+    if not keys:
+        raise ConfigurationError(f"encrypt=True needs a key in JOBKEEL_KEYS. {_MAKE_A_KEY}")
+    try:
+        return MultiFernet([Fernet(key) for key in keys.replace(",", " ").split()])
+    except ValueError:
+        raise ConfigurationError(f"JOBKEEL_KEYS holds a bad key. {_MAKE_A_KEY}") from None
+
+
+def seal_text(text: str | bytes) -> str:
+    data = text.encode() if isinstance(text, str) else text
+    return _cipher(os.environ.get("JOBKEEL_KEYS", "")).encrypt(data).decode()
+
+
+def unseal_text(token: str) -> bytes:
+    cipher = _cipher(os.environ.get("JOBKEEL_KEYS", ""))
+    from cryptography.fernet import InvalidToken
+
+    try:
+        return cipher.decrypt(token)
+    except InvalidToken:
+        raise ConfigurationError("No key in JOBKEEL_KEYS decrypts this job.") from None
+
+
+def seal(data: bytes) -> Raw:
+    """Encrypted JSON, as a JSON string."""
+    return Raw(f'"{seal_text(data)}"'.encode())
+
+
+def unseal(data: Raw, encrypted: bool) -> bytes | Raw:
+    text = bytes(data) if encrypted else b""
+    return unseal_text(text[1:-1].decode()) if text.startswith(b'"') else data

@@ -1,0 +1,158 @@
+"""A job function's parameters: binding, checking, encoding and decoding its arguments."""
+
+import inspect
+from collections.abc import Callable, Mapping
+from functools import cached_property
+from typing import Any, TypedDict, get_type_hints
+
+from msgspec import Raw
+
+from jobkeel.errors import ConfigurationError, InvalidArguments, InvalidResult
+from jobkeel.model import codec
+from jobkeel.model.codec import Codec, Unstorable
+
+Parameter = inspect.Parameter
+Arguments = dict[str, Any]
+
+
+class Signature:
+    """Arguments are stored by name, so that parameters can be added and reordered."""
+
+    def __init__(self, name: str, function: Callable[..., Any], *, secret: bool) -> None:
+        self._name = name
+        self._function = function
+        self._secret = secret
+        self._inspected = inspect.signature(function)
+        self.parameters = dict(self._inspected.parameters)
+        kinds = {name: parameter.kind for name, parameter in self.parameters.items()}
+        self._by_name_alone = set(kinds.values()) <= {
+            Parameter.POSITIONAL_OR_KEYWORD,
+            Parameter.KEYWORD_ONLY,
+        }
+        self._positional = [
+            n for n, kind in kinds.items() if kind is Parameter.POSITIONAL_OR_KEYWORD
+        ]
+        self._required = {
+            name
+            for name, parameter in self.parameters.items()
+            if parameter.default is Parameter.empty
+            and parameter.kind not in (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD)
+        }
+
+    @cached_property
+    def _annotations(self) -> dict[str, Any]:
+        """Resolved at first use, as they may name classes that are defined after the job."""
+        try:
+            hints = get_type_hints(inspect.unwrap(self._function), include_extras=True)
+        except NameError as error:
+            raise ConfigurationError(
+                f"{self._name}: an annotation cannot be resolved ({error}). jobkeel needs it at "
+                "run time: import it at the top of the module, outside `if TYPE_CHECKING`"
+            ) from None
+        annotations = {"return": hints.get("return", Any)}
+        for name, parameter in self.parameters.items():
+            hint = hints.get(name, Any)
+            if parameter.kind is Parameter.VAR_POSITIONAL:
+                hint = Any if hint is Any else list[hint]  # type: ignore[valid-type]
+            elif parameter.kind is Parameter.VAR_KEYWORD:
+                hint = Any if hint is Any else dict[str, hint]  # type: ignore[valid-type]
+            annotations[name] = hint
+        return annotations
+
+    @cached_property
+    def _codecs(self) -> dict[str, Codec]:
+        codecs = {}
+        for name, annotation in self._annotations.items():
+            try:
+                codecs[name] = Codec(annotation)
+            except (TypeError, NameError) as error:
+                raise ConfigurationError(
+                    f"{self._name}: the annotation of {name!r} cannot be stored: {error}"
+                ) from None
+        return codecs
+
+    @cached_property
+    def _decode(self) -> Callable[[bytes | Raw], Arguments]:
+        fields = {name: self._codecs[name].annotation for name in self.parameters}
+        return codec.decoder(TypedDict("Arguments", fields, total=False)).decode  # type: ignore[operator]
+
+    def bind(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Arguments:
+        if self._by_name_alone and not kwargs and len(args) <= len(self._positional):
+            arguments = dict(zip(self._positional, args, strict=False))
+            if self._required <= arguments.keys():
+                return arguments
+        try:
+            arguments = self._inspected.bind(*args, **kwargs).arguments
+        except TypeError as error:
+            raise InvalidArguments(f"{self._name}: {error}") from None
+        return {
+            name: list(value) if self.parameters[name].kind is Parameter.VAR_POSITIONAL else value
+            for name, value in arguments.items()
+        }
+
+    def with_defaults(self, arguments: Arguments) -> Arguments:
+        defaults = {n: p.default for n, p in self.parameters.items() if p.default is not p.empty}
+        return defaults | arguments
+
+    def canonical(self, arguments: Arguments) -> str:
+        """The same text for equal arguments, whatever the order of their keys and sets."""
+        try:
+            return codec.encode_sorted(arguments).decode()
+        except TypeError as error:
+            raise InvalidArguments(
+                f"{self._name}: unique=True cannot compare these arguments ({error}). Give a key"
+            ) from None
+
+    def encode(self, arguments: Arguments, max_size: int) -> bytes:
+        codecs, checked = self._codecs, {}
+        for name, value in arguments.items():
+            try:
+                checked[name] = Raw(codecs[name].encode(value, max_size, secret=self._secret))
+            except Unstorable as error:
+                raise InvalidArguments(f"{self._name}: argument {name!r} {error}") from None
+        data = codec.encode(checked)
+        if len(data) > max_size:
+            raise InvalidArguments(f"{self._name}: the call {codec.too_large(len(data), max_size)}")
+        return data
+
+    def decode(self, data: bytes | Raw) -> Arguments:
+        try:
+            arguments = self._decode(data)
+        except ConfigurationError:
+            raise
+        except (ValueError, TypeError) as error:
+            raise InvalidArguments(f"{self._name}: the arguments do not fit: {error}") from None
+        if not self._required <= arguments.keys():
+            missing = ", ".join(sorted(self._required - arguments.keys()))
+            raise InvalidArguments(f"{self._name}: missing a required argument: {missing}")
+        return arguments
+
+    def from_json(self, plain: Mapping[str, Any]) -> Arguments:
+        """Typed arguments from the JSON that a command line or a request gives."""
+        if unknown := sorted(plain.keys() - self.parameters.keys()):
+            known = ", ".join(self.parameters) or "none"
+            raise InvalidArguments(f"{self._name}: unknown argument {unknown[0]!r}; it has {known}")
+        try:
+            data = Codec(Any).encode(dict(plain), 2**62)
+        except Unstorable as error:
+            raise InvalidArguments(f"{self._name}: an argument {error}") from None
+        return self.decode(data)
+
+    def call(self, function: Callable[..., Any], arguments: Arguments) -> Any:
+        if self._by_name_alone:
+            return function(**arguments)
+        bound = inspect.BoundArguments(self._inspected, dict(arguments))
+        bound.apply_defaults()
+        return function(*bound.args, **bound.kwargs)
+
+    def encode_result(self, value: object, max_size: int) -> bytes:
+        try:
+            return self._codecs["return"].encode(value, max_size, secret=self._secret)
+        except Unstorable as error:
+            raise InvalidResult(f"{self._name}: the result {error}") from None
+
+    def decode_result(self, data: bytes | Raw) -> Any:
+        try:
+            return self._codecs["return"].decode(data)
+        except (ValueError, TypeError) as error:
+            raise InvalidResult(f"{self._name}: the stored result does not fit: {error}") from None

@@ -1,0 +1,1 @@
+"""Stores keep jobs in lanes and cells under keys, and change both atomically."""

@@ -1,0 +1,75 @@
+"""What a store must do. Every method is safe to call from any thread, and after a fork.
+
+A method that gets no answer raises `StoreUnavailable` within ten seconds, or within a minute
+for `search`, `counts` and each part of a `snapshot`.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Protocol
+
+from jobkeel.model.changes import Cell, Changes, Position, Reader
+from jobkeel.model.records import Record, State
+
+FORMAT = 1  # the version of the stored data that this code reads and writes
+
+
+class Listener(Protocol):
+    """A source of hints that there may be work. Hints may be lost, repeated or false."""
+
+    def wait(self, timeout: float) -> bool:
+        """Whether a hint came within `timeout` seconds."""
+
+    def close(self) -> None: ...
+
+
+class Store(Reader, Protocol):
+    description: str  # for people: it holds no password
+
+    def migrate(self) -> int:
+        """Bring the store to the present format, and return how many steps that took."""
+
+    def now(self) -> float:
+        """The store's clock. Also the place to refuse a store that is not fit for use."""
+
+    def commit(self, changes: Changes) -> None:
+        """Apply all of the changes durably, or raise `Conflict` and apply none.
+
+        It is a conflict if a replaced or deleted job's token, or an old cell's version, is not
+        the stored one, or if an added job's id or a new cell's key is taken. Added jobs get
+        rising serials.
+        """
+
+    def heads(self, depth: int, lanes: Sequence[str] | None = None) -> list[Position]:
+        """The first `depth` unclaimed positions of each lane; by default, of each ready lane."""
+
+    def claim(self, worker: str, quotas: Mapping[str, int], until: float) -> list[Record]:
+        """Give `worker` the first unclaimed jobs of each lane, raising each one's token by one.
+
+        It claims nothing once the store's clock has passed `until`, the end of the lease.
+        """
+
+    def expired(self, now: float, limit: int) -> list[Record]:
+        """Finished jobs whose time to be kept is over."""
+
+    def counts(self) -> dict[tuple[str, State], int]:
+        """The number of jobs by queue and state. Zeros are left out."""
+
+    def scan_cells(self, prefix: str, limit: int, before: str | None = None) -> list[Cell]:
+        """Cells whose keys start with `prefix` and sort below `before`, highest key first."""
+
+    def due_cells(self, until: float, limit: int, prefix: str = "") -> list[Cell]:
+        """Cells that are due by `until`, earliest first."""
+
+    def snapshot(self) -> Iterator[Record | Cell]:
+        """Everything, as it stood at one instant. Each lane's jobs come in order of serial."""
+
+    def notify(self) -> None:
+        """Send a hint to every listener."""
+
+    def listen(self) -> Listener: ...
+
+    def tidy(self) -> None:
+        """Do the store's own housekeeping. Workers call it every few seconds."""
+
+    def close(self) -> None:
+        """Close idle connections. The store opens new ones if it is used again."""

@@ -1,0 +1,1 @@
+"""One SQL store, and a thin dialect for each database."""

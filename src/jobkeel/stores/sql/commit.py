@@ -1,0 +1,137 @@
+"""Applying changes in SQL. A change deletes the row that was read and inserts the new one.
+
+So one checked DELETE is both the lock and the comparison, and every database needs only two
+bulk statements. Cells come before jobs, and each in order of key: that is the one lock order.
+"""
+
+from collections import Counter
+from collections.abc import Sequence
+from operator import attrgetter
+
+from jobkeel.errors import Conflict
+from jobkeel.model.changes import Changes
+from jobkeel.model.records import Record, encode_record
+from jobkeel.stores.sql.database import MOST_BYTES, Database, Row, Session, chunks
+
+NEW_LIVE = "id, name, queue, state, lane, place, token, worker, body"
+LIVE = f"serial, {NEW_LIVE}"
+DONE = "serial, id, name, queue, state, finished, expires, token, body"
+PAGE = 2000
+
+
+def _live_rows(jobs: Sequence[Record]) -> list[Row]:
+    return [
+        (j.id, j.name, j.queue, str(j.state), j.lane, j.rank, j.token, j.worker, encode_record(j))
+        for j in jobs
+    ]
+
+
+def _done_rows(jobs: Sequence[Record]) -> list[Row]:
+    return [
+        (
+            job.serial,
+            job.id,
+            job.name,
+            job.queue,
+            str(job.state),
+            job.finished,
+            job.expires,
+            job.token,
+            encode_record(job),
+        )
+        for job in jobs
+    ]
+
+
+class Commit:
+    def __init__(self, database: Database, changes: Changes) -> None:
+        self._database = database
+        self._changes = changes
+        self._prefix = database.prefix
+
+    def run(self) -> None:
+        changes = self._changes
+        # Rows are built first, to keep the transaction short.
+        added = _live_rows(changes.added)
+        followed = [job for job in changes.added if job.finished or job.places or job.tags]
+        if self._is_one_insert(added) and not followed:
+            with self._database.writing(single=True) as session:
+                self._database.insert(session, self._database.live, NEW_LIVE, added)
+            return
+        old = [before for before, _ in changes.replaced] + changes.deleted
+        old.sort(key=attrgetter("id"))
+        unfinished = [job for _, job in changes.replaced if job.finished is None]
+        finished = [job for _, job in changes.replaced if job.finished is not None]
+        live = [(j.serial, *row) for j, row in zip(unfinished, _live_rows(unfinished), strict=True)]
+        done = _done_rows(finished)
+        reopened = [job for job in old if job.finished is not None]
+        tallies = Counter([(job.queue, job.state) for job in finished])
+        tallies.update((job.queue, job.state) for job in followed if job.finished)
+        tallies.subtract((job.queue, job.state) for job in reopened)
+        counted = [
+            (queue, str(state), amount) for (queue, state), amount in tallies.items() if amount
+        ]
+        with self._database.writing() as session:
+            self._write_cells(session)
+            self._delete(session, self._database.live, [j for j in old if j.finished is None])
+            self._delete(session, self._database.done, reopened)
+            self._insert(session, "live", LIVE, live)
+            self._insert(session, "live", NEW_LIVE, added)
+            if not changes.fresh:
+                self._refuse_finished_ids(session)
+            self._insert(session, "done", DONE, done + self._follow_added(session, followed))
+            self._delete_labels(session)
+            self._insert(session, "tallies", "queue, state, amount", counted)
+
+    def _is_one_insert(self, added: list[Row]) -> bool:
+        changes = self._changes
+        if changes.replaced or changes.deleted or changes.old_cells or changes.new_cells:
+            return False
+        return (
+            changes.fresh
+            and 0 < len(added) <= 1000
+            and sum([len(row[-1]) for row in added]) <= MOST_BYTES
+        )
+
+    def _insert(self, session: Session, table: str, columns: str, rows: Sequence[Row]) -> None:
+        if rows:
+            self._database.insert(session, f"{self._prefix}_{table}", columns, rows)
+
+    def _delete(self, session: Session, table: str, jobs: Sequence[Record]) -> None:
+        for chunk in chunks(jobs, PAGE):
+            if self._database.delete_jobs(session, table, chunk) != len(chunk):
+                raise Conflict("a job changed after it was read")
+
+    def _write_cells(self, session: Session) -> None:
+        table = f"{self._prefix}_cells"
+        for chunk in chunks([(cell.key, cell.version) for cell in self._changes.old_cells], PAGE):
+            if self._database.delete_pairs(session, table, "name, version", chunk) != len(chunk):
+                raise Conflict("a cell changed after it was read")
+        rows = [(cell.key, cell.version, cell.due, cell.value) for cell in self._changes.new_cells]
+        self._insert(session, "cells", "name, version, due, value", rows)
+
+    def _refuse_finished_ids(self, session: Session) -> None:
+        """Runs after the insert, which waited for any job of the same id that was finishing."""
+        for chunk in chunks([job.id for job in self._changes.added], PAGE):
+            among, values = self._database.among("id", chunk)
+            if session.query(f"SELECT 1 FROM {self._database.done} WHERE {among} LIMIT 1", values):
+                raise Conflict("a finished job has this id")
+
+    def _follow_added(self, session: Session, jobs: list[Record]) -> list[Row]:
+        """Do what needs the added jobs' serials. Return the rows of those born finished."""
+        for chunk in chunks(jobs, PAGE):
+            among, values = self._database.among("id", [job.id for job in chunk])
+            sql = f"SELECT id, serial FROM {self._database.live} WHERE {among}"
+            serials = {row[0]: row[1] for row in session.query(sql, values)}
+            for job in chunk:
+                job.serial = serials[job.id]
+        labels = [(label, job.serial, job.id) for job in jobs for label in job.labels]
+        self._insert(session, "labels", "label, position, job", labels)
+        finished = [job for job in jobs if job.finished is not None]
+        self._delete(session, self._database.live, finished)
+        return _done_rows(finished)
+
+    def _delete_labels(self, session: Session) -> None:
+        pairs = [(label, job.serial) for job in self._changes.deleted for label in job.labels]
+        for chunk in chunks(pairs, PAGE):
+            self._database.delete_pairs(session, f"{self._prefix}_labels", "label, position", chunk)

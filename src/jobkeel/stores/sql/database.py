@@ -1,0 +1,147 @@
+"""What the SQL store needs from a database, with the plain SQL that serves most of them."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
+from typing import Any, Protocol, TypeVar
+
+from jobkeel.model.changes import Position
+from jobkeel.model.lanes import READY_END, READY_PREFIX
+from jobkeel.model.records import Record
+from jobkeel.stores.protocol import Listener
+
+T = TypeVar("T")
+Row = Sequence[Any]
+LIVE_RECORD = "body, serial, token, worker"
+DONE_RECORD = "body, serial, token, NULL"
+MOST_PARAMETERS = 30_000  # SQLite and asyncpg allow 32,766
+MOST_BYTES = 4 * 2**20  # a quarter of MySQL's default packet, as escaping can double it
+
+
+class Session(Protocol):
+    """A connection in use. SQL has `?` for each parameter, and errors are jobkeel's own.
+
+    A broken unique index, a deadlock and a lock that stays taken all raise `Conflict`.
+    """
+
+    def query(self, sql: str, parameters: Sequence[object] = ()) -> Sequence[Row]: ...
+
+    def execute(self, sql: str, parameters: Sequence[object] = ()) -> int:
+        """Return the number of rows changed."""
+
+
+def chunks(items: Sequence[T], size: int) -> Iterator[Sequence[T]]:
+    return (items[start : start + size] for start in range(0, len(items), size))
+
+
+def marks(count: int) -> str:
+    return ",".join("?" * count)
+
+
+def statement_sized(rows: Sequence[Row], most: int) -> Iterator[Sequence[Row]]:
+    """Split rows, whose last column is the only one that can be large."""
+    for chunk in chunks(rows, most):
+        if len(chunk) > 1 and isinstance(chunk[0][-1], bytes):
+            size = sum([len(row[-1]) for row in chunk])
+            if size > MOST_BYTES:
+                yield from statement_sized(chunk, max(1, len(chunk) * MOST_BYTES // size // 2))
+                continue
+        yield chunk
+
+
+class Database(ABC):
+    """Gives sessions, and says in its own SQL what differs from one database to the next."""
+
+    title: str  # such as "PostgreSQL"
+    dialect: str  # the folder of its migrations
+    description: str
+    now: str  # an expression for seconds since the epoch
+    migrates_itself = False
+
+    def __init__(self, prefix: str) -> None:
+        self.prefix = prefix
+        self.live, self.done = f"{prefix}_live", f"{prefix}_done"
+
+    @abstractmethod
+    def reading(self, *, patient: bool = False) -> AbstractContextManager[Session]:
+        """A session in which each statement stands alone. A patient one may take a minute."""
+
+    @abstractmethod
+    def writing(self, *, single: bool = False) -> AbstractContextManager[Session]:
+        """A transaction. `single` promises one statement, which then needs no BEGIN."""
+
+    @abstractmethod
+    def frozen(self) -> AbstractContextManager[Session]:
+        """A patient session that sees the database as it stood at one instant."""
+
+    @abstractmethod
+    def migrating(self) -> AbstractContextManager[Session]:
+        """A patient session under a lock that one migrator holds at a time."""
+
+    @abstractmethod
+    def has_table(self, session: Session, table: str) -> bool: ...
+
+    @abstractmethod
+    def claim(self, worker: str, quotas: Mapping[str, int], until: float) -> Sequence[Row]:
+        """Claim jobs, and return their LIVE_RECORD columns."""
+
+    @abstractmethod
+    def notify(self) -> None: ...
+
+    @abstractmethod
+    def listen(self) -> Listener: ...
+
+    @abstractmethod
+    def tidy(self) -> None: ...
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+    def among(self, column: str, values: Sequence[str]) -> tuple[str, Sequence[object]]:
+        """A condition, and its parameters, for up to 2,000 values."""
+        return f"{column} IN ({marks(len(values))})", values
+
+    def insert(self, session: Session, table: str, columns: str, rows: Sequence[Row]) -> None:
+        width = len(rows[0])
+        for chunk in statement_sized(rows, min(1000, MOST_PARAMETERS // width)):
+            values = ",".join([f"({marks(width)})"] * len(chunk))
+            parameters = [value for row in chunk for value in row]
+            session.execute(f"INSERT INTO {table} ({columns}) VALUES {values}", parameters)
+
+    def delete_pairs(self, session: Session, table: str, columns: str, pairs: Sequence[Row]) -> int:
+        """Delete by primary key, where the second column still has the given value."""
+        values = ",".join(["(?,?)"] * len(pairs))
+        parameters = [value for pair in pairs for value in pair]
+        return session.execute(f"DELETE FROM {table} WHERE ({columns}) IN ({values})", parameters)
+
+    def delete_jobs(self, session: Session, table: str, jobs: Sequence[Record]) -> int:
+        pairs = [(job.serial, job.token) for job in jobs]
+        return self.delete_pairs(session, table, "serial, token", pairs)
+
+    def front(self, columns: str, condition: str = "lane = ?") -> str:
+        """A query for the first unclaimed jobs. Its last parameter is how many."""
+        return (
+            f"SELECT {columns} FROM {self.live} WHERE {condition} AND worker IS NULL "
+            "ORDER BY lane, place, serial LIMIT ?"
+        )
+
+    def lane(self, session: Session, lane: str, limit: int, until: float) -> Sequence[Row]:
+        return session.query(
+            self.front(LIVE_RECORD, "lane = ? AND place <= ?"), (lane, until, limit)
+        )
+
+    def heads(self, session: Session, depth: int, lanes: Sequence[str]) -> list[Position]:
+        sql = self.front("place, serial")
+        return [
+            Position(rank, serial, lane)
+            for lane in lanes
+            for rank, serial in session.query(sql, (lane, depth))
+        ]
+
+    def ready_heads(self, session: Session) -> list[Position]:
+        """The first position of each ready lane, by jumping through the index."""
+        sql = self.front("place, serial, lane", "lane > ? AND lane < ?")
+        found: list[Position] = []
+        while rows := session.query(sql, (found[-1].lane if found else READY_PREFIX, READY_END, 1)):
+            found.append(Position(*rows[0]))
+        return found

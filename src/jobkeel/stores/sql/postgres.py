@@ -1,0 +1,248 @@
+"""The PostgreSQL dialect. It keeps no state in a connection, so a transaction pooler is fine."""
+
+import zlib
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager, suppress
+from functools import lru_cache
+from typing import Any
+
+import psycopg
+from psycopg.conninfo import conninfo_to_dict
+
+from jobkeel.errors import (
+    ConfigurationError,
+    Conflict,
+    SchemaError,
+    StoreError,
+    StoreFull,
+    StoreUnavailable,
+)
+from jobkeel.model.changes import Position
+from jobkeel.model.lanes import READY_END, READY_PREFIX
+from jobkeel.model.records import Record
+from jobkeel.stores.sql.database import LIVE_RECORD, Database, Row, Session, statement_sized
+from jobkeel.stores.sql.pool import Pool, discard
+from jobkeel.stores.urls import redact, scrub
+
+CONNECT_TIMEOUT, REPLY_TIMEOUT, PATIENT_TIMEOUT = 4, 4.5, 60.0
+VACUUM_AFTER = 100_000  # deleted rows; claims slow down as they step over them
+CONFLICTS = ("23505", "40001", "40P01", "55P03")
+# A list is sent as one string, which costs far less than adapting an array.
+JOINER, SPLIT = "\x1e", "string_to_array(?, E'\\x1e')"
+TYPES = {
+    **dict.fromkeys(("serial", "token", "version", "position", "amount"), "int8"),
+    **dict.fromkeys(("place", "finished", "expires", "due"), "float8"),
+    **dict.fromkeys(("body", "value"), "bytea"),
+}
+# The last timeout frees the locks of a client that froze or was cut off. Every statement of a
+# commit goes by key, whatever the statistics say.
+BEGIN = (
+    "BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL enable_seqscan = off; "
+    "SET LOCAL enable_hashjoin = off; SET LOCAL enable_mergejoin = off; SET LOCAL jit = off; "
+    "SET LOCAL lock_timeout = '2s'; SET LOCAL idle_in_transaction_session_timeout = '4s'"
+)
+
+
+class TimedConnection(psycopg.Connection[Any]):
+    """Gives up on a reply that does not come, as a silent network never says so."""
+
+    reply_timeout = REPLY_TIMEOUT
+
+    def wait(self, gen: Any, interval: float = 0.1, timeout: float | None = None) -> Any:
+        return super().wait(gen, interval, self.reply_timeout if timeout is None else timeout)
+
+
+@lru_cache(maxsize=256)
+def _numbered(sql: str) -> bytes:
+    first, *rest = sql.split("?")
+    return "".join([first, *(f"${n}{part}" for n, part in enumerate(rest, 1))]).encode()
+
+
+def translate(error: Exception, state: str | None, url: str) -> StoreError:
+    """jobkeel's error for a driver's, by its SQLSTATE."""
+    message, where = scrub(str(error), url), f"The PostgreSQL store {redact(url)}"
+    if state in CONFLICTS:
+        return Conflict(message)
+    if state in ("42P01", "42883"):
+        return SchemaError(f"{where} lacks jobkeel's tables. Run: jobkeel migrate")
+    if state == "53100":
+        return StoreFull(f"{where} is full. Free some disk space. ({message})")
+    if state is None or state.startswith(("08", "25", "53", "57")):
+        return StoreUnavailable(f"{where} is unreachable: {message}. Check the URL and the server.")
+    return StoreError(f"{where} refused: {message}")
+
+
+class PostgresSession:
+    def __init__(self, connection: TimedConnection) -> None:
+        self.connection = connection
+        self.close = connection.close
+        self.cursor = psycopg.RawCursor(connection)
+
+    def query(self, sql: str, parameters: Sequence[object] = ()) -> Sequence[Row]:
+        return self.cursor.execute(_numbered(sql), parameters, binary=True).fetchall()
+
+    def execute(self, sql: str, parameters: Sequence[object] = ()) -> int:
+        return self.cursor.execute(_numbered(sql), parameters or None).rowcount
+
+    def copy(self, table: str, columns: str, rows: Sequence[Row]) -> None:
+        sql = f"COPY {table} ({columns}) FROM STDIN (FORMAT BINARY)"
+        with self.cursor.copy(sql.encode()) as copy:
+            copy.set_types([TYPES.get(column, "text") for column in columns.split(", ")])
+            for row in rows:
+                copy.write_row(row)
+
+
+class PostgresDatabase(Database):
+    title = "PostgreSQL"
+    dialect = "postgres"
+    now = "extract(epoch FROM clock_timestamp())::float8"
+
+    def __init__(self, url: str, prefix: str) -> None:
+        super().__init__(prefix)
+        self.url = "postgresql://" + url.partition("://")[2]
+        self.description = redact(self.url)
+        try:
+            given = conninfo_to_dict(self.url)
+        except psycopg.Error as error:
+            raise ConfigurationError(
+                f"{self.description!r} is not a valid URL: {scrub(str(error), url)}"
+            ) from None
+        self._options: dict[str, Any] = {
+            "connect_timeout": CONNECT_TIMEOUT,
+            "application_name": "jobkeel",
+            "keepalives_idle": 10,
+            **given,
+            "client_encoding": "UTF8",
+        }
+        self._pool = Pool(self._connect)
+        self._deleted = 0
+
+    def _connect(self) -> PostgresSession:
+        return PostgresSession(
+            TimedConnection.connect(autocommit=True, prepare_threshold=None, **self._options)
+        )
+
+    @contextmanager
+    def _session(self, begin: str | None, timeout: float) -> Iterator[PostgresSession]:
+        try:
+            session = self._pool.take()
+            session.connection.reply_timeout = timeout
+            try:
+                if begin:
+                    session.execute(begin)
+                yield session
+                if begin:
+                    session.execute("COMMIT")
+            finally:
+                self._put_away(session)
+        except psycopg.Error as error:
+            translated = translate(error, error.sqlstate, self.url)
+            if isinstance(translated, StoreUnavailable):
+                self._pool.clear()  # what ended this connection has most likely ended the rest
+            raise translated from None
+
+    def _put_away(self, session: PostgresSession) -> None:
+        status, statuses = session.connection.pgconn, psycopg.pq.TransactionStatus
+        if status.transaction_status in (statuses.INTRANS, statuses.INERROR):
+            with suppress(psycopg.Error):
+                session.execute("ROLLBACK")
+        if status.transaction_status == statuses.IDLE:
+            self._pool.give_back(session)
+        else:
+            discard(session)
+
+    def reading(self, *, patient: bool = False) -> AbstractContextManager[Session]:
+        return self._session(None, PATIENT_TIMEOUT if patient else REPLY_TIMEOUT)
+
+    def writing(self, *, single: bool = False) -> AbstractContextManager[Session]:
+        return self._session(None if single else BEGIN, REPLY_TIMEOUT)
+
+    def frozen(self) -> AbstractContextManager[Session]:
+        return self._session("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY", PATIENT_TIMEOUT)
+
+    def migrating(self) -> AbstractContextManager[Session]:
+        lock = zlib.crc32(f"jobkeel migrate {self.prefix}".encode())
+        begin = f"BEGIN ISOLATION LEVEL READ COMMITTED; SELECT pg_advisory_xact_lock({lock})"
+        return self._session(begin, PATIENT_TIMEOUT)
+
+    def has_table(self, session: Session, table: str) -> bool:
+        # Not to_regclass: its cache can miss a table made while this waited for the lock.
+        sql = "SELECT 1 FROM pg_tables WHERE schemaname = ANY(current_schemas(false))"
+        return bool(session.query(f"{sql} AND tablename = ?", (table,)))
+
+    def among(self, column: str, values: Sequence[str]) -> tuple[str, Sequence[object]]:
+        return f"{column} = ANY({SPLIT})", (JOINER.join(values),)
+
+    def insert(self, session: Session, table: str, columns: str, rows: Sequence[Row]) -> None:
+        if len(rows) > 4 and isinstance(session, PostgresSession):
+            for chunk in statement_sized(rows, 10_000):
+                session.copy(table, columns, chunk)
+        else:
+            super().insert(session, table, columns, rows)
+
+    def delete_pairs(self, session: Session, table: str, columns: str, pairs: Sequence[Row]) -> int:
+        arrays = ", ".join(f"{SPLIT}::{TYPES.get(name, 'text')}[]" for name in columns.split(", "))
+        return session.execute(
+            f"DELETE FROM {table} USING unnest({arrays}) AS given(first, second) "
+            f"WHERE ({columns}) = (first, second)",
+            [JOINER.join(map(str, column)) for column in zip(*pairs, strict=True)],
+        )
+
+    def delete_jobs(self, session: Session, table: str, jobs: Sequence[Record]) -> int:
+        self._deleted += len(jobs)
+        return self.delete_pairs(session, table, "id, token", [(job.id, job.token) for job in jobs])
+
+    def lane(self, session: Session, lane: str, limit: int, until: float) -> Sequence[Row]:
+        sql = f"SELECT {LIVE_RECORD} FROM {self.prefix}_lane(?, ?, ?)"
+        return session.query(sql, (lane, until, limit))
+
+    def heads(self, session: Session, depth: int, lanes: Sequence[str]) -> list[Position]:
+        sql = f"SELECT * FROM {self.prefix}_heads({SPLIT}, ?)"
+        return [Position(*row) for row in session.query(sql, (JOINER.join(lanes), depth))]
+
+    def ready_heads(self, session: Session) -> list[Position]:
+        sql = f"SELECT * FROM {self.prefix}_ready_heads('{READY_PREFIX}', '{READY_END}')"
+        return [Position(*row) for row in session.query(sql)]
+
+    def claim(self, worker: str, quotas: Mapping[str, int], until: float) -> Sequence[Row]:
+        sql = f"SELECT * FROM {self.prefix}_claim(?, {SPLIT}, {SPLIT}::int[], ?)"
+        lanes, counts = JOINER.join(quotas), JOINER.join(map(str, quotas.values()))
+        with self.writing(single=True) as session:
+            return session.query(sql, (worker, lanes, counts, until))
+
+    def notify(self) -> None:
+        with self.reading() as session:
+            session.execute(f'NOTIFY "{self.prefix}"')
+
+    def listen(self) -> "NotificationListener":
+        try:
+            session = self._connect()
+            session.execute(f'LISTEN "{self.prefix}"')
+        except psycopg.Error as error:
+            raise translate(error, error.sqlstate, self.url) from None
+        return NotificationListener(session.connection, self.url)
+
+    def tidy(self) -> None:
+        """Autovacuum comes once a minute at best, and a busy queue cannot wait for it."""
+        if self._deleted > VACUUM_AFTER:
+            self._deleted = 0
+            with self.reading(patient=True) as session:
+                session.execute(f"VACUUM (SKIP_LOCKED, INDEX_CLEANUP ON) {self.live}")
+
+    def close(self) -> None:
+        self._pool.clear()
+
+
+class NotificationListener:
+    def __init__(self, connection: TimedConnection, url: str) -> None:
+        self._connection = connection
+        self._url = url
+
+    def wait(self, timeout: float) -> bool:
+        try:
+            return bool(list(self._connection.notifies(timeout=timeout, stop_after=1)))
+        except psycopg.Error as error:
+            raise translate(error, error.sqlstate, self._url) from None
+
+    def close(self) -> None:
+        self._connection.close()

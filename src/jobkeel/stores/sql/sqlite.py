@@ -1,0 +1,204 @@
+"""The SQLite dialect: a file of jobkeel's own, or memory for the test modes."""
+
+import math
+import os
+import sqlite3
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from pathlib import Path
+
+from jobkeel.errors import ConfigurationError, Conflict, StoreError, StoreFull, StoreUnavailable
+from jobkeel.stores.sql.database import Database, Row, Session
+from jobkeel.stores.sql.pool import Pool
+from jobkeel.stores.sql.sqlite_lock import DEADLINE, fork_guard, write_lock
+
+OLDEST = (3, 35)  # for RETURNING
+
+
+class SqliteSession:
+    def __init__(self, connection: sqlite3.Connection, description: str) -> None:
+        self.connection = connection
+        self.close = connection.close
+        self._description = description
+
+    def query(self, sql: str, parameters: Sequence[object] = ()) -> Sequence[Row]:
+        try:
+            return self.connection.execute(sql, parameters).fetchall()
+        except sqlite3.Error as error:
+            raise _translate(error, self._description) from error
+
+    def execute(self, sql: str, parameters: Sequence[object] = ()) -> int:
+        try:
+            return self.connection.execute(sql, parameters).rowcount
+        except sqlite3.Error as error:
+            raise _translate(error, self._description) from error
+
+
+def _translate(error: sqlite3.Error | OSError, description: str) -> StoreError:
+    if isinstance(error, sqlite3.IntegrityError):
+        return Conflict(str(error))
+    code = getattr(error, "sqlite_errorcode", 0) & 0xFF
+    if code == sqlite3.SQLITE_FULL:
+        return StoreFull(f"The store {description} is full. Free some disk space.")
+    if code in (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_IOERR):
+        return StoreUnavailable(f"The store {description} cannot be used now: {error}")
+    return StoreError(f"The store {description} cannot be used: {error}")
+
+
+class SqliteDatabase(Database):
+    title = "SQLite"
+    dialect = "sqlite"
+    now = "jobkeel_now()"  # SQLite's own clock gives only milliseconds
+    migrates_itself = True
+
+    def __init__(self, path: Path | None, prefix: str) -> None:
+        super().__init__(prefix)
+        if sqlite3.sqlite_version_info < OLDEST:
+            raise ConfigurationError(
+                f"jobkeel needs SQLite 3.35 or later; this Python has {sqlite3.sqlite_version}."
+            )
+        self.path = path and path.resolve()
+        self.description = f"sqlite:///{self.path}" if path else "in memory"
+        self._lock = write_lock(self.path)
+        # A connection's cache is dropped whenever another one writes, so one does all writing.
+        self._writers = Pool(self._connect, math.inf)
+        self._readers = Pool(self._connect, math.inf)
+        self._prepared = path is None
+        if path is not None:
+            fork_guard.close_before_fork(self.close)
+
+    def _connect(self) -> SqliteSession:
+        try:
+            connection = sqlite3.connect(
+                self.path or ":memory:",
+                timeout=DEADLINE,
+                isolation_level=None,
+                check_same_thread=False,
+                cached_statements=32,
+            )
+        except sqlite3.Error as error:
+            raise _translate(error, self.description) from error
+        connection.create_function("jobkeel_now", 0, time.time)
+        session = SqliteSession(connection, self.description)
+        for setting in ("synchronous = FULL", "fullfsync = ON", "wal_autocheckpoint = 4000"):
+            session.query(f"PRAGMA {setting}")
+        session.query(f"PRAGMA journal_size_limit = {64 * 2**20}")
+        return session
+
+    def _prepare_file(self) -> None:
+        assert self.path is not None
+        try:
+            self.path.parent.mkdir(parents=True, exist_ok=True)
+            with self._lock:
+                # Closing a descriptor of a database that is open would drop its locks.
+                if not self.path.exists():
+                    os.close(os.open(self.path, os.O_CREAT | os.O_WRONLY, 0o600))
+                session = self._writers.take()
+                mode = session.query("PRAGMA journal_mode = WAL")[0][0]
+                self._writers.give_back(session)
+        except OSError as error:
+            raise _translate(error, self.description) from error
+        if mode != "wal":
+            raise StoreError(f"The store {self.description} cannot use WAL. Use a local disk.")
+        self._prepared = True
+
+    @contextmanager
+    def reading(self, *, patient: bool = False) -> Iterator[SqliteSession]:
+        if self.path is None:
+            with self.writing(single=True) as session:
+                yield session
+            return
+        with fork_guard:
+            if not self._prepared:
+                self._prepare_file()
+            session = self._readers.take()
+            try:
+                yield session
+            finally:
+                self._readers.give_back(session)
+
+    @contextmanager
+    def writing(self, *, single: bool = False) -> Iterator[SqliteSession]:
+        with fork_guard:
+            if not self._prepared:
+                self._prepare_file()
+            with self._lock:
+                session = self._writers.take()
+                try:
+                    if not single:
+                        session.execute("BEGIN IMMEDIATE")
+                    yield session
+                    if not single:
+                        session.execute("COMMIT")
+                finally:
+                    if session.connection.in_transaction:
+                        session.execute("ROLLBACK")
+                    self._writers.give_back(session)
+
+    @contextmanager
+    def frozen(self) -> Iterator[Session]:
+        with self.reading() as session:
+            session.execute("BEGIN")
+            try:
+                yield session
+            finally:
+                session.execute("ROLLBACK")
+
+    def migrating(self) -> AbstractContextManager[Session]:
+        return self.writing()
+
+    def has_table(self, session: Session, table: str) -> bool:
+        return bool(session.query("SELECT 1 FROM sqlite_master WHERE name = ?", (table,)))
+
+    def delete_pairs(self, session: Session, table: str, columns: str, pairs: Sequence[Row]) -> int:
+        # Without the SELECT around VALUES, SQLite scans the table.
+        values = f"SELECT column1, column2 FROM (VALUES {','.join(['(?,?)'] * len(pairs))})"
+        parameters = [value for pair in pairs for value in pair]
+        return session.execute(f"DELETE FROM {table} WHERE ({columns}) IN ({values})", parameters)
+
+    def claim(self, worker: str, quotas: Mapping[str, int], until: float) -> Sequence[Row]:
+        sql = (
+            f"UPDATE {self.live} SET worker = ?, token = token + 1 "
+            f"WHERE serial IN ({self.front('serial')}) RETURNING body, serial, token"
+        )
+        with self.writing(single=len(quotas) == 1) as session:
+            if self.path is not None and time.time() > until:
+                return []
+            return [row for quota in quotas.items() for row in session.query(sql, (worker, *quota))]
+
+    def notify(self) -> None:
+        """Listeners see every commit by themselves."""
+
+    def listen(self) -> "CommitWatcher":
+        return CommitWatcher(self._connect())
+
+    def tidy(self) -> None:
+        """SQLite reuses freed pages, and checkpoints as it commits."""
+
+    def close(self) -> None:
+        if self.path is not None:
+            self._readers.clear()
+            self._writers.clear()
+
+
+class CommitWatcher:
+    """Hints whenever another connection commits. It looks less often as the file stays quiet."""
+
+    def __init__(self, session: SqliteSession) -> None:
+        self._session = session
+        self._version: object = None
+        self._changed = time.monotonic()
+
+    def wait(self, timeout: float) -> bool:
+        deadline = time.monotonic() + timeout
+        while (now := time.monotonic()) < deadline:
+            time.sleep(0.004 if now - self._changed < 0.25 else 0.025)
+            version = self._session.query("PRAGMA data_version")[0][0]
+            if version != self._version:
+                self._version, self._changed = version, now
+                return True
+        return False
+
+    def close(self) -> None:
+        self._session.close()

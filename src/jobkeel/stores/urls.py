@@ -1,0 +1,86 @@
+"""From a URL to a store. No password leaves this module in a message."""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from urllib.parse import unquote
+
+from jobkeel.errors import ConfigurationError, MissingExtra
+from jobkeel.stores.protocol import Store
+
+_KINDS = {
+    "sqlite": "sqlite",
+    "sync": "sync",
+    "postgresql": "postgres",
+    "postgres": "postgres",
+    "mysql": "mysql",
+    "mariadb": "mysql",
+    "redis": "redis",
+    "rediss": "redis",
+}
+# Up to the last "@": people paste passwords that hold "/", "#" or "@" without escaping them.
+_USER_PASSWORD = re.compile(r"^((?:[^/@]*://|[a-z+]*:/)?[^:/]*:)(?!//)(.*)(?=@)", re.DOTALL)
+_PARAMETER_PASSWORD = re.compile(r"((?:password|passwd|pwd)=)([^&]*)", re.IGNORECASE)
+
+
+def redact(url: str) -> str:
+    return _USER_PASSWORD.sub(r"\1***", _PARAMETER_PASSWORD.sub(r"\1***", url))
+
+
+def scrub(message: str, url: str) -> str:
+    """A driver's message, on one line and without the URL's password."""
+    for pattern in (_USER_PASSWORD, _PARAMETER_PASSWORD):
+        if (match := pattern.search(url)) and match[2]:
+            # A driver that misreads an unescaped password quotes it in pieces.
+            pieces = {match[2], unquote(match[2]), *re.split(r"[@/#?:]", match[2])} - {""}
+            for secret in sorted(pieces, key=len, reverse=True):
+                message = re.sub(rf"(?<!\w){re.escape(secret)}(?!\w)", "***", message)
+    return " ".join(message.split())
+
+
+def kind_of(url: str) -> str:
+    scheme, separator, _ = url.partition("://")
+    kind = _KINDS.get(scheme.lower().partition("+")[0]) if separator else None
+    if kind is None:
+        raise ConfigurationError(
+            f"{redact(url)!r} is not a store URL. Start it with sqlite:///, postgresql://, "
+            "mysql://, redis://, rediss:// or sync://"
+        )
+    return kind
+
+
+@contextmanager
+def needing_extra(feature: str, extra: str) -> Iterator[None]:
+    try:
+        yield
+    except ImportError as error:
+        if (error.name or "").startswith("jobkeel"):
+            raise
+        raise MissingExtra(feature, extra) from error
+
+
+def sqlite_path(url: str) -> Path:
+    rest = url.partition("://")[2]
+    if not rest.startswith("/") or rest in ("/", "/:memory:") or "?" in rest:
+        raise ConfigurationError(
+            f"{redact(url)!r} must name a file, with no options: sqlite:///relative.db or "
+            "sqlite:////absolute.db. For jobs that run in the caller, use sync://"
+        )
+    return Path(rest[1:]).expanduser().absolute()
+
+
+def open_store(url: str, prefix: str) -> Store:
+    """The store that `url` names. It connects when it is first used."""
+    from jobkeel.stores.sql.store import SqlStore
+
+    kind = kind_of(url)
+    if kind in ("sqlite", "sync"):
+        from jobkeel.stores.sql.sqlite import SqliteDatabase
+
+        return SqlStore(SqliteDatabase(sqlite_path(url) if kind == "sqlite" else None, prefix))
+    if kind == "postgres":
+        with needing_extra("PostgreSQL", "postgres"):
+            from jobkeel.stores.sql.postgres import PostgresDatabase
+        return SqlStore(PostgresDatabase(url, prefix))
+    raise NotImplementedError(kind)

@@ -1,0 +1,201 @@
+"""All that differs between Linux, macOS and Windows."""
+
+import os
+import signal
+import sys
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NoReturn
+
+if TYPE_CHECKING:
+    import subprocess
+
+if sys.platform == "win32":
+    import msvcrt
+    import socket
+
+    STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGBREAK)
+    INTERRUPT_SIGNAL = signal.SIGABRT
+    DETACHED: dict[str, Any] = {"creationflags": 0x00000200}  # CREATE_NEW_PROCESS_GROUP
+
+    def on_fork(**hooks: Callable[[], object]) -> None:
+        """Windows does not fork."""
+
+    def try_lock(descriptor: int) -> bool:
+        try:
+            msvcrt.locking(descriptor, msvcrt.LK_NBLCK, 1)
+        except OSError:
+            return False
+        return True
+
+    def unlock(descriptor: int) -> None:
+        msvcrt.locking(descriptor, msvcrt.LK_UNLCK, 1)
+
+    class Pipe:
+        """One end of a channel. Windows can wait only on sockets."""
+
+        def __init__(self, end: socket.socket) -> None:
+            self.fileno, self.read, self.write, self.close = (
+                end.fileno,
+                end.recv,
+                end.send,
+                end.close,
+            )
+            self.end = end
+
+    def pipe(*, blocking_read: bool, blocking_write: bool) -> tuple[Pipe, Pipe]:
+        reading, writing = socket.socketpair()
+        reading.setblocking(blocking_read)
+        writing.setblocking(blocking_write)
+        return Pipe(reading), Pipe(writing)
+
+    def start_child(command: list[str], ends: list[Pipe]) -> "subprocess.Popen[bytes]":
+        import subprocess
+
+        process = subprocess.Popen(command, stdin=subprocess.PIPE, **DETACHED)
+        assert process.stdin is not None
+        with process.stdin:
+            process.stdin.write(" ".join(e.end.share(process.pid).hex() for e in ends).encode())
+        return process
+
+    def inherited_pipes() -> list[Pipe]:
+        return [Pipe(socket.fromshare(bytes.fromhex(part))) for part in sys.stdin.read().split()]
+
+    def kill_tree(pid: int, *, reaped: bool = False) -> None:
+        import subprocess
+
+        if not reaped:
+            subprocess.run(["taskkill", "/F", "/T", "/PID", str(pid)], capture_output=True)
+
+    def interrupt_main_thread() -> None:
+        import _thread
+
+        _thread.interrupt_main(INTERRUPT_SIGNAL)
+
+    def replace_process(command: list[str]) -> NoReturn:
+        import subprocess
+
+        sys.exit(subprocess.call(command))
+
+else:
+    import fcntl
+
+    STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGQUIT)
+    INTERRUPT_SIGNAL = signal.SIGURG  # nothing else uses it, and by default it does no harm
+    DETACHED: dict[str, Any] = {"start_new_session": True}
+
+    def on_fork(**hooks: Callable[[], object]) -> None:
+        os.register_at_fork(**hooks)
+
+    def try_lock(descriptor: int) -> bool:
+        """Take a lock that belongs to this process: a forked one does not inherit it."""
+        try:
+            fcntl.lockf(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except (BlockingIOError, PermissionError):
+            return False
+        return True
+
+    def unlock(descriptor: int) -> None:
+        fcntl.lockf(descriptor, fcntl.LOCK_UN)
+
+    class Pipe:
+        """One end of a channel."""
+
+        def __init__(self, descriptor: int) -> None:
+            self._descriptor = descriptor
+
+        def fileno(self) -> int:
+            return self._descriptor
+
+        def read(self, size: int) -> bytes:
+            return os.read(self._descriptor, size)
+
+        def write(self, data: bytes | bytearray) -> int:
+            return os.write(self._descriptor, data)
+
+        def close(self) -> None:
+            descriptor, self._descriptor = self._descriptor, -1
+            if descriptor >= 0:
+                os.close(descriptor)
+
+    def pipe(*, blocking_read: bool, blocking_write: bool) -> tuple[Pipe, Pipe]:
+        reading, writing = os.pipe()
+        os.set_blocking(reading, blocking_read)
+        os.set_blocking(writing, blocking_write)
+        if sys.platform == "linux":
+            with suppress(OSError):  # the user's quota of pipe memory may be used up
+                fcntl.fcntl(writing, fcntl.F_SETPIPE_SZ, 256 * 1024)
+        return Pipe(reading), Pipe(writing)
+
+    def start_child(command: list[str], ends: list[Pipe]) -> "subprocess.Popen[bytes]":
+        import subprocess
+
+        descriptors = [end.fileno() for end in ends]
+        return subprocess.Popen(
+            [*command, *map(str, descriptors)],
+            stdin=subprocess.DEVNULL,
+            pass_fds=descriptors,
+            **DETACHED,
+        )
+
+    def inherited_pipes() -> list[Pipe]:
+        descriptors = [int(argument) for argument in sys.argv[1:]]
+        del sys.argv[1:]
+        for descriptor in descriptors:
+            os.set_inheritable(descriptor, False)
+        return [Pipe(descriptor) for descriptor in descriptors]
+
+    def _descendants(pid: int) -> list[int]:
+        found = []
+        with suppress(OSError):
+            for listing in Path(f"/proc/{pid}/task").glob("*/children"):
+                for child in map(int, listing.read_text().split()):
+                    found += [child, *_descendants(child)]
+        return found
+
+    def kill_tree(pid: int, *, reaped: bool = False) -> None:
+        """Kill a process group and, on Linux, the descendants that have left it."""
+        for descendant in [] if reaped else _descendants(pid):
+            with suppress(OSError):
+                os.kill(descendant, signal.SIGKILL)
+        with suppress(OSError):
+            os.killpg(pid, signal.SIGKILL)
+
+    def interrupt_main_thread() -> None:
+        signal.pthread_kill(threading.main_thread().ident or 0, INTERRUPT_SIGNAL)
+
+    def replace_process(command: list[str]) -> NoReturn:
+        os.execv(command[0], command)
+
+
+def die_with(lifeline: Pipe) -> None:
+    """Have the kernel kill this process group when the other end of `lifeline` closes.
+
+    That works even while a job holds the interpreter's lock. Elsewhere than on Linux, the child
+    kills itself when it sees its pipe close.
+    """
+    if sys.platform == "linux":
+        fcntl.fcntl(lifeline.fileno(), fcntl.F_SETOWN, -os.getpgrp())
+        fcntl.fcntl(lifeline.fileno(), fcntl.F_SETSIG, signal.SIGKILL)
+        fcntl.fcntl(lifeline.fileno(), fcntl.F_SETFL, os.O_ASYNC)
+
+
+def memory_in_use() -> int:
+    """This process's resident bytes. On macOS it is the peak, and on Windows unknown."""
+    if sys.platform == "linux":
+        return int(Path("/proc/self/statm").read_bytes().split()[1]) * os.sysconf("SC_PAGE_SIZE")
+    elif sys.platform == "win32":  # noqa: RET505 (mypy follows platforms only through elif)
+        return 0
+    else:
+        import resource
+
+        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+
+
+def processor_count() -> int:
+    if sys.platform == "linux":
+        return len(os.sched_getaffinity(0))
+    else:  # noqa: RET505
+        return os.cpu_count() or 1

@@ -1,0 +1,142 @@
+"""Inside a child: running async jobs on one shared loop."""
+
+import asyncio
+import contextvars
+import signal
+import socket
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+from time import monotonic
+from typing import Any
+
+from jobkeel import system
+from jobkeel.app import execution
+from jobkeel.app.application import App
+from jobkeel.app.context import running
+from jobkeel.app.execution import Stopped
+from jobkeel.model.plans import Outcome
+from jobkeel.model.records import Ending, Record
+from jobkeel.worker import protocol
+from jobkeel.worker.protocol import Assign, Setup
+from jobkeel.worker.runner import Runner
+
+_STARTS_SOMETHING = frozenset(
+    {"subprocess.Popen", "os.fork", "os.posix_spawn", "os.system"}
+    | {"_thread.start_new_thread", "_thread.start_joinable_thread"}
+)
+_TASKS_GET = 0.5  # seconds to end, once they are cancelled
+
+
+class Offspring:
+    """What one job has started. Cancelling ends tasks; only a kill ends threads and processes."""
+
+    def __init__(self) -> None:
+        self.tasks: set[asyncio.Future[Any]] = set()
+        self.outlives_cancel = False
+
+
+_offspring: contextvars.ContextVar[Offspring | None] = contextvars.ContextVar(
+    "jobkeel_offspring", default=None
+)
+
+
+def _audit(event: str, _: tuple[Any, ...]) -> None:
+    if event in _STARTS_SOMETHING and (offspring := _offspring.get()):
+        offspring.outlives_cancel = True
+
+
+def _track_task(loop: asyncio.AbstractEventLoop, coroutine: Any, **options: Any) -> Any:
+    task = asyncio.Task(coroutine, loop=loop, **options)
+    if offspring := _offspring.get():
+        offspring.tasks.add(task)
+        task.add_done_callback(offspring.tasks.discard)
+    return task
+
+
+def _track_threads(loop: asyncio.AbstractEventLoop) -> None:
+    run_in_executor = loop.run_in_executor
+
+    def tracked(executor: Any, function: Callable[..., Any], *args: Any) -> Any:
+        if function is socket.getaddrinfo:  # it ends by itself, and changes nothing
+            return contextvars.Context().run(run_in_executor, executor, function, *args)
+        if offspring := _offspring.get():
+            offspring.outlives_cancel = True
+        return run_in_executor(executor, function, *args)
+
+    loop.run_in_executor = tracked  # type: ignore[method-assign, assignment]
+
+
+class AsyncRunner(Runner):
+    def __init__(self, app: App, setup: Setup, pipe: system.Pipe) -> None:
+        super().__init__(app, setup, pipe)
+        self._loop = asyncio.new_event_loop()
+        self._tasks: dict[int, asyncio.Task[None]] = {}
+        self._inside: set[int] = set()  # the jobs whose own code is running
+        self._exiting = False
+
+    def serve(self) -> None:
+        asyncio.set_event_loop(self._loop)
+        self._loop.set_task_factory(_track_task)
+        _track_threads(self._loop)
+        sys.addaudithook(_audit)
+        signal.signal(system.INTERRUPT_SIGNAL, self._raise_if_blocking)
+        self.send(protocol.Ready())
+        while not self._exiting:
+            # A job's task or callback can end the loop's run with these, or with loop.stop().
+            with suppress(SystemExit, KeyboardInterrupt):
+                self._loop.run_forever()
+
+    def accept(self, assign: Assign | None) -> None:
+        self._loop.call_soon_threadsafe(self._start, assign)
+
+    def _start(self, assign: Assign | None) -> None:
+        if assign is None:
+            self._exiting = True
+            self._loop.stop()
+            return
+        for ticket, record in enumerate(assign.records, assign.first_ticket):
+            self._tasks[ticket] = self._loop.create_task(self._run(ticket, assign, record))
+
+    async def _run(self, ticket: int, assign: Assign, record: Record) -> None:
+        self.send(protocol.Started(ticket))
+        if job := self.admit(ticket, assign, record):
+            began, offspring = monotonic(), Offspring()
+            context = self.begin(ticket, assign, record)
+            _offspring.set(offspring)
+            try:
+                try:
+                    self._inside.add(ticket)
+                    outcome = await execution.arun(job, context)
+                finally:
+                    self._inside.discard(ticket)
+            except Stopped:
+                outcome = Outcome(Ending.INTERRUPTED)
+            clean = ticket in self.stopped and await _end(offspring)
+            self.report(ticket, assign, began, outcome, clean=clean)
+        del self._tasks[ticket]
+
+    def interrupt(self, ticket: int) -> None:
+        self._loop.call_soon_threadsafe(self._cancel, ticket)
+        system.interrupt_main_thread()
+
+    def _cancel(self, ticket: int) -> None:
+        if ticket in self._inside:
+            self._tasks[ticket].cancel()
+
+    def _raise_if_blocking(self, *_: object) -> None:
+        """A job that blocks the loop cannot be cancelled, so it gets an exception where it is."""
+        context = running.get()
+        is_stopped = context is not None and context.ticket in self.stopped & self._inside
+        if is_stopped and asyncio.current_task(self._loop) is not None:
+            raise Stopped
+
+
+async def _end(offspring: Offspring) -> bool:
+    """Cancel a stopped job's tasks. Return whether nothing of it is left."""
+    for task in offspring.tasks:
+        task.cancel()
+    pending: set[asyncio.Future[Any]] = set()
+    if offspring.tasks:
+        _, pending = await asyncio.wait(offspring.tasks, timeout=_TASKS_GET)
+    return not pending and not offspring.outlives_cancel

@@ -1,0 +1,70 @@
+"""A child's entry point. It imports the App, then runs what the supervisor assigns."""
+
+import io
+import os
+import signal
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import suppress
+
+from jobkeel import system
+from jobkeel.app.loading import load_app
+from jobkeel.errors import JobkeelError
+from jobkeel.telemetry import logs
+from jobkeel.worker.protocol import ORDERS, Inbox, Order, Setup
+from jobkeel.worker.runner import Runner, SoloRunner, ThreadRunner
+
+
+def _orders(pipe: system.Pipe) -> Iterator[Order]:
+    inbox = Inbox(ORDERS)
+    with suppress(OSError):
+        while data := pipe.read(1 << 18):
+            yield from inbox.feed(data)
+    system.kill_tree(os.getpid())  # the supervisor is gone
+    os._exit(1)
+
+
+def _shield_from_stop_signals(pipes: list[system.Pipe]) -> None:
+    """Outlast a signal that is meant for the worker. SIG_IGN would pass to a job's subprocesses."""
+    for number in system.STOP_SIGNALS:
+        signal.signal(number, lambda *_: None)
+
+    def in_forked_copy() -> None:
+        for pipe in pipes:
+            pipe.close()
+        for number in system.STOP_SIGNALS:
+            signal.signal(number, signal.SIG_DFL)
+
+    system.on_fork(after_in_child=in_forked_copy)
+
+
+def main() -> None:
+    pipes = orders_pipe, news_pipe, lifeline = system.inherited_pipes()
+    system.die_with(lifeline)
+    _shield_from_stop_signals(pipes)
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(line_buffering=True, errors="backslashreplace")
+    orders = _orders(orders_pipe)
+    setup = next(orders)
+    assert isinstance(setup, Setup)
+    sys.path[:] = setup.path
+    try:
+        app = load_app(setup.target)
+    except JobkeelError as error:
+        sys.exit(str(error))
+    logs.configure(setup.log_format, quiet=setup.quiet)
+    runner: Runner
+    if setup.mode == "async":
+        from jobkeel.worker.async_runner import AsyncRunner
+
+        runner = AsyncRunner(app, setup, news_pipe)
+    else:
+        runner = (SoloRunner if setup.mode == "solo" else ThreadRunner)(app, setup, news_pipe)
+    threading.Thread(target=runner.obey, args=(orders,), name="jobkeel-orders", daemon=True).start()
+    runner.serve()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,119 @@
+"""What the supervisor's threads share, under one lock: the pools and the jobs in hand."""
+
+import os
+import socket
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import TYPE_CHECKING, NamedTuple
+
+from jobkeel import system
+from jobkeel.app.application import App
+from jobkeel.model.lanes import PRIME_SUSPECT, SUSPECT, parse_ready_lane
+from jobkeel.model.plans import Outcome
+from jobkeel.model.records import Ending
+from jobkeel.worker.choice import QueueOrder
+from jobkeel.worker.courier import Courier
+from jobkeel.worker.held import QUICK, Held, Kind
+from jobkeel.worker.options import WorkerOptions
+from jobkeel.worker.pool import Pool
+from jobkeel.worker.process import Child
+from jobkeel.worker.protocol import Mode, Setup
+
+if TYPE_CHECKING:
+    from jobkeel.worker.link import Link
+
+
+class Served(NamedTuple):
+    """How this worker runs the jobs of one lane."""
+
+    queue: str
+    pool: Pool
+    kind: Kind
+    care: str
+
+    @property
+    def quick(self) -> bool:
+        return not self.care and self.kind.pace < QUICK
+
+
+class Desk:
+    def __init__(self, app: App, options: WorkerOptions) -> None:
+        self.app = app
+        self.options = options
+        self.worker_id = f"{socket.gethostname()[:60]}-{os.getpid()}-{os.urandom(3).hex()}"
+        self.lock = threading.Lock()
+        self.log = Courier("log")
+        self.order = QueueOrder(options.queues, options.weights)
+        self.links: list[Link] = []
+        self.stop_reason: str | None = None
+        self.allowance = options.max_jobs or sys.maxsize  # how many more jobs it may take
+        self.completed = 0
+        self.prime_suspect: Held | None = None
+        self.dozing = False  # the main thread is in a long wait
+        self.alarm, self._alarm_button = system.pipe(blocking_read=False, blocking_write=False)
+        self._kinds: dict[str, Kind] = {}
+        self._make_pools()
+
+    def _make_pools(self) -> None:
+        """Sync and async jobs never share a process, so each has a pool that it cannot starve."""
+        registry, options = self.app.registry, self.options
+        own = [job for job in registry if job.name not in registry.built_in]
+        has_async = any(job.is_async for job in own)
+        has_sync = not has_async or not all(job.is_async for job in own)
+        mode: Mode = "solo" if options.threads == 1 else "threads"
+        self._sync = self._pool(mode, options.threads, options.processes if has_sync else 0)
+        self._async = self._pool("async", options.async_slots, int(has_async))
+        self._alone = self._sync if mode == "solo" else self._pool("solo", 1, 0)
+        self.pools = list(dict.fromkeys([self._sync, self._alone]))
+        self.pools += [self._async] if has_async else []
+
+    def _pool(self, mode: Mode, slots: int, least: int) -> Pool:
+        options = self.options
+        setup = Setup(
+            options.target,
+            sys.path,
+            mode,
+            slots,
+            options.max_memory,
+            options.quiet,
+            options.log_format,
+        )
+        return Pool(
+            setup, self.done, least=least, usual=options.processes, most=options.most_processes
+        )
+
+    def served(self, lane: str) -> Served | None:
+        parsed = parse_ready_lane(lane)
+        job = self.app.registry.able_to_run(parsed)
+        if job is None or not self.order.serves(parsed.queue):
+            return None
+        if job.name not in self._kinds:
+            self._kinds[job.name] = Kind(job, self.options.defaults)
+        is_suspect = parsed.care in (SUSPECT, PRIME_SUSPECT)
+        pool = self._alone if is_suspect else self._async if job.is_async else self._sync
+        return Served(parsed.queue, pool, self._kinds[job.name], parsed.care)
+
+    def children(self) -> Iterator[Child]:
+        return (child for pool in self.pools for child in pool.children)
+
+    def done(self, job: Held, outcome: Outcome) -> None:
+        """A job has left the pools. Its outcome waits for its link to write it."""
+        job.outcome = outcome
+        job.link.finished.append(job)
+        if outcome.ending is Ending.RETURNED:
+            self.allowance += 1
+        else:
+            self.completed += 1
+        if job is self.prime_suspect:
+            self.prime_suspect = None
+
+    def request_stop(self, reason: str) -> None:
+        """Take no more jobs, and exit once those that run have ended. Any thread may call it."""
+        self.stop_reason = self.stop_reason or reason
+        self.wake()
+
+    def wake(self) -> None:
+        with suppress(OSError):
+            self._alarm_button.write(b"!")

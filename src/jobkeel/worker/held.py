@@ -1,0 +1,49 @@
+"""The supervisor's record of a job that it has claimed."""
+
+from typing import TYPE_CHECKING, Any
+
+from msgspec import Struct
+
+from jobkeel.app import options
+from jobkeel.app.job import Job
+from jobkeel.app.options import Defaults
+from jobkeel.model.plans import Outcome
+from jobkeel.model.records import Ending, Record
+
+if TYPE_CHECKING:
+    from jobkeel.worker.link import Link
+
+HORIZON = 0.05  # how much work, in seconds for each slot, is claimed ahead of need
+QUICK = HORIZON / 2
+HOLD = 0.2  # a job that was claimed ahead and has not started by then goes back
+OVERHEAD = 0.00002  # what a child spends on a job besides the job's own time
+
+
+class Kind:
+    """All jobs of one name: their settings on this worker, and how long they take."""
+
+    def __init__(self, job: Job[..., Any], defaults: Defaults) -> None:
+        self.retry = options.retry_policy(job.options, defaults)
+        self.timeout = options.timeout(job.options, defaults)
+        self.pace = QUICK  # not quick, until it is measured
+        self.measured = 0
+        self.measured_time = 0.0
+
+    def fold_measurements(self) -> None:
+        """The old pace counts as one run, so a few slow runs show at once."""
+        self.pace = (self.pace + self.measured_time) / (1 + self.measured)
+        self.measured, self.measured_time = 0, 0.0
+
+
+class Held(Struct, eq=False, gc=False):
+    record: Record
+    link: "Link"
+    kind: Kind
+    quick: bool  # it may wait in line behind others
+    start_by: float  # times here are on the monotonic clock
+    began: float | None = None
+    noted: bool = False
+    progress: tuple[float, str | None] | None = None
+    stop: Ending | None = None  # why the supervisor is stopping it
+    outcome: Outcome | None = None
+    outdated: bool = False  # the record must be read again before it is written

@@ -1,0 +1,72 @@
+"""The thread that keeps this worker's lease on one connection."""
+
+import os
+import socket
+from time import monotonic
+
+from jobkeel.policy import leases
+from jobkeel.policy.leases import WorkerRecord
+from jobkeel.policy.ledger import Ledger
+from jobkeel.worker.link import Link
+
+RENEWALS = 5  # within one lease
+RECONNECT_ALLOWANCE = 5.0  # a live worker may need this long to give up on a dead connection
+
+
+class Lease:
+    def __init__(self, link: Link) -> None:
+        self._link = link
+        self.length = link.desk.app.lease
+        self._started: float | None = None
+        self._renewed: float | None = None
+
+    def step(self) -> None:
+        wait = (self._renewed or 0) + self.length / RENEWALS - monotonic()
+        if not self._link.closing.wait(max(0, wait)):
+            self.renew()
+
+    def renew(self) -> None:
+        link = self._link
+        link.connection.store_clock.refresh()
+        expires = link.connection.transact(self._decide, patience=0.5)
+        now, had_lapsed = monotonic(), monotonic() > link.lease_until
+        if self._renewed is None:
+            link.steady_from = now + self.length / 3
+        elif now - self._renewed > self.length / 2:
+            # If the store was out for this worker it may have been for all, so they get time.
+            link.steady_from = now + self.length / 3 + RECONNECT_ALLOWANCE
+        self._renewed = now
+        link.lease_until = expires - link.connection.store_clock.offset
+        if had_lapsed:
+            link.hint()
+
+    def _decide(self, ledger: Ledger) -> float:
+        link, desk = self._link, self._link.desk
+        self._started = self._started or ledger.now
+        with desk.lock:
+            children = [child for child in desk.children() if child.ready]
+            running = sum(len(child.running()) for child in children)
+        record = WorkerRecord(
+            id=desk.worker_id,
+            host=socket.gethostname(),
+            pid=os.getpid(),
+            started=self._started,
+            polled=link.polled and link.polled + link.connection.store_clock.offset,
+            queues=list(desk.options.queues),
+            names=sorted(desk.app.registry.by_name),
+            processes=len(children),
+            slots=sum(child.slots for child in children),
+            running=running,
+            completed=desk.completed,
+            stopping=desk.stop_reason is not None,
+        )
+        return leases.renew(ledger, record, self.length)
+
+    def give_up(self) -> None:
+        """End the lease, unless jobs are still this worker's: those need it to run out."""
+        link = self._link
+        if link.doubt_until is not None or link.held:
+            return
+        link.connection.transact(
+            lambda ledger: ledger.delete_cell(leases.WORKER + link.desk.worker_id)
+        )

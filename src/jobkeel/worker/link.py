@@ -1,0 +1,91 @@
+"""A worker's state toward one connection, and the frame for the threads that serve it."""
+
+import logging
+import threading
+import traceback
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from time import monotonic
+
+from jobkeel.connection import Connection
+from jobkeel.errors import Conflict, StoreError
+from jobkeel.worker.desk import Desk
+from jobkeel.worker.held import Held
+
+log = logging.getLogger("jobkeel")
+RETRY_PAUSE = 0.1
+REPEAT_WARNING_AFTER = 30.0
+
+
+class Link:
+    def __init__(self, desk: Desk, connection: Connection) -> None:
+        self.desk = desk
+        self.connection = connection
+        self.store = connection.store
+        self.closing = threading.Event()
+        # Each wakes one thread.
+        self.to_claim = threading.Event()
+        self.to_write = threading.Event()
+        self.to_upkeep = threading.Event()
+        # Under the desk's lock
+        self.held: set[Held] = set()  # from its claim until its outcome is stored
+        self.finished: list[Held] = []
+        self.notes: set[Held] = set()
+        self.writing = 0  # how many outcomes are on their way to the store
+        self.claiming = False
+        # Each written by one thread. Times are on the monotonic clock.
+        self.lease_until = 0.0
+        self.steady_from = 0.0  # from when it has been in touch for long enough to rescue others
+        self.hinted = 0.0
+        self.polled = 0.0
+        self.has_more = True  # the last look left jobs in the store
+        self.doubt_until: float | None = None  # a claim got no answer, and may yet take effect
+        self.drained_at: int | None = None  # `desk.completed` when it last found nothing to come
+        self.kept_up = False  # upkeep has made its first round
+        self._warned: dict[str, float] = {}
+        self._threads: list[threading.Thread] = []
+
+    def hint(self) -> None:
+        """There may be work."""
+        self.hinted = monotonic()
+        self.to_claim.set()
+        self.to_upkeep.set()
+
+    def start(self, name: str, step: Callable[[], object]) -> None:
+        """Repeat `step` in a thread until the link closes, whatever it raises."""
+
+        def repeat() -> None:
+            while not self.closing.is_set():
+                with self.surviving(name):
+                    step()
+
+        self._threads.append(threading.Thread(target=repeat, name=f"jobkeel-{name}", daemon=True))
+        self._threads[-1].start()
+
+    @contextmanager
+    def surviving(self, task: str) -> Iterator[None]:
+        try:
+            yield
+        except Conflict:
+            self.closing.wait(0.01)
+        except StoreError as error:
+            self.warn(type(error).__name__, f"{error} Trying again.")
+            self.closing.wait(RETRY_PAUSE)
+        except Exception:
+            self.warn(task, f"The worker's {task} failed. Trying again.\n{traceback.format_exc()}")
+            self.closing.wait(10 * RETRY_PAUSE)
+
+    def warn(self, topic: str, message: str) -> None:
+        now = monotonic()
+        if now - self._warned.get(topic, -REPEAT_WARNING_AFTER) >= REPEAT_WARNING_AFTER:
+            self._warned[topic] = now
+            self.desk.log.send(log.warning, "%s", message)
+
+    def close(self, timeout: float) -> None:
+        self.closing.set()
+        for event in (self.to_claim, self.to_write, self.to_upkeep):
+            event.set()
+        deadline = monotonic() + timeout
+        for thread in self._threads:
+            if thread.name != "jobkeel-listener":  # it only reads, and may be in a long wait
+                thread.join(max(0, deadline - monotonic()))

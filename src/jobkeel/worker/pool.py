@@ -1,0 +1,105 @@
+"""A pool: children of one mode, the jobs that wait for them, and their number."""
+
+import math
+from collections import deque
+from collections.abc import Callable
+
+from jobkeel.model.plans import Outcome
+from jobkeel.model.records import Ending
+from jobkeel.worker.choice import Room
+from jobkeel.worker.held import Held
+from jobkeel.worker.process import Child, Done
+from jobkeel.worker.protocol import Setup
+
+SCALE_UP_AFTER = 1.0  # seconds for which jobs have waited with no free slot
+SCALE_DOWN_AFTER = 10.0
+LONGEST_START_PAUSE = 10.0
+
+
+class Pool:
+    def __init__(self, setup: Setup, done: Done, *, least: int, usual: int, most: int) -> None:
+        self.setup = setup
+        self.children: list[Child] = []
+        self.backlog: deque[Held] = deque()
+        self._done = done
+        self._least, self._usual, self._most = least, usual, max(usual, most)
+        self._wanted = least
+        self._starved_since: float | None = None
+        self._failed_starts = 0
+        self._start_after = 0.0
+
+    @property
+    def size(self) -> int:
+        return sum(not child.retiring for child in self.children)
+
+    @property
+    def can_grow(self) -> bool:
+        return self._wanted < self._most
+
+    def room(self, now: float) -> Room:
+        free = sum(child.free for child in self.children)
+        queued = sum(max(0, len(child.jobs) - child.slots) for child in self.children)
+        flowing = sum(child.flowing(now) for child in self.children)
+        waiting = len(self.backlog)
+        return Room(max(0, free - waiting), flowing, queued + max(0, waiting - free))
+
+    def dispatch(self, now: float) -> None:
+        backlog = self.backlog
+        takers = [child for child in self.children if child.flowing(now)] if backlog else []
+        while backlog and takers:
+            child = min(takers, key=lambda taker: len(taker.jobs))
+            takes_a_line = child.solo and backlog[0].quick
+            total = len(backlog) + sum(len(taker.jobs) for taker in takers)
+            count = max(1, math.ceil(total / len(takers)) - len(child.jobs))
+            count = count if takes_a_line else min(count, child.free)
+            if not count:
+                return
+            first = backlog[0]
+            jobs = [backlog.popleft()]
+            while backlog and len(jobs) < count and _go_together(first, backlog[0]):
+                jobs.append(backlog.popleft())
+            child.assign(jobs, now)
+            if not takes_a_line and not child.free:
+                takers.remove(child)
+
+    def return_late(self, now: float) -> None:
+        while self.backlog and self.backlog[0].start_by < now:
+            self._done(self.backlog.popleft(), Outcome(Ending.RETURNED))
+
+    def note_demand(self, now: float, *, starved: bool) -> bool:
+        """Hear whether jobs wait with no slot for them. Return whether to add a child."""
+        if not starved:
+            self._starved_since = None
+            return False
+        if not self.can_grow or sum(child.ready for child in self.children) < self._wanted:
+            return False
+        self._starved_since = self._starved_since or now
+        if self._wanted >= self._usual and now - self._starved_since < SCALE_UP_AFTER:
+            return False
+        self._wanted += 1
+        return True
+
+    def resize(self, now: float, start: Callable[[Setup], Child]) -> None:
+        for child in self.children:
+            is_idle = child.is_open and not child.jobs and now - child.idle_since > SCALE_DOWN_AFTER
+            if is_idle and self._wanted > self._least:
+                self._wanted -= 1
+                child.dismiss(now)
+        while self.size < self._wanted and now >= self._start_after:
+            self.children.append(start(self.setup))
+
+    def remove(self, child: Child, now: float) -> None:
+        self.children.remove(child)
+        if child.ready:
+            self._failed_starts = 0
+        else:
+            self.pause_starts(now)
+
+    def pause_starts(self, now: float) -> None:
+        self._failed_starts += 1
+        pause = 0.1 * 2 ** min(self._failed_starts, 10)
+        self._start_after = now + min(pause, LONGEST_START_PAUSE)
+
+
+def _go_together(first: Held, other: Held) -> bool:
+    return other.quick == first.quick and other.link is first.link

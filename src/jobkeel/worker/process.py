@@ -1,0 +1,289 @@
+"""The supervisor's side of one child: its process, its pipes, and the jobs that it was given."""
+
+import signal
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+from time import monotonic
+
+from msgspec import DecodeError
+
+from jobkeel import system
+from jobkeel.model.lanes import ALONE_IN_PROCESS
+from jobkeel.model.plans import Outcome
+from jobkeel.model.records import Ending, ErrorRecord
+from jobkeel.worker import protocol
+from jobkeel.worker.held import HOLD, HORIZON, Held, Kind
+from jobkeel.worker.protocol import NEWS, Assign, Inbox, Message, Report, Setup, frame
+
+KILL_AFTER = 2.0
+START_ALLOWANCE = 0.5  # for a job that goes to a free slot
+# Not "-m": multiprocessing in a job would import the main module again.
+COMMAND = ["-P", "-c", "from jobkeel.worker.child import main; main()"]
+Done = Callable[[Held, Outcome], None]
+
+
+class Child:
+    def __init__(self, setup: Setup, done: Done) -> None:
+        orders, self.orders = system.pipe(blocking_read=True, blocking_write=False)
+        self.news, news = system.pipe(blocking_read=False, blocking_write=True)
+        lifeline, self._lifeline = system.pipe(blocking_read=True, blocking_write=True)
+        try:
+            self.process = system.start_child([sys.executable, *COMMAND], [orders, news, lifeline])
+        except OSError:
+            self._close_pipes()
+            raise
+        finally:
+            for end in (orders, news, lifeline):
+                end.close()
+        self.solo, self.slots = setup.mode == "solo", setup.slots
+        self.jobs: dict[int, Held] = {}  # by ticket, in the order given
+        self.unsent = bytearray()
+        self.watched: set[system.Pipe] = set()
+        self.ready = False
+        self.retiring = False  # it gets no more jobs
+        self.stalled = False  # it did not start a job in time, and has said nothing since
+        self.hung_up = False
+        self.idle_since = monotonic()
+        self._done = done
+        self._inbox = Inbox(NEWS)
+        self._tickets = 0
+        self._kill_at: float | None = None
+        self._killed = False
+        self._winding_down = False
+        self._stopped: list[tuple[Held, Outcome]] = []  # ended, but what they started may live
+        self.send(setup)
+
+    # What it can take
+
+    @property
+    def is_open(self) -> bool:
+        return self.ready and not (self.retiring or self.stalled or self._kill_at)
+
+    @property
+    def free(self) -> int:
+        return max(0, self.slots - len(self.jobs)) if self.is_open else 0
+
+    def flowing(self, now: float) -> int:
+        """How many of its slots are free, or will be very soon."""
+        if not self.is_open:
+            return 0
+        running = self.running()
+        stuck = sum(not job.quick or now - (job.began or now) > HORIZON for job in running)
+        return self.slots - stuck
+
+    def running(self) -> list[Held]:
+        if self.solo:
+            return [next(iter(self.jobs.values()))] if self.jobs else []
+        return [job for job in self.jobs.values() if job.began is not None]
+
+    # Orders
+
+    def send(self, message: Message) -> None:
+        self.unsent += frame(message)
+        self.write()
+
+    def write(self) -> None:
+        try:
+            del self.unsent[: self.orders.write(self.unsent)]
+        except BlockingIOError:
+            pass
+        except OSError:
+            self.unsent.clear()  # it has died, which its other pipe shows
+
+    def assign(self, jobs: list[Held], now: float) -> None:
+        """Give it jobs of one connection."""
+        link, was_idle = jobs[0].link, not self.jobs
+        start_by = now + (HOLD if self.solo and jobs[0].quick else START_ALLOWANCE)
+        first = self._tickets
+        self._tickets += len(jobs)
+        self.jobs.update(enumerate(jobs, first))
+        for job in jobs:
+            job.start_by = start_by
+        if self.solo and was_idle:
+            jobs[0].began = now
+        offset, records = link.connection.store_clock.offset, [job.record for job in jobs]
+        self.send(Assign(first, start_by, offset, link.connection.name, records))
+
+    def stop(self, job: Held, why: Ending, *, at_once: bool = False) -> None:
+        """Interrupt a running job, and kill the process unless the job ends cleanly."""
+        ticket = next((ticket for ticket, held in self.jobs.items() if held is job), None)
+        if ticket is None:
+            return
+        if job.stop is None:
+            job.stop = why
+            self._kill_at = self._kill_at or monotonic() + KILL_AFTER
+            self.send(protocol.Stop(ticket))
+        if at_once:
+            self.kill()
+
+    def dismiss(self, now: float) -> None:
+        """Let an idle child exit by itself, so that its clean-up code runs."""
+        self.retiring = True
+        if not self.jobs and self._kill_at is None:
+            self._kill_at = now + KILL_AFTER
+            self.send(protocol.Exit())
+
+    def wind_down(self, now: float) -> None:
+        if not self._winding_down:
+            self._winding_down = True
+            self.send(protocol.WindDown())
+        if self.ready:
+            self.dismiss(now)
+        else:
+            self.kill()
+
+    def kill(self) -> None:
+        if not self._killed:
+            self._killed = self.retiring = True
+            system.kill_tree(self.process.pid, reaped=self.process.returncode is not None)
+
+    # News
+
+    def read(self) -> int:
+        """Take in what the child has said, and return how many messages that was."""
+        try:
+            data = self.news.read(1 << 20)
+            messages = self._inbox.feed(data)
+        except BlockingIOError:
+            return 0
+        except (OSError, DecodeError):  # only a job that writes to the pipe can garble it
+            data, messages = b"", []
+        if not data:
+            self.hung_up = self.retiring = True
+            return 0
+        self.stalled, now = False, monotonic()
+        measured: set[Kind] = set()
+        for message in messages:
+            if not isinstance(message, Report):
+                self._hear(message, now)
+            elif job := self.jobs.pop(message.ticket, None):
+                outcome = message.outcome
+                if outcome.started and outcome.finished:
+                    kind = job.kind
+                    kind.measured += 1
+                    kind.measured_time += outcome.finished - outcome.started
+                    measured.add(kind)
+                if job.stop is None:
+                    self._done(job, outcome)
+                else:
+                    self._hear_of_stopped(job, message)
+        for kind in measured:
+            kind.fold_measurements()
+        self._mark_head(now)
+        return len(messages) or 1
+
+    def _mark_head(self, now: float) -> None:
+        if not self.jobs:
+            self.idle_since = now
+        elif self.solo and (head := next(iter(self.jobs.values()))).began is None:
+            head.began = now
+
+    def _hear(self, message: protocol.News, now: float) -> None:
+        if isinstance(message, protocol.Ready):
+            self.ready = True
+        elif isinstance(message, protocol.Retiring):
+            self.retiring = True
+        elif job := self.jobs.get(message.ticket):
+            if isinstance(message, protocol.Progress):
+                job.progress, job.noted = message.progress, False
+            else:
+                job.began = now
+
+    def _hear_of_stopped(self, job: Held, report: Report) -> None:
+        if not report.stopped:
+            self._done(job, report.outcome)  # it ended first
+        elif report.clean:
+            self._done(job, _stop_outcome(job, report.outcome))
+        else:
+            self.retiring = True
+            self._stopped.append((job, _stop_outcome(job, report.outcome)))
+        if not self._stopped and not any(other.stop for other in self.jobs.values()):
+            self._kill_at = None
+        elif self._stopped and (self.solo or not self.jobs):
+            self.kill()
+
+    # Time
+
+    def watch(self, now: float) -> None:
+        """Act on what is overdue. `now` must have been read before the pipe is."""
+        if not self.hung_up:
+            self.read()
+        running = self.running()
+        for job in running:
+            age = now - (job.began or now)
+            if job.quick and age > HORIZON:
+                job.kind.pace = max(job.kind.pace, age)
+            if job.kind.timeout is not None and age > job.kind.timeout:
+                self.stop(job, Ending.TIMED_OUT)
+        if len(self.jobs) > len(running):
+            late = [t for t, job in self.jobs.items() if job.began is None and job.start_by < now]
+            self.stalled |= bool(late) and not self.solo
+            for ticket in late:
+                self._done(self.jobs.pop(ticket), Outcome(Ending.RETURNED))
+        if self.hung_up and self._kill_at is None:
+            self._kill_at = now + KILL_AFTER
+        if self._kill_at is not None and now > self._kill_at:
+            self.kill()
+        elif self.retiring:
+            self.dismiss(now)
+
+    def account(self) -> None:
+        """Say what became of the jobs of a process that has ended."""
+        system.kill_tree(self.process.pid, reaped=True)
+        while not self.hung_up and self.read():
+            pass
+        self._close_pipes()
+        # A child that has reported a stopped job starts no other.
+        running = [] if self.solo and self._stopped else self.running()
+        for job, outcome in self._stopped:
+            self._done(job, outcome)
+        for job in self.jobs.values():
+            is_running = any(job is other for other in running)
+            self._done(
+                job, self._fate(job, len(running)) if is_running else Outcome(Ending.RETURNED)
+            )
+        self.jobs = {}
+
+    def _fate(self, job: Held, running: int) -> Outcome:
+        offset = job.link.connection.store_clock.offset
+        outcome = Outcome(Ending.CRASHED, (job.began or 0) + offset, monotonic() + offset)
+        if job.stop is not None:
+            return _stop_outcome(job, outcome)
+        if self._killed and (self._stopped or any(other.stop for other in self.jobs.values())):
+            outcome.ending, outcome.suspicion = Ending.INTERRUPTED, 1
+            outcome.error = ErrorRecord("Interrupted", "its process was killed to stop another job")
+            return outcome
+        outcome.error = ErrorRecord("ProcessDied", f"its process {self.cause_of_death()}")
+        if running > 1:
+            outcome.ending, outcome.suspicion = Ending.LOST, ALONE_IN_PROCESS
+        elif not self.solo:
+            outcome.suspicion = ALONE_IN_PROCESS
+        return outcome
+
+    def cause_of_death(self) -> str:
+        code = self.process.returncode
+        if code >= 0:
+            return f"exited with code {code}"
+        with suppress(ValueError):
+            return f"was killed by {signal.Signals(-code).name}"
+        return f"was killed by signal {-code}"
+
+    def _close_pipes(self) -> None:
+        for end in (self.orders, self.news, self._lifeline):
+            end.close()
+
+
+def _stop_outcome(job: Held, reported: Outcome) -> Outcome:
+    """The outcome of a job that was told to stop: the reason for that, whatever the job did."""
+    assert job.stop is not None
+    if reported.ending is Ending.RETURNED:
+        return reported
+    if job.stop is Ending.INTERRUPTED and reported.ending is Ending.SUCCEEDED:
+        return reported
+    outcome = Outcome(job.stop, reported.started, reported.finished, progress=job.progress)
+    if job.stop is Ending.TIMED_OUT:
+        where = reported.error.traceback if reported.error else ""
+        message = f"timed out after {job.kind.timeout:g} s"
+        outcome.error = ErrorRecord("TimeoutError", message, where)
+    return outcome

@@ -1,0 +1,280 @@
+"""The supervisor's main thread: children, timers and signals. It never waits for a store."""
+
+import gc
+import logging
+import selectors
+import signal
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from time import monotonic
+
+from jobkeel import system
+from jobkeel.app.application import App
+from jobkeel.app.info import JobInfo
+from jobkeel.errors import ConfigurationError, StoreUnavailable
+from jobkeel.model.plans import Outcome
+from jobkeel.model.records import Ending, Record
+from jobkeel.policy.events import events
+from jobkeel.policy.ledger import Ledger
+from jobkeel.telemetry.logs import log_event
+from jobkeel.worker.claimer import Claimer
+from jobkeel.worker.courier import Courier
+from jobkeel.worker.desk import Desk
+from jobkeel.worker.held import Held
+from jobkeel.worker.lease import RENEWALS, Lease
+from jobkeel.worker.link import Link
+from jobkeel.worker.options import WorkerOptions
+from jobkeel.worker.process import KILL_AFTER, Child
+from jobkeel.worker.upkeep import Hints, Housekeeping, Upkeep
+from jobkeel.worker.writer import Writer
+
+log = logging.getLogger("jobkeel")
+TICK, DOZE = 0.05, 1.0
+NOTE_AFTER = 0.5  # a run that lasts this long is recorded as started
+NOTE_INTERVAL = 0.2
+LAST_WRITES = 3.0  # after the grace and the kill, for outcomes to reach the store
+
+
+class Supervisor:
+    def __init__(self, app: App, options: WorkerOptions) -> None:
+        self.desk = desk = Desk(app, options)
+        names = options.connections or (None,)
+        connections = dict.fromkeys(each for name in names for each in app.connections(name))
+        desk.links = [Link(desk, each) for each in connections if not each.inline]
+        if not desk.links:
+            raise ConfigurationError("sync:// runs jobs in the caller, so it needs no worker.")
+        # Further threads for each link, such as a broker's or the metrics'.
+        self.services: list[Callable[[Link], None]] = []
+        self._leases = [Lease(link) for link in desk.links]
+        self._listeners = Courier("listeners")
+        self._selector = selectors.DefaultSelector()
+        self._began = monotonic()
+        self._signals = 0
+        self._grace_ends: float | None = None
+        self._winding_down = False
+        self._noted = 0.0
+
+    def run(self, on_start: Callable[[], None] = lambda: None) -> str:
+        """Work until there is a reason to stop, and return it."""
+        desk = self.desk
+        for number in system.STOP_SIGNALS:
+            signal.signal(number, self._on_signal)
+        for lease in self._leases:
+            lease.renew()
+        self._selector.register(desk.alarm, selectors.EVENT_READ)
+        desk.app.listeners.deliver = partial(self._listeners.send, desk.app.listeners.emit)
+        try:
+            self._start_threads()
+            on_start()
+            gc.freeze()
+            self._loop()
+        finally:
+            self._close()
+        if desk.stop_reason == "unreachable":
+            raise StoreUnavailable(
+                f"The store was out of reach for {desk.options.give_up_after:g} s."
+            )
+        return desk.stop_reason or ""
+
+    def _start_threads(self) -> None:
+        for link, lease in zip(self.desk.links, self._leases, strict=True):
+            link.connection.observers.append(partial(self._after_commit, link))
+            link.start("lease", lease.step)
+            link.start("upkeep", Upkeep(link).step)
+            link.start("claim", Claimer(link).step)
+            link.start("write", Writer(link).step)
+            link.start("housekeeping", Housekeeping(link).step)
+            link.start("listener", Hints(link, link.store.listen).step)
+            for service in self.services:
+                service(link)
+
+    def _on_signal(self, *_: object) -> None:
+        self._signals += 1
+        self.desk.stop_reason = "signal"
+        self.desk.wake()
+
+    def _after_commit(self, link: Link, ledger: Ledger) -> None:
+        if ledger.hints:
+            link.hint()
+        elif ledger.sets_timers:
+            link.to_upkeep.set()
+        if not self.desk.options.quiet and ledger.after:
+            self.desk.log.send(self._log_events, ledger)
+
+    def _log_events(self, ledger: Ledger) -> None:
+        for event, job in events(ledger):
+            if event != "enqueued":
+                log_event(event, JobInfo(job, self.desk.app.registry))
+
+    def _loop(self) -> None:
+        desk, next_tick = self.desk, 0.0
+        while True:
+            ready = self._selector.select(max(0, next_tick - monotonic()))
+            with desk.lock:
+                now, heard = monotonic(), 0
+                for key, mask in ready:
+                    if key.data is None:
+                        desk.alarm.read(4096)
+                        next_tick = 0.0
+                    elif mask & selectors.EVENT_WRITE:
+                        key.data.write()
+                    else:
+                        heard += key.data.read()
+                        next_tick = 0.0 if key.data.hung_up else next_tick
+                if now >= next_tick:
+                    if self._tick(now):
+                        return
+                    next_tick = now + self._next_wait()
+                is_streaming = self._pass_on(now, heard > 0)
+            if is_streaming:
+                time.sleep(0.001)  # waking for each of many tiny jobs would cost more than they do
+
+    def _next_wait(self) -> float:
+        desk = self.desk
+        children = list(desk.children())
+        if any(child.hung_up for child in children):
+            return 0.002
+        is_busy = any(link.held for link in desk.links) or any(c.retiring for c in children)
+        desk.dozing = not is_busy and not desk.stop_reason
+        return DOZE if desk.dozing else TICK
+
+    def _pass_on(self, now: float, heard: bool) -> bool:
+        """Fill free slots, and wake the threads that have work. Return whether jobs stream."""
+        desk, deepest = self.desk, 0
+        for pool in desk.pools:
+            pool.dispatch(now)
+            for child in pool.children:
+                self._watch_pipes(child)
+                deepest = max(deepest, len(child.jobs) - child.slots)
+        for link in desk.links:
+            if link.finished or link.notes:
+                link.to_write.set()
+            if heard and link.has_more:
+                link.to_claim.set()
+        return heard and deepest > 50
+
+    def _watch_pipes(self, child: Child) -> None:
+        self._watch(child, child.news, selectors.EVENT_READ, wanted=not child.hung_up)
+        self._watch(child, child.orders, selectors.EVENT_WRITE, wanted=bool(child.unsent))
+
+    def _watch(self, child: Child, pipe: system.Pipe, event: int, *, wanted: bool) -> None:
+        if wanted and pipe not in child.watched:
+            self._selector.register(pipe.fileno(), event, child)
+            child.watched.add(pipe)
+        elif not wanted and pipe in child.watched:
+            self._selector.unregister(pipe.fileno())
+            child.watched.remove(pipe)
+
+    def _tick(self, now: float) -> bool:
+        """Do what depends on time. Return whether the worker is done."""
+        desk = self.desk
+        self._look_for_reasons_to_stop(now)
+        for pool in desk.pools:
+            for child in list(pool.children):
+                was_ready, completed = child.ready, desk.completed
+                child.watch(now)
+                if child.process.poll() is not None:
+                    self._bury(child)
+                    pool.remove(child, now)
+                if child.ready != was_ready or desk.completed != completed:
+                    for link in desk.links:
+                        link.to_claim.set()
+            pool.return_late(now)
+            try:
+                if not desk.stop_reason:
+                    pool.resize(now, partial(Child, done=desk.done))
+            except OSError as error:
+                pool.pause_starts(now)
+                desk.log.send(log.warning, "Cannot start a child: %s. Trying again.", error)
+        self._watch_running_jobs(now)
+        return desk.stop_reason is not None and self._wind_down(now)
+
+    def _bury(self, child: Child) -> None:
+        for pipe in list(child.watched):
+            self._watch(child, pipe, 0, wanted=False)
+        child.account()
+        if not child.ready and not self.desk.stop_reason:
+            message = "A child %s before it was ready. Trying again."
+            self.desk.log.send(log.warning, message, child.cause_of_death())
+
+    def _watch_running_jobs(self, now: float) -> None:
+        desk = self.desk
+        takes_notes = now - self._noted >= NOTE_INTERVAL
+        self._noted = now if takes_notes else self._noted
+        for child in desk.children():
+            for job in child.running():
+                age = now - (job.began or now)
+                if not job.noted and _needs_note(job, age, takes_notes):
+                    job.noted = True
+                    job.link.notes.add(job)
+                # A concurrency limit promises no overlap, so its job must not outlive the lease.
+                is_lapsing = now > job.link.lease_until - desk.app.lease / RENEWALS
+                if is_lapsing and _holds(job.record, "concurrency"):
+                    child.stop(job, Ending.INTERRUPTED, at_once=True)
+
+    def _look_for_reasons_to_stop(self, now: float) -> None:
+        desk, options = self.desk, self.desk.options
+        if desk.stop_reason:
+            return
+        is_idle = not any(link.held or link.claiming for link in desk.links)
+        if options.max_jobs is not None and desk.completed >= options.max_jobs:
+            desk.stop_reason = "max-jobs"
+        elif options.max_time is not None and now - self._began >= options.max_time:
+            desk.stop_reason = "max-time"
+        elif is_idle and all(link.drained_at == desk.completed for link in desk.links):
+            desk.stop_reason = "empty"
+        elif options.give_up_after is not None:
+            last_renewal = max(link.lease_until for link in desk.links) - desk.app.lease
+            if now - last_renewal > options.give_up_after:
+                desk.stop_reason, self._grace_ends = "unreachable", now + options.grace
+
+    def _wind_down(self, now: float) -> bool:
+        desk = self.desk
+        if not self._winding_down:
+            self._winding_down = True
+            running = sum(len(child.running()) for child in desk.children())
+            if running:
+                message = "Stopping (%s). Waiting for %d running job(s)."
+                desk.log.send(log.info, message, desk.stop_reason, running)
+        if self._signals and self._grace_ends is None:
+            self._grace_ends = now + desk.options.grace
+        if self._signals > 1 and self._grace_ends is not None:
+            self._grace_ends = min(self._grace_ends, now)
+        for pool in desk.pools:
+            while pool.backlog:
+                desk.done(pool.backlog.popleft(), Outcome(Ending.RETURNED))
+        for child in desk.children():
+            child.wind_down(now)
+            if self._grace_ends is not None and now >= self._grace_ends:
+                for job in child.running():
+                    child.stop(job, Ending.INTERRUPTED)
+        if next(desk.children(), None):
+            return False
+        is_overdue = (
+            self._grace_ends is not None and now > self._grace_ends + KILL_AFTER + LAST_WRITES
+        )
+        return is_overdue or not any(link.held or link.claiming for link in desk.links)
+
+    def _close(self) -> None:
+        desk = self.desk
+        with desk.lock:
+            for child in desk.children():
+                child.kill()
+        for link, lease in zip(desk.links, self._leases, strict=True):
+            link.close(timeout=1.0)
+            with suppress(Exception):
+                lease.give_up()
+        self._listeners.catch_up(2.0)
+        desk.log.catch_up(2.0)
+
+
+def _holds(record: Record, kind: str) -> bool:
+    return any(limit.kind == kind and limit.gate in record.permits for limit in record.limits)
+
+
+def _needs_note(job: Held, age: float, takes_notes: bool) -> bool:
+    if job.record.permits and age > TICK and _holds(job.record, "rate"):
+        return True  # its permit becomes a start, so that the window can move on
+    return takes_notes and (age > NOTE_AFTER or job.progress is not None)

@@ -1,0 +1,152 @@
+"""The threads that keep one connection in order. Every worker does this; none leads."""
+
+import math
+from collections.abc import Callable
+from functools import partial
+from time import monotonic
+
+from jobkeel.app.schedules import Schedule
+from jobkeel.model.lanes import SCHEDULED
+from jobkeel.model.records import Ending
+from jobkeel.policy import leases, operations, runs, timers
+from jobkeel.policy.consequences import CHUNK, EVERY
+from jobkeel.policy.ledger import Ledger, cell_value
+from jobkeel.stores.protocol import Listener
+from jobkeel.worker.lease import RENEWALS
+from jobkeel.worker.link import Link
+
+SHORTEST_ROUND = 0.05  # between rounds that hints ask for
+CHECK_INTERVAL = 0.2
+LONGEST_ROUND = 1.0
+HOUSEKEEPING_INTERVAL = 3.0
+Chore = Callable[[float], float]  # takes the store's time, and returns when it is due again
+
+
+class Upkeep:
+    """What is due at a certain time: delayed jobs, cells' timers, schedules, rescues, cancels."""
+
+    def __init__(self, link: Link) -> None:
+        self._link = link
+        self._desk = link.desk
+        self._connection = link.connection
+        self._began = link.connection.clock.now()
+        self._restarts = operations.control(link.connection.ledger()).restarts
+        own = [s for s in link.desk.app.schedules if s.connection is link.connection]
+        timed: list[Chore] = [self._rescue, *(partial(self._fire, schedule) for schedule in own)]
+        self._timed = dict.fromkeys(timed, 0.0)
+        self._checked = 0.0
+
+    def step(self) -> None:
+        link, clock = self._link, self._connection.clock
+        link.to_upkeep.clear()
+        began, due = monotonic(), math.inf
+        for chore, at in self._timed.items():
+            if at <= clock.now():
+                with link.surviving("upkeep"):
+                    self._timed[chore] = chore(clock.now())
+        for chore in (self._admit_due, self._ring_timers, self._check_orders):
+            with link.surviving("upkeep"):
+                due = min(due, chore(clock.now()))
+        if not link.kept_up:
+            link.kept_up = True
+            link.to_claim.set()
+        wait = min(due, *self._timed.values()) - clock.now()
+        if wait > 0 and link.to_upkeep.wait(min(wait, self._desk.options.sleep, LONGEST_ROUND)):
+            remaining = min(due - clock.now(), began + SHORTEST_ROUND - monotonic())
+            link.closing.wait(max(0, remaining))
+
+    def _admit_due(self, now: float) -> float:
+        first = min(
+            (head.rank for head in self._link.store.heads(1, [SCHEDULED])), default=math.inf
+        )
+        if first <= now:
+            self._connection.transact(timers.admit_due)
+        return first
+
+    def _ring_timers(self, now: float) -> float:
+        cells = self._link.store.due_cells(now + LONGEST_ROUND, 200)
+        if due := [cell.key for cell in cells if cell.due is not None and cell.due <= now]:
+            self._connection.transact(partial(timers.ring, keys=due))
+        return min((cell.due or now for cell in cells), default=math.inf)
+
+    def _fire(self, schedule: Schedule, now: float) -> float:
+        if self._desk.stop_reason:
+            return math.inf
+        upcoming = self._connection.transact(partial(schedule.fire, watched_since=self._began))
+        return min(upcoming, now + 3600)
+
+    def _rescue(self, now: float) -> float:
+        link, lease = self._link, self._desk.app.lease
+        is_in_touch = link.lease_until - monotonic() > lease / 2
+        if monotonic() < link.steady_from or not is_in_touch:
+            return now + max(link.steady_from - monotonic(), 0.1)
+        again = now + lease / RENEWALS
+        for cell in link.store.scan_cells(leases.WORKER, EVERY):
+            worker = cell_value(cell, leases.WorkerRecord)
+            if worker.expires > now:
+                again = min(again, worker.expires)
+            elif worker.id != self._desk.worker_id:
+                self._connection.transact(partial(leases.rescue, worker_id=worker.id))
+        return again
+
+    def _check_orders(self, now: float) -> float:
+        """Stop the running jobs that were cancelled or lost, and obey a restart."""
+        if now < self._checked + CHECK_INTERVAL:
+            return self._checked + CHECK_INTERVAL
+        link, desk = self._link, self._desk
+        ledger = self._connection.ledger()
+        self._checked = now
+        if operations.control(ledger).restarts > self._restarts:
+            desk.request_stop("restart")
+        with desk.lock:
+            running = [(c, job) for c in desk.children() for job in c.running() if job.link is link]
+        current = ledger.jobs(job.record.id for _, job in running)
+        with desk.lock:
+            for child, job in running:
+                record = current.get(job.record.id)
+                if not runs.is_same_run(job.record, record):
+                    child.stop(job, Ending.INTERRUPTED)
+                elif record is not None and record.cancelling:
+                    child.stop(job, Ending.CANCELLED)
+        return math.inf
+
+
+class Housekeeping:
+    """What can wait, and may take long: pruning, and the store's own chores."""
+
+    def __init__(self, link: Link) -> None:
+        self._link = link
+
+    def step(self) -> None:
+        link = self._link
+        pruned = link.connection.transact(self._prune)
+        link.store.tidy()
+        link.closing.wait(0.01 if pruned == CHUNK else HOUSEKEEPING_INTERVAL)
+
+    def _prune(self, ledger: Ledger) -> int:
+        expired = self._link.store.expired(ledger.now, CHUNK)
+        for job in expired:
+            ledger.delete(job)
+        return len(expired)
+
+
+class Hints:
+    """Passes on the store's hints that there may be work."""
+
+    RELISTEN_AFTER = 60.0  # a connection that only listens cannot tell that it has gone silent
+
+    def __init__(self, link: Link, listen: Callable[[], Listener]) -> None:
+        self._link = link
+        self._listen = listen
+
+    def step(self) -> None:
+        link, listener = self._link, self._listen()
+        try:
+            link.hint()  # for whatever came while nobody listened
+            heard = monotonic()
+            while not link.closing.is_set() and monotonic() - heard < self.RELISTEN_AFTER:
+                if listener.wait(1.0):
+                    heard = monotonic()
+                    link.hint()
+        finally:
+            listener.close()

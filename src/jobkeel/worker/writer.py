@@ -1,0 +1,138 @@
+"""The thread that writes outcomes and progress to one connection, as many at once as there are."""
+
+from collections.abc import Callable
+from functools import partial
+
+from jobkeel.errors import Conflict, SchemaError, StoreUnavailable
+from jobkeel.model.plans import Outcome
+from jobkeel.model.records import Ending, ErrorRecord, Record
+from jobkeel.policy import lifecycle, runs
+from jobkeel.policy.ledger import Ledger
+from jobkeel.worker.held import Held
+from jobkeel.worker.link import Link
+
+LARGEST_WRITE = 2000
+PATIENCE = 0.5  # after this long in conflict over some jobs, the others get a turn
+Rule = Callable[[Ledger, Held], None]
+
+
+class Writer:
+    def __init__(self, link: Link) -> None:
+        self._link = link
+
+    def step(self) -> None:
+        link, desk = self._link, self._link.desk
+        if not link.finished and not link.notes:
+            link.to_write.wait()
+        link.to_write.clear()
+        with desk.lock:
+            jobs = link.finished[:LARGEST_WRITE]
+            del link.finished[:LARGEST_WRITE]
+            notes, link.notes = [job for job in link.notes if job.outcome is None], set()
+            link.writing = len(jobs)
+        unwritten = set(jobs)
+        try:
+            # Jobs that share nothing go first, so that a busy batch or key does not delay them.
+            shared = [j for j in jobs if (r := j.record).places or r.limits or r.key]
+            plain = [j for j in jobs if not ((r := j.record).places or r.limits or r.key)]
+            for part in (plain, shared):
+                self._write_outcomes(part, unwritten)
+            if notes:
+                self._write_notes(notes)
+        finally:
+            self._after_writing(jobs, unwritten)
+
+    def _after_writing(self, jobs: list[Held], unwritten: set[Held]) -> None:
+        link, desk = self._link, self._link.desk
+        with desk.lock:
+            link.held.difference_update(jobs)
+            if unwritten:
+                link.held.update(unwritten)
+                link.finished += [job for job in jobs if job in unwritten]
+            link.writing = 0
+        if link.has_more:
+            link.to_claim.set()
+        if not link.held and (desk.stop_reason or desk.options.stop_when_empty):
+            for other in desk.links:
+                other.to_claim.set()
+            desk.wake()
+
+    def _write_outcomes(self, jobs: list[Held], unwritten: set[Held]) -> None:
+        if not jobs:
+            return
+        try:
+            self._commit(jobs, _conclude)
+        except (StoreUnavailable, SchemaError, Conflict):
+            raise
+        except Exception as error:
+            self._isolate(jobs, unwritten, error)
+        else:
+            unwritten.difference_update(jobs)
+
+    def _isolate(self, jobs: list[Held], unwritten: set[Held], error: Exception) -> None:
+        """Find the outcome that the store refuses, so that it blocks no other."""
+        if len(jobs) > 1:
+            half = len(jobs) // 2
+            with self._link.surviving("write"):
+                self._write_outcomes(jobs[:half], unwritten)
+            self._write_outcomes(jobs[half:], unwritten)
+            return
+        job, refused = jobs[0], jobs[0].outcome
+        assert refused is not None
+        reason = ErrorRecord("UnstorableOutcome", f"the store refused its outcome: {error}"[:500])
+        job.outcome = Outcome(
+            Ending.FAILED, refused.started, refused.finished, error=reason, final=True
+        )
+        try:
+            self._commit(jobs, _conclude)
+        except Exception:
+            job.outcome = refused  # the store refuses everything, so this outcome is not the cause
+            raise
+        unwritten.discard(job)
+
+    def _write_notes(self, jobs: list[Held]) -> None:
+        try:
+            written = self._commit(jobs, _note)
+        except Exception:
+            for job in jobs:
+                job.noted = False
+            raise
+        for job in jobs:
+            if runs.is_same_run(job.record, record := written.get(job.record.id)) and record:
+                job.record, job.outdated = record, False
+
+    def _commit(self, jobs: list[Held], rule: Rule) -> dict[str, Record]:
+        return self._link.connection.transact(
+            partial(_apply, jobs=jobs, rule=rule), patience=PATIENCE
+        )
+
+
+def _apply(ledger: Ledger, jobs: list[Held], rule: Rule) -> dict[str, Record]:
+    """Apply a rule to the jobs that are still this worker's. A stale one changes nothing."""
+    if outdated := [job for job in jobs if job.outdated]:
+        current = ledger.jobs(job.record.id for job in outdated)
+        stale = {
+            job for job in outdated if not runs.is_same_run(job.record, current.get(job.record.id))
+        }
+        for job in outdated:
+            if job not in stale:
+                job.record = current[job.record.id]
+        jobs = [job for job in jobs if job not in stale]
+    lifecycle.preload(ledger, [job.record for job in jobs])
+    for job in jobs:
+        # A job that was lost and claimed again can be here twice. If the stale claim comes
+        # first, the commit conflicts, and the next try leaves that one out.
+        if job.record.id not in ledger.after:
+            rule(ledger, job)
+        job.outdated = True  # if this commit fails, the next try must look again
+    return ledger.after
+
+
+def _conclude(ledger: Ledger, job: Held) -> None:
+    assert job.outcome is not None
+    runs.conclude(ledger, job.record, job.outcome, job.kind.retry)
+
+
+def _note(ledger: Ledger, job: Held) -> None:
+    started = (job.began or 0) + job.link.connection.store_clock.offset
+    runs.note(ledger, job.record, started, job.progress)
