@@ -14,7 +14,7 @@ from jobkeel.model.records import Record
 from jobkeel.policy import submission as submitting
 from jobkeel.policy.consequences import propagate
 from jobkeel.policy.ledger import Ledger
-from jobkeel.stores.protocol import Store
+from jobkeel.stores.protocol import Listener, Store
 
 T = TypeVar("T")
 log = logging.getLogger("jobkeel")
@@ -67,6 +67,9 @@ class Connection:
         # Called with each decision's ledger: just before its commit, and once it has committed.
         self.finishers: list[Callable[[Ledger], None]] = []
         self.observers: list[Callable[[Ledger], None]] = []
+        # How hints travel. A broker replaces both.
+        self.send_hint: Callable[[], None] = store.notify
+        self.listen: Callable[[], Listener] | None = store.listen
         self._notified = 0.0
 
     def ledger(self, owner: str = "") -> Ledger:
@@ -134,7 +137,7 @@ class Connection:
         if now - self._notified > NOTIFY_INTERVAL:
             self._notified = now
             with suppress(StoreError):  # polling is the truth
-                self.store.notify()
+                self.send_hint()
 
     def submit(self, submission: Submission) -> list[Receipt]:
         began = time.monotonic()

@@ -1,13 +1,15 @@
 """The App: jobs, their connections, and all that is declared about them."""
 
 import sys
+import threading
 from collections.abc import Callable, Coroutine, Iterable, Mapping
+from contextlib import AbstractContextManager
 from datetime import tzinfo
 from functools import partial
 from pathlib import Path
-from typing import Any, ParamSpec, Protocol, TypeVar, Unpack, overload
+from typing import TYPE_CHECKING, Any, ParamSpec, Protocol, TypeVar, Unpack, overload
 
-from jobkeel.app import built_in, schedules, settings
+from jobkeel.app import built_in, schedules, settings, uploads
 from jobkeel.app.job import AsyncJob, Call, Hook, Job
 from jobkeel.app.listeners import Listener, Listeners
 from jobkeel.app.operations import Operations
@@ -24,6 +26,9 @@ from jobkeel.policy import groups, submission
 from jobkeel.policy.schedules import Missed
 from jobkeel.stores import urls
 from jobkeel.stores.protocol import Store
+
+if TYPE_CHECKING:
+    from jobkeel.testing.fake import FakeQueue
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -82,6 +87,9 @@ class App(Operations):
             elif target is not None and not hasattr(target, "commit"):
                 raise ConfigurationError(f"Expected a URL or a store, got {type(target).__name__}")
         self._connections: dict[str, Connection] = {}
+        self._opening = threading.RLock()
+        # A worker calls each with its link to each connection, to start threads of their own.
+        self.worker_services: list[Callable[[Any], None]] = []
         built_in.register(self)
 
     # Connections
@@ -95,7 +103,9 @@ class App(Operations):
         if self.stand_in is not None:
             return self.stand_in
         if name not in self._connections:
-            self._connections.setdefault(name, self.open(name, self.targets[name]))
+            with self._opening:
+                if name not in self._connections:
+                    self._connections[name] = self.open(name, self.targets[name])
         return self._connections[name]
 
     def connections(self, name: str | None = None) -> list[Connection]:
@@ -113,7 +123,30 @@ class App(Operations):
             connection.clock, connection.inline = VirtualClock(), True
         connection.hooks_for = self.registry.hooks_for
         connection.observers.append(partial(self.listeners.observe, name))
+        uploads.attach(self, connection)
+        if self.broker and not connection.inline:
+            from jobkeel.broker import relay
+
+            relay.attach(self, connection)
+        if self.spawn and not connection.inline:
+            from jobkeel.spawn import launcher
+
+            launcher.attach(self, connection)
+        self.instrument()
         return connection
+
+    def instrument(self) -> None:
+        """Trace enqueues and runs, if the program has loaded the OpenTelemetry SDK."""
+        if "opentelemetry.sdk.trace" in sys.modules:
+            from jobkeel.telemetry import traces
+
+            traces.install(self)
+
+    def fake(self) -> "AbstractContextManager[FakeQueue]":
+        """For tests: record enqueues instead of sending them to a store."""
+        from jobkeel.testing.fake import faking
+
+        return faking(self)
 
     def migrate(self) -> int:
         """Bring every store to the present format, and return how many steps that took."""

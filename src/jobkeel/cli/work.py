@@ -10,6 +10,7 @@ from jobkeel.app.options import DEFAULT_TIMEOUT, Defaults
 from jobkeel.cli.root import Invocation, pass_invocation
 from jobkeel.cli.values import DURATION, DURATIONS, QUEUES, RANGE, SIZE
 from jobkeel.policy.retry import DEFAULT_TRIES
+from jobkeel.stores.urls import needing_extra
 from jobkeel.telemetry import logs
 from jobkeel.worker.options import WorkerOptions
 from jobkeel.worker.supervisor import Supervisor
@@ -54,6 +55,9 @@ COUNT = click.IntRange(min=1)
 @click.option(
     "--grace", type=DURATION, default=25.0, help="How long jobs get after a signal. [default: 25s]"
 )
+@click.option("--reload", is_flag=True, help="For development: restart when the code changes.")
+@click.option("--metrics-port", type=click.IntRange(0, 65535), help="Serve Prometheus metrics.")
+@click.option("--metrics-host", default="127.0.0.1", show_default=True)
 @click.option("--quiet", "-q", is_flag=True, help="Print only the worker's own trouble.")
 @click.option(
     "--log-format", type=click.Choice(["text", "json"]), default="text", show_default=True
@@ -62,9 +66,18 @@ COUNT = click.IntRange(min=1)
 def work(invocation: Invocation, /, **flags: Any) -> None:
     """Run jobs until stopped."""
     options = _options(invocation.target, flags)
+    if flags["reload"]:
+        from jobkeel.cli.reload import run_reloading
+
+        run_reloading()
+        return
     app = invocation.app
     logs.configure(options.log_format, quiet=options.quiet)
     supervisor = Supervisor(app, options)
+    if flags["metrics_port"] is not None:
+        with needing_extra("--metrics-port", "metrics"):
+            from jobkeel.worker.metrics import serve_metrics
+        serve_metrics(supervisor.desk, flags["metrics_host"], flags["metrics_port"])
     reason = supervisor.run(lambda: _banner(supervisor))
     logs.log.info("Stopped (%s) after %d job(s).", reason, supervisor.desk.completed)
     if reason == "restart":

@@ -55,6 +55,7 @@ def main() -> None:
     except JobkeelError as error:
         sys.exit(str(error))
     logs.configure(setup.log_format, quiet=setup.quiet)
+    app.instrument()
     runner: Runner
     if setup.mode == "async":
         from jobkeel.worker.async_runner import AsyncRunner

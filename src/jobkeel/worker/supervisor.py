@@ -19,6 +19,7 @@ from jobkeel.model.records import Ending, Record
 from jobkeel.policy.events import events
 from jobkeel.policy.ledger import Ledger
 from jobkeel.telemetry.logs import log_event
+from jobkeel.worker import rollups
 from jobkeel.worker.claimer import Claimer
 from jobkeel.worker.courier import Courier
 from jobkeel.worker.desk import Desk
@@ -45,8 +46,6 @@ class Supervisor:
         desk.links = [Link(desk, each) for each in connections if not each.inline]
         if not desk.links:
             raise ConfigurationError("sync:// runs jobs in the caller, so it needs no worker.")
-        # Further threads for each link, such as a broker's or the metrics'.
-        self.services: list[Callable[[Link], None]] = []
         self._leases = [Lease(link) for link in desk.links]
         self._listeners = Courier("listeners")
         self._selector = selectors.DefaultSelector()
@@ -86,8 +85,9 @@ class Supervisor:
             link.start("claim", Claimer(link).step)
             link.start("write", Writer(link).step)
             link.start("housekeeping", Housekeeping(link).step)
-            link.start("listener", Hints(link, link.store.listen).step)
-            for service in self.services:
+            if link.connection.listen is not None:
+                link.start("listener", Hints(link, link.connection.listen).step)
+            for service in (rollups.attach, *self.desk.app.worker_services):
                 service(link)
 
     def _on_signal(self, *_: object) -> None:

@@ -1,0 +1,45 @@
+import os
+
+import pytest
+
+from tests.support.backends import BACKENDS, chosen, open_backend
+from tests.support.project import Project
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _no_settings_from_outside():
+    """A developer's own JOBKEEL_URL must never point the tests at real data."""
+    for name in list(os.environ):
+        if name.startswith("JOBKEEL_") and not name.startswith("JOBKEEL_TEST_"):
+            del os.environ[name]
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "backends(*names): run only on these back ends")
+
+
+def pytest_generate_tests(metafunc):
+    if "backend" in metafunc.fixturenames:
+        marker = metafunc.definition.get_closest_marker("backends")
+        metafunc.parametrize("backend", chosen(marker.args if marker else BACKENDS), indirect=True)
+
+
+@pytest.fixture
+def backend(request, tmp_path):
+    """An empty, migrated store. The test runs on every back end, unless it is marked."""
+    with open_backend(request.param, tmp_path) as opened:
+        yield opened
+
+
+@pytest.fixture
+def app(backend):
+    made = backend.app()
+    yield made
+    made.close()
+
+
+@pytest.fixture
+def project(backend, tmp_path):
+    made = Project(tmp_path, backend)
+    yield made
+    made.close()

@@ -1,0 +1,145 @@
+"""A user's project in a temporary folder, with real workers and commands."""
+
+import importlib.util
+import json
+import os
+import signal
+import subprocess
+import sys
+import textwrap
+import uuid
+from contextlib import suppress
+from unittest import mock
+
+import psutil
+
+from tests.support.waiting import wait_until
+
+# Jobs write down what they do, so that tests need not take the store's word for it.
+PRELUDE = '''
+import asyncio, json, os, signal, subprocess, sys, threading, time
+from pathlib import Path
+import jobkeel
+from jobkeel import *
+
+HERE = Path(__file__).parent
+app = App()
+
+def mark(event, **fields):
+    line = {"event": event, "pid": os.getpid(), "time": time.time(), **fields}
+    with open(HERE / "marks", "a") as file:
+        file.write(json.dumps(line) + "\\n")
+
+def hold(name):
+    """Block until the test calls project.release(name)."""
+    while not (HERE / f"released-{name}").exists():
+        time.sleep(0.01)
+
+async def ahold(name):
+    while not (HERE / f"released-{name}").exists():
+        await asyncio.sleep(0.01)
+'''
+
+
+def is_alive(pid):
+    try:
+        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
+class Process(subprocess.Popen):
+    """A command in a session of its own, with its output in a file."""
+
+    def __init__(self, command, log, **options):
+        self.log = log
+        with log.open("ab") as file:
+            super().__init__(command, stdout=file, stderr=file, start_new_session=True, **options)
+
+    @property
+    def output(self):
+        return self.log.read_text(errors="replace")
+
+    def children(self):
+        return psutil.Process(self.pid).children(recursive=True)
+
+    def crash(self):
+        with suppress(ProcessLookupError, PermissionError):
+            if self.poll() is None:
+                os.killpg(self.pid, signal.SIGKILL)
+        self.wait()
+
+
+class Project:
+    def __init__(self, folder, backend, lease=2):
+        self.folder = folder
+        self.backend = backend
+        self.module_name = f"jobs_{uuid.uuid4().hex[:8]}"
+        self.environment = {
+            **backend.environment,
+            "JOBKEEL_APP": f"{self.module_name}:app",
+            "JOBKEEL_LEASE": str(lease),
+        }
+        self.processes = []
+        self._modules = []
+
+    def write(self, source):
+        """Write the project's module, below PRELUDE, and return it imported into this process."""
+        path = self.folder / f"{self.module_name}.py"
+        path.write_text(PRELUDE + textwrap.dedent(source))
+        spec = importlib.util.spec_from_file_location(self.module_name, path)
+        module = sys.modules[self.module_name] = importlib.util.module_from_spec(spec)
+        with mock.patch.dict(os.environ, self.environment):
+            exec(compile(path.read_text(), path, "exec"), vars(module))
+        self._modules.append(module)
+        self.app = module.app
+        return module
+
+    def _options(self, environment):
+        # With no byte code, a module that is rewritten within a second is still read anew.
+        merged = {**os.environ, "PYTHONDONTWRITEBYTECODE": "1", **self.environment, **environment}
+        return {"cwd": self.folder, "env": {k: v for k, v in merged.items() if v is not None}}
+
+    def start(self, *command, **environment):
+        log = self.folder / f"process-{len(self.processes)}.log"
+        self.processes.append(Process(list(map(str, command)), log, **self._options(environment)))
+        return self.processes[-1]
+
+    def worker(self, *flags, **environment):
+        """Start `jobkeel work`, with one child unless the flags say otherwise."""
+        command = [sys.executable, "-m", "jobkeel", "work", "--processes", "1", *flags]
+        return self.start(*command, **environment)
+
+    def cli(self, *arguments, input=None, **environment):
+        return subprocess.run(
+            [sys.executable, "-m", "jobkeel", *map(str, arguments)],
+            input=input or "",
+            capture_output=True,
+            text=True,
+            timeout=120,
+            **self._options(environment),
+        )
+
+    def marks(self, event=None):
+        path = self.folder / "marks"
+        lines = path.read_text().split("\n")[:-1] if path.exists() else []
+        return [mark for mark in map(json.loads, lines) if event in (None, mark["event"])]
+
+    def wait_for_marks(self, event, count=1, timeout=30):
+        wait_until(lambda: len(self.marks(event)) >= count, timeout, f"{count} {event!r} marks")
+        return self.marks(event)
+
+    def wait_for_state(self, handle, state, timeout=30):
+        wait_until(lambda: self.app.get(handle.id).state == state, timeout, f"a {state} job")
+        return self.app.get(handle.id)
+
+    def release(self, name):
+        (self.folder / f"released-{name}").touch()
+
+    def close(self):
+        for process in self.processes:
+            process.crash()
+            print(f"--- {' '.join(process.args)}\n{process.output[-4000:]}")  # shown on failure
+        for module in self._modules:
+            module.app.close()
+        sys.modules.pop(self.module_name, None)

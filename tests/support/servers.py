@@ -1,0 +1,130 @@
+"""Private servers, for tests that stop or kill one."""
+
+import os
+import shutil
+import signal
+import socket
+import subprocess
+import tempfile
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+
+from tests.support.waiting import unavailable, wait_until
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
+
+
+def program(name, *folders):
+    places = os.pathsep.join([os.environ["PATH"], "/usr/sbin", *map(str, folders)])
+    return shutil.which(name, path=places) or unavailable(f"{name} is not installed")
+
+
+class Server:
+    """Use as a context manager. `url` stays the same through `kill`, `stop` and `start`."""
+
+    account = None  # who runs it when the tests run as root
+    stop_signal = signal.SIGTERM
+
+    def __init__(self, hosts=("127.0.0.1",)):
+        self.hosts = hosts  # the addresses that it listens on
+        self.port = free_port()
+        self.folder = Path(tempfile.mkdtemp(prefix="jobkeel-server-"))
+        self.user = self.account if os.geteuid() == 0 else None
+        if self.user:
+            shutil.chown(self.folder, self.user)
+        self.process = None
+
+    def prepare(self):
+        """Make its data folder."""
+
+    def command(self):
+        raise NotImplementedError
+
+    def answers(self):
+        raise NotImplementedError
+
+    def environment(self):
+        return None
+
+    def run(self, *command):
+        subprocess.run(command, user=self.user, cwd=self.folder, check=True, capture_output=True)
+
+    def start(self):
+        with (self.folder / "log").open("ab") as log:
+            self.process = subprocess.Popen(
+                self.command(),
+                user=self.user,
+                cwd=self.folder,
+                env=self.environment(),
+                stdout=log,
+                stderr=log,
+                start_new_session=True,
+            )
+
+        def is_up():
+            assert self.process.poll() is None, (self.folder / "log").read_text()[-3000:]
+            return self.answers()
+
+        wait_until(is_up, timeout=90, what=f"{type(self).__name__} to answer")
+
+    def stop(self):
+        self.process.send_signal(self.stop_signal)
+        self.process.wait(60)
+
+    def kill(self):
+        """A crash: SIGKILL for the server and everything that it started."""
+        if self.process is None or self.process.poll() is not None:
+            return
+        self.process.send_signal(signal.SIGSTOP)  # so that it starts nothing more
+        children = psutil.Process(self.process.pid).children(recursive=True)
+        for process in (self.process, *children):
+            with suppress(psutil.NoSuchProcess):
+                process.kill()
+        self.process.wait()
+        psutil.wait_procs(children, timeout=10)
+
+    def __enter__(self):
+        try:
+            self.prepare()
+            self.start()
+        except BaseException:
+            self.__exit__()
+            raise
+        return self
+
+    def __exit__(self, *exception):
+        self.kill()
+        shutil.rmtree(self.folder, ignore_errors=True)
+
+
+class PrivatePostgres(Server):
+    account = "postgres"
+    stop_signal = signal.SIGINT
+
+    @property
+    def url(self):
+        return f"postgresql://postgres@127.0.0.1:{self.port}/postgres"
+
+    def _program(self, name):
+        return program(name, *sorted(Path("/usr/lib/postgresql").glob("*/bin"), reverse=True))
+
+    def prepare(self):
+        self.run(self._program("initdb"), "-D", "data", "-U", "postgres", "-A", "trust", "-N")
+        with (self.folder / "data" / "pg_hba.conf").open("a") as rules:
+            rules.write("host all all samenet trust\n")
+
+    def command(self):
+        where = ["-h", ",".join(self.hosts), "-p", str(self.port), "-k", ""]
+        return [self._program("postgres"), "-D", "data", *where]
+
+    def answers(self):
+        import psycopg
+
+        with suppress(psycopg.OperationalError), psycopg.connect(self.url, connect_timeout=2):
+            return True
+        return False
