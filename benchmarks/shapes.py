@@ -1,0 +1,87 @@
+"""Jobs that look more like real ones, and several workers on one store."""
+
+import multiprocessing
+import os
+import subprocess
+import time
+
+from benchmarks import servers, stopwatch, workload
+from benchmarks.bench import LAST, STORES, Bench
+from benchmarks.compare import header, number, row
+from benchmarks.csv_import import ROWS, write_orders
+
+COUNTS = (1, 2, 4, 8)
+
+
+def bare_pool_seconds(count):
+    with multiprocessing.get_context("spawn").Pool(2) as pool:
+        pool.map(workload.spin, [0.2, 0.2], chunksize=1)
+        began = time.perf_counter()
+        pool.map(workload.spin, [0.01] * count)
+        return time.perf_counter() - began
+
+
+def job_shapes(backend):
+    with Bench(backend) as bench:
+        bench.fill("waiting", 1000)
+        waiting = bench.drain(app="async_app", gated=1)
+        bench.fill("computing", 1000)
+        share = bare_pool_seconds(1000) / bench.drain()
+        bench.fill("heavy", 2000, os.urandom(50_000).hex())
+        heavy = 2000 / bench.drain()
+        bench.app.chain(*bench.calls("tiny", 200)).enqueue()
+        step = bench.drain(gated=1) / 200
+    row(backend, f"{waiting:.2f} s", f"{share:.0%}", number(heavy), f"{step * 1000:.1f} ms")
+
+
+def workers(backend):
+    with Bench(backend) as bench:
+        row(backend, *(number(bench.rate(rounds=1, workers=n, processes=1)) for n in COUNTS))
+
+
+def csv_files():
+    path, files = servers.FOLDER / "orders.csv", 64
+    write_orders(path, ROWS)
+    rates = []
+    for count in COUNTS:
+        environment = {k: v for k, v in os.environ.items() if not k.startswith("JOBKEEL_")}
+        command = servers.module("jobkeel", "csv", "--json", "--processes", count, *[path] * files)
+        began = time.perf_counter()
+        subprocess.run(command, check=True, capture_output=True, env=environment)
+        rates.append(f"{files / (time.perf_counter() - began):.1f}")
+    header("Processes", *COUNTS)
+    row("csv-import, files of 150,000 rows a second, start-up included", *rates)
+
+
+def end_to_end(backend, count=20_000):
+    """Single enqueues while a worker runs them, from the first enqueue to the last start."""
+    with Bench(backend) as bench:
+        bench.fill("tiny", 2, timed=False)
+        stopwatch.reset()
+        with stopwatch.running([bench.command()]):
+            began = stopwatch.open_gate(2)
+            for call in bench.calls("tiny", count):
+                call.enqueue()
+            row(
+                backend,
+                number(count / (stopwatch.wait_for(lambda: stopwatch.slots()[LAST]) - began)),
+            )
+
+
+def main():
+    header(
+        "Store",
+        "1,000 async waits of 100 ms",
+        "10 ms of CPU, against a bare pool",
+        "100 KB arguments, jobs/s",
+        "A chain's step",
+    )
+    for backend in STORES:
+        job_shapes(backend)
+    header("Workers of one child, jobs/s", *COUNTS)
+    for backend in STORES:
+        workers(backend)
+    header("Back end", "Enqueued one by one and run, jobs/s")
+    for backend in (*STORES, "rabbitmq"):
+        end_to_end(backend)
+    csv_files()
