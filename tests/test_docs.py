@@ -1,0 +1,54 @@
+"""The docs' samples run, and their links lead somewhere."""
+
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parent.parent
+PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), *ROOT.glob("deploy/*.md")])
+SAMPLE = re.compile(r"^```python( file=\S+)?\n(.*?)^```", re.MULTILINE | re.DOTALL)
+
+
+def named(pages):
+    return pytest.mark.parametrize("page", pages, ids=lambda page: str(page.relative_to(ROOT)))
+
+
+@named([page for page in PAGES if SAMPLE.search(page.read_text())])
+def test_a_pages_samples_run_in_order(page, tmp_path):
+    """A sample that is one file of a larger set-up is only compiled here."""
+    script = ""
+    for file, code in SAMPLE.findall(page.read_text()):
+        compile(code, str(page), "exec")
+        script += "" if file else code
+    (tmp_path / "sample.py").write_text(script)
+    environment = {**os.environ, "JOBKEEL_URL": f"sqlite:///{tmp_path}/jobs.db"}
+    ran = subprocess.run(
+        [sys.executable, "sample.py"], cwd=tmp_path, env=environment, capture_output=True, text=True
+    )
+    assert ran.returncode == 0, ran.stderr
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
+    return {re.sub(r"[^\w\- ]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+@named(PAGES)
+def test_links_lead_somewhere(page):
+    prose = re.sub(r"^```.*?^```|`[^`\n]*`", "", page.read_text(), flags=re.MULTILINE | re.DOTALL)
+    for link in re.findall(r"\]\((?!https?:)([^)]+)\)", prose):
+        path, _, anchor = link.partition("#")
+        target = page.parent / path if path else page
+        assert target.exists(), link
+        assert not anchor or anchor in anchors(target), link
+
+
+def test_the_readme_lists_every_page():
+    readme = (ROOT / "README.md").read_text()
+    assert [
+        page.name for page in ROOT.glob("docs/*.md") if f"(docs/{page.name})" not in readme
+    ] == []
