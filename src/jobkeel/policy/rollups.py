@@ -1,0 +1,192 @@
+"""Roll-ups: how many runs ended, and how long they waited and ran, by queue, job and time."""
+
+from bisect import bisect_left
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
+
+from msgspec import Struct
+
+from jobkeel.model.records import Ending, Record
+from jobkeel.policy.ledger import Ledger
+
+ROLLUP = "rollup:"
+TOTAL = ROLLUP + "total"
+OTHER = "(other)"
+MOST_SERIES, MOST_TOTAL_SERIES = 100, 500
+FORGET_TOTAL_AFTER = 30 * 86400.0
+FORGET_WRITER_AFTER = 3600.0
+SAMPLES = 16  # of each job's runs in one commit
+FAILURES = (Ending.FAILED, Ending.TIMED_OUT, Ending.CRASHED)
+# Each bucket's upper bound, in seconds. One more bucket holds all that is longer.
+BOUNDS = tuple(float(f"{m}e{power}") for power in range(-4, 5) for m in (1, 1.5, 2.5, 3.5, 5, 7.5))
+
+
+class Period(NamedTuple):
+    """A stretch of the past, as a number of slots of `step` seconds."""
+
+    step: int
+    slots: int
+
+    def start_of(self, moment: float) -> int:
+        return int(moment // self.step) * self.step
+
+    def starts(self, now: float) -> list[int]:
+        return [self.start_of(now) - age * self.step for age in reversed(range(self.slots))]
+
+    def key(self, start: int) -> str:
+        return f"{ROLLUP}{self.step}:{start}"
+
+
+PERIODS = {
+    "5m": Period(5, 60),
+    "1h": Period(60, 60),
+    "24h": Period(1800, 48),
+    "7d": Period(14400, 42),
+}
+FINEST = PERIODS["5m"]
+
+
+class Histogram(Struct, array_like=True):
+    counts: dict[int, int] = {}  # by index in BOUNDS
+    sum: float = 0.0
+
+    @property
+    def count(self) -> int:
+        return sum(self.counts.values())
+
+    def observe(self, seconds: float, weight: int = 1) -> None:
+        bucket = bisect_left(BOUNDS, seconds)
+        self.counts[bucket] = self.counts.get(bucket, 0) + weight
+        self.sum += max(seconds, 0) * weight
+
+    def add(self, other: "Histogram") -> None:
+        counts = self.counts
+        for bucket, count in other.counts.items():
+            counts[bucket] = counts.get(bucket, 0) + count
+        self.sum += other.sum
+
+    def up_to(self, seconds: float) -> int:
+        """How many took at most `seconds`, which should be one of BOUNDS."""
+        last = bisect_left(BOUNDS, seconds)
+        return sum(count for bucket, count in self.counts.items() if bucket <= last)
+
+    def quantile(self, share: float) -> float | None:
+        wanted = share * self.count
+        for bucket, count in sorted(self.counts.items()):
+            if wanted <= count:
+                low = BOUNDS[bucket - 1] if bucket else 0.0
+                return low + (BOUNDS[min(bucket, len(BOUNDS) - 1)] - low) * wanted / count
+            wanted -= count
+        return None
+
+
+class Tally(Struct, array_like=True):
+    endings: dict[Ending, int]
+    wait: Histogram
+    run: Histogram
+
+    @property
+    def runs(self) -> int:
+        return sum(self.endings.values())
+
+    @property
+    def failures(self) -> int:
+        return sum(self.endings.get(ending, 0) for ending in FAILURES)
+
+    def add(self, other: "Tally") -> None:
+        for ending, count in other.endings.items():
+            self.endings[ending] = self.endings.get(ending, 0) + count
+        self.wait.add(other.wait)
+        self.run.add(other.run)
+
+
+def combined(tallies: Iterable[Tally] = ()) -> Tally:
+    result = Tally({}, Histogram(), Histogram())
+    for tally in tallies:
+        result.add(tally)
+    return result
+
+
+class Rollup(Struct, array_like=True):
+    tallies: dict[str, dict[str, Tally]] = {}  # by queue, then by job
+
+    def series(self) -> list[tuple[str, str, Tally]]:
+        return [
+            (queue, name, tally)
+            for queue, by_name in self.tallies.items()
+            for name, tally in by_name.items()
+        ]
+
+    def tally(self, queue: str, name: str, most: int = MOST_TOTAL_SERIES) -> Tally:
+        """The pair's tally. Pairs beyond the first `most` share one, which bounds a cell."""
+        if name not in self.tallies.get(queue, ()):
+            if sum(map(len, self.tallies.values())) >= most:
+                queue = name = OTHER
+            self.tallies.setdefault(queue, {}).setdefault(name, combined())
+        return self.tallies[queue][name]
+
+    def add(self, other: "Rollup", most: int = MOST_TOTAL_SERIES) -> None:
+        for queue, name, tally in other.series():
+            self.tally(queue, name, most).add(tally)
+
+
+def count_runs(rollup: Rollup, ledger: Ledger) -> None:
+    """Count the runs that a decision ended. Counts are exact; many alike have times sampled."""
+    alike: dict[tuple[str, str, Ending], list[Record]] = {}
+    after = ledger.after
+    for job_id, before in ledger.before.items():
+        job = after[job_id]
+        if job.runs > before.runs:
+            kind = (job.queue, job.name, job.attempts[-1].outcome)
+            if kind in alike:
+                alike[kind].append(job)
+            else:
+                alike[kind] = [job]
+    for (queue, name, ending), jobs in alike.items():
+        tally = rollup.tally(queue, name)
+        tally.endings[ending] = tally.endings.get(ending, 0) + len(jobs)
+        _sample_times(tally, jobs, ledger.before)
+
+
+def _sample_times(tally: Tally, jobs: Sequence[Record], before: Mapping[str, Record]) -> None:
+    stride = -(-len(jobs) // SAMPLES)
+    for first in range(0, len(jobs), stride):
+        weight = min(stride, len(jobs) - first)
+        job = jobs[first + weight // 2]
+        run = job.attempts[-1]
+        if run.started is not None:
+            tally.wait.observe(run.started - before[job.id].due, weight)
+            tally.run.observe(run.finished - run.started, weight)
+
+
+def write(ledger: Ledger, writer: str, number: int, by_moment: Mapping[int, Rollup]) -> None:
+    """Merge a worker's counts into the store. Repeating a write that got no answer is safe."""
+    receipt = f"{ROLLUP}writer:{writer}"
+    parts = [(p, p.start_of(at), part) for at, part in by_moment.items() for p in PERIODS.values()]
+    ledger.load_cells([receipt, TOTAL, *(period.key(start) for period, start, _ in parts)])
+    if ledger.cell(receipt, int) == number:
+        return
+    ledger.save_cell(receipt, number, ledger.now + FORGET_WRITER_AFTER)
+    for period, start, part in parts:
+        expires = start + period.step * (period.slots + 1)
+        _merge(ledger, period.key(start), part, MOST_SERIES, expires)
+    for part in by_moment.values():
+        _merge(ledger, TOTAL, part, MOST_TOTAL_SERIES, ledger.now + FORGET_TOTAL_AFTER)
+
+
+def _merge(ledger: Ledger, key: str, part: Rollup, most: int, expires: float) -> None:
+    stored = ledger.cell(key, Rollup) or Rollup()
+    stored.add(part, most)
+    ledger.save_cell(key, stored, expires)
+
+
+def total(ledger: Ledger) -> Rollup:
+    """Every run so far. Its counts only rise, so they can be served as counters."""
+    return ledger.cell(TOTAL, Rollup) or Rollup()
+
+
+def history(ledger: Ledger, period: Period) -> list[Rollup]:
+    """One roll-up for each slot, oldest first. The last is still filling."""
+    keys = [period.key(start) for start in period.starts(ledger.now)]
+    ledger.load_cells(keys)
+    return [ledger.cell(key, Rollup) or Rollup() for key in keys]
