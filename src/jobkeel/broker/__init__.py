@@ -1,0 +1,1 @@
+"""RabbitMQ as the carrier of job ids. The SQL store stays the truth."""

@@ -1,0 +1,123 @@
+"""A worker's two threads toward the broker: one takes tickets, the other sweeps the outbox."""
+
+import math
+from contextlib import suppress
+from functools import partial
+from time import monotonic
+
+from msgspec import DecodeError, json
+
+from jobkeel.broker import outbox
+from jobkeel.broker.amqp import Broker, BrokerError, Delivery, Subscriber
+from jobkeel.broker.sender import RECONNECT_PAUSE, Sender, TicketBody
+from jobkeel.errors import StoreError
+from jobkeel.model.ids import new_id
+from jobkeel.model.lanes import parse_ready_lane
+from jobkeel.policy.ledger import Ledger, cell_value
+from jobkeel.worker.link import Link
+
+TIME_TO_CLAIM = 0.01
+DISCOVERY_INTERVAL = 1.0
+FORGET_QUEUE_AFTER = 600.0
+MOST_MALFORMED_BYTES = 64 * 1024
+SWEEP_AFTER = 2.0  # a younger entry is most likely in the hands of the process that wrote it
+SWEEP_INTERVAL = 1.0
+SWEEP_PAGE = 500
+
+
+class Consumer:
+    """A ticket sets off the ordinary claim, and is acknowledged without waiting for the job."""
+
+    def __init__(self, link: Link, broker: Broker, sender: Sender) -> None:
+        self._link = link
+        self._broker = broker
+        self._sender = sender
+        # Until when it takes each queue's tickets
+        self._followed = dict.fromkeys(link.desk.options.queues or ["default"], math.inf)
+        self._looked = -math.inf
+        self._unsettled: list[Delivery] = []
+
+    def step(self) -> None:
+        link, began = self._link, monotonic()
+        try:
+            subscriber = Subscriber(self._broker, new_id())
+            try:
+                self._serve(subscriber)
+            finally:
+                subscriber.close()
+        except BrokerError as error:
+            link.warn("broker", f"{error} Polling the store, and trying again.")
+            link.closing.wait(began + RECONNECT_PAUSE - monotonic())
+
+    def _serve(self, subscriber: Subscriber) -> None:
+        link = self._link
+        self._unsettled = []
+        subscriber.follow(self._followed)
+        link.hint()  # for whatever the broker lost meanwhile
+        while not link.closing.is_set():
+            if deliveries := subscriber.receive(0.1):
+                self._unsettled += deliveries
+                link.hint()
+                link.closing.wait(TIME_TO_CLAIM)
+            # While the store is out, tickets stay unacknowledged.
+            with suppress(StoreError):
+                self._settle(subscriber)
+
+    def _settle(self, subscriber: Subscriber) -> None:
+        tickets = [each for each in self._unsettled if each.queue != subscriber.inbox]
+        if tickets or monotonic() - self._looked >= DISCOVERY_INTERVAL:
+            waiting = set(map(self._broker.tickets, self._queues_with_work()))
+            if any(ticket.queue in waiting for ticket in tickets):
+                # This worker is full, stopping or does not know the job, so the others must hear.
+                self._sender.offer({}, hint=True)
+            subscriber.follow(self._followed)
+        if malformed := [ticket for ticket in tickets if not _is_ticket(ticket.body)]:
+            self._link.connection.transact(partial(_set_aside, deliveries=malformed))
+            where = f"from {malformed[0].queue} to {self._broker.dead_letters}"
+            self._link.warn("malformed", f"Moved a malformed message {where}.")
+        if self._unsettled:
+            subscriber.acknowledge(self._unsettled[-1])
+            self._unsettled = []
+
+    def _queues_with_work(self) -> set[str]:
+        """AMQP cannot list queues, so this is also how a worker for all of them learns names."""
+        now = self._looked = monotonic()
+        queues = {parse_ready_lane(head.lane).queue for head in self._link.store.heads(1)}
+        if not self._link.desk.options.queues:
+            seen = dict.fromkeys(queues - {"default"}, now + FORGET_QUEUE_AFTER)
+            self._followed = {q: until for q, until in self._followed.items() if until > now} | seen
+        return queues
+
+
+def _is_ticket(body: bytes) -> bool:
+    try:
+        json.decode(body, type=TicketBody)
+    except (DecodeError, UnicodeError, RecursionError):
+        return False
+    return True
+
+
+def _set_aside(ledger: Ledger, deliveries: list[Delivery]) -> None:
+    for delivery in deliveries:
+        outbox.add(ledger, outbox.Malformed(delivery.queue, delivery.body[:MOST_MALFORMED_BYTES]))
+
+
+class Sweeper:
+    """Relays the entries of processes that ended too soon or could not reach the broker."""
+
+    def __init__(self, link: Link, sender: Sender) -> None:
+        self._link = link
+        self._sender = sender
+        self._cursor: str | None = None
+
+    def step(self) -> None:
+        link = self._link
+        cells = link.store.scan_cells(outbox.PREFIX, SWEEP_PAGE, self._cursor)
+        cutoff = link.connection.clock.now() - SWEEP_AFTER
+        old = [cell for cell in cells if outbox.written_at(cell) <= cutoff]
+        self._cursor = old[-1].key if len(old) == SWEEP_PAGE else None
+        if entries := {cell.key: cell_value(cell, outbox.Stored).entry for cell in old}:
+            self._sender.offer(entries)
+            if self._sender.failing:
+                link.connection.transact(partial(outbox.remove_outdated, entries=entries))
+        link.closing.wait(0.05 if self._cursor else SWEEP_INTERVAL)

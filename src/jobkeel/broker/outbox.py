@@ -1,0 +1,102 @@
+"""What the broker must be told, kept in cells that commit together with the jobs. No AMQP."""
+
+import os
+from collections import defaultdict
+from collections.abc import Iterable
+
+from msgspec import Struct
+
+from jobkeel.model.changes import Cell
+from jobkeel.model.records import State
+from jobkeel.policy.ledger import Ledger
+
+PREFIX = "relay:"
+MOST_IDS = 500  # in one entry, and in one message
+_LAST_MICROSECOND = 10**17
+
+
+class Ticket(Struct, tag="ticket", array_like=True):
+    """These jobs became ready."""
+
+    queue: str
+    ids: list[str]
+
+
+class Failure(Struct, tag="failure", array_like=True):
+    """This job ended as failed."""
+
+    id: str
+    name: str
+    queue: str
+
+
+class Malformed(Struct, tag="malformed", array_like=True):
+    """A message that is no ticket came from this queue of the broker."""
+
+    source: str
+    body: bytes
+
+
+Entry = Ticket | Failure | Malformed
+
+
+class Stored(Struct, array_like=True):
+    entry: Entry
+
+
+def record(ledger: Ledger) -> None:
+    """Add an entry for each job that this decision makes ready or fails for good."""
+    ready: dict[str, list[str]] = defaultdict(list)
+    wanted = (State.READY, State.FAILED)
+    for job in [job for job in ledger.after.values() if job.state in wanted]:
+        before = ledger.before.get(job.id)
+        if before is not None and before.state is job.state:
+            continue
+        if job.state is State.READY:
+            ready[job.queue].append(job.id)
+        else:
+            add(ledger, Failure(job.id, job.name, job.queue))
+    for ticket in tickets(ready):
+        add(ledger, ticket)
+
+
+def tickets(ids_by_queue: dict[str, list[str]]) -> list[Ticket]:
+    return [
+        Ticket(queue, ids[start : start + MOST_IDS])
+        for queue, ids in ids_by_queue.items()
+        for start in range(0, len(ids), MOST_IDS)
+    ]
+
+
+def add(ledger: Ledger, entry: Entry) -> None:
+    # Time runs backward in the key, since a scan gives the highest key first.
+    key = f"{PREFIX}{_LAST_MICROSECOND - int(ledger.now * 1e6):017d}:{os.urandom(6).hex()}"
+    ledger.expect_new_cell(key)
+    ledger.save_cell(key, Stored(entry))
+
+
+def written_at(cell: Cell) -> float:
+    return (_LAST_MICROSECOND - int(cell.key.split(":")[1])) / 1e6
+
+
+def added(ledger: Ledger) -> dict[str, Entry]:
+    keys = [key for key in ledger.changed_cells if key.startswith(PREFIX)]
+    return {key: stored.entry for key in keys if (stored := ledger.cell(key, Stored))}
+
+
+def remove(ledger: Ledger, keys: Iterable[str]) -> None:
+    listed = list(keys)
+    ledger.load_cells(listed)
+    for key in listed:
+        ledger.delete_cell(key)
+
+
+def remove_outdated(ledger: Ledger, entries: dict[str, Entry]) -> None:
+    """Drop what is no longer true, so that the outbox never outgrows the jobs that it is about."""
+    claims = {
+        key: (entry.ids[-1], State.READY) if isinstance(entry, Ticket) else (entry.id, State.FAILED)
+        for key, entry in entries.items()
+        if not isinstance(entry, Malformed)
+    }
+    states = {job.id: job.state for job in ledger.jobs({id for id, _ in claims.values()}).values()}
+    remove(ledger, (key for key, (id, state) in claims.items() if states.get(id) is not state))

@@ -1,0 +1,97 @@
+"""Joins a connection to the broker. Importing this needs no pika."""
+
+import atexit
+import os
+from typing import TYPE_CHECKING, Any
+
+from jobkeel.broker import outbox
+from jobkeel.connection import Connection
+from jobkeel.errors import ConfigurationError
+from jobkeel.model.records import State
+from jobkeel.policy.ledger import Ledger
+from jobkeel.stores import urls
+from jobkeel.stores.sql.store import SqlStore
+
+if TYPE_CHECKING:
+    from jobkeel.app.application import App
+    from jobkeel.broker.amqp import Broker
+    from jobkeel.broker.sender import Sender
+
+
+def attach(app: "App", connection: Connection) -> None:
+    if not isinstance(connection.store, SqlStore):
+        if any(map(_is_sql, app.targets.values())):
+            return  # the broker is for those; this store has hints of its own
+        raise ConfigurationError(
+            f"A broker needs an SQL store for its outbox, and {connection.store.description} is "
+            "not one. Use SQLite, PostgreSQL or MySQL, or leave out the broker."
+        )
+    relay = Relay(broker_of(app, connection.name), connection)
+    connection.finishers.append(outbox.record)
+    connection.observers.append(relay.observe)
+    connection.send_hint, connection.listen = lambda: None, None
+    app.worker_services.append(relay.serve)
+    atexit.register(relay.close)
+
+
+def broker_of(app: "App", connection_name: str = "default") -> "Broker":
+    with urls.needing_extra("A RabbitMQ broker", "rabbitmq"):
+        from jobkeel.broker.amqp import Broker
+
+    is_default = connection_name == "default"
+    return Broker(str(app.broker), app.prefix if is_default else f"{app.prefix}:{connection_name}")
+
+
+def check(app: "App") -> None:
+    """Raise a `JobkeelError` that says why, if the App's broker cannot be reached."""
+    broker_of(app).connect().abort(timeout=1.0)
+
+
+def lag(connection: Connection) -> float:
+    """The age in seconds of the oldest entry that the broker has not confirmed; 0 for none."""
+    cells = connection.store.scan_cells(outbox.PREFIX, 1)
+    return max(0.0, connection.clock.now() - outbox.written_at(cells[0])) if cells else 0.0
+
+
+def _is_sql(target: object) -> bool:
+    if isinstance(target, str):
+        return urls.kind_of(target) in ("sqlite", "postgres", "mysql")
+    return target is None or isinstance(target, SqlStore)
+
+
+class Relay:
+    def __init__(self, broker: "Broker", connection: Connection) -> None:
+        self.broker = broker
+        self.connection = connection
+        self._sender = self._new_sender()
+
+    def _new_sender(self) -> "Sender":
+        from jobkeel.broker.sender import Sender
+
+        return Sender(self.broker, self.connection)
+
+    @property
+    def sender(self) -> "Sender":
+        # Not a fork hook: a server that forks in C, such as uWSGI, may run none.
+        if self._sender.pid != os.getpid():
+            self._sender = self._new_sender()
+        return self._sender
+
+    def observe(self, ledger: Ledger) -> None:
+        entries = outbox.added(ledger)
+        # What no ticket stands for, such as a delay, a cancel or a resume, goes to every worker.
+        hint = ledger.hints and (
+            not entries or any(job.state is State.SCHEDULED for job in ledger.after.values())
+        )
+        if entries or hint:
+            self.sender.offer(entries, hint=hint)
+
+    def serve(self, link: Any) -> None:
+        if link.connection is self.connection:
+            from jobkeel.broker.consumer import Consumer, Sweeper
+
+            link.start("consumer", Consumer(link, self.broker, self.sender).step)
+            link.start("sweeper", Sweeper(link, self.sender).step)
+
+    def close(self) -> None:
+        self.sender.close()
