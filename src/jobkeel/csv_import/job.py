@@ -1,26 +1,37 @@
 """The csv-import job. Importing this module loads no CSV library."""
 
-from typing import Any, BinaryIO
+from functools import partial
+from typing import Any
 
+from jobkeel.app import uploads
 from jobkeel.app.context import current
 from jobkeel.csv_import.options import CsvError, CsvOptions
 from jobkeel.errors import Fail
 
+UNREACHABLE = (
+    "This worker cannot find the uploaded file. Set JOBKEEL_UPLOADS for `jobkeel serve` to a "
+    "folder or a URL that every worker reaches."
+)
 
-def csv_import(source: str, options: CsvOptions = CsvOptions()) -> dict[str, Any]:  # noqa: B008
-    """Statistics for each column of the file at `source`, a path or an fsspec URL."""
-    from fsspec.core import url_to_fs
 
+def csv_import(
+    source: str,
+    options: CsvOptions = CsvOptions(),  # noqa: B008
+    uploaded: bool = False,
+) -> dict[str, Any]:
+    """Statistics for each column of the file at `source`, a path or an fsspec URL.
+
+    For an uploaded file, `source` is only the name to show: the store knows where the file is.
+    """
     from jobkeel.csv_import.statistics import summarize
 
-    def open_file() -> BinaryIO:
-        if "://" not in source:
-            return open(source, "rb")  # noqa: PTH123
-        filesystem, path = url_to_fs(source)
-        file: BinaryIO = filesystem.open(path, "rb")
-        return file
-
+    job = current()
+    url = uploads.location(job.app.connection(job.connection), job.id) if uploaded else source
+    if url is None:
+        raise Fail(UNREACHABLE)
     try:
-        return summarize(open_file, options, current().progress)
-    except (CsvError, FileNotFoundError, IsADirectoryError) as error:
+        return summarize(partial(uploads.open_file, url), options, job.progress)
+    except CsvError as error:
         raise Fail(str(error)) from None
+    except (FileNotFoundError, IsADirectoryError) as error:
+        raise Fail(UNREACHABLE if uploaded else str(error)) from None

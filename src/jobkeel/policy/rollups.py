@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
-from jobkeel.model.records import Ending, Record
+from jobkeel.model.records import Ending, Record, State
 from jobkeel.policy.ledger import Ledger
 
 ROLLUP = "rollup:"
@@ -84,6 +84,7 @@ class Tally(Struct, array_like=True):
     endings: dict[Ending, int]
     wait: Histogram
     run: Histogram
+    gave_up: int = 0  # runs after which the job ended as failed
 
     @property
     def runs(self) -> int:
@@ -98,6 +99,7 @@ class Tally(Struct, array_like=True):
             self.endings[ending] = self.endings.get(ending, 0) + count
         self.wait.add(other.wait)
         self.run.add(other.run)
+        self.gave_up += other.gave_up
 
 
 def combined(tallies: Iterable[Tally] = ()) -> Tally:
@@ -145,6 +147,8 @@ def count_runs(rollup: Rollup, ledger: Ledger) -> None:
     for (queue, name, ending), jobs in alike.items():
         tally = rollup.tally(queue, name)
         tally.endings[ending] = tally.endings.get(ending, 0) + len(jobs)
+        if ending is not Ending.SUCCEEDED:
+            tally.gave_up += sum(job.state is State.FAILED for job in jobs)
         _sample_times(tally, jobs, ledger.before)
 
 

@@ -1,0 +1,51 @@
+"""Who owns an uploaded file. At every instant it is a job's, or on the list to be removed."""
+
+from collections.abc import Iterable
+
+from msgspec import Struct
+
+from jobkeel.errors import Conflict
+from jobkeel.policy.ledger import Ledger
+
+UPLOAD, LITTER = "upload:", "litter:"
+TIME_TO_ARRIVE = 900.0
+
+
+class Upload(Struct):
+    url: str
+    remove_at: float = 0.0  # for litter
+
+
+def expect(ledger: Ledger, job_id: str, url: str) -> None:
+    """List the file before it is written, so that it goes if its job never comes."""
+    ledger.save_cell(LITTER + job_id, Upload(url, ledger.now + TIME_TO_ARRIVE))
+
+
+def adopt(ledger: Ledger, job_id: str) -> None:
+    upload = ledger.cell(LITTER + job_id, Upload)
+    if upload is None or upload.remove_at <= ledger.now:
+        raise Conflict("The upload took too long to reach its storage. Send it again.")
+    ledger.delete_cell(LITTER + job_id)
+    ledger.save_cell(UPLOAD + job_id, Upload(upload.url))
+
+
+def abandon(ledger: Ledger, job_id: str) -> None:
+    """Give up on a file's job. If the job was stored after all, the file stays."""
+    if upload := ledger.cell(LITTER + job_id, Upload):
+        ledger.save_cell(LITTER + job_id, Upload(upload.url))
+
+
+def orphan(ledger: Ledger, job_ids: Iterable[str]) -> None:
+    """List the files of jobs that are being deleted."""
+    keys = {UPLOAD + job_id: LITTER + job_id for job_id in job_ids}
+    ledger.load_cells([*keys, *keys.values()])
+    for owned, litter in keys.items():
+        if upload := ledger.cell(owned, Upload):
+            ledger.delete_cell(owned)
+            ledger.save_cell(litter, upload)
+
+
+def forget(ledger: Ledger, keys: list[str]) -> None:
+    ledger.load_cells(keys)
+    for key in keys:
+        ledger.delete_cell(key)
