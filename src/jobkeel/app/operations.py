@@ -1,8 +1,9 @@
 """Looking at stored jobs, and acting on them. `App` inherits these methods."""
 
+import math
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import partial
 from typing import TypedDict, Unpack
@@ -25,6 +26,7 @@ from jobkeel.policy.leases import WORKER, WorkerRecord
 from jobkeel.policy.ledger import Ledger, cell_value
 
 Action = Callable[[Ledger, Record], None]
+PRUNABLE = (State.SUCCEEDED, State.CANCELLED, State.SKIPPED)
 
 
 class Filters(TypedDict, total=False):
@@ -34,7 +36,8 @@ class Filters(TypedDict, total=False):
     tag: str | None
     batch: str | None
     chain: str | None
-    older_than: Duration | None  # since it finished
+    older_than: Duration | None  # since it finished or, if it has not, since it was enqueued
+    newer_than: Duration | None
     connection: str | None
 
 
@@ -70,6 +73,65 @@ def query_for(filters: Filters, default: tuple[State, ...], connection: Connecti
     )
 
 
+class Selection:
+    """The jobs of one connection that match some filters. A store's search does the most of it."""
+
+    def __init__(self, filters: Filters, default: tuple[State, ...], connection: Connection):
+        self.connection = connection
+        query, age = query_for(filters, default, connection), filters.get("newer_than")
+        self._before = math.inf if query.finished_before is None else query.finished_before
+        self._since = -math.inf
+        if age is not None:
+            self._since = connection.clock.now() - checks.seconds(age, "newer_than")
+        has_unfinished = any(state in UNFINISHED for state in query.states)
+        self._query = structs.replace(query, finished_before=None) if has_unfinished else query
+
+    def _of_age(self, found: list[Record]) -> list[Record]:
+        return [job for job in found if self._since <= (job.finished or job.created) < self._before]
+
+    def read(self, most: int) -> list[Record]:
+        page, found = structs.replace(self._query, limit=min(most, CHUNK)), list[Record]()
+        while len(found) < most:
+            stored = self.connection.read(lambda store: store.search(page))  # noqa: B023
+            found += self._of_age(stored)
+            if len(stored) < page.limit:
+                break
+            page = structs.replace(page, before=stored[-1].serial, limit=CHUNK)
+        return found[:most]
+
+    def act(self, action: Action) -> int:
+        """Act page by page, and return on how many. Jobs in the wrong state are left."""
+
+        def decide(ledger: Ledger, page: Query) -> tuple[list[Record], int]:
+            stored, count = ledger.stored_matches(page), 0
+            lifecycle.preload(ledger, stored)
+            for record in reversed(self._of_age(stored)):
+                with suppress(WrongState):
+                    action(ledger, record)
+                    count += 1
+            return stored, count
+
+        page, total = structs.replace(self._query, limit=CHUNK), 0
+        while True:
+            stored, count = self.connection.transact(partial(decide, page=page), patience=60)
+            total += count
+            if len(stored) < CHUNK:
+                return total
+            page = structs.replace(page, before=stored[-1].serial)
+
+
+def live_workers(connection: Connection) -> list[WorkerRecord]:
+    cells = connection.read(lambda store: store.scan_cells(WORKER, EVERY))
+    now, workers = connection.clock.now(), [cell_value(cell, WorkerRecord) for cell in cells]
+    return [worker for worker in workers if not worker.lost and worker.expires > now]
+
+
+def _prune(ledger: Ledger, job: Record) -> None:
+    if job.finished is None or job.abandoned_by is not None:
+        raise WrongState(f"Job {job.id} may yet run.")
+    operations.delete(ledger, job)
+
+
 class Operations(ABC):
     registry: Registry
 
@@ -91,8 +153,7 @@ class Operations(ABC):
         most = EVERY if limit is None else checks.whole_number(limit, "limit", 0)
         found = []
         for connection in self.connections(filters.get("connection")):
-            query = structs.replace(query_for(filters, tuple(State), connection), limit=most)
-            records = connection.read(lambda store: store.search(query))  # noqa: B023
+            records = Selection(filters, tuple(State), connection).read(most)
             found += [JobInfo(record, self.registry, connection.name) for record in records]
         if len(self.connections()) > 1:
             found.sort(key=lambda info: info.created, reverse=True)
@@ -135,11 +196,8 @@ class Operations(ABC):
         self._act(job_id, operations.delete)
 
     def _act_on_all(self, filters: Filters, default: tuple[State, ...], action: Action) -> int:
-        return sum(
-            count
-            for connection in self.connections(filters.get("connection"))
-            for count in _act_by_page(connection, query_for(filters, default, connection), action)
-        )
+        connections = self.connections(filters.get("connection"))
+        return sum(Selection(filters, default, each).act(action) for each in connections)
 
     def retry_all(self, **filters: Unpack[Filters]) -> int:
         """Retry the matching failed jobs, and return how many."""
@@ -151,6 +209,10 @@ class Operations(ABC):
     def forget_all(self, **filters: Unpack[Filters]) -> int:
         """Delete the matching jobs: by default, finished ones. Running ones are left."""
         return self._act_on_all(filters, FINISHED, operations.delete)
+
+    def prune(self, **filters: Unpack[Filters]) -> int:
+        """Delete finished jobs early. Failed ones stay, as do the steps that a retry revives."""
+        return self._act_on_all(filters, PRUNABLE, _prune)
 
     def find_batch(self, batch_id: str) -> tuple[Connection, BatchInfo]:
         key = groups.BATCH + str(batch_id)
@@ -208,12 +270,7 @@ class Operations(ABC):
 
     def workers(self) -> list[WorkerRecord]:
         """The workers whose leases are live."""
-        found: dict[str, WorkerRecord] = {}
-        for connection in self.connections():
-            for cell in connection.read(lambda store: store.scan_cells(WORKER, EVERY)):
-                worker = cell_value(cell, WorkerRecord)
-                if not worker.lost and worker.expires > connection.clock.now():
-                    found.setdefault(worker.id, worker)
+        found = {worker.id: worker for each in self.connections() for worker in live_workers(each)}
         return sorted(found.values(), key=lambda worker: worker.started)
 
     aget = twin(get)
@@ -226,6 +283,7 @@ class Operations(ABC):
     aretry_all = twin(retry_all)
     acancel_all = twin(cancel_all)
     aforget_all = twin(forget_all)
+    aprune = twin(prune)
     aget_batch = twin(get_batch)
     abatches = twin(batches)
     acancel_batch = twin(cancel_batch)
@@ -235,22 +293,3 @@ class Operations(ABC):
     arestart = twin(restart)
     apaused = twin(paused)
     aworkers = twin(workers)
-
-
-def _act_by_page(connection: Connection, query: Query, action: Action) -> Iterator[int]:
-    def decide(ledger: Ledger, page: Query) -> tuple[list[Record], int]:
-        found, count = ledger.stored_matches(page), 0
-        lifecycle.preload(ledger, found)
-        for record in reversed(found):
-            with suppress(WrongState):
-                action(ledger, record)
-                count += 1
-        return found, count
-
-    page = structs.replace(query, limit=CHUNK)
-    while True:
-        found, count = connection.transact(partial(decide, page=page), patience=60)
-        yield count
-        if len(found) < CHUNK:
-            return
-        page = structs.replace(page, before=found[-1].serial)

@@ -14,7 +14,9 @@ from jobkeel.telemetry.logs import printable
 # Each module's commands. A module is imported only when one of them is needed.
 COMMANDS = {
     "work": "work",
-    "jobs": "enqueue jobs show failed retry cancel forget flush clear prune",
+    "enqueue": "enqueue",
+    "jobs": "jobs show failed",
+    "actions": "retry cancel forget flush clear prune",
     "queues": "status workers pause resume restart",
     "workflows": "batches schedules",
     "project": "init new-job migrate",
@@ -23,6 +25,14 @@ COMMANDS = {
     "checks": "monitor health doctor",
     "backup": "backup restore",
     "config": "config",
+}
+SECTIONS = {
+    "Start": "init new-job migrate demo csv",
+    "Run": "work serve restart pause resume",
+    "Jobs": "enqueue jobs show cancel batches schedules",
+    "Failures and clean-up": "failed retry forget flush clear prune",
+    "Watch": "status workers monitor health doctor",
+    "Deploy": "config backup restore",
 }
 _MODULES = {command: module for module, names in COMMANDS.items() for command in names.split()}
 
@@ -55,6 +65,17 @@ class Commands(click.Group):
         module = importlib.import_module(f"jobkeel.cli.{_MODULES[cmd_name]}")
         command: click.Command = getattr(module, cmd_name.replace("-", "_"))
         return command
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        width = max(map(len, _MODULES))
+        for title, names in SECTIONS.items():
+            rows = [
+                (name.ljust(width), command.get_short_help_str(formatter.width - width - 4))
+                for name in names.split()
+                if (command := self.get_command(ctx, name))
+            ]
+            with formatter.section(title):
+                formatter.write_dl(rows)
 
     def invoke(self, ctx: click.Context) -> Any:
         try:

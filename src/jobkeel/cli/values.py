@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable
+from datetime import datetime
 from typing import Any
 
 import click
@@ -60,6 +61,15 @@ def _queues(text: str) -> tuple[tuple[str, ...], tuple[int, ...]]:
     return names, tuple(map(int, weights))
 
 
+def _moment(text: str) -> datetime:
+    moment = datetime.fromisoformat(text)
+    if moment.utcoffset() is None:
+        raise ValueError(f"{text!r} has no time zone. Write it as in 2030-01-31T09:00+01:00")
+    return moment
+
+
+MOMENT = Parsed("time", _moment)
+QUEUE_NAMES = Parsed("queues", lambda text: [checks.queue_name(q.strip()) for q in text.split(",")])
 DURATION = Parsed("duration", _duration)
 DURATIONS = Parsed("durations", lambda text: [_duration(part) for part in text.split(",")])
 SIZE = Parsed("size", _size)

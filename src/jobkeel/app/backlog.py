@@ -1,0 +1,42 @@
+"""How each queue stands: its jobs, and how long they have waited for a worker."""
+
+from typing import TYPE_CHECKING
+
+from msgspec import Struct
+
+from jobkeel.connection import Connection
+from jobkeel.model.records import State
+
+if TYPE_CHECKING:
+    from jobkeel.app.application import App
+
+
+class QueueSummary(Struct):
+    name: str
+    counts: dict[State, int]
+    wait: float | None  # None if no job is ready
+    paused: bool
+
+
+def longest_waits(connection: Connection) -> dict[str, float]:
+    """For each queue, the longest that the first job of one of its lanes has been ready."""
+    waits: dict[str, float] = {}
+    for head in connection.read(lambda store: store.heads(1)):
+        for job in connection.store.lane(head.lane, 1):
+            waits[job.queue] = max(waits.get(job.queue, 0.0), connection.clock.now() - job.due)
+    return waits
+
+
+def queue_summaries(app: "App", connection: str | None = None) -> list[QueueSummary]:
+    """The queues that have jobs or are paused."""
+    counts, control = app.queues(connection), app.paused(connection)
+    waits = [longest_waits(each) for each in app.connections(connection)]
+    return [
+        QueueSummary(
+            name,
+            counts.get(name) or dict.fromkeys(State, 0),
+            max((each[name] for each in waits if name in each), default=None),
+            control.is_paused(name),
+        )
+        for name in sorted(counts.keys() | control.paused)
+    ]

@@ -1,0 +1,1 @@
+"""Portable copies of all that a store holds."""

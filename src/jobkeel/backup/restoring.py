@@ -1,0 +1,230 @@
+"""Loading a backup into empty stores.
+
+A store takes it in many commits. Each also moves a marker, so that a restore that died goes on
+where it stopped, and all queues stay paused until the last, so that no job runs beside half of
+its workflow.
+"""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from functools import partial
+from itertools import islice
+from pathlib import Path
+
+from msgspec import Struct, json
+
+from jobkeel.backup.archive import Archive, BackupError, Value
+from jobkeel.connection import Connection
+from jobkeel.model.changes import Query
+from jobkeel.model.plans import Outcome
+from jobkeel.model.records import DEFAULT_KEEP, Ending, Record, State
+from jobkeel.policy import groups, lifecycle, operations, runs
+from jobkeel.policy.consequences import CHUNK
+from jobkeel.policy.ledger import Ledger
+from jobkeel.policy.operations import CONTROL, Control
+from jobkeel.policy.retry import Retry
+from jobkeel.policy.submission import DEFERRED
+
+RESTORE = "restore"
+WAS_RUNNING = "u"  # the lane of the jobs that were running, until all else is there
+PATIENCE = 60.0
+LARGEST_COMMIT = 4 * 2**20
+REMEMBER_FOR = 30 * 86400.0
+Chunk = list[Value | Record]
+
+
+class Marker(Struct):
+    backup: str
+    loaded: int = 0  # how many of the connection's entries are in
+    orders: Control | None = None  # the pauses that the backup holds
+    cancelling: list[str] = []  # batches that were halfway through a cancel
+    done: bool = False
+
+
+def unfinished_restore(connection: Connection) -> Marker | None:
+    marker = connection.ledger().cell(RESTORE, Marker)
+    return marker if marker and not marker.done else None
+
+
+def refuse_if_restoring(connection: Connection) -> None:
+    if unfinished_restore(connection):
+        raise BackupError(
+            f"A restore into {connection.store.description} has not finished. If it has stopped, "
+            "run jobkeel restore again with the same file."
+        )
+
+
+def distinct_stores(connections: list[Connection]) -> list[Connection]:
+    """One connection for each store, as two names may have the same URL."""
+    firsts: dict[str, Connection] = {}
+    for connection in connections:
+        if not connection.inline:
+            firsts.setdefault(connection.store.description, connection)
+    if not firsts:
+        raise BackupError("sync:// stores nothing. Set JOBKEEL_URL to a real store.")
+    return list(firsts.values())
+
+
+def restore(connections: list[Connection], path: Path, only: str | None = None) -> Counter[str]:
+    """Load the backup, or `only` one connection of it. Return the number of jobs by connection."""
+    try:
+        file = path.open("rb")
+    except OSError as error:
+        raise BackupError(f"Cannot read {path}: {error.strerror}") from None
+    with file:
+        archive, jobs = Archive(file, str(path)), Counter[str]()
+        for name, entry in archive:  # this pass shows that it is whole
+            if only in (None, name):
+                jobs[name] += isinstance(entry, Record)
+        if only is not None and only not in jobs:
+            raise BackupError(f"{path} holds nothing of a connection {only!r}.")
+        loaders = _loaders(connections, jobs, archive.header.id)
+        for loader in loaders.values():
+            loader.begin()
+        for name, loader in loaders.items():
+            loader.load(entry for owner, entry in archive if owner == name)
+    for loader in loaders.values():
+        loader.finish()
+    return jobs
+
+
+def _loaders(
+    connections: list[Connection], names: Iterable[str], backup: str
+) -> dict[str, "Loader"]:
+    targets = {connection.name: connection for connection in distinct_stores(connections)}
+    if missing := set(names) - targets.keys():
+        raise BackupError(
+            f"The backup has a connection {min(missing)!r}, for which this App has no store of "
+            "its own. Add one, or choose what to restore with --connection."
+        )
+    loaders = {name: Loader(targets[name], backup) for name in names}
+    is_resuming = any(each.marker and not each.marker.done for each in loaders.values())
+    for loader in loaders.values():
+        if loader.marker is None or not is_resuming:
+            loader.marker = None
+            loader.refuse_unless_empty()
+    return loaders
+
+
+class Loader:
+    """Restores one connection."""
+
+    def __init__(self, connection: Connection, backup: str) -> None:
+        # Without the observers: listeners have heard of these jobs before.
+        self._connection = Connection(connection.name, connection.store, connection.clock)
+        self._connection.finishers = connection.finishers
+        self._backup = backup
+        self.found = self._connection.ledger().cell(RESTORE, Marker)
+        # Where this restore goes on from, if it does not start afresh
+        self.marker = self.found if self.found and self.found.backup == backup else None
+
+    def refuse_unless_empty(self) -> None:
+        refuse_if_restoring(self._connection)
+        store = self._connection.store
+        if store.search(Query(limit=1)) or store.scan_cells(DEFERRED, 1):
+            raise BackupError(
+                f"The store {store.description} is not empty, so nothing was restored. Use a new "
+                "database, file or JOBKEEL_PREFIX."
+            )
+
+    def begin(self) -> None:
+        def decide(ledger: Ledger) -> None:
+            if ledger.cell(RESTORE, Marker) != self.found:
+                raise _overtaken()
+            ledger.save_cell(RESTORE, Marker(self._backup))
+            operations.pause(ledger, None)
+
+        if self.marker is None:
+            self._connection.transact(decide)
+
+    def load(self, entries: Iterable[Value | Record]) -> None:
+        position = self.marker.loaded if self.marker else 0
+        for chunk in _chunks(entries, skip=position):
+            store_chunk = partial(self._store, chunk=chunk, position=position)
+            self._connection.transact(store_chunk, patience=PATIENCE)
+            position += len(chunk)
+
+    def _marker_in(self, ledger: Ledger) -> Marker:
+        marker = ledger.cell(RESTORE, Marker)
+        if marker is None or marker.backup != self._backup:
+            raise _overtaken()
+        return marker
+
+    def _store(self, ledger: Ledger, chunk: Chunk, position: int) -> None:
+        marker = self._marker_in(ledger)
+        if marker.loaded != position:
+            raise _overtaken()
+        marker.loaded += len(chunk)
+        ledger.save_cell(RESTORE, marker)
+        ledger.fresh = False
+        ledger.load_cells(entry.key for entry in chunk if isinstance(entry, Value))
+        # A producer may have used an id again since the restore began.
+        taken = ledger.jobs(entry.id for entry in chunk if isinstance(entry, Record))
+        for entry in chunk:
+            if isinstance(entry, Value):
+                _put_cell(ledger, entry, marker)
+            elif entry.id not in taken:
+                _put_job(ledger, entry)
+
+    def finish(self) -> None:
+        while not self._connection.transact(self._settle, patience=PATIENCE):
+            pass
+
+    def _settle(self, ledger: Ledger) -> bool:
+        """Do some of what needs every job and cell in place, and return whether all is done."""
+        marker = self._marker_in(ledger)
+        if marker.done:
+            return True
+        if interrupted := ledger.lane(WAS_RUNNING, CHUNK):
+            lifecycle.preload(ledger, interrupted)
+            for job in interrupted:
+                runs.conclude(ledger, job, Outcome(Ending.RETURNED), Retry())
+            return False
+        for key in marker.cancelling:
+            if isinstance(batch := groups.touch(ledger, key), groups.Batch):
+                batch.cancel()  # from the top, as its jobs have new serials
+        orders, saved = operations.control(ledger), marker.orders or Control()
+        orders.all_paused, orders.paused = saved.all_paused, saved.paused
+        ledger.save_cell(CONTROL, orders)
+        marker.done = True  # and kept, in case this dies before another connection is done
+        ledger.save_cell(RESTORE, marker, ledger.now + REMEMBER_FOR)
+        ledger.hints = True
+        return True
+
+
+def _overtaken() -> BackupError:
+    return BackupError("Another restore is writing to this store. Let that one finish.")
+
+
+def _put_cell(ledger: Ledger, cell: Value, marker: Marker) -> None:
+    if cell.key == CONTROL:
+        marker.orders = json.decode(cell.value, type=Control)
+    elif cell.key.startswith((groups.BATCH, groups.CHAIN)):
+        is_batch = cell.key.startswith(groups.BATCH)
+        if is_batch and json.decode(cell.value, type=groups.Batch).sweep is not None:
+            marker.cancelling.append(cell.key)
+        # A worker would forget an overdue group whose jobs are not in yet.
+        ledger.save_cell(cell.key, cell.value, ledger.now + DEFAULT_KEEP)
+    else:
+        ledger.save_cell(cell.key, cell.value, cell.due)
+
+
+def _put_job(ledger: Ledger, saved: Record) -> None:
+    job = ledger.add(saved)
+    job.created, job.serial = saved.created, 0
+    if job.state is State.RUNNING:
+        job.state, job.worker, job.claim = State.WAITING, None, 0
+        job.lane, job.rank = WAS_RUNNING, 0.0
+
+
+def _chunks(entries: Iterable[Value | Record], skip: int) -> Iterator[Chunk]:
+    chunk: Chunk = []
+    size = 0
+    for entry in islice(entries, skip, None):
+        chunk.append(entry)
+        size += len(json.encode(entry))
+        if len(chunk) == CHUNK or size > LARGEST_COMMIT:
+            yield chunk
+            chunk, size = [], 0
+    if chunk:
+        yield chunk

@@ -1,0 +1,80 @@
+"""Writing a backup."""
+
+import os
+import sqlite3
+import tempfile
+import time
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import closing
+from pathlib import Path
+
+from msgspec import Raw, json
+
+from jobkeel.backup import archive
+from jobkeel.backup.archive import BackupError, Entry, Header, Section, Value
+from jobkeel.backup.restoring import RESTORE, distinct_stores, refuse_if_restoring
+from jobkeel.connection import Connection
+from jobkeel.model.ids import new_id
+from jobkeel.model.records import Record, encode_record
+from jobkeel.policy.leases import WORKER
+from jobkeel.policy.ledger import cell_value
+from jobkeel.stores.protocol import FORMAT
+
+# These cells are about the processes around a store, and would mislead those around another.
+LEFT_OUT = (WORKER, RESTORE)
+
+
+def save(connections: list[Connection], path: Path) -> Counter[str]:
+    """Put a copy at `path`, whole or not at all. Return the number of jobs by connection."""
+    jobs: Counter[str] = Counter()
+    sources = distinct_stores(connections)
+    for connection in sources:
+        refuse_if_restoring(connection)
+    entries = (entry for each in sources for entry in _entries(each, jobs))
+    try:
+        _refuse_to_replace_other_files(path)
+        descriptor, partial = tempfile.mkstemp(".partial", f".{path.name}.", path.parent)
+        try:
+            with os.fdopen(descriptor, "wb") as file:
+                archive.write(file, Header(FORMAT, new_id(), time.time()), entries)
+                file.flush()
+                os.fsync(descriptor)
+            Path(partial).replace(path)
+        finally:
+            Path(partial).unlink(missing_ok=True)
+    except (OSError, sqlite3.Error) as error:
+        cause = getattr(error, "strerror", None) or error
+        raise BackupError(f"Cannot write {path}: {cause}") from None
+    return jobs
+
+
+def _refuse_to_replace_other_files(path: Path) -> None:
+    """A slip of the hand must not put a backup in the place of, say, the store's own file."""
+    if not path.exists() or (path.is_file() and not path.stat().st_size):
+        return
+    try:
+        if path.is_file():
+            with path.open("rb") as file:
+                archive.Archive(file, str(path))
+            return
+    except BackupError:
+        pass
+    raise BackupError(f"{path} exists and is not a backup. Remove it, or choose another name.")
+
+
+def _entries(connection: Connection, jobs: Counter[str]) -> Iterator[Entry]:
+    yield Section(connection.name)
+    jobs[connection.name] = 0
+    # A snapshot is ordered only within each lane. A temporary database sorts it on disk.
+    with closing(sqlite3.connect("")) as spool:
+        spool.execute("CREATE TABLE jobs (serial INTEGER PRIMARY KEY, body BLOB)")
+        for item in connection.store.snapshot():
+            if isinstance(item, Record):
+                spool.execute("INSERT INTO jobs VALUES (?, ?)", (item.serial, encode_record(item)))
+            elif not item.key.startswith(LEFT_OUT):
+                yield Value(item.key, cell_value(item, Raw), item.due)
+        decode = json.Decoder(Record).decode
+        for (body,) in spool.execute("SELECT body FROM jobs ORDER BY serial"):
+            jobs[connection.name] += 1
+            yield decode(body)

@@ -1,0 +1,90 @@
+"""Choosing jobs and batches: by the start of an id, or by filters."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+import click
+
+from jobkeel.app.application import App
+from jobkeel.app.operations import Filters
+from jobkeel.cli.output import connection_option
+from jobkeel.cli.values import DURATION
+from jobkeel.errors import BatchNotFound, ConfigurationError, JobNotFound
+from jobkeel.model import checks
+from jobkeel.model.changes import Query
+from jobkeel.model.records import State
+from jobkeel.policy.groups import BATCH
+
+F = TypeVar("F", bound=Callable[..., Any])
+MOST_CANDIDATES = 4
+
+_FILTERS = (
+    click.option("--queue", help="Only this queue."),
+    click.option("--name", help="Only jobs of this name."),
+    click.option("--batch", metavar="ID", help="Only members of this batch."),
+    click.option("--chain", metavar="ID", help="Only steps of this chain."),
+    click.option("--tag", help="Only jobs with this tag."),
+    click.option("--older-than", type=DURATION, help="Ended, or else enqueued, this long ago."),
+    click.option("--newer-than", type=DURATION, help="The opposite. Such as 90s, 2h or 7d."),
+    connection_option,
+)
+
+
+def filter_options(command: F) -> F:
+    for option in reversed(_FILTERS):
+        command = option(command)
+    return command
+
+
+def state_option(states: tuple[State, ...], default: str) -> Callable[[F], F]:
+    return click.option(
+        "--state",
+        type=click.Choice([state.value for state in states]),
+        multiple=True,
+        metavar="STATE",
+        help=f"{', '.join(states).capitalize()}; may be repeated. [default: {default}]",
+    )
+
+
+def filters_from(app: App, flags: dict[str, Any]) -> Filters:
+    given = {name: value for name, value in flags.items() if value not in (None, ())}
+    if len(given.keys() & {"batch", "chain", "tag"}) > 1:
+        raise click.UsageError("Give only one of --batch, --chain and --tag.")
+    if "batch" in given:
+        given["batch"] = full_batch_id(app, given["batch"])
+    return cast(Filters, given)
+
+
+def _only(start: str, candidates: list[str], kind: str) -> str | None:
+    if len(candidates) > 1:
+        raise ConfigurationError(
+            f"More than one {kind} id starts with {start!r}, such as "
+            f"{', '.join(sorted(candidates)[:MOST_CANDIDATES])}. Give more of it."
+        )
+    return next(iter(candidates), None)
+
+
+def full_job_id(app: App, start: str) -> str:
+    try:
+        return app.get(start).id
+    except JobNotFound:
+        query = Query(id_prefix=start, limit=MOST_CANDIDATES)
+        connections = app.connections() if checks.is_name(start) else []
+        ids = {job.id for each in connections for job in each.store.search(query)}
+        if found := _only(start, list(ids), "job"):
+            return found
+        raise
+
+
+def full_batch_id(app: App, start: str) -> str:
+    try:
+        return app.get_batch(start).id
+    except BatchNotFound:
+        ids = {
+            cell.key.removeprefix(BATCH)
+            for each in (app.connections() if checks.is_name(start) else [])
+            for cell in each.store.scan_cells(BATCH + start, MOST_CANDIDATES)
+        }
+        if found := _only(start, list(ids), "batch"):
+            return found
+        raise

@@ -1,0 +1,133 @@
+"""Commands that show jobs."""
+
+import json
+from typing import Any
+
+import click
+
+from jobkeel.app.info import HIDDEN, JobInfo
+from jobkeel.cli import output
+from jobkeel.cli.choosing import filter_options, filters_from, full_job_id, state_option
+from jobkeel.cli.output import Styled, json_option, local_time, relative, say, shorten, table
+from jobkeel.cli.root import Invocation, pass_invocation
+from jobkeel.model.records import State
+from jobkeel.telemetry.logs import duration
+
+USUAL_LIMIT = 100
+limit_option = click.option(
+    "--limit",
+    type=click.IntRange(0, 2**30),
+    default=USUAL_LIMIT,
+    show_default=True,
+    help="The most to list; 0 for all.",
+)
+
+
+def _listed(invocation: Invocation, limit: int, flags: dict[str, Any]) -> list[JobInfo]:
+    app = invocation.app
+    found = app.jobs(limit=limit + 1 if limit else None, **filters_from(app, flags))
+    if limit and len(found) > limit:
+        note = f"These are the newest {limit:,}. For all of them, add --limit 0"
+        click.get_current_context().call_on_close(lambda: say(note, err=True))
+        found.pop()
+    return found
+
+
+@click.command()
+@state_option(tuple(State), "all")
+@filter_options
+@limit_option
+@json_option
+@pass_invocation
+def jobs(invocation: Invocation, /, limit: int, as_json: bool, **flags: Any) -> None:
+    """List jobs, newest first."""
+    found = _listed(invocation, limit, flags)
+    if as_json:
+        output.print_json([job.to_dict() for job in found])
+    elif found:
+        rows = [(job.id, job.name, job.queue, _standing(job), _when(job)) for job in found]
+        output.draw(table(["ID", "Name~", "Queue~", "State", ">When"], rows))
+    else:
+        say("No jobs.")
+
+
+def _standing(job: JobInfo) -> Styled:
+    text, style = output.state_cell(job.state)
+    has_progress = job.state is State.RUNNING and job.progress is not None
+    return Styled(f"{text} {job.progress:.0%}" if has_progress else text, style)
+
+
+def _when(job: JobInfo) -> str:
+    return relative(job.finished or (job.due if job.state is State.SCHEDULED else job.created))
+
+
+@click.command()
+@filter_options
+@limit_option
+@json_option
+@pass_invocation
+def failed(invocation: Invocation, /, limit: int, as_json: bool, **flags: Any) -> None:
+    """List failed jobs, with their errors."""
+    found = _listed(invocation, limit, {**flags, "state": State.FAILED})
+    if as_json:
+        output.print_json([job.to_dict() for job in found])
+    elif found:
+        rows = [(j.id, j.name, _when(j), shorten(j.public_error or "", 200)) for j in found]
+        output.draw(table(["ID", "Name~", ">Failed", "Error~"], rows))
+    else:
+        say("No failed jobs.")
+
+
+@click.command()
+@click.argument("job_id", metavar="ID")
+@json_option
+@pass_invocation
+def show(invocation: Invocation, job_id: str, as_json: bool) -> None:
+    """Show one job, with each of its runs."""
+    job = invocation.app.get(full_job_id(invocation.app, job_id))
+    shown = job.to_dict()
+    if as_json:
+        output.print_json(shown)
+        return
+    facts = [(Styled(name, "dim"), fact) for name, fact in _facts(job, shown).items() if fact]
+    output.draw(table(["", "~"], facts))
+    for run, public in zip(job.attempts, shown["attempts"], strict=True):
+        words = [f"Run {run.number}: {run.outcome}", local_time(run.finished), f"on {run.worker}"]
+        if run.started and run.finished:
+            words[0] += f" after {duration((run.finished - run.started).total_seconds())}"
+        click.echo()
+        output.draw(output.plain(Styled(", ".join(words), "bold")))
+        if error := public["error"]:
+            has_trace = error["traceback"] not in ("", HIDDEN)
+            text = error["traceback"] if has_trace else f"{error['type']}: {error['message']}"
+            for line in text.rstrip().split("\n"):
+                say(f"  {line}")
+
+
+def _facts(job: JobInfo, shown: dict[str, Any]) -> dict[str, object]:
+    def as_text(field: str) -> str:
+        is_hidden = job.record.encrypted and shown[field] == HIDDEN
+        return HIDDEN if is_hidden else shorten(json.dumps(shown[field], ensure_ascii=False), 2000)
+
+    progress = job.progress is not None and f"{job.progress:.0%} {shown['progress_message'] or ''}"
+    return {
+        "id": job.id,
+        "name": job.name,
+        "state": output.state_cell(job.state),
+        "waiting for": job.waiting_for,
+        "progress": progress,
+        "queue": job.queue,
+        "connection": job.connection != "default" and job.connection,
+        "priority": job.priority,
+        "tags": ", ".join(job.tags),
+        "batch": job.batch_id,
+        "chain": job.chain_id,
+        "correlation": job.correlation_id,
+        "worker": job.worker,
+        "created": local_time(job.created),
+        "due": job.state is State.SCHEDULED and f"{local_time(job.due)} ({relative(job.due)})",
+        "finished": local_time(job.finished),
+        "arguments": as_text("args"),
+        "result": job.state is State.SUCCEEDED and as_text("result"),
+        "error": shorten(job.public_error or "", 2000),
+    }

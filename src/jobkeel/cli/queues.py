@@ -1,0 +1,160 @@
+"""Commands about queues and workers."""
+
+import time
+from typing import TYPE_CHECKING, Any
+
+import click
+import msgspec
+
+from jobkeel.app.application import App
+from jobkeel.app.backlog import queue_summaries
+from jobkeel.app.info import moment
+from jobkeel.backup.restoring import refuse_if_restoring
+from jobkeel.cli import output
+from jobkeel.cli.output import Styled, connection_option, counted, json_option, say, span, table
+from jobkeel.cli.root import Invocation, pass_invocation
+from jobkeel.cli.values import QUEUE_NAMES
+from jobkeel.model.records import State
+
+if TYPE_CHECKING:
+    from rich.console import RenderableType
+
+SHOWN_STATES = {
+    State.READY: "Ready",
+    State.RUNNING: "Running",
+    State.SCHEDULED: "Later",
+    State.WAITING: "Waiting",
+    State.FAILED: "Failed",
+    State.SUCCEEDED: "Done",
+}
+queues_argument = click.argument("queues", nargs=-1, type=QUEUE_NAMES, metavar="[QUEUE]...")
+
+
+@click.command()
+@click.option("--watch", is_flag=True, help="Keep it up to date, until Ctrl-C.")
+@connection_option
+@json_option
+@pass_invocation
+def status(invocation: Invocation, watch: bool, connection: str | None, as_json: bool) -> None:
+    """Show each queue's jobs, and the workers."""
+    app = invocation.app
+    if as_json:
+        output.print_json(_status(app, connection))
+        while watch:
+            time.sleep(4 * output.REFRESH)
+            output.print_json(_status(app, connection))
+    elif watch:
+        output.watch(lambda: (_picture(_status(app, connection)), False))
+    else:
+        output.draw(_picture(_status(app, connection)))
+
+
+def _status(app: App, connection: str | None) -> dict[str, Any]:
+    queues = queue_summaries(app, connection)
+    return {
+        "stores": {each.name: each.store.description for each in app.connections(connection)},
+        "counts": {state.value: sum(queue.counts[state] for queue in queues) for state in State},
+        "queues": queues,
+        "all_paused": app.paused(connection).all_paused,
+        "workers": _workers(app),
+    }
+
+
+def _workers(app: App) -> list[dict[str, Any]]:
+    times = ("started", "renewed", "expires", "polled")
+    return [
+        msgspec.structs.asdict(worker)
+        | {name: moment(getattr(worker, name) or None) for name in times}
+        for worker in app.workers()
+    ]
+
+
+def _picture(status: dict[str, Any]) -> "RenderableType":
+    from rich.console import Group
+
+    rows = [
+        (
+            Styled(f"{queue.name} (paused)", "yellow") if queue.paused else queue.name,
+            *(_count_cell(state, queue.counts[state]) for state in SHOWN_STATES),
+            "" if queue.wait is None else span(queue.wait),
+        )
+        for queue in status["queues"]
+    ]
+    headers = ["Queue~", *(f">{title}" for title in SHOWN_STATES.values()), ">Waited"]
+    notes: list[object] = [Styled(store, "dim") for store in status["stores"].values()]
+    if workers := status["workers"]:
+        running, slots = (sum(each[field] for each in workers) for field in ("running", "slots"))
+        notes.append(f"{counted(len(workers), 'worker')}, {running:,} of {slots:,} slots busy.")
+    else:
+        notes.append(Styled("No worker is running. Start one with: jobkeel work", "yellow"))
+    if status["all_paused"]:
+        notes.append(Styled("All queues are paused. To go on: jobkeel resume", "yellow"))
+    return Group(table(headers, rows) if rows else "No jobs.", "", *map(output.plain, notes))
+
+
+def _count_cell(state: State, count: int) -> Styled:
+    return Styled(f"{count:,}", output.state_cell(state).style if count else "dim")
+
+
+@click.command()
+@json_option
+@pass_invocation
+def workers(invocation: Invocation, as_json: bool) -> None:
+    """List the live workers."""
+    found = _workers(invocation.app)
+    if as_json:
+        output.print_json(found)
+    elif found:
+        rows = [
+            (
+                worker["id"],
+                ", ".join(worker["queues"]) or "all",
+                f"{worker['running']:,}/{worker['slots']:,}",
+                worker["completed"],
+                "stopping" if worker["stopping"] else output.relative(worker["started"]),
+            )
+            for worker in found
+        ]
+        output.draw(table(["Worker", "Queues~", ">Busy", ">Runs", ">Started"], rows))
+    else:
+        say("No worker is running.")
+
+
+@click.command()
+@queues_argument
+@connection_option
+@pass_invocation
+def pause(invocation: Invocation, queues: tuple[list[str], ...], connection: str | None) -> None:
+    """Start no more jobs of these queues, or of any.
+
+    Running jobs finish, and enqueues go on.
+    """
+    for queue in _each(queues):
+        invocation.app.pause(queue, connection)
+        say(f"Paused {queue or 'all queues'}.")
+
+
+@click.command()
+@queues_argument
+@connection_option
+@pass_invocation
+def resume(invocation: Invocation, queues: tuple[list[str], ...], connection: str | None) -> None:
+    """Undo a pause of these queues, or of all."""
+    for each in invocation.app.connections(connection):
+        refuse_if_restoring(each)
+    for queue in _each(queues):
+        invocation.app.resume(queue, connection)
+        say(f"Resumed {queue or 'all queues'}.")
+
+
+def _each(queues: tuple[list[str], ...]) -> list[str | None]:
+    return [queue for names in queues for queue in names] or [None]
+
+
+@click.command()
+@pass_invocation
+def restart(invocation: Invocation) -> None:
+    """Have workers finish their jobs and start on the new code."""
+    count = len(invocation.app.workers())
+    invocation.app.restart()
+    say(f"Told {counted(count, 'worker')} to restart." if count else "No worker is running.")

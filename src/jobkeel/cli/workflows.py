@@ -1,0 +1,130 @@
+"""Commands about batches and schedules."""
+
+import time
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from jobkeel.app.application import App
+from jobkeel.app.info import BatchInfo, moment
+from jobkeel.app.schedules import Schedule
+from jobkeel.cli import output
+from jobkeel.cli.choosing import full_batch_id
+from jobkeel.cli.jobs import limit_option
+from jobkeel.cli.output import Styled, json_option, relative, say, table
+from jobkeel.cli.root import Invocation, pass_invocation
+from jobkeel.errors import ConfigurationError
+from jobkeel.policy.consequences import EVERY
+
+if TYPE_CHECKING:
+    from rich.console import RenderableType
+
+BAR = 10
+
+
+@click.command()
+@click.argument("batch_id", metavar="[ID]", required=False)
+@click.option("--watch", is_flag=True, help="Follow them until they finish; exit 1 if one broke.")
+@limit_option
+@json_option
+@pass_invocation
+def batches(
+    invocation: Invocation, batch_id: str | None, watch: bool, limit: int, as_json: bool
+) -> None:
+    """List batches, with their progress."""
+    app = invocation.app
+    if batch_id is not None:
+        found = [app.get_batch(full_batch_id(app, batch_id))]
+    else:
+        found = [b for b in app.batches(limit or EVERY) if not (watch and b.finished)]
+
+    def refresh() -> bool:
+        found[:] = [batch if batch.finished else app.get_batch(batch.id) for batch in found]
+        return all(batch.finished for batch in found)
+
+    def frame() -> tuple["RenderableType", bool]:
+        is_over = refresh()
+        return _batch_table(found), is_over
+
+    if as_json:
+        while watch and not refresh():
+            time.sleep(output.REFRESH)
+        shown = [batch.to_dict() for batch in found]
+        output.print_json(shown if batch_id is None else shown[0])
+    elif not found:
+        say("No unfinished batches." if watch else "No batches.")
+    elif watch:
+        output.watch(frame)
+    else:
+        output.draw(_batch_table(found))
+    if watch and any(batch.failed or batch.cancelled or not batch.finished for batch in found):
+        raise click.exceptions.Exit(1)
+
+
+def _batch_table(found: list[BatchInfo]) -> "RenderableType":
+    marks = "█░" if output.console().encoding.startswith("utf") else "#-"
+    rows = []
+    for batch in found:
+        full = int(batch.progress * BAR)
+        bar = f"{marks[0] * full}{marks[1] * (BAR - full)} {int(batch.progress * 100):>3}%"
+        ended = f"{batch.total - batch.pending:,}/{batch.total:,}"
+        standing = _standing(batch)
+        rows.append((batch.id, batch.name, Styled(bar, standing.style), ended, standing))
+    return table(["ID", "Name~", "Progress", ">Ended", "State"], rows)
+
+
+def _standing(batch: BatchInfo) -> Styled:
+    if batch.failed:
+        return Styled(f"{batch.failed:,} failed", "red")
+    if batch.was_cancelled or (batch.finished and batch.cancelled):
+        return Styled("cancelled", "yellow")
+    return Styled("finished", "green") if batch.finished else Styled("pending", "cyan")
+
+
+@click.command()
+@click.option("--run", metavar="NAME", help="Enqueue this schedule's work now, as an extra run.")
+@json_option
+@pass_invocation
+def schedules(invocation: Invocation, run: str | None, as_json: bool) -> None:
+    """List schedules and their next runs, or run one now."""
+    if run is not None:
+        enqueued = _schedule_named(invocation.app, run).run_now()
+        if as_json:
+            output.print_json({"id": enqueued})
+        else:
+            say(enqueued)
+        return
+    found = list(map(_described, invocation.app.schedules))
+    if as_json:
+        output.print_json(found)
+    elif found:
+        rows = [
+            (
+                each["name"],
+                each["timetable"],
+                output.local_time(each["next_run"]),
+                relative(each["last_run"]) or "never",
+            )
+            for each in found
+        ]
+        output.draw(table(["Name~", "Timetable~", "Next run", ">Last run"], rows))
+    else:
+        say("No schedules. Declare one with app.schedule(...)")
+
+
+def _described(schedule: Schedule) -> dict[str, Any]:
+    return {
+        "name": schedule.name,
+        "timetable": str(schedule.timetable),
+        "missed": schedule.missed,
+        "next_run": moment(schedule.next_run()),
+        "last_run": moment(schedule.last_run()),
+    }
+
+
+def _schedule_named(app: App, name: str) -> Schedule:
+    for schedule in app.schedules:
+        if schedule.name == name:
+            return schedule
+    known = ", ".join(schedule.name for schedule in app.schedules) or "none"
+    raise ConfigurationError(f"There is no schedule {name!r}. This App has {known}")
