@@ -1,7 +1,149 @@
-"""OpenTelemetry spans for enqueues and runs."""
+"""OpenTelemetry spans for enqueues and runs, by the conventions for messaging."""
+
+import os
+import sys
+import threading
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from opentelemetry import context as otel_context
+from opentelemetry import propagate, trace
+from opentelemetry.trace import Link, Span, SpanKind, StatusCode
 
 from jobkeel.app.application import App
+from jobkeel.app.context import Context
+from jobkeel.app.execution import Stopped, describe
+from jobkeel.errors import Release, Skip
+from jobkeel.model.plans import Plan, Submission
+from jobkeel.model.records import Record
+
+FLUSH_PATIENCE = 0.5  # well within the time that a stopped job has before it is killed
+_tracer = trace.get_tracer("jobkeel")
 
 
 def install(app: App) -> None:
-    pass
+    if _process not in app.middleware:
+        app.middleware.insert(0, _process)
+        app.producer.wrappers.insert(0, _send)
+        app.worker_services.append(_instrument_children)
+
+
+@contextmanager
+def _send(_: Sequence[object], submission: Submission) -> Iterator[None]:
+    drafts = list(_drafts(submission.plans))
+    attributes = _attributes("send", drafts)
+    if len(drafts) == 1:
+        attributes["messaging.message.id"] = drafts[0].id
+    else:
+        attributes["messaging.batch.message_count"] = len(drafts)
+    with _span(SpanKind.PRODUCER, attributes, secret=any(draft.encrypted for draft in drafts)):
+        _hand_on(drafts)
+        yield
+
+
+@contextmanager
+def _process(context: Context) -> Iterator[None]:
+    job = context.record
+    attributes = _attributes("process", [job])
+    attributes |= {"messaging.message.id": job.id, "jobkeel.job.attempt": context.attempt}
+    # The enqueue is the parent, not only a link, so that a request and its jobs are one trace.
+    token = otel_context.attach(propagate.extract(job.trace or {}))
+    sent = trace.get_current_span().get_span_context()
+    links = [Link(sent)] if sent.is_valid else []
+    try:
+        with _span(SpanKind.CONSUMER, attributes, secret=job.encrypted, links=links):
+            yield
+            for addition in context.additions:
+                _hand_on(_drafts(addition.plans))
+    except Stopped:
+        if not context.app.registry[job.name].is_async:  # its process is about to be killed
+            _flush()
+        raise
+    finally:
+        otel_context.detach(token)
+
+
+def _drafts(plans: Iterable[Plan]) -> Iterator[Record]:
+    for plan in plans:
+        if isinstance(plan, Record):
+            yield plan
+        else:
+            yield from _drafts([*plan.members, *plan.callbacks.values()])
+
+
+def _hand_on(drafts: Iterable[Record]) -> None:
+    carrier: dict[str, str] = {}
+    propagate.inject(carrier)
+    for draft in drafts:
+        draft.trace = carrier or None
+
+
+def _attributes(operation: str, jobs: list[Record]) -> dict[str, Any]:
+    """What holds for all of the jobs. Arguments, results and keys are never among it."""
+    attributes = {
+        "messaging.system": "jobkeel",
+        "messaging.operation.name": operation,
+        "messaging.operation.type": operation,
+    }
+    for key, values in (
+        ("messaging.destination.name", {job.queue for job in jobs}),
+        ("messaging.message.conversation_id", {job.correlation_id for job in jobs}),
+        ("jobkeel.job.name", {job.name for job in jobs}),
+    ):
+        if len(values) == 1 and (value := values.pop()):
+            attributes[key] = value
+    return attributes
+
+
+@contextmanager
+def _span(
+    kind: SpanKind, attributes: dict[str, Any], *, secret: bool, links: Sequence[Link] = ()
+) -> Iterator[None]:
+    queue = attributes.get("messaging.destination.name", "")
+    with _tracer.start_as_current_span(
+        f"{attributes['messaging.operation.name']} {queue}".rstrip(),
+        kind=kind,
+        attributes=attributes,
+        links=links,
+        record_exception=False,
+        set_status_on_exception=False,
+    ) as span:
+        try:
+            yield
+        except (Release, Skip) as choice:
+            outcome = "released" if isinstance(choice, Release) else "skipped"
+            span.set_attribute("jobkeel.job.outcome", outcome)
+            raise
+        except BaseException as error:
+            _record_failure(span, error, secret=secret)
+            raise
+
+
+def _record_failure(span: Span, error: BaseException, *, secret: bool) -> None:
+    kind = type(error).__name__
+    span.set_attribute("error.type", kind)
+    if secret or not span.is_recording():
+        span.set_status(StatusCode.ERROR)
+        return
+    described = describe(error, secret=False)
+    span.set_status(StatusCode.ERROR, str(described))
+    details = {"exception.message": described.message, "exception.stacktrace": described.traceback}
+    span.add_event("exception", {"exception.type": kind, **details})
+
+
+def _flush() -> None:
+    if flush := getattr(trace.get_tracer_provider(), "force_flush", None):
+        # The SDK's own timeout does not cover an exporter that hangs.
+        thread = threading.Thread(target=flush, daemon=True)
+        thread.start()
+        thread.join(FLUSH_PATIENCE)
+
+
+def _instrument_children(_: object) -> None:
+    """`opentelemetry-instrument` takes its hook off the path, but children and restarts need it."""
+    hook = Path(getattr(sys.modules.get("sitecustomize"), "__file__", None) or "").parent
+    paths = [path for path in os.environ.get("PYTHONPATH", "").split(os.pathsep) if path]
+    if hook.name == "auto_instrumentation" and str(hook) not in paths:
+        os.environ["PYTHONPATH"] = os.pathsep.join([str(hook), *paths])

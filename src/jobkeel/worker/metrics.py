@@ -1,0 +1,58 @@
+"""A worker's metrics endpoint: the whole system's metrics, and its own under other names."""
+
+import threading
+from collections.abc import Iterator
+from time import monotonic
+
+from prometheus_client import CollectorRegistry, Metric, ProcessCollector, start_http_server
+
+from jobkeel.errors import ConfigurationError
+from jobkeel.policy.ledger import Ledger
+from jobkeel.policy.rollups import Rollup, count_runs
+from jobkeel.telemetry.metrics import Samples, SystemCollector, gauge, run_metrics, slots
+from jobkeel.worker.desk import Desk
+
+PREFIX = "jobkeel_worker"
+
+
+class WorkerCollector:
+    """What this worker knows by itself, and so can tell while a store is out."""
+
+    def __init__(self, desk: Desk) -> None:
+        self._desk = desk
+        self._runs = Rollup()
+        self._counting = threading.Lock()
+
+    def observe(self, ledger: Ledger) -> None:
+        with self._counting:
+            count_runs(self._runs, ledger)
+
+    def collect(self) -> Iterator[Metric]:
+        desk = self._desk
+        with desk.lock:
+            children = [child for child in desk.children() if child.ready]
+            busy = sum(len(child.running()) for child in children)
+        leased: Samples = {(k.connection.name,): k.lease_until > monotonic() for k in desk.links}
+        yield gauge(f"{PREFIX}_lease_held", "Whether its lease is live.", "connection", leased)
+        yield gauge(f"{PREFIX}_processes", "Children that can run jobs.", "", {(): len(children)})
+        yield slots(PREFIX, sum(child.slots for child in children), busy)
+        runs = Rollup()
+        with self._counting:
+            runs.add(self._runs)
+        yield from run_metrics(PREFIX, desk.app, [runs])
+
+
+def serve_metrics(desk: Desk, host: str, port: int) -> None:
+    own, registry = WorkerCollector(desk), CollectorRegistry()
+    registry.register(SystemCollector(desk.app))
+    registry.register(own)
+    ProcessCollector(registry=registry)
+    try:
+        start_http_server(port, host, registry)
+    except (OSError, UnicodeError) as error:
+        raise ConfigurationError(
+            f"Cannot serve metrics on {host}:{port}: {getattr(error, 'strerror', error)}. Give "
+            "each worker on a host its own --metrics-port, and check --metrics-host."
+        ) from None
+    for link in desk.links:
+        link.connection.observers.append(own.observe)
