@@ -9,9 +9,10 @@ from jobkeel.model.records import Ending, ErrorRecord, Record, State
 from jobkeel.policy import lifecycle, runs
 from jobkeel.policy.consequences import EVERY
 from jobkeel.policy.ledger import Ledger
-from jobkeel.policy.retry import Retry
+from jobkeel.policy.retry import CRASH_BUDGET, Retry
 
 WORKER = "worker:"
+WORKER_LOST = "WorkerLost"
 SECOND_LOOK = 10.0
 
 
@@ -50,11 +51,14 @@ def disown(ledger: Ledger, worker_id: str, known: set[tuple[str, int]]) -> None:
             runs.conclude(ledger, job, Outcome(Ending.RETURNED), Retry())
 
 
-def rescue(ledger: Ledger, worker_id: str) -> list[Record]:
-    """Put back an expired worker's jobs. A renewal that comes first makes this conflict."""
+def rescue(ledger: Ledger, worker_id: str, by: float | None = None) -> list[Record]:
+    """Put back the jobs of a worker whose lease had run out `by` then, or by now.
+
+    A renewal that comes first makes this conflict.
+    """
     key = WORKER + worker_id
     worker = ledger.cell(key, WorkerRecord)
-    if worker is None or worker.expires > ledger.now:
+    if worker is None or worker.expires > (by or ledger.now):
         return []
     held = held_by(ledger, worker_id)
     lifecycle.preload(ledger, held)
@@ -70,7 +74,15 @@ def rescue(ledger: Ledger, worker_id: str) -> list[Record]:
 
 
 def _loss(job: Record, held: int, worker_id: str) -> Outcome:
-    error = ErrorRecord("WorkerLost", f"worker {worker_id} stopped renewing its lease")
-    # A worker runs one prime suspect at a time, so that some job always takes the blame in the end.
-    is_culprit = job.suspicion >= ALONE_IN_WORKER or (job.suspicion > 0 and held == 1)
+    error = ErrorRecord(WORKER_LOST, f"worker {worker_id} stopped renewing its lease")
+    # A worker runs one prime suspect at a time. It takes the blame, but in company never fatally.
+    is_likely = job.suspicion >= ALONE_IN_WORKER and job.crashes < CRASH_BUDGET - 1
+    is_culprit = is_likely or (job.suspicion > 0 and held == 1)
     return Outcome(Ending.CRASHED if is_culprit else Ending.LOST, error=error, suspicion=1)
+
+
+def needs_whole_worker(prime_suspect: Record) -> bool:
+    """Whether one more lost worker would fail the job, so that there must be no doubt of it."""
+    error = prime_suspect.attempts[-1].error if prime_suspect.attempts else None
+    is_last_chance = prime_suspect.crashes >= CRASH_BUDGET - 1
+    return is_last_chance and error is not None and error.type == WORKER_LOST

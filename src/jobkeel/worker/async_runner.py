@@ -15,17 +15,17 @@ from jobkeel.app import execution
 from jobkeel.app.application import App
 from jobkeel.app.context import running
 from jobkeel.app.execution import Stopped
-from jobkeel.model.plans import Outcome
-from jobkeel.model.records import Ending, Record
+from jobkeel.model.records import Record
 from jobkeel.worker import protocol
 from jobkeel.worker.protocol import Assign, Setup
-from jobkeel.worker.runner import Runner
+from jobkeel.worker.runner import Runner, failure
 
 _STARTS_SOMETHING = frozenset(
     {"subprocess.Popen", "os.fork", "os.posix_spawn", "os.system"}
     | {"_thread.start_new_thread", "_thread.start_joinable_thread"}
 )
 _TASKS_GET = 0.5  # seconds to end, once they are cancelled
+_BEAT, _BLOCKED_AFTER = 0.1, 0.5
 
 
 class Offspring:
@@ -72,7 +72,9 @@ class AsyncRunner(Runner):
         super().__init__(app, setup, pipe)
         self._loop = asyncio.new_event_loop()
         self._tasks: dict[int, asyncio.Task[None]] = {}
-        self._inside: set[int] = set()  # the jobs whose own code is running
+        self._inside: dict[int, Offspring] = {}  # the jobs whose own code is running
+        self._beaten: float | None = None  # when the loop last turned, while it has jobs
+        self._blocker: tuple[int | None, float] = (None, 0.0)  # a ticket, and when it was seen
         self._exiting = False
 
     def serve(self) -> None:
@@ -97,28 +99,48 @@ class AsyncRunner(Runner):
             return
         for ticket, record in enumerate(assign.records, assign.first_ticket):
             self._tasks[ticket] = self._loop.create_task(self._run(ticket, assign, record))
+        if self._beaten is None:
+            self._beat()
+
+    def _beat(self) -> None:
+        self._beaten = monotonic() if self._tasks else None
+        if self._tasks:
+            self._loop.call_later(_BEAT, self._beat)
 
     async def _run(self, ticket: int, assign: Assign, record: Record) -> None:
         self.send(protocol.Started(ticket))
         if job := self.admit(ticket, assign, record):
             began, offspring = monotonic(), Offspring()
-            context = self.begin(ticket, assign, record)
-            _offspring.set(offspring)
             try:
                 try:
-                    self._inside.add(ticket)
+                    context = self.begin(ticket, assign, record)
+                    _offspring.set(offspring)
+                    self._inside[ticket] = offspring
+                    if ticket in self.stopped:
+                        raise Stopped
                     outcome = await execution.arun(job, context)
                 finally:
-                    self._inside.discard(ticket)
-            except Stopped:
-                outcome = Outcome(Ending.INTERRUPTED)
+                    self._inside.pop(ticket, None)
+            except BaseException as error:
+                outcome = failure(error, record)
             clean = ticket in self.stopped and await _end(offspring)
             self.report(ticket, assign, began, outcome, clean=clean)
         del self._tasks[ticket]
 
     def interrupt(self, ticket: int) -> None:
+        self._look_for_blocker()
+        blocker, seen = self._blocker
+        if blocker not in (None, ticket) and monotonic() - seen < _BLOCKED_AFTER:
+            self.send(protocol.HeldUp(ticket))
         self._loop.call_soon_threadsafe(self._cancel, ticket)
         system.interrupt_main_thread()
+
+    def _look_for_blocker(self) -> None:
+        now, task = monotonic(), asyncio.current_task(self._loop)
+        if task is not None and now - (self._beaten or now) > _BLOCKED_AFTER:
+            for ticket, offspring in self._inside.copy().items():
+                if task is self._tasks.get(ticket) or task in offspring.tasks:
+                    self._blocker = (ticket, now)
 
     def _cancel(self, ticket: int) -> None:
         if ticket in self._inside:
@@ -127,7 +149,7 @@ class AsyncRunner(Runner):
     def _raise_if_blocking(self, *_: object) -> None:
         """A job that blocks the loop cannot be cancelled, so it gets an exception where it is."""
         context = running.get()
-        is_stopped = context is not None and context.ticket in self.stopped & self._inside
+        is_stopped = context is not None and context.ticket in self.stopped & self._inside.keys()
         if is_stopped and asyncio.current_task(self._loop) is not None:
             raise Stopped
 

@@ -12,6 +12,7 @@ from jobkeel import system
 from jobkeel.app.loading import load_app
 from jobkeel.errors import JobkeelError
 from jobkeel.telemetry import logs
+from jobkeel.worker import strays
 from jobkeel.worker.protocol import ORDERS, Inbox, Order, Setup
 from jobkeel.worker.runner import Runner, SoloRunner, ThreadRunner
 
@@ -39,13 +40,21 @@ def _shield_from_stop_signals(pipes: list[system.Pipe]) -> None:
     system.on_fork(after_in_child=in_forked_copy)
 
 
-def main() -> None:
-    pipes = orders_pipe, news_pipe, lifeline = system.inherited_pipes()
-    system.die_with(lifeline)
-    _shield_from_stop_signals(pipes)
+def _harden_output() -> None:
+    """What one job prints or closes must not make the next one's print fail."""
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(line_buffering=True, errors="backslashreplace")
+            for layer in (stream, stream.buffer):
+                vars(layer)["close"] = layer.flush
+
+
+def main(mark: str) -> None:
+    os.environ[strays.VARIABLE] = mark
+    pipes = orders_pipe, news_pipe, lifeline = system.inherited_pipes()
+    system.die_with(lifeline)
+    _shield_from_stop_signals(pipes)
+    _harden_output()
     orders = _orders(orders_pipe)
     setup = next(orders)
     assert isinstance(setup, Setup)
@@ -65,7 +74,3 @@ def main() -> None:
         runner = (SoloRunner if setup.mode == "solo" else ThreadRunner)(app, setup, news_pipe)
     threading.Thread(target=runner.obey, args=(orders,), name="jobkeel-orders", daemon=True).start()
     runner.serve()
-
-
-if __name__ == "__main__":
-    main()

@@ -39,7 +39,7 @@ class QueueOrder:
         return not self._rank or queue in self._rank
 
     def merge(self, positions: list[Position]) -> Iterator[str]:
-        """Each position's lane, in order. Weights take turns only as far as this is read."""
+        """Each position's lane, in order. A queue's turn is spent once the next is asked for."""
         if not self._rank:
             yield from (position.lane for position in sorted(positions))
             return
@@ -49,6 +49,8 @@ class QueueOrder:
         while by_queue:
             queue = self._next_queue(by_queue)
             yield by_queue[queue].pop()
+            if self._weights:
+                self._spend_turn(queue, by_queue)
             if not by_queue[queue]:
                 del by_queue[queue]
 
@@ -56,11 +58,12 @@ class QueueOrder:
         if not self._weights:
             return min(queues, key=self._rank.__getitem__)
         # Smooth weighted round robin: exact shares, evenly spread.
+        return max(queues, key=lambda queue: self._credit[queue] + self._weights[queue])
+
+    def _spend_turn(self, chosen: str, queues: Mapping[str, object]) -> None:
         for queue in queues:
             self._credit[queue] += self._weights[queue]
-        chosen = max(queues, key=self._credit.__getitem__)
-        self._credit[chosen] -= sum(self._weights[queue] for queue in queues)
-        return chosen
+            self._credit[chosen] -= self._weights[queue]
 
 
 def depth_for(size: int, lanes: int) -> int:
@@ -74,8 +77,10 @@ def choose(
     """The lane of each job to claim, in the order in which they should run."""
     chosen: list[str] = []
     taken: Counter[str] = Counter()
-    slow = 0
+    slow, is_full = 0, False
     for lane in order:
+        if is_full:  # only now, so that the last one chosen has spent its turn
+            break
         if lane not in quick:
             slow += 1
             if slow > room.free:
@@ -83,6 +88,7 @@ def choose(
         chosen.append(lane)
         taken[lane] += 1
         # What comes after the last position that was read of a lane is not known.
-        if len(chosen) == size or taken[lane] == depth or lane in single or slow >= room.flowing:
-            break
+        is_full = (
+            len(chosen) == size or taken[lane] == depth or lane in single or slow >= room.flowing
+        )
     return chosen

@@ -63,12 +63,12 @@ class Claimer:
 
     def _is_able(self, now: float) -> bool:
         link, desk = self._link, self._desk
-        if desk.stop_reason or link.closing.is_set() or now >= link.lease_until:
+        if desk.stop_reason or link.closing.is_set() or now >= link.safe_until:
             return False
         is_due = link.hinted >= self._looked - SECOND_LOOK or now - self._looked >= ROUTINE_LOOK
         link.polled = now
         link.has_more |= is_due  # for all it knows
-        if desk.allowance <= 0 or len(link.finished) + link.writing > MOST_UNWRITTEN:
+        if desk.may_take <= 0 or len(link.finished) + link.writing > MOST_UNWRITTEN:
             return False
         if is_due or not self._paces:
             return any(pool.can_grow or pool.room(now).flowing for pool in desk.pools)
@@ -113,7 +113,7 @@ class Claimer:
             self._paces[pool] = pace
         with desk.lock:
             room = pool.room(monotonic())
-            size = min(room.claim_size(pace), desk.allowance) if heads else 0
+            size = min(room.claim_size(pace), desk.may_take) if heads else 0
             if pool.note_demand(monotonic(), starved=bool(heads) and not room.free):
                 desk.wake()
         if size <= 0:
@@ -134,8 +134,8 @@ class Claimer:
         link, desk = self._link, self._desk
         if any(served[lane].care for lane in set(order)):
             self._wait_for_writes()
+        until = link.lease_expires
         earlier_doubt, link.doubt_until = link.doubt_until, link.lease_until
-        until = link.lease_until + link.connection.store_clock.offset
         records = link.store.claim(desk.worker_id, Counter(order), until)
         self._claimed |= bool(records)
         records = self._screen(_in_order(records, order))
@@ -145,14 +145,17 @@ class Claimer:
             link.held.update(jobs)
             link.doubt_until = earlier_doubt
             # Another connection's claim may have come in meanwhile.
-            kept = 0 if desk.stop_reason else max(0, desk.allowance)
+            kept = 0 if desk.stop_reason else max(0, desk.may_take)
             desk.allowance -= len(jobs)
             for job in jobs[kept:]:
                 desk.done(job, Outcome(Ending.RETURNED))
                 link.to_write.set()
-            if jobs[:kept] and served[jobs[:kept][-1].record.lane].care == PRIME_SUSPECT:
-                desk.prime_suspect = jobs[:kept][-1]
-            pool.backlog.extend(jobs[:kept])
+            del jobs[kept:]
+            if jobs and served[jobs[-1].record.lane].care == PRIME_SUSPECT:
+                desk.prime_suspect = jobs[-1]
+                if leases.needs_whole_worker(jobs[-1].record):
+                    desk.isolate(jobs.pop())
+            pool.backlog.extend(jobs)
             pool.dispatch(now)
             if desk.dozing or any(child.unsent for child in pool.children):
                 desk.dozing = False

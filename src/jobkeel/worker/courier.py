@@ -1,38 +1,54 @@
 """A thread for work that may block, such as writing a log line, and must hold up no job."""
 
+import logging
 import threading
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
-LONGEST_QUEUE = 100_000
+log = logging.getLogger("jobkeel")
+HEAVIEST_LOAD = 50_000  # errands keep their jobs in memory
 
 
 class Courier:
+    """When it falls far behind, it drops new errands, and says how many."""
+
     def __init__(self, name: str) -> None:
         self._name = name
-        # When it falls far behind, the oldest errands are dropped.
-        self._errands: deque[tuple[Callable[..., object], tuple[Any, ...]]] = deque(
-            maxlen=LONGEST_QUEUE
-        )
-        self._called = threading.Event()
+        self._errands: deque[tuple[Callable[..., object], tuple[Any, ...], int]] = deque()
+        self._changed = threading.Condition()
+        self._load = 0
+        self._dropped = 0
         threading.Thread(target=self._run, name=f"jobkeel-{name}", daemon=True).start()
 
-    def send(self, function: Callable[..., object], *args: Any) -> None:
-        self._errands.append((function, args))
-        if not self._called.is_set():
-            self._called.set()
+    def send(self, function: Callable[..., object], *args: Any, weight: int = 1) -> None:
+        with self._changed:
+            if self._load >= HEAVIEST_LOAD:
+                self._dropped += weight
+                return
+            self._load += weight
+            self._errands.append((function, args, weight))
+            self._changed.notify_all()
 
     def _run(self) -> None:
-        while self._called.wait():
-            self._called.clear()
-            while self._errands:
-                function, args = self._errands.popleft()
-                with suppress(BaseException):
-                    function(*args)
+        while True:
+            self._run_next()
+
+    def _run_next(self) -> None:
+        with self._changed:
+            self._changed.wait_for(lambda: self._errands)
+            function, args, weight = self._errands.popleft()
+        with suppress(BaseException):
+            function(*args)
+        with self._changed:
+            self._load -= weight
+            if self._dropped and not self._errands:
+                message = "The worker's %s fell behind, and missed %d event(s)."
+                self.send(log.warning, message, self._name, self._dropped)
+                self._dropped = 0
+            self._changed.notify_all()
 
     def catch_up(self, timeout: float) -> None:
-        caught_up = threading.Event()
-        self.send(caught_up.set)
-        caught_up.wait(timeout)
+        with self._changed:
+            self._changed.wait_for(lambda: not self._load, timeout)

@@ -15,7 +15,7 @@ from jobkeel.model.plans import Outcome
 from jobkeel.model.records import Ending
 from jobkeel.worker.choice import QueueOrder
 from jobkeel.worker.courier import Courier
-from jobkeel.worker.held import QUICK, Held, Kind
+from jobkeel.worker.held import HOLD, QUICK, Held, Kind
 from jobkeel.worker.options import WorkerOptions
 from jobkeel.worker.pool import Pool
 from jobkeel.worker.process import Child
@@ -51,6 +51,8 @@ class Desk:
         self.allowance = options.max_jobs or sys.maxsize  # how many more jobs it may take
         self.completed = 0
         self.prime_suspect: Held | None = None
+        self._isolating = False  # the prime suspect is to have the worker to itself
+        self._set_aside: Held | None = None  # that job, while others still run
         self.dozing = False  # the main thread is in a long wait
         self.alarm, self._alarm_button = system.pipe(blocking_read=False, blocking_write=False)
         self._kinds: dict[str, Kind] = {}
@@ -107,7 +109,22 @@ class Desk:
         else:
             self.completed += 1
         if job is self.prime_suspect:
-            self.prime_suspect = None
+            self.prime_suspect, self._isolating = None, False
+
+    @property
+    def may_take(self) -> int:
+        return 0 if self._isolating else self.allowance
+
+    def isolate(self, job: Held) -> None:
+        self._isolating, self._set_aside = True, job
+
+    def start_isolated(self, now: float) -> None:
+        """Pass on the job that was set aside, once it is the only one or the worker stops."""
+        if (job := self._set_aside) is None:
+            return
+        if self.stop_reason or sum(len(link.held) + link.claiming for link in self.links) == 1:
+            self._set_aside, job.start_by = None, now + HOLD
+            self._alone.backlog.append(job)
 
     def request_stop(self, reason: str) -> None:
         """Take no more jobs, and exit once those that run have ended. Any thread may call it."""

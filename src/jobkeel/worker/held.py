@@ -45,5 +45,6 @@ class Held(Struct, eq=False, gc=False):
     noted: bool = False
     progress: tuple[float, str | None] | None = None
     stop: Ending | None = None  # why the supervisor is stopping it
+    held_up: bool = False  # its time ran out while another job blocked the loop
     outcome: Outcome | None = None
     outdated: bool = False  # the record must be read again before it is written

@@ -18,25 +18,26 @@ class Lease:
         self._link = link
         self.length = link.desk.app.lease
         self._started: float | None = None
-        self._renewed: float | None = None
 
     def step(self) -> None:
-        wait = (self._renewed or 0) + self.length / RENEWALS - monotonic()
+        wait = self._link.lease_until - self.length + self.length / RENEWALS - monotonic()
         if not self._link.closing.wait(max(0, wait)):
             self.renew()
 
     def renew(self) -> None:
         link = self._link
         link.connection.store_clock.refresh()
+        until = monotonic() + self.length
         expires = link.connection.transact(self._decide, patience=0.5)
-        now, had_lapsed = monotonic(), monotonic() > link.lease_until
-        if self._renewed is None:
+        now, had_lapsed = monotonic(), monotonic() > link.safe_until
+        if not link.lease_expires:
             link.steady_from = now + self.length / 3
-        elif now - self._renewed > self.length / 2:
-            # If the store was out for this worker it may have been for all, so they get time.
+        elif link.connection.store_clock.now() > link.lease_expires - self.length / 2:
+            # An outage, or a leap of the store's clock, may have hit all workers, so they get time.
             link.steady_from = now + self.length / 3 + RECONNECT_ALLOWANCE
-        self._renewed = now
-        link.lease_until = expires - link.connection.store_clock.offset
+        link.lease_expires = expires
+        link.lease_until = until
+        link.safe_until = until - self.length / RENEWALS
         if had_lapsed:
             link.hint()
 

@@ -34,7 +34,9 @@ class Link:
         self.writing = 0  # how many outcomes are on their way to the store
         self.claiming = False
         # Each written by one thread. Times are on the monotonic clock.
+        self.lease_expires = 0.0  # by the store's clock
         self.lease_until = 0.0
+        self.safe_until = 0.0  # a little earlier: no job starts after this
         self.steady_from = 0.0  # from when it has been in touch for long enough to rescue others
         self.hinted = 0.0
         self.polled = 0.0

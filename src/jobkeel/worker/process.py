@@ -12,14 +12,14 @@ from jobkeel import system
 from jobkeel.model.lanes import ALONE_IN_PROCESS
 from jobkeel.model.plans import Outcome
 from jobkeel.model.records import Ending, ErrorRecord
-from jobkeel.worker import protocol
+from jobkeel.worker import protocol, strays
 from jobkeel.worker.held import HOLD, HORIZON, Held, Kind
 from jobkeel.worker.protocol import NEWS, Assign, Inbox, Message, Report, Setup, frame
 
 KILL_AFTER = 2.0
 START_ALLOWANCE = 0.5  # for a job that goes to a free slot
 # Not "-m": multiprocessing in a job would import the main module again.
-COMMAND = ["-P", "-c", "from jobkeel.worker.child import main; main()"]
+PROGRAM = "from jobkeel.worker.child import main; main({!r})"
 Done = Callable[[Held, Outcome], None]
 
 
@@ -28,8 +28,10 @@ class Child:
         orders, self.orders = system.pipe(blocking_read=True, blocking_write=False)
         self.news, news = system.pipe(blocking_read=False, blocking_write=True)
         lifeline, self._lifeline = system.pipe(blocking_read=True, blocking_write=True)
+        self._mark = strays.new_mark()
+        command = [sys.executable, "-P", "-c", PROGRAM.format(self._mark)]
         try:
-            self.process = system.start_child([sys.executable, *COMMAND], [orders, news, lifeline])
+            self.process = system.start_child(command, [orders, news, lifeline])
         except OSError:
             self._close_pipes()
             raise
@@ -49,7 +51,7 @@ class Child:
         self._inbox = Inbox(NEWS)
         self._tickets = 0
         self._kill_at: float | None = None
-        self._killed = False
+        self._killed = self._killed_to_stop = False
         self._winding_down = False
         self._stopped: list[tuple[Held, Outcome]] = []  # ended, but what they started may live
         self.send(setup)
@@ -95,6 +97,7 @@ class Child:
         """Give it jobs of one connection."""
         link, was_idle = jobs[0].link, not self.jobs
         start_by = now + (HOLD if self.solo and jobs[0].quick else START_ALLOWANCE)
+        start_by = min(start_by, link.safe_until)
         first = self._tickets
         self._tickets += len(jobs)
         self.jobs.update(enumerate(jobs, first))
@@ -136,6 +139,7 @@ class Child:
     def kill(self) -> None:
         if not self._killed:
             self._killed = self.retiring = True
+            self._killed_to_stop = bool(self._stopped) or any(j.stop for j in self.jobs.values())
             system.kill_tree(self.process.pid, reaped=self.process.returncode is not None)
 
     # News
@@ -187,8 +191,10 @@ class Child:
         elif job := self.jobs.get(message.ticket):
             if isinstance(message, protocol.Progress):
                 job.progress, job.noted = message.progress, False
-            else:
+            elif isinstance(message, protocol.Started):
                 job.began = now
+            elif job.stop is Ending.TIMED_OUT:
+                job.stop, job.held_up = Ending.INTERRUPTED, True
 
     def _hear_of_stopped(self, job: Held, report: Report) -> None:
         if not report.stopped:
@@ -225,8 +231,11 @@ class Child:
             self._kill_at = now + KILL_AFTER
         if self._kill_at is not None and now > self._kill_at:
             self.kill()
-        elif self.retiring:
-            self.dismiss(now)
+        elif self.retiring or (self.stalled and not self.jobs and self._is_long_idle(now)):
+            self.dismiss(now)  # what blocks an idle child is no job, so no timeout would end it
+
+    def _is_long_idle(self, now: float) -> bool:
+        return now - self.idle_since > KILL_AFTER
 
     def account(self) -> None:
         """Say what became of the jobs of a process that has ended."""
@@ -236,6 +245,8 @@ class Child:
         self._close_pipes()
         # A child that has reported a stopped job starts no other.
         running = [] if self.solo and self._stopped else self.running()
+        if running or self._stopped:
+            strays.kill_marked(self._mark)
         for job, outcome in self._stopped:
             self._done(job, outcome)
         for job in self.jobs.values():
@@ -250,7 +261,7 @@ class Child:
         outcome = Outcome(Ending.CRASHED, (job.began or 0) + offset, monotonic() + offset)
         if job.stop is not None:
             return _stop_outcome(job, outcome)
-        if self._killed and (self._stopped or any(other.stop for other in self.jobs.values())):
+        if self._killed_to_stop:
             outcome.ending, outcome.suspicion = Ending.INTERRUPTED, 1
             outcome.error = ErrorRecord("Interrupted", "its process was killed to stop another job")
             return outcome
@@ -286,4 +297,7 @@ def _stop_outcome(job: Held, reported: Outcome) -> Outcome:
         where = reported.error.traceback if reported.error else ""
         message = f"timed out after {job.kind.timeout:g} s"
         outcome.error = ErrorRecord("TimeoutError", message, where)
+    elif job.held_up:
+        outcome.suspicion = ALONE_IN_PROCESS
+        outcome.error = ErrorRecord("Interrupted", "its time ran out while another job blocked it")
     return outcome

@@ -64,6 +64,12 @@ class Progress(Message):
     progress: tuple[float, str | None]
 
 
+class HeldUp(Message):
+    """The job that is to stop could not run, as another one was blocking their loop."""
+
+    ticket: int
+
+
 class Report(Message, tag="R"):
     ticket: int
     outcome: Outcome
@@ -76,7 +82,7 @@ class Retiring(Message):
 
 
 Order = Setup | Assign | Stop | WindDown | Exit
-News = Ready | Started | Progress | Report | Retiring
+News = Ready | Started | Progress | HeldUp | Report | Retiring
 _encode = json.Encoder().encode
 
 

@@ -64,7 +64,7 @@ class Runner(ABC):
     def send(self, message: Message) -> None:
         if os.getpid() != self._pid:
             if isinstance(message, Report):
-                os._exit(0)  # a job forked, and its copy came back from the function
+                os._exit(_exit_code(message.outcome))  # a job forked, and its copy came back
             return
         data = frame(message)
         with self._writing:
@@ -114,6 +114,18 @@ class Runner(ABC):
         self.send(Report(ticket, outcome, stopped, clean))
 
 
+def _exit_code(outcome: Outcome) -> int:
+    """What a program that ended in this way would exit with."""
+    if outcome.error is None:
+        return 0
+    code = (outcome.error.message or "0") if outcome.error.type == "SystemExit" else ""
+    return int(code) & 0xFF if code.isdecimal() else 1
+
+
+def failure(error: BaseException, record: Record) -> Outcome:
+    return Outcome(Ending.FAILED, error=execution.describe(error, secret=record.encrypted))
+
+
 def _has_parameters(job: Job[..., Any], parameters: str) -> bool:
     if parameters not in job.known_parameters:
         if not set(filter(None, parameters.split(","))) <= job.signature.parameters.keys():
@@ -142,9 +154,7 @@ class SyncRunner(Runner):
             finally:
                 del self.threads[ticket]
         except BaseException as error:
-            outcome = Outcome(
-                Ending.FAILED, error=execution.describe(error, secret=record.encrypted)
-            )
+            outcome = failure(error, record)
         self.report(ticket, assign, began, outcome)
 
 

@@ -2,6 +2,7 @@
 
 import gc
 import logging
+import math
 import selectors
 import signal
 import time
@@ -24,7 +25,7 @@ from jobkeel.worker.claimer import Claimer
 from jobkeel.worker.courier import Courier
 from jobkeel.worker.desk import Desk
 from jobkeel.worker.held import Held
-from jobkeel.worker.lease import RENEWALS, Lease
+from jobkeel.worker.lease import Lease
 from jobkeel.worker.link import Link
 from jobkeel.worker.options import WorkerOptions
 from jobkeel.worker.process import KILL_AFTER, Child
@@ -35,6 +36,7 @@ log = logging.getLogger("jobkeel")
 TICK, DOZE = 0.05, 1.0
 NOTE_AFTER = 0.5  # a run that lasts this long is recorded as started
 NOTE_INTERVAL = 0.2
+ECHO = 0.05  # the same signal again within this time is not a second one
 LAST_WRITES = 3.0  # after the grace and the kill, for outcomes to reach the store
 
 
@@ -51,6 +53,7 @@ class Supervisor:
         self._selector = selectors.DefaultSelector()
         self._began = monotonic()
         self._signals = 0
+        self._last_signal = (0, 0.0)
         self._grace_ends: float | None = None
         self._winding_down = False
         self._noted = 0.0
@@ -90,8 +93,11 @@ class Supervisor:
             for service in (rollups.attach, *self.desk.app.worker_services):
                 service(link)
 
-    def _on_signal(self, *_: object) -> None:
-        self._signals += 1
+    def _on_signal(self, number: int, _: object) -> None:
+        # Wrappers such as `timeout` send a signal both to the worker and to its group.
+        if number != self._last_signal[0] or monotonic() - self._last_signal[1] > ECHO:
+            self._signals += 1
+            self._last_signal = (number, monotonic())
         self.desk.stop_reason = "signal"
         self.desk.wake()
 
@@ -101,7 +107,7 @@ class Supervisor:
         elif ledger.sets_timers:
             link.to_upkeep.set()
         if not self.desk.options.quiet and ledger.after:
-            self.desk.log.send(self._log_events, ledger)
+            self.desk.log.send(self._log_events, ledger, weight=len(ledger.after))
 
     def _log_events(self, ledger: Ledger) -> None:
         for event, job in events(ledger):
@@ -138,7 +144,8 @@ class Supervisor:
             return 0.002
         is_busy = any(link.held for link in desk.links) or any(c.retiring for c in children)
         desk.dozing = not is_busy and not desk.stop_reason
-        return DOZE if desk.dozing else TICK
+        remaining = self._began + (desk.options.max_time or math.inf) - monotonic()
+        return min(DOZE, remaining) if desk.dozing else TICK
 
     def _pass_on(self, now: float, heard: bool) -> bool:
         """Fill free slots, and wake the threads that have work. Return whether jobs stream."""
@@ -171,6 +178,7 @@ class Supervisor:
         """Do what depends on time. Return whether the worker is done."""
         desk = self.desk
         self._look_for_reasons_to_stop(now)
+        desk.start_isolated(now)
         for pool in desk.pools:
             for child in list(pool.children):
                 was_ready, completed = child.ready, desk.completed
@@ -210,8 +218,7 @@ class Supervisor:
                     job.noted = True
                     job.link.notes.add(job)
                 # A concurrency limit promises no overlap, so its job must not outlive the lease.
-                is_lapsing = now > job.link.lease_until - desk.app.lease / RENEWALS
-                if is_lapsing and _holds(job.record, "concurrency"):
+                if now > job.link.safe_until and _holds(job.record, "concurrency"):
                     child.stop(job, Ending.INTERRUPTED, at_once=True)
 
     def _look_for_reasons_to_stop(self, now: float) -> None:
@@ -267,7 +274,7 @@ class Supervisor:
             with suppress(Exception):
                 lease.give_up()
         self._listeners.catch_up(2.0)
-        desk.log.catch_up(2.0)
+        desk.log.catch_up(5.0)
 
 
 def _holds(record: Record, kind: str) -> bool:

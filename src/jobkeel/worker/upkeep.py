@@ -77,7 +77,7 @@ class Upkeep:
 
     def _rescue(self, now: float) -> float:
         link, lease = self._link, self._desk.app.lease
-        is_in_touch = link.lease_until - monotonic() > lease / 2
+        is_in_touch = link.lease_expires - now > lease / 2
         if monotonic() < link.steady_from or not is_in_touch:
             return now + max(link.steady_from - monotonic(), 0.1)
         again = now + lease / RENEWALS
@@ -86,7 +86,7 @@ class Upkeep:
             if worker.expires > now:
                 again = min(again, worker.expires)
             elif worker.id != self._desk.worker_id:
-                self._connection.transact(partial(leases.rescue, worker_id=worker.id))
+                self._connection.transact(partial(leases.rescue, worker_id=worker.id, by=now))
         return again
 
     def _check_orders(self, now: float) -> float:

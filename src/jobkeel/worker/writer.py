@@ -13,6 +13,7 @@ from jobkeel.worker.link import Link
 
 LARGEST_WRITE = 2000
 PATIENCE = 0.5  # after this long in conflict over some jobs, the others get a turn
+PASSING = (StoreUnavailable, SchemaError, Conflict)
 Rule = Callable[[Ledger, Held], None]
 
 
@@ -62,7 +63,7 @@ class Writer:
             return
         try:
             self._commit(jobs, _conclude)
-        except (StoreUnavailable, SchemaError, Conflict):
+        except PASSING:
             raise
         except Exception as error:
             self._isolate(jobs, unwritten, error)
@@ -79,16 +80,26 @@ class Writer:
             return
         job, refused = jobs[0], jobs[0].outcome
         assert refused is not None
+        # The outcome is to blame only if the store takes the job without it, and not with it.
+        self._commit(jobs, _rewrite)
+        try:
+            self._commit(jobs, _conclude)
+        except PASSING:
+            raise
+        except Exception:
+            self._fail_instead(job, refused, error)
+        unwritten.discard(job)
+
+    def _fail_instead(self, job: Held, refused: Outcome, error: Exception) -> None:
         reason = ErrorRecord("UnstorableOutcome", f"the store refused its outcome: {error}"[:500])
         job.outcome = Outcome(
             Ending.FAILED, refused.started, refused.finished, error=reason, final=True
         )
         try:
-            self._commit(jobs, _conclude)
+            self._commit([job], _conclude)
         except Exception:
-            job.outcome = refused  # the store refuses everything, so this outcome is not the cause
+            job.outcome = refused
             raise
-        unwritten.discard(job)
 
     def _write_notes(self, jobs: list[Held]) -> None:
         try:
@@ -122,7 +133,8 @@ def _apply(ledger: Ledger, jobs: list[Held], rule: Rule) -> dict[str, Record]:
     for job in jobs:
         # A job that was lost and claimed again can be here twice. If the stale claim comes
         # first, the commit conflicts, and the next try leaves that one out.
-        if job.record.id not in ledger.after:
+        edited = ledger.after.get(job.record.id)
+        if edited is None or runs.is_same_run(job.record, edited):
             rule(ledger, job)
         job.outdated = True  # if this commit fails, the next try must look again
     return ledger.after
@@ -131,6 +143,10 @@ def _apply(ledger: Ledger, jobs: list[Held], rule: Rule) -> dict[str, Record]:
 def _conclude(ledger: Ledger, job: Held) -> None:
     assert job.outcome is not None
     runs.conclude(ledger, job.record, job.outcome, job.kind.retry)
+
+
+def _rewrite(ledger: Ledger, job: Held) -> None:
+    ledger.edit(job.record)
 
 
 def _note(ledger: Ledger, job: Held) -> None:
