@@ -39,6 +39,9 @@ class VirtualClock:
     def now(self) -> float:
         return time.monotonic() + self._offset
 
+    def set(self, moment: float) -> None:
+        self._offset = moment - time.monotonic()
+
     def advance_to(self, moment: float) -> None:
         self._offset += max(0.0, moment - self.now())
 
@@ -66,7 +69,7 @@ def drain(app: "App", connection: Connection, until: float = math.inf) -> list[R
         connection.transact(timers.admit_due)
         if due := connection.store.due_cells(connection.clock.now(), CHUNK):
             connection.transact(partial(timers.ring, keys=[cell.key for cell in due]))
-        if position := min(_runnable(app, connection), default=None):
+        elif position := min(_runnable(app, connection), default=None):
             for claimed in connection.store.claim(WORKER, {position.lane: 1}, math.inf):
                 if connection.transact(partial(runs.screen, claimed=claimed)):
                     ran.append(_run(app, connection, claimed))
@@ -82,8 +85,10 @@ def _runnable(app: "App", connection: Connection) -> list[Position]:
 def _skip_ahead(connection: Connection, until: float) -> bool:
     store = connection.store
     moments = [head.rank for head in store.heads(1, [SCHEDULED])]
-    for cell in store.due_cells(min(until, 1e18), CHUNK, gates.GATE):
-        if cell.due is not None and cell_value(cell, gates.Gate).waiters:
+    cells = store.due_cells(min(until, 1e18), CHUNK, gates.GATE)
+    for cell in cells:
+        # A full page may hide gates that have waiters.
+        if cell.due is not None and (len(cells) == CHUNK or cell_value(cell, gates.Gate).waiters):
             moments.append(cell.due)
     if not moments or min(moments) > until or not isinstance(connection.clock, VirtualClock):
         return False

@@ -1,1 +1,1 @@
-"""The test kit."""
+"""The test kit. pytest loads `plugin` at every start, so this package imports nothing itself."""
