@@ -89,7 +89,8 @@ class LimitOption:
 
     def resolve(self, key: str, *, secret: bool) -> Limit:
         label = "" if secret else key[:200].encode(errors="replace").decode()
-        return Limit(self.kind, GATE + digest(self.kind, key), label, *self.settings())
+        gate = GATE + digest(self.kind, key)
+        return Limit(self.kind, gate, label, *self.settings(), fixed=key == self.key)
 
 
 @dataclass(frozen=True)
@@ -155,7 +156,10 @@ class Debounce:
 
 
 def in_gate_order(limits: list[Limit]) -> tuple[Limit, ...]:
-    """Slots first and rates last, so that no job holds a rate's permit while it waits."""
-    order = ("concurrency", "breaker", "rate")
-    distinct = {limit.gate: limit for limit in limits}.values()
-    return tuple(sorted(distinct, key=lambda limit: (order.index(limit.kind), limit.gate)))
+    """Of limits whose keys came out the same, the narrowest is kept."""
+    if len(limits) < 2:
+        return tuple(limits)
+    distinct: dict[str, Limit] = {}
+    for limit in sorted(limits, key=lambda limit: (limit.turn, limit.gate)):
+        distinct.setdefault(limit.gate, limit)
+    return tuple(distinct.values())

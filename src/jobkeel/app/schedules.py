@@ -62,13 +62,13 @@ class Schedule:
 
 
 def _zone(tz: str | tzinfo | None) -> tzinfo:
-    if not isinstance(tz, str):
+    if tz is None or isinstance(tz, tzinfo):
         return tz or UTC
     from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
     try:
         return ZoneInfo(tz)
-    except (ZoneInfoNotFoundError, ValueError, OSError):
+    except (ZoneInfoNotFoundError, TypeError, ValueError, OSError):
         raise ConfigurationError(
             f"There is no time zone {tz!r}. Use a name such as 'Europe/Madrid'"
         ) from None

@@ -67,6 +67,13 @@ class Limit(Struct, frozen=True, array_like=True, gc=False):
     label: str  # for people; empty when the job is encrypted
     count: int
     seconds: float
+    fixed: bool = False  # its key is the same for every call of the job
+
+    @property
+    def turn(self) -> tuple[bool, int, int]:
+        """Narrow limits come first, so that a job that waits for one holds no wide one's permit."""
+        width = 1 if self.kind == "breaker" else self.count
+        return self.fixed, width, ("concurrency", "breaker", "rate").index(self.kind)
 
 
 class Key(Struct, frozen=True, array_like=True, gc=False):

@@ -2,9 +2,9 @@
 
 from jobkeel.model.changes import Query
 from jobkeel.model.lanes import gate_lane, step_lane
-from jobkeel.model.records import DEFAULT_KEEP, UNFINISHED, ErrorRecord, Record, State
+from jobkeel.model.records import DEFAULT_KEEP, UNFINISHED, ErrorRecord, Place, Record, State
 from jobkeel.policy import gates, groups, lifecycle
-from jobkeel.policy.groups import Batch, Chain, Group
+from jobkeel.policy.groups import Batch, Chain, Group, Step
 from jobkeel.policy.ledger import Ledger
 
 CHUNK = 1000  # the most jobs that one step moves when a timer can move the rest
@@ -13,30 +13,42 @@ EVERY = 2**31 - 1
 
 def propagate(ledger: Ledger) -> None:
     while ledger.unsettled:
-        key = next(iter(ledger.unsettled))
-        del ledger.unsettled[key]
-        if key.startswith(gates.GATE):
-            if gate := ledger.cell(key, gates.Gate):
-                _let_through(ledger, gate)
-            continue
-        group = groups.look(ledger, key)
-        if isinstance(group, Chain):
-            _advance_chain(ledger, key, group)
-        elif isinstance(group, Batch):
-            _advance_batch(ledger, key, group)
+        # Chains go first, so that the steps after a failure are skipped, and can be resumed,
+        # before a batch around them cancels what is left.
+        chains = [key for key in ledger.unsettled if key.startswith(groups.CHAIN)]
+        for key in chains or list(ledger.unsettled):
+            del ledger.unsettled[key]
+            _settle(ledger, key)
 
 
-def _let_through(ledger: Ledger, gate: gates.Gate) -> None:
-    count = min(gate.room(ledger.now), gate.waiters, CHUNK)
-    if count > 0:
-        waiters = ledger.lane(gate_lane(gate.limit.gate), count)
+def _settle(ledger: Ledger, key: str) -> None:
+    if key.startswith(gates.GATE):
+        if gate := ledger.cell(key, gates.Gate):
+            _let_through(ledger, key, gate)
+    elif isinstance(group := groups.look(ledger, key), Chain):
+        _advance_chain(ledger, key, group)
+    elif group is not None:
+        _advance_batch(ledger, key, group)
+
+
+def _let_through(ledger: Ledger, key: str, gate: gates.Gate) -> None:
+    room, moved = gate.room(ledger.now), ledger.moved.get(key, 0)
+    # Waiters that go on to park at an earlier gate leave the room unused, so look ever further.
+    while room > 0 and (count := min(max(room, moved), gate.waiters, CHUNK - moved)) > 0:
+        waiters = ledger.lane(gate_lane(key), count)
         lifecycle.preload(ledger, waiters)
         for stored in waiters:
-            job = ledger.edit(stored)
-            gate.waiters -= 1
-            gates.give_permit(gate, job)
-            job.due = ledger.now
-            lifecycle.make_ready(ledger, job)
+            if room > 0:
+                job = ledger.edit(stored)
+                gate.waiters -= 1
+                gates.give_permit(gate, job)
+                job.due = ledger.now
+                lifecycle.make_ready(ledger, job)
+                room -= key in job.permits
+                moved += 1
+        if len(waiters) < count:
+            break  # the gate has changed since it was read, and the commit will say so
+    ledger.moved[key] = moved
     gates.set_timer(ledger, gate)
 
 
@@ -45,7 +57,7 @@ def _advance_chain(ledger: Ledger, key: str, chain: Chain) -> None:
         number, step = next(iter(chain.steps.items()))
         if step.pending or step.broken:
             if not step.pending:
-                _stop_chain(ledger, key, chain)
+                _stop_chain(ledger, key, chain, step)
             elif chain.stopped and not step.broken:
                 _resume_chain(ledger, key, chain)
             break
@@ -71,11 +83,17 @@ def _start_step(ledger: Ledger, key: str, chain: Chain) -> None:
         job = ledger.edit(stored)
         job.previous = previous
         lifecycle.admit(ledger, job)
+    if step.broken and previous is not None:  # it was cancelled, and may yet be retried
+        for stored in ledger.search(Query(label=key, states=(State.CANCELLED,), limit=EVERY)):
+            if Place(key, number) in stored.places:
+                ledger.edit(stored).previous = previous
 
 
-def _stop_chain(ledger: Ledger, key: str, chain: Chain) -> None:
+def _stop_chain(ledger: Ledger, key: str, chain: Chain, broken: Step) -> None:
     if any(step.pending for step in chain.steps.values()):
-        later = ledger.search(Query(label=key, states=(State.WAITING,), limit=EVERY))
+        waiting = ledger.search(Query(label=key, states=(State.WAITING,), limit=EVERY))
+        # A job that was added to the batch of a step that is over may be waiting for a limit.
+        later = [job for job in waiting if job.places[len(chain.places)].step in chain.steps]
         lifecycle.preload(ledger, later)
         reason = ErrorRecord("ChainStopped", "an earlier step failed or was cancelled")
         for stored in later:
@@ -84,8 +102,8 @@ def _stop_chain(ledger: Ledger, key: str, chain: Chain) -> None:
             lifecycle.finish(ledger, job, State.SKIPPED, reason)
     if not chain.stopped:
         chain.stopped = True
-        if chain.has_callbacks and (failure := _a_failure(ledger, key)):
-            _call_back(ledger, key, chain, "catch", failure)
+        if broken.failed and chain.has_callbacks:
+            _call_back(ledger, key, chain, "catch", _a_failure(ledger, key))
 
 
 def _resume_chain(ledger: Ledger, key: str, chain: Chain) -> None:
@@ -102,8 +120,8 @@ def _advance_batch(ledger: Ledger, key: str, batch: Batch) -> None:
         batch.caught = True
         if batch.has_callbacks:
             _call_back(ledger, key, batch, "catch", _a_failure(ledger, key))
-    if batch.sweep is not None and key not in ledger.swept:
-        ledger.swept.add(key)
+    if batch.sweep is not None and key not in ledger.moved:
+        ledger.moved[key] = CHUNK
         _cancel_members(ledger, key, batch)
     if batch.pending:
         batch.finished = None

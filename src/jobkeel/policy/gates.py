@@ -4,6 +4,9 @@ A job gets its permits before it becomes ready, so a claim never has to think ab
 A concurrency permit lasts until the run ends. A rate permit counts against the window from
 the moment it is given, and becomes a start once the run has begun. An open breaker gives one
 permit, for the trial.
+
+A gate keeps the turn that it was made with, and a parked job holds only permits of earlier
+turns. So no two jobs can wait for each other, even if their code disagrees on the settings.
 """
 
 import math
@@ -22,6 +25,8 @@ BREAKER_MEMORY = 86400.0
 
 class Gate(Struct, omit_defaults=True):
     limit: Limit
+    turn: tuple[bool, int, int]
+    set_at: float = 0.0  # when the job whose settings it has was enqueued
     holders: int = 0
     waiters: int = 0
     arrivals: int = 0
@@ -61,7 +66,11 @@ class Gate(Struct, omit_defaults=True):
 
 
 def look(ledger: Ledger, limit: Limit) -> Gate:
-    return ledger.cell(limit.gate, Gate) or Gate(limit)
+    return ledger.cell(limit.gate, Gate) or Gate(limit, limit.turn)
+
+
+def _turn(gate: Gate) -> tuple[object, ...]:
+    return gate.turn, gate.limit.gate
 
 
 def touch(ledger: Ledger, gate: Gate) -> Gate:
@@ -77,6 +86,9 @@ def give_permit(gate: Gate, job: Record) -> None:
 
 
 def park(ledger: Ledger, gate: Gate, job: Record) -> None:
+    for limit in job.limits if job.permits else ():
+        if limit.gate in job.permits and _turn(look(ledger, limit)) > _turn(gate):
+            _give_back(ledger, job, limit)
     touch(ledger, gate)
     gate.waiters += 1
     gate.arrivals += 1
@@ -85,18 +97,15 @@ def park(ledger: Ledger, gate: Gate, job: Record) -> None:
 
 
 def pass_gates(ledger: Ledger, job: Record) -> bool:
-    """Collect the job's permits, or park it at the first gate that has none.
-
-    Limits are in one order on every job, so two jobs never wait for each other's permits.
-    """
-    for limit in job.limits:
-        if limit.gate in job.permits:
-            continue
-        gate = look(ledger, limit)
+    """Collect the job's permits, or park it at the first gate that has none."""
+    needed = [(look(ledger, each), each) for each in job.limits if each.gate not in job.permits]
+    if len(needed) > 1:
+        needed.sort(key=lambda pair: _turn(pair[0]))
+    for gate, limit in needed:
         if gate.is_closed_breaker:
             continue
-        if job.id not in ledger.before:
-            gate.limit = limit  # the newest job knows the newest settings
+        if job.created >= gate.set_at:  # the newest job knows the newest settings
+            gate.limit, gate.set_at = limit, job.created
         if gate.waiters or gate.room(ledger.now) <= 0:
             park(ledger, gate, job)
             return False
@@ -144,12 +153,11 @@ def count_verdict(ledger: Ledger, job: Record, *, failed: bool) -> None:
         gate.remember_until = ledger.now + limit.seconds + BREAKER_MEMORY if failed else 0.0
 
 
-def leave(ledger: Ledger, job: Record, *, keep_slots: bool = False) -> None:
+def leave(ledger: Ledger, job: Record) -> None:
     """Give back the job's permits, and its place among the waiters."""
     for limit in job.limits:
         if limit.gate in job.permits:
-            if not (keep_slots and limit.kind == "concurrency"):
-                _give_back(ledger, job, limit)
+            _give_back(ledger, job, limit)
         elif job.lane == gate_lane(limit.gate):
             touch(ledger, look(ledger, limit)).waiters -= 1
             job.lane = ""

@@ -12,7 +12,8 @@ CHAIN, BATCH, CALLBACKS = "chain:", "batch:", "callbacks:"
 
 class Step(Struct, array_like=True, omit_defaults=True):
     pending: int = 0
-    broken: int = 0
+    broken: int = 0  # failed or cancelled
+    failed: int = 0
     groups: tuple[str, ...] = ()  # the nested groups that start with this step
 
 
@@ -36,6 +37,7 @@ class Chain(Group, kw_only=True):
                 counts.pending += change
             elif state in BROKEN:
                 counts.broken += change
+                counts.failed += change if state is State.FAILED else 0
 
     def holds_back(self, step: int) -> bool:
         return step in self.steps and step != next(iter(self.steps))
@@ -55,7 +57,8 @@ class Batch(Group, kw_only=True):
             self.pending += change
         else:
             self.ended[state] = self.ended.get(state, 0) + change
-        if state is State.FAILED and change > 0 and self.cancel_on_failure:
+        is_latecomer = self.cancelled and state is None
+        if change > 0 and (is_latecomer or (state is State.FAILED and self.cancel_on_failure)):
             self.cancel()
 
     def cancel(self) -> None:
@@ -91,12 +94,12 @@ def count_ending(ledger: Ledger, job: Record, change: int = +1) -> None:
 
 def hand_on(ledger: Ledger, job: Record) -> None:
     """Keep the job's result for the next step of each chain that it is the latest step of."""
+    has_result = job.state is State.SUCCEEDED
     for place in reversed(job.places):
-        chain = touch(ledger, place.group)
-        if not isinstance(chain, Chain):
-            return
-        succeeded = job.state is State.SUCCEEDED
-        chain.previous = Previous(job.name, job.result, job.encrypted) if succeeded else None
+        if place.group.startswith(BATCH):
+            has_result = False
+        elif isinstance(chain := touch(ledger, place.group), Chain) and place.step in chain.steps:
+            chain.previous = Previous(job.name, job.result, job.encrypted) if has_result else None
 
 
 def barrier(ledger: Ledger, places: tuple[Place, ...]) -> Place | None:

@@ -1,7 +1,7 @@
 """The working copy on which rules decide."""
 
 import random
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Set
 from typing import Any, TypeVar
 
 from msgspec import Raw, Struct, json
@@ -45,7 +45,7 @@ class Ledger:
         self.hints = False  # workers should hear of it
         self.hooks_for: Callable[[Record], tuple[str, ...]] = lambda job: job.hooks
         self.unsettled: dict[str, None] = {}  # gates and groups whose changes may move jobs
-        self.swept: set[str] = set()  # batches that have had their one chunk of cancelling
+        self.moved: dict[str, int] = {}  # by gate or batch: each may move one chunk of jobs
         self.before: dict[str, Record] = {}
         self.after: dict[str, Record] = {}
         self._reader = reader
@@ -81,6 +81,10 @@ class Ledger:
     def delete(self, job: Record) -> None:
         self._deleted.add(self.edit(job).id)
 
+    @property
+    def deleted(self) -> Set[str]:
+        return self._deleted
+
     def place(self, job: Record, lane: str, rank: float) -> None:
         """Put a working copy in a lane where it waits, so that `lane` finds it there."""
         job.lane, job.rank = lane, rank
@@ -100,8 +104,8 @@ class Ledger:
         wanted = limit
         while True:
             stored = self._reader.lane(lane, wanted, until)
-            current = (self.after.get(job.id, job) for job in stored)
-            found = {job.id: job for job in current if job.lane == lane}
+            current = ((self.after.get(job.id, job), job.rank) for job in stored)
+            found = {job.id: job for job, rank in current if (job.lane, job.rank) == (lane, rank)}
             if len(found) >= limit or len(stored) < wanted:
                 break
             wanted *= 2  # this ledger has already moved some of them

@@ -62,7 +62,9 @@ def finish(ledger: Ledger, job: Record, state: State, error: ErrorRecord | None 
         groups.count_ending(ledger, job)
     if state is State.FAILED:
         for hook in ledger.hooks_for(job):
-            follow_up(ledger, Record("", hook, NO_ARGUMENTS, queue=job.queue), job)
+            # A hook sees the job's arguments, so its own errors may quote them.
+            draft = Record("", hook, NO_ARGUMENTS, queue=job.queue, encrypted=job.encrypted)
+            follow_up(ledger, draft, job)
     elif job.abandoned_by is None:
         job.expires = ledger.now + job.keep
 

@@ -61,14 +61,15 @@ def retry(ledger: Ledger, stored: Record) -> None:
     retakes_key = stored.key is not None and stored.key.mode == "finished"
     if retakes_key and (held := keys.holder(ledger, stored)):
         raise WrongState(f"Job {stored.id} is unique, and job {held.job} now holds its key.")
+    around = [groups.look(ledger, place.group) for place in stored.places]
+    batches = [group for group in around if isinstance(group, groups.Batch)]
+    if any(batch.sweep is not None for batch in batches):
+        raise WrongState(f"The batch of job {stored.id} is being cancelled. Retry it afterwards.")
+    for batch in batches:
+        batch.cancelled = False
     job = lifecycle.reopen(ledger, stored)
     if retakes_key:
         keys.take(ledger, job)
-    for place in job.places:
-        if isinstance(batch := groups.touch(ledger, place.group), groups.Batch):
-            batch.cancelled = batch.cancelled and batch.sweep is not None
-            if batch.cancelled:
-                batch.cancel()
     lifecycle.admit(ledger, job)
 
 
@@ -84,6 +85,8 @@ def delete(ledger: Ledger, stored: Record) -> None:
         raise WrongState(f"Job {stored.id} is running. Cancel it first.")
     if stored.state not in FINISHED:
         lifecycle.cancel(ledger, stored)
+    elif stored.abandoned_by is not None:  # its chain must not resume past the gap
+        lifecycle.cancel(ledger, lifecycle.reopen(ledger, stored))
     ledger.delete(stored)
 
 

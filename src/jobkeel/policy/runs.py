@@ -8,6 +8,7 @@ from jobkeel.policy.ledger import Ledger
 from jobkeel.policy.retry import CRASH_BUDGET, Retry
 
 KEPT_ATTEMPTS = 100
+SHORTEST_RELEASE = 0.01  # a ready job keeps its place in line, and would get ahead of all others
 _FAILURES = (Ending.FAILED, Ending.TIMED_OUT)
 
 
@@ -29,7 +30,6 @@ def screen(ledger: Ledger, claimed: Record) -> bool:
             if gates.open_breaker(ledger, stored) is gate:
                 job = ledger.edit(stored)
                 job.worker, job.claim = None, 0
-                gates.leave(ledger, job, keep_slots=True)
                 gates.park(ledger, gate, job)
         return False
     if claimed.key is not None and claimed.key.mode == "started":
@@ -68,7 +68,7 @@ def conclude(ledger: Ledger, claimed: Record, outcome: Outcome, retry: Retry) ->
     elif ending in _FAILURES:
         _after_failure(ledger, job, outcome, retry)
     elif ending is Ending.RELEASED:
-        _after_release(ledger, job, outcome.delay, retry)
+        _after_release(ledger, job, max(outcome.delay, SHORTEST_RELEASE), retry)
     else:
         _after_mishap(ledger, job, outcome)
 

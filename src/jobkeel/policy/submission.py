@@ -4,8 +4,9 @@ from collections.abc import Iterator
 
 from msgspec import Struct
 
-from jobkeel.errors import KeyReused
+from jobkeel.errors import BatchNotFound, KeyReused
 from jobkeel.model.ids import digest
+from jobkeel.model.lanes import ready_lane
 from jobkeel.model.plans import Addition, Plan, Receipt, Submission, Workflow
 from jobkeel.model.records import Place, Previous, Record, State
 from jobkeel.policy import gates, groups, keys, lifecycle
@@ -103,9 +104,14 @@ def _absorb(ledger: Ledger, held: keys.Holder, draft: Record, wait: float) -> bo
     if stored is None or stored.state is State.RUNNING or stored.runs:
         return False
     job = ledger.edit(stored)
+    job.args, job.parameters, job.encrypted = draft.args, draft.parameters, draft.encrypted
+    job.correlation_id, job.trace = draft.correlation_id, draft.trace
+    if held.until is not None and held.until <= ledger.now and job.limits == draft.limits:
+        # It is overdue, so it keeps its permits or its place among the waiters.
+        job.lane = ready_lane(job) if job.state is State.READY else job.lane
+        return True
     gates.leave(ledger, job)
-    job.args, job.parameters, job.limits = draft.args, draft.parameters, draft.limits
-    job.encrypted, job.correlation_id = draft.encrypted, draft.correlation_id
+    job.limits = draft.limits
     job.due = max(ledger.now + max(wait, draft.delay), draft.due)
     if held.until is not None:
         job.due = min(job.due, held.until)
@@ -138,11 +144,11 @@ def insert(ledger: Ledger, plan: Plan, places: tuple[Place, ...]) -> None:
 
 
 def add_members(ledger: Ledger, key: str, plans: list[Plan]) -> None:
-    if isinstance(batch := groups.touch(ledger, key), Batch):
-        places = (*batch.places, Place(key))
-        for plan in plans:
-            insert(ledger, plan, places)
-        _cancel_latecomers(ledger, places)
+    if not isinstance(batch := groups.touch(ledger, key), Batch):
+        raise BatchNotFound(f"There is no batch {key.removeprefix(groups.BATCH)!r}.")
+    places = (*batch.places, Place(key))
+    for plan in plans:
+        insert(ledger, plan, places)
 
 
 def add_steps(ledger: Ledger, key: str, plans: list[Plan], *, next_in_line: bool) -> None:
@@ -174,13 +180,6 @@ def add_from_job(ledger: Ledger, job: Record, additions: tuple[Addition, ...]) -
         insert(ledger, workflow, job.places)
         for draft in drafts(own_chain[:1]):
             ledger.after[draft.id].previous = Previous(job.name, job.result, job.encrypted)
-    _cancel_latecomers(ledger, job.places)
-
-
-def _cancel_latecomers(ledger: Ledger, places: tuple[Place, ...]) -> None:
-    for place in places:
-        if isinstance(batch := groups.look(ledger, place.group), Batch) and batch.cancelled:
-            batch.cancel()
 
 
 def innermost(job: Record, prefix: str) -> str | None:
