@@ -67,10 +67,16 @@ class Connection:
         # Called with each decision's ledger: just before its commit, and once it has committed.
         self.finishers: list[Callable[[Ledger], None]] = []
         self.observers: list[Callable[[Ledger], None]] = []
+        self.closers: list[Callable[[], None]] = []  # called before the store closes
         # How hints travel. A broker replaces both.
         self.send_hint: Callable[[], None] = store.notify
         self.listen: Callable[[], Listener] | None = store.listen
         self._notified = 0.0
+
+    def close(self) -> None:
+        for closer in self.closers:
+            closer()
+        self.store.close()
 
     def ledger(self, owner: str = "") -> Ledger:
         ledger = Ledger(self.store, self.clock.now(), owner=owner)
