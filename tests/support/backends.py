@@ -1,16 +1,24 @@
 """The back ends that tests run on. Each test gets a prefix of its own, and its data is removed."""
 
+import atexit
 import os
+import re
 import uuid
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import cache
 
 from jobkeel import App
+from tests.support.servers import PrivatePgBouncer
 from tests.support.waiting import unavailable
 
 POSTGRES_URL = os.environ.get(
     "JOBKEEL_TEST_POSTGRES", "postgresql://postgres@127.0.0.1:5432/postgres"
 )
+MYSQL_URL = os.environ.get(
+    "JOBKEEL_TEST_MYSQL", "mysql://root@127.0.0.1:3306/test?ssl_disabled=true"
+)
+REDIS_URL = os.environ.get("JOBKEEL_TEST_REDIS", "redis://127.0.0.1:6379/2?durable=false")
 BROKER_URL = os.environ.get("JOBKEEL_TEST_RABBITMQ", "amqp://guest:guest@127.0.0.1:5672/")
 
 
@@ -60,8 +68,68 @@ def postgres(folder):
                 connection.execute(f"DROP TABLE {name} CASCADE")
 
 
-STORES = {"sqlite": sqlite, "postgres": postgres}
-BACKENDS = {**STORES}  # the stores, and the ways to reach them through something else
+def connect_mysql(url=MYSQL_URL, **options):
+    import pymysql
+
+    from jobkeel.stores.sql.mysql import connection_options
+
+    return pymysql.connect(**connection_options(url), **options)
+
+
+@contextmanager
+def mysql(folder):
+    try:
+        connect_mysql().close()
+    except Exception as error:
+        unavailable(f"no MySQL or MariaDB at JOBKEEL_TEST_MYSQL: {error}")
+    backend = Backend("mysql", MYSQL_URL)
+    try:
+        yield backend
+    finally:
+        with connect_mysql(autocommit=True) as connection, connection.cursor() as cursor:
+            cursor.execute("SET lock_wait_timeout = 30, foreign_key_checks = 0")
+            if cursor.execute("SHOW TABLES LIKE %s", (f"{backend.prefix}%",)):
+                cursor.execute(f"DROP TABLE {', '.join(name for (name,) in cursor.fetchall())}")
+
+
+def connect_redis(url=REDIS_URL):
+    from redis import Redis
+
+    return Redis.from_url(re.sub(r"durable=\w+&?", "", url), socket_timeout=30)
+
+
+@contextmanager
+def redis(folder):
+    try:
+        client = connect_redis()
+        client.ping()
+    except Exception as error:
+        unavailable(f"no Redis at JOBKEEL_TEST_REDIS: {error}")
+    backend = Backend("redis", REDIS_URL)
+    with client:
+        try:
+            yield backend
+        finally:
+            if keys := list(client.scan_iter(f"{{{backend.prefix}*", count=10_000)):
+                client.unlink(*keys)
+
+
+@cache
+def _pooler_url():
+    pooler = PrivatePgBouncer(POSTGRES_URL).__enter__()
+    atexit.register(pooler.__exit__)
+    return pooler.url
+
+
+@contextmanager
+def pgbouncer(folder):
+    with postgres(folder) as behind:
+        yield Backend("pgbouncer", _pooler_url(), behind.prefix)
+
+
+STORES = {"sqlite": sqlite, "postgres": postgres, "mysql": mysql, "redis": redis}
+# The stores, and the ways to reach them through something else
+BACKENDS = {**STORES, "pgbouncer": pgbouncer}
 
 
 def chosen(names):

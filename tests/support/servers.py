@@ -8,6 +8,7 @@ import subprocess
 import tempfile
 from contextlib import suppress
 from pathlib import Path
+from urllib.parse import unquote, urlsplit
 
 import psutil
 
@@ -128,3 +129,103 @@ class PrivatePostgres(Server):
         with suppress(psycopg.OperationalError), psycopg.connect(self.url, connect_timeout=2):
             return True
         return False
+
+
+class PrivateMariaDB(Server):
+    account = "mysql"
+    SMALL = ("--innodb-buffer-pool-size=32M", "--innodb-log-file-size=16M")
+
+    def __init__(self, hosts=("127.0.0.1",), options=()):
+        super().__init__(hosts)
+        self.options = options  # more flags for the server
+
+    @property
+    def url(self):
+        return f"mysql://root@127.0.0.1:{self.port}/test?ssl_disabled=true"
+
+    def prepare(self):
+        # Without grant tables it needs no installer, which would take seconds.
+        for name in ("data", "data/test"):
+            self.run("mkdir", name)
+
+    def command(self):
+        return [
+            program("mariadbd"),
+            "--no-defaults",
+            f"--datadir={self.folder}/data",
+            f"--socket={self.folder}/socket",
+            f"--bind-address={','.join(self.hosts)}",
+            f"--port={self.port}",
+            "--skip-grant-tables",
+            "--skip-name-resolve",
+            *self.SMALL,
+            *self.options,
+        ]
+
+    def answers(self):
+        import pymysql
+
+        where = {"host": "127.0.0.1", "port": self.port, "ssl_disabled": True}
+        with suppress(pymysql.Error), pymysql.connect(user="root", read_timeout=2, **where):
+            return True
+        return False
+
+
+class PrivateRedis(Server):
+    """It syncs every write, unless `options`, such as ("--appendonly", "no"), say otherwise."""
+
+    def __init__(self, hosts=("127.0.0.1",), options=()):
+        super().__init__(hosts)
+        self.options = options
+
+    @property
+    def url(self):
+        return f"redis://127.0.0.1:{self.port}/0"
+
+    def client(self):
+        import redis
+
+        return redis.Redis.from_url(self.url, socket_timeout=30)
+
+    def command(self):
+        where = ["--bind", *self.hosts, "--port", str(self.port), "--protected-mode", "no"]
+        durable = ["--save", "", "--appendonly", "yes", "--appendfsync", "always"]
+        return [program("redis-server"), *where, *durable, *map(str, self.options)]
+
+    def answers(self):
+        import redis
+
+        with suppress(redis.RedisError), self.client() as client:
+            return client.ping()
+        return False
+
+
+class PrivatePgBouncer(Server):
+    """In transaction mode, with two connections to the PostgreSQL of `behind`."""
+
+    account = "nobody"
+
+    def __init__(self, behind):
+        super().__init__()
+        self.behind = urlsplit(behind)
+
+    @property
+    def url(self):
+        return f"postgresql://{self.behind.username}@127.0.0.1:{self.port}{self.behind.path}"
+
+    def prepare(self):
+        behind = self.behind
+        target = f"host={behind.hostname} port={behind.port or 5432} user={behind.username}"
+        if behind.password:
+            target += f" password='{unquote(behind.password)}'"
+        (self.folder / "pgbouncer.ini").write_text(
+            f"[databases]\n{behind.path[1:]} = {target}\n"
+            f"[pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {self.port}\nunix_socket_dir =\n"
+            "auth_type = any\npool_mode = transaction\ndefault_pool_size = 2\n"
+            "max_client_conn = 500\nlog_connections = 0\nlog_disconnections = 0\n"
+        )
+
+    def command(self):
+        return [program("pgbouncer"), "pgbouncer.ini"]
+
+    answers = PrivatePostgres.answers

@@ -11,6 +11,8 @@ from jobkeel.model.changes import Cell, Changes, Position, Reader
 from jobkeel.model.records import Record, State
 
 FORMAT = 1  # the version of the stored data that this code reads and writes
+CONNECT_TIMEOUT, REPLY_TIMEOUT, PATIENT_TIMEOUT = 4, 4.5, 60.0  # seconds
+LAST_CHARACTER = "\U0010ffff"  # after a prefix, it sorts above all that start with the prefix
 
 
 class Listener(Protocol):
@@ -43,7 +45,7 @@ class Store(Reader, Protocol):
         """The first `depth` unclaimed positions of each lane; by default, of each ready lane."""
 
     def claim(self, worker: str, quotas: Mapping[str, int], until: float) -> list[Record]:
-        """Give `worker` the first unclaimed jobs of each lane, raising each one's token by one.
+        """Give `worker` the first unclaimed jobs of each ready lane, raising each token by one.
 
         It claims nothing once the store's clock has passed `until`, the end of the lease.
         """

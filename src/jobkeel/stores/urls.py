@@ -39,6 +39,17 @@ def scrub(message: str, url: str) -> str:
     return " ".join(message.split())
 
 
+def invalid(url: str, reason: str) -> ConfigurationError:
+    return ConfigurationError(f"{redact(url)!r} is not a valid URL: {scrub(reason, url)}")
+
+
+def switch(url: str, name: str, value: str) -> bool:
+    """The value of an option that is on or off."""
+    if value.lower() not in ("true", "1", "false", "0"):
+        raise invalid(url, f"{name} must be true or false")
+    return value.lower() in ("true", "1")
+
+
 def kind_of(url: str) -> str:
     scheme, separator, _ = url.partition("://")
     kind = _KINDS.get(scheme.lower().partition("+")[0]) if separator else None
@@ -72,9 +83,14 @@ def sqlite_path(url: str) -> Path:
 
 def open_store(url: str, prefix: str) -> Store:
     """The store that `url` names. It connects when it is first used."""
+    kind = kind_of(url)
+    if kind == "redis":
+        with needing_extra("Redis", "redis"):
+            from jobkeel.stores.redis.store import RedisStore
+        return RedisStore(url, prefix)
+
     from jobkeel.stores.sql.store import SqlStore
 
-    kind = kind_of(url)
     if kind in ("sqlite", "sync"):
         from jobkeel.stores.sql.sqlite import SqliteDatabase
 
@@ -83,4 +99,6 @@ def open_store(url: str, prefix: str) -> Store:
         with needing_extra("PostgreSQL", "postgres"):
             from jobkeel.stores.sql.postgres import PostgresDatabase
         return SqlStore(PostgresDatabase(url, prefix))
-    raise NotImplementedError(kind)
+    with needing_extra("MySQL", "mysql"):
+        from jobkeel.stores.sql.mysql import MysqlDatabase
+    return SqlStore(MysqlDatabase(url, prefix))

@@ -121,10 +121,9 @@ class Commit:
         """Do what needs the added jobs' serials. Return the rows of those born finished."""
         for chunk in chunks(jobs, PAGE):
             among, values = self._database.among("id", [job.id for job in chunk])
-            sql = f"SELECT id, serial FROM {self._database.live} WHERE {among}"
-            serials = {row[0]: row[1] for row in session.query(sql, values)}
-            for job in chunk:
-                job.serial = serials[job.id]
+            rows = session.query(f"SELECT serial FROM {self._database.live} WHERE {among}", values)
+            for job, serial in zip(chunk, sorted(row[0] for row in rows), strict=True):
+                job.serial = serial
         labels = [(label, job.serial, job.id) for job in jobs for label in job.labels]
         self._insert(session, "labels", "label, position, job", labels)
         finished = [job for job in jobs if job.finished is not None]

@@ -10,7 +10,6 @@ import psycopg
 from psycopg.conninfo import conninfo_to_dict
 
 from jobkeel.errors import (
-    ConfigurationError,
     Conflict,
     SchemaError,
     StoreError,
@@ -20,11 +19,11 @@ from jobkeel.errors import (
 from jobkeel.model.changes import Position
 from jobkeel.model.lanes import READY_END, READY_PREFIX
 from jobkeel.model.records import Record
+from jobkeel.stores.pool import Pool, discard
+from jobkeel.stores.protocol import CONNECT_TIMEOUT, PATIENT_TIMEOUT, REPLY_TIMEOUT
 from jobkeel.stores.sql.database import LIVE_RECORD, Database, Row, Session, statement_sized
-from jobkeel.stores.sql.pool import Pool, discard
-from jobkeel.stores.urls import redact, scrub
+from jobkeel.stores.urls import invalid, redact, scrub
 
-CONNECT_TIMEOUT, REPLY_TIMEOUT, PATIENT_TIMEOUT = 4, 4.5, 60.0
 VACUUM_AFTER = 100_000  # deleted rows; claims slow down as they step over them
 CONFLICTS = ("23505", "40001", "40P01", "55P03")
 # A list is sent as one string, which costs far less than adapting an array.
@@ -104,9 +103,7 @@ class PostgresDatabase(Database):
         try:
             given = conninfo_to_dict(self.url)
         except psycopg.Error as error:
-            raise ConfigurationError(
-                f"{self.description!r} is not a valid URL: {scrub(str(error), url)}"
-            ) from None
+            raise invalid(self.url, str(error)) from None
         self._options: dict[str, Any] = {
             "connect_timeout": CONNECT_TIMEOUT,
             "application_name": "jobkeel",

@@ -6,12 +6,14 @@ import sqlite3
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
+from functools import partial
 from pathlib import Path
 
 from jobkeel.errors import ConfigurationError, Conflict, StoreError, StoreFull, StoreUnavailable
+from jobkeel.stores.pool import Pool
 from jobkeel.stores.sql.database import Database, Row, Session
-from jobkeel.stores.sql.pool import Pool
 from jobkeel.stores.sql.sqlite_lock import DEADLINE, fork_guard, write_lock
+from jobkeel.stores.sql.watcher import Watcher
 
 OLDEST = (3, 35)  # for RETURNING
 
@@ -170,8 +172,10 @@ class SqliteDatabase(Database):
     def notify(self) -> None:
         """Listeners see every commit by themselves."""
 
-    def listen(self) -> "CommitWatcher":
-        return CommitWatcher(self._connect())
+    def listen(self) -> Watcher:
+        session = self._connect()
+        look = partial(session.query, "PRAGMA data_version")  # it moves when another one commits
+        return Watcher(look, session.close, pauses=(0.004, 0.025))
 
     def tidy(self) -> None:
         """SQLite reuses freed pages, and checkpoints as it commits."""
@@ -180,25 +184,3 @@ class SqliteDatabase(Database):
         if self.path is not None:
             self._readers.clear()
             self._writers.clear()
-
-
-class CommitWatcher:
-    """Hints whenever another connection commits. It looks less often as the file stays quiet."""
-
-    def __init__(self, session: SqliteSession) -> None:
-        self._session = session
-        self._version: object = None
-        self._changed = time.monotonic()
-
-    def wait(self, timeout: float) -> bool:
-        deadline = time.monotonic() + timeout
-        while (now := time.monotonic()) < deadline:
-            time.sleep(0.004 if now - self._changed < 0.25 else 0.025)
-            version = self._session.query("PRAGMA data_version")[0][0]
-            if version != self._version:
-                self._version, self._changed = version, now
-                return True
-        return False
-
-    def close(self) -> None:
-        self._session.close()

@@ -8,14 +8,13 @@ from contextlib import AbstractContextManager, suppress
 from jobkeel.errors import Conflict
 from jobkeel.model.changes import Cell, Changes, Position, Query
 from jobkeel.model.records import FINISHED, UNFINISHED, Record, State, load_record
-from jobkeel.stores.protocol import Listener
+from jobkeel.stores.protocol import LAST_CHARACTER, Listener
 from jobkeel.stores.sql import schema
 from jobkeel.stores.sql.commit import Commit
 from jobkeel.stores.sql.database import DONE_RECORD, LIVE_RECORD, Database, Row, Session, chunks
 
 CELL = "name, version, value, due"
 LIVE_STATE = "CASE WHEN worker IS NULL THEN state ELSE 'running' END"
-LAST_CHARACTER = "\U0010ffff"
 PAGE = 2000
 
 
@@ -76,7 +75,7 @@ class SqlStore:
 
     def lane(self, lane: str, limit: int, until: float | None = None) -> list[Record]:
         with self._reading() as session:
-            highest = sys.float_info.max if until is None else until
+            highest = sys.float_info.max if until is None else min(until, sys.float_info.max)
             return _records(self.database.lane(session, lane, min(limit, 2**31 - 1), highest))
 
     def jobs(self, ids: Sequence[str]) -> list[Record]:
@@ -163,8 +162,9 @@ class SqlStore:
         return _cells(self._query(f"{sql} ORDER BY name DESC LIMIT ?", prefix, end, limit))
 
     def due_cells(self, until: float, limit: int, prefix: str = "") -> list[Cell]:
-        sql = f"SELECT {CELL} FROM {self._cells} WHERE due <= ? AND SUBSTR(name, 1, ?) = ?"
-        return _cells(self._query(f"{sql} ORDER BY due LIMIT ?", until, len(prefix), prefix, limit))
+        sql = f"SELECT {CELL} FROM {self._cells} WHERE due <= ? AND SUBSTR(name, 1, LENGTH(?)) = ?"
+        until = min(until, sys.float_info.max)
+        return _cells(self._query(f"{sql} ORDER BY due LIMIT ?", until, prefix, prefix, limit))
 
     def snapshot(self) -> Iterator[Record | Cell]:
         database = self._checked_database()

@@ -1,0 +1,125 @@
+"""Changes as the commit script takes them: what to check, then one command for each key."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from functools import lru_cache
+
+from jobkeel.model.changes import Cell, Changes
+from jobkeel.model.lanes import READY_PREFIX
+from jobkeel.model.records import Record, encode_record
+from jobkeel.stores.redis.layout import GROUP, LANE, SERIAL_WIDTH, cell_text, group_key, label_key
+
+READY_LANE = LANE + READY_PREFIX
+Members = defaultdict[str, list[str | int]]  # by key
+
+# Most jobs of a commit share their rank and their expiry, and writing out a float is slow.
+_score = lru_cache(maxsize=64)(repr)
+
+
+def _register(key: str) -> str | None:
+    return "groups" if key.startswith(GROUP) else "lanes" if key.startswith(READY_LANE) else None
+
+
+class Commit:
+    def __init__(self, changes: Changes) -> None:
+        self._checks: list[tuple[str, list[str], Sequence[str | bool]]] = []  # False: absent
+        self._writes: list[tuple[str, str, Sequence[str | int]]] = []
+        self._leaving: Members = defaultdict(list)
+        self._joining: Members = defaultdict(list)
+        self._arriving: Members = defaultdict(list)  # with a job's number in place of its entry
+        self._bodies: list[str] = []
+        self._new_ids = [job.id for job in changes.added]
+        self._new_stamps = [f" {job.token} {job.worker or ''}" for job in changes.added]
+        # A full server takes no new work, but lets workers finish what it has.
+        self._is_intake = bool(changes.added) and not changes.replaced and not changes.deleted
+        if changes.added:
+            self._add(changes.added)
+        if changes.replaced or changes.deleted:
+            self._remove([before for before, _ in changes.replaced] + changes.deleted)
+            self._replace([job for _, job in changes.replaced])
+            self._delete([job.id for job in changes.deleted])
+        if changes.old_cells or changes.new_cells:
+            self._change_cells(changes.old_cells, changes.new_cells)
+        self.fills_lanes = False
+        self._finish()
+
+    def arguments(self, channel: str | None) -> tuple[object, ...]:
+        shrunk = {key: register for key in self._leaving if (register := _register(key))}
+        new = self._new_ids, self._new_stamps, self._arriving
+        return self._checks, self._writes, shrunk, *new, self._is_intake, channel or False
+
+    def _file(self, job: Record, entry: str | int, sets: Members) -> None:
+        self._bodies += job.id, encode_record(job).decode()
+        sets[group_key(job.state, job.queue, job.name, job.worker)] += "0", entry
+        if job.finished is None and job.worker is None:
+            sets[LANE + job.lane] += _score(job.rank), entry
+        if job.expires is not None:
+            self._joining["expiries"] += _score(job.expires), job.id
+        if job.places or job.tags:
+            for label in job.labels:
+                sets[label_key(job.state, label)] += "0", entry
+
+    def _add(self, jobs: list[Record]) -> None:
+        self._checks.append(("stamps", self._new_ids, [False] * len(jobs)))
+        ids = self._joining["ids"]
+        for number, job in enumerate(jobs, 1):
+            ids += "0", job.id
+            self._file(job, number, self._arriving)
+
+    def _remove(self, jobs: list[Record]) -> None:
+        """Check that the jobs are as they were read, and take them out of their sets."""
+        leaving, stamps = self._leaving, []
+        for job in jobs:
+            serial = str(job.serial).zfill(SERIAL_WIDTH)
+            entry = serial + job.id
+            stamps.append(f"{serial} {job.token} {job.worker or ''}")
+            leaving[group_key(job.state, job.queue, job.name, job.worker)].append(entry)
+            if job.finished is None and job.worker is None:
+                leaving[LANE + job.lane].append(entry)
+            if job.expires is not None:
+                leaving["expiries"].append(job.id)
+            if job.places or job.tags:
+                for label in job.labels:
+                    leaving[label_key(job.state, label)].append(entry)
+        self._checks.append(("stamps", [job.id for job in jobs], stamps))
+
+    def _replace(self, jobs: list[Record]) -> None:
+        stamps: list[str] = []
+        for job in jobs:
+            serial = str(job.serial).zfill(SERIAL_WIDTH)
+            stamps += job.id, f"{serial} {job.token} {job.worker or ''}"
+            self._file(job, serial + job.id, self._joining)
+        self._writes.append(("HSET", "stamps", stamps))
+
+    def _delete(self, ids: list[str]) -> None:
+        self._writes += ("HDEL", "stamps", ids), ("HDEL", "bodies", ids), ("ZREM", "ids", ids)
+
+    def _change_cells(self, old: list[Cell], new: list[Cell]) -> None:
+        expected: dict[str, str | bool] = {cell.key: False for cell in new}
+        expected.update((cell.key, str(cell.version)) for cell in old)
+        self._checks.append(("cell-versions", list(expected), list(expected.values())))
+        gone = list({cell.key for cell in old} - {cell.key for cell in new})
+        self._leaving["cell-keys"] += gone
+        self._leaving["cell-dues"] += [cell.key for cell in old if cell.due is not None]
+        versions: list[str] = []
+        texts: list[str] = []
+        for cell in new:
+            versions += cell.key, str(cell.version)
+            texts += cell.key, cell_text(cell)
+            self._joining["cell-keys"] += "0", cell.key
+            if cell.due is not None:
+                self._joining["cell-dues"] += repr(cell.due), cell.key
+        self._writes += ("HDEL", "cell-versions", gone), ("HDEL", "cells", gone)
+        self._writes += ("HSET", "cell-versions", versions), ("HSET", "cells", texts)
+
+    def _finish(self) -> None:
+        writes = self._writes
+        writes.append(("HSET", "bodies", self._bodies))
+        for key, members in self._leaving.items():
+            writes.append(("ZREM", key, members))
+        for key, members in self._joining.items():
+            writes.append(("ZADD", key, members))
+        for key in (*self._joining, *self._arriving):
+            self.fills_lanes = self.fills_lanes or key.startswith(LANE)
+            if register := _register(key):
+                writes.append(("SADD", register, (key,)))

@@ -1,0 +1,276 @@
+"""The MySQL and MariaDB dialect."""
+
+import re
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager, suppress
+from functools import partial
+from typing import Any
+from urllib.parse import parse_qsl, unquote, urlsplit
+
+import pymysql
+from pymysql.constants import CLIENT, FIELD_TYPE
+from pymysql.converters import conversions
+
+from jobkeel.errors import (
+    ConfigurationError,
+    Conflict,
+    SchemaError,
+    StoreError,
+    StoreFull,
+    StoreUnavailable,
+)
+from jobkeel.model.lanes import READY_END, READY_PREFIX
+from jobkeel.model.records import Record
+from jobkeel.stores.pool import Pool, discard
+from jobkeel.stores.protocol import CONNECT_TIMEOUT, PATIENT_TIMEOUT, REPLY_TIMEOUT
+from jobkeel.stores.sql.database import Database, Row, Session, marks
+from jobkeel.stores.sql.watcher import Watcher
+from jobkeel.stores.urls import invalid, redact, scrub, switch
+
+CONFLICTS = {1020, 1062, 1205, 1213}
+FULL = {1021, 1114}
+# Refused, cut off, shutting down, or read-only after a failover. The client's codes are 2xxx.
+UNAVAILABLE = {0, 1040, 1044, 1045, 1047, 1049, 1053, 1129, 1130, 1203, 1226, 1290, 1317, 1698}
+UNAVAILABLE |= {1792, 1836, 1927, 4031, *range(1156, 1162), *range(2000, 3000)}
+TEXT_OPTIONS = ("unix_socket", "ssl_ca", "ssl_cert", "ssl_key", "password")
+SWITCHES = ("ssl_disabled", "ssl_verify_cert", "ssl_verify_identity")
+OLDEST = {"MariaDB": (10, 6), "MySQL": (8, 0)}  # for SKIP LOCKED
+
+# Only MariaDB reads the comment. It would turn a long IN list into a join, and might then scan.
+SETTINGS = (
+    "SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED; "
+    "SET sql_mode = 'STRICT_ALL_TABLES,NO_ENGINE_SUBSTITUTION', completion_type = 0, "
+    "innodb_lock_wait_timeout = 2, lock_wait_timeout = 4, net_read_timeout = 4, "
+    "net_write_timeout = 4, wait_timeout = 3600 /*M!, in_predicate_conversion_threshold = 0 */"
+)
+# The server hangs up on a client that froze or was cut off, which frees its locks.
+IMPATIENT, RELAXED = "SET wait_timeout = 4", "SET wait_timeout = 3600"
+BEGIN, COMMIT = f"{IMPATIENT}; BEGIN", f"COMMIT; {RELAXED}"
+
+
+def translate(error: Exception, url: str) -> StoreError:
+    """jobkeel's error for a driver's, by its number."""
+    code = error.args[0] if error.args and isinstance(error.args[0], int) else 0
+    message = scrub(str(error.args[-1] if error.args else "") or "the connection is closed", url)
+    where = f"The MySQL store {redact(url)}"
+    if code in CONFLICTS:
+        return Conflict(message)
+    if code == 1146:
+        return SchemaError(f"{where} lacks jobkeel's tables. Run: jobkeel migrate")
+    if code in FULL or "No space left" in message:
+        return StoreFull(f"{where} is full. Free some disk space. ({message})")
+    if code in UNAVAILABLE:
+        return StoreUnavailable(f"{where} is unreachable: {message}. Check the URL and the server.")
+    return StoreError(f"{where} refused: {message}")
+
+
+def connection_options(url: str) -> dict[str, Any]:
+    """The arguments of `pymysql.connect` that a URL stands for."""
+    try:
+        parts = urlsplit(url)
+        options: dict[str, Any] = {
+            "host": parts.hostname,
+            "port": parts.port or 3306,
+            "user": unquote(parts.username or "") or None,
+            "password": unquote(parts.password or ""),
+            "database": unquote(parts.path[1:]),
+        }
+    except ValueError as error:
+        raise invalid(url, str(error)) from None
+    if not options["database"] or "@" in parts.path + parts.fragment:
+        raise invalid(url, "write it as mysql://user:password@host/database")
+    for name, value in parse_qsl(parts.query, keep_blank_values=True):
+        if name in TEXT_OPTIONS:
+            options[name] = value
+        elif name in SWITCHES:
+            options[name] = switch(url, name, value)
+        elif name != "charset":  # common in shared URLs; ours is always utf8mb4
+            raise invalid(url, f"its options can be {', '.join(TEXT_OPTIONS + SWITCHES)}")
+    if "ssl_ca" in options:  # the driver would read the file, and then verify nothing
+        options.setdefault("ssl_verify_cert", True)
+        options.setdefault("ssl_verify_identity", options["ssl_verify_cert"])
+    options["password"] = options["password"].encode()  # the driver would use Latin-1
+    return options
+
+
+def _text(value: str | bytes) -> str:
+    return value.decode() if isinstance(value, bytes) else value
+
+
+class MysqlSession:
+    """Its SQL may hold several statements. The answer is that of the first."""
+
+    def __init__(self, options: Mapping[str, Any], timeout: float) -> None:
+        self.connection = pymysql.connect(
+            **options,
+            charset="utf8mb4",
+            autocommit=True,
+            client_flag=CLIENT.MULTI_STATEMENTS,
+            conv={**conversions, FIELD_TYPE.VAR_STRING: _text, FIELD_TYPE.VARCHAR: _text},
+            connect_timeout=CONNECT_TIMEOUT,
+            read_timeout=timeout,
+            write_timeout=timeout,
+        )
+        self.close = self.connection.close
+        self._cursor = self.connection.cursor()
+        self._largest = sys.maxsize
+        self._largest, version = self.query(f"SELECT @@max_allowed_packet, @@version; {SETTINGS}")[
+            0
+        ]
+        server = "MariaDB" if "MariaDB" in version else "MySQL"
+        if tuple(map(int, re.findall(r"\d+", version)[:2])) < OLDEST[server]:
+            self.close()
+            raise ConfigurationError(
+                f"jobkeel needs MySQL 8.0 or MariaDB 10.6, or later; the server has {version}."
+            )
+
+    def _run(self, sql: str, parameters: Sequence[object]) -> tuple[int, Sequence[Row]]:
+        if parameters:
+            sql = sql.replace("?", "%s") % tuple(map(self.connection.escape, parameters))
+        # The server would hang up, and that would pass for an outage.
+        if len(sql) > self._largest // 4 and len(sql.encode()) + 100 > self._largest:
+            raise StoreError(
+                f"A write of {len(sql):,} bytes is too large for the MySQL server. "
+                f"Raise its max_allowed_packet, which is {self._largest:,}."
+            )
+        answer = self._cursor.execute(sql), self._cursor.fetchall()
+        while self._cursor.nextset():
+            pass
+        return answer
+
+    def query(self, sql: str, parameters: Sequence[object] = ()) -> Sequence[Row]:
+        return self._run(sql, parameters)[1]
+
+    def execute(self, sql: str, parameters: Sequence[object] = ()) -> int:
+        return self._run(sql, parameters)[0]
+
+
+class MysqlDatabase(Database):
+    """Statements that lock name their index: a scan would wait for rows that others hold."""
+
+    title = "MySQL"
+    dialect = "mysql"
+    now = "TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(6)) / 1e6"
+
+    def __init__(self, url: str, prefix: str) -> None:
+        super().__init__(prefix)
+        self.url = "mysql://" + url.partition("://")[2]
+        self.description = redact(self.url)
+        options = connection_options(self.url)
+        self._quick = Pool(partial(MysqlSession, options, REPLY_TIMEOUT))
+        self._patient = Pool(partial(MysqlSession, options, PATIENT_TIMEOUT))
+
+    @contextmanager
+    def _session(
+        self, pool: Pool[MysqlSession], begin: str = "", end: str = ""
+    ) -> Iterator[MysqlSession]:
+        try:
+            session = pool.take()
+            try:
+                if begin:
+                    session.execute(begin)
+                yield session
+                if end:
+                    session.execute(end)
+            except BaseException as error:
+                self._put_away(pool, session, error)
+                raise
+            pool.give_back(session)
+        except (pymysql.Error, OSError) as error:
+            translated = translate(error, self.url)
+            if isinstance(translated, StoreUnavailable):
+                self.close()  # what ended this connection has most likely ended the rest
+            raise translated from None
+
+    def _put_away(
+        self, pool: Pool[MysqlSession], session: MysqlSession, why: BaseException
+    ) -> None:
+        """Keep a connection after a conflict. After anything else, its state is unknown."""
+        cause = translate(why, self.url) if isinstance(why, pymysql.Error) else why
+        if isinstance(cause, Conflict) and pool is self._quick:
+            with suppress(pymysql.Error):
+                session.execute(f"ROLLBACK; {RELAXED}")
+                return pool.give_back(session)
+        return discard(session)
+
+    def reading(self, *, patient: bool = False) -> AbstractContextManager[Session]:
+        return self._session(self._patient if patient else self._quick)
+
+    def writing(self, *, single: bool = False) -> AbstractContextManager[Session]:
+        return self._session(self._quick) if single else self._session(self._quick, BEGIN, COMMIT)
+
+    def frozen(self) -> AbstractContextManager[Session]:
+        begin = (
+            "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ; "
+            "START TRANSACTION WITH CONSISTENT SNAPSHOT, READ ONLY"
+        )
+        return self._session(self._patient, begin, "COMMIT")
+
+    @contextmanager
+    def migrating(self) -> Iterator[Session]:
+        lock = f"CONCAT('{self.prefix} ', CRC32(DATABASE()))"  # all databases share lock names
+        with self._session(self._patient, IMPATIENT, f"DO RELEASE_LOCK({lock}); {RELAXED}") as held:
+            if not held.query(f"SELECT GET_LOCK({lock}, {PATIENT_TIMEOUT - 5})")[0][0]:
+                raise StoreUnavailable(f"Another migration of {self.description} is still running.")
+            yield held
+
+    def has_table(self, session: Session, table: str) -> bool:
+        sql = "SELECT 1 FROM information_schema.tables WHERE table_schema = DATABASE()"
+        return bool(session.query(f"{sql} AND table_name = ?", (table,)))
+
+    def delete_pairs(self, session: Session, table: str, columns: str, pairs: Sequence[Row]) -> int:
+        among, keys = self.among(columns.partition(",")[0], list({pair[0] for pair in pairs}))
+        return session.execute(
+            f"DELETE {table} FROM {table} FORCE INDEX (PRIMARY) "
+            f"WHERE {among} AND ({columns}) IN ({','.join(['(?,?)'] * len(pairs))})",
+            [*keys, *(value for pair in pairs for value in pair)],
+        )
+
+    def delete_jobs(self, session: Session, table: str, jobs: Sequence[Record]) -> int:
+        return self.delete_pairs(session, table, "id, token", [(job.id, job.token) for job in jobs])
+
+    def front(self, columns: str, condition: str = "lane = ?") -> str:
+        return (
+            f"SELECT {columns} FROM {self.live} FORCE INDEX (by_lane) "
+            f"WHERE {condition} AND worker IS NULL ORDER BY worker, lane, place, serial LIMIT ?"
+        )
+
+    def claim(self, worker: str, quotas: Mapping[str, int], until: float) -> Sequence[Row]:
+        sql = self.front("body, serial, token + 1, id") + " FOR UPDATE SKIP LOCKED"
+        with self._session(self._quick, BEGIN) as session:
+            rows = [row for quota in quotas.items() for row in session.query(sql, quota)]
+            if not rows:
+                session.execute(COMMIT)
+                return []
+            # One message, so that no delay can come between the look at the clock and the commit.
+            claimed = session.execute(
+                f"UPDATE {self.live} FORCE INDEX (PRIMARY) SET worker = ?, token = token + 1 "
+                f"WHERE id IN ({marks(len(rows))}) AND {self.now} <= ?; {COMMIT}",
+                [worker, *(row[3] for row in rows), min(until, sys.float_info.max)],
+            )
+        return rows if claimed else []
+
+    def notify(self) -> None:
+        """Listeners poll, so that an enqueue pays for no second write."""
+
+    def listen(self) -> Watcher:
+        """It sees a job come, a job end, and a change at the front of the ready lanes."""
+        sql = (
+            f"SELECT (SELECT MAX(serial) FROM {self.live}), "
+            f"(SELECT MAX(serial) FROM {self.prefix}_tallies), "
+            f"({self.front('serial', 'lane > ? AND lane < ?')})"
+        )
+
+        def look() -> object:
+            with self.reading() as session:
+                return session.query(sql, (READY_PREFIX, READY_END, 1))
+
+        return Watcher(look, close=lambda: None, pauses=(0.01, 0.05))
+
+    def tidy(self) -> None:
+        """InnoDB purges deleted rows by itself."""
+
+    def close(self) -> None:
+        self._quick.clear()
+        self._patient.clear()
