@@ -4,11 +4,12 @@ import atexit
 import os
 import re
 import uuid
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import cache
 
 from jobkeel import App
+from tests.support.broker import delete_queues, is_up
 from tests.support.servers import PrivatePgBouncer
 from tests.support.waiting import unavailable
 
@@ -127,9 +128,29 @@ def pgbouncer(folder):
         yield Backend("pgbouncer", _pooler_url(), behind.prefix)
 
 
+@contextmanager
+def rabbitmq(folder):
+    if not is_up(BROKER_URL):
+        unavailable("no RabbitMQ at JOBKEEL_TEST_RABBITMQ")
+    with postgres(folder) as store:
+        try:
+            yield Backend("rabbitmq", store.url, store.prefix, BROKER_URL)
+        finally:
+            delete_queues(BROKER_URL, store.prefix, _job_queues(store.prefix))
+
+
+def _job_queues(prefix):
+    import psycopg
+
+    with suppress(psycopg.Error), psycopg.connect(POSTGRES_URL) as connection:
+        sql = f"SELECT queue FROM {prefix}_live UNION SELECT queue FROM {prefix}_tallies"
+        return [queue for (queue,) in connection.execute(sql)]
+    return []
+
+
 STORES = {"sqlite": sqlite, "postgres": postgres, "mysql": mysql, "redis": redis}
 # The stores, and the ways to reach them through something else
-BACKENDS = {**STORES, "pgbouncer": pgbouncer}
+BACKENDS = {**STORES, "rabbitmq": rabbitmq, "pgbouncer": pgbouncer}
 
 
 def chosen(names):

@@ -40,7 +40,8 @@ class Line:
         self.connection = connection
 
     def ask(self, *command: str | bytes | int) -> Any:
-        self.connection.send_packed_command([hiredis.pack_command(command)], False)
+        packed = hiredis.pack_command(command)  # type: ignore[arg-type]
+        self.connection.send_packed_command([packed], False)
         return self.connection.read_response()
 
     def close(self) -> None:

@@ -16,6 +16,7 @@ from jobkeel.stores.sql.database import MOST_BYTES, Database, Row, Session, chun
 NEW_LIVE = "id, name, queue, state, lane, place, token, worker, body"
 LIVE = f"serial, {NEW_LIVE}"
 DONE = "serial, id, name, queue, state, finished, expires, token, body"
+TALLY = "queue, state, name, amount"
 PAGE = 2000
 
 
@@ -65,11 +66,13 @@ class Commit:
         live = [(j.serial, *row) for j, row in zip(unfinished, _live_rows(unfinished), strict=True)]
         done = _done_rows(finished)
         reopened = [job for job in old if job.finished is not None]
-        tallies = Counter([(job.queue, job.state) for job in finished])
-        tallies.update((job.queue, job.state) for job in followed if job.finished)
-        tallies.subtract((job.queue, job.state) for job in reopened)
+        tallies = Counter([(job.queue, job.state, job.name) for job in finished])
+        tallies.update((job.queue, job.state, job.name) for job in followed if job.finished)
+        tallies.subtract((job.queue, job.state, job.name) for job in reopened)
         counted = [
-            (queue, str(state), amount) for (queue, state), amount in tallies.items() if amount
+            (queue, str(state), name, amount)
+            for (queue, state, name), amount in tallies.items()
+            if amount
         ]
         with self._database.writing() as session:
             self._write_cells(session)
@@ -81,7 +84,7 @@ class Commit:
                 self._refuse_finished_ids(session)
             self._insert(session, "done", DONE, done + self._follow_added(session, followed))
             self._delete_labels(session)
-            self._insert(session, "tallies", "queue, state, amount", counted)
+            self._insert(session, "tallies", TALLY, counted)
 
     def _is_one_insert(self, added: list[Row]) -> bool:
         changes = self._changes

@@ -57,6 +57,8 @@ class Database(ABC):
     description: str
     now: str  # an expression for seconds since the epoch
     migrates_itself = False
+    ordered_join = "JOIN"
+    kind_index = ""  # a hint to use it
 
     def __init__(self, prefix: str) -> None:
         self.prefix = prefix
@@ -124,6 +126,17 @@ class Database(ABC):
             f"SELECT {columns} FROM {self.live} WHERE {condition} AND worker IS NULL "
             "ORDER BY lane, place, serial LIMIT ?"
         )
+
+    def of_kind(self, columns: str, condition: str, direction: str) -> str:
+        """A query for finished jobs of one kind, by serial. Its last parameter is how many."""
+        return (
+            f"SELECT {columns} FROM {self.done}{self.kind_index} WHERE {condition} "
+            f"ORDER BY serial {direction} LIMIT ?"
+        )
+
+    def labelled(self, table: str) -> str:
+        """A table of jobs joined to the labels, which are read first."""
+        return f"{self.prefix}_labels {self.ordered_join} {table} ON id = job"
 
     def lane(self, session: Session, lane: str, limit: int, until: float) -> Sequence[Row]:
         return session.query(

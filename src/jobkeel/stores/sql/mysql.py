@@ -115,9 +115,8 @@ class MysqlSession:
         self.close = self.connection.close
         self._cursor = self.connection.cursor()
         self._largest = sys.maxsize
-        self._largest, version = self.query(f"SELECT @@max_allowed_packet, @@version; {SETTINGS}")[
-            0
-        ]
+        self.execute(SETTINGS)
+        self._largest, version = self.query("SELECT @@max_allowed_packet, @@version")[0]
         server = "MariaDB" if "MariaDB" in version else "MySQL"
         if tuple(map(int, re.findall(r"\d+", version)[:2])) < OLDEST[server]:
             self.close()
@@ -152,6 +151,8 @@ class MysqlDatabase(Database):
     title = "MySQL"
     dialect = "mysql"
     now = "TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(6)) / 1e6"
+    ordered_join = "STRAIGHT_JOIN"
+    kind_index = " FORCE INDEX (by_kind)"
 
     def __init__(self, url: str, prefix: str) -> None:
         super().__init__(prefix)

@@ -53,9 +53,8 @@ class Search:
             f"SELECT * FROM ({part}) AS part{number}" for number, (part, _) in enumerate(parts)
         )
         values = [value for _, given in parts for value in given]
-        return list(
-            self._session.query(f"{sql} ORDER BY 2 DESC LIMIT ?", [*values, self._query.limit])
-        )
+        values.append(self._query.limit)
+        return list(self._session.query(f"{sql} ORDER BY 2 DESC LIMIT ?", values))
 
     def _table(self, states: list[State]) -> Statement:
         query, database = self._query, self._database

@@ -53,6 +53,7 @@ class SqliteDatabase(Database):
     dialect = "sqlite"
     now = "jobkeel_now()"  # SQLite's own clock gives only milliseconds
     migrates_itself = True
+    ordered_join = "CROSS JOIN"
 
     def __init__(self, path: Path | None, prefix: str) -> None:
         super().__init__(prefix)

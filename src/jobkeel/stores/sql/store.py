@@ -1,20 +1,22 @@
 """The SQL store. Unfinished jobs are in one small, busy table, and finished ones in another."""
 
+import heapq
 import sys
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, suppress
+from operator import itemgetter
 
 from jobkeel.errors import Conflict
 from jobkeel.model.changes import Cell, Changes, Position, Query
-from jobkeel.model.records import FINISHED, UNFINISHED, Record, State, load_record
+from jobkeel.model.records import Record, State, load_record
 from jobkeel.stores.protocol import LAST_CHARACTER, Listener
 from jobkeel.stores.sql import schema
-from jobkeel.stores.sql.commit import Commit
+from jobkeel.stores.sql.commit import TALLY, Commit
 from jobkeel.stores.sql.database import DONE_RECORD, LIVE_RECORD, Database, Row, Session, chunks
+from jobkeel.stores.sql.search import LIVE_STATE, OF_KIND, Search, kinds
 
 CELL = "name, version, value, due"
-LIVE_STATE = "CASE WHEN worker IS NULL THEN state ELSE 'running' END"
 PAGE = 2000
 
 
@@ -31,7 +33,6 @@ class SqlStore:
         self.database = database
         self.description = database.description
         self._cells = f"{database.prefix}_cells"
-        self._labels = f"{database.prefix}_labels"
         self._tallies = f"{database.prefix}_tallies"
         self._checked = False
 
@@ -92,50 +93,8 @@ class SqlStore:
         return _records(found)
 
     def search(self, query: Query) -> list[Record]:
-        parts = []
-        unfinished = [state for state in UNFINISHED if state in query.states]
-        if unfinished and query.finished_before is None:
-            parts.append(self._search_table(query, unfinished))
-        if query.worker is None:
-            finished = [state for state in FINISHED if state in query.states]
-            # The index gives one state in order; a label or an id gives its own few rows.
-            apart = query.label is None and query.id_prefix is None
-            for states in [[state] for state in finished] if apart else filter(None, [finished]):
-                parts.append(self._search_table(query, states))
-        if not parts:
-            return []
-        sql = " UNION ALL ".join(
-            f"SELECT * FROM ({part}) AS part{number}" for number, (part, _) in enumerate(parts)
-        )
-        parameters = [value for _, values in parts for value in values]
         with self._reading(patient=True) as session:
-            rows = session.query(f"{sql} ORDER BY 2 DESC LIMIT ?", [*parameters, query.limit])
-        return _records(rows)
-
-    def _search_table(self, query: Query, states: list[State]) -> tuple[str, list[object]]:
-        is_live = states[0] in UNFINISHED
-        source = self.database.live if is_live else self.database.done
-        order = "serial"
-        if query.label is not None:
-            source, order = f"{self._labels} JOIN {source} ON id = job", "position"
-        tests = {
-            "label = ?": query.label,
-            "queue = ?": query.queue,
-            "name = ?": query.name,
-            "worker = ?": query.worker,
-            "finished < ?": query.finished_before,
-            f"{order} < ?": query.before,
-            "id >= ?": query.id_prefix,
-            "id < ?": None if query.id_prefix is None else query.id_prefix + LAST_CHARACTER,
-        }
-        given = {test: value for test, value in tests.items() if value is not None}
-        listed = ",".join(f"'{state.value}'" for state in states)
-        where = " AND ".join([f"{LIVE_STATE if is_live else 'state'} IN ({listed})", *given])
-        if query.id_prefix is not None:
-            order += " + 0"  # keeps the planner on the index of ids
-        columns = LIVE_RECORD if is_live else f"{DONE_RECORD} AS worker"
-        sql = f"SELECT {columns} FROM {source} WHERE {where} ORDER BY {order} DESC LIMIT ?"
-        return sql, [*given.values(), query.limit]
+            return _records(Search(self.database, session, query).rows())
 
     def expired(self, now: float, limit: int) -> list[Record]:
         sql = f"SELECT {DONE_RECORD} FROM {self.database.done} WHERE expires <= ?"
@@ -169,12 +128,13 @@ class SqlStore:
     def snapshot(self) -> Iterator[Record | Cell]:
         database = self._checked_database()
         with database.frozen() as session:
-            for row in _pages(session, self._cells, CELL, "name", ""):
+            sql = f"SELECT {CELL} FROM {self._cells} WHERE name > ? ORDER BY name LIMIT ?"
+            for row in _pages(session, sql, (), 0, ""):
                 yield Cell(*row)
-            for state in FINISHED:
-                source = f"(SELECT * FROM {database.done} WHERE state = '{state.value}') AS part"
-                for row in _pages(session, source, DONE_RECORD, "serial", 0):
-                    yield load_record(*row)
+            sql = database.of_kind(DONE_RECORD, f"{OF_KIND} AND serial > ?", "ASC")
+            each = [_pages(session, sql, kind, 1, 0) for kind in kinds(database, session)]
+            for row in heapq.merge(*each, key=itemgetter(1)):
+                yield load_record(*row)
             # Not every database indexes live jobs by serial, so their order is read once.
             ids = [
                 row[0] for row in session.query(f"SELECT id FROM {database.live} ORDER BY serial")
@@ -196,11 +156,11 @@ class SqlStore:
 
     def _fold_tallies(self) -> None:
         """Each commit adds its own rows, so that none waits for a counter. This sums them."""
-        sql = f"SELECT serial, amount, queue, state FROM {self._tallies} LIMIT 50000"
+        sql = f"SELECT serial, amount, queue, state, name FROM {self._tallies} LIMIT 50000"
         rows = self._query(sql)
-        totals: Counter[tuple[str, str]] = Counter()
-        for _, amount, queue, state in rows:
-            totals[queue, state] += amount
+        totals: Counter[tuple[str, ...]] = Counter()
+        for _, amount, *kind in rows:
+            totals[tuple(kind)] += amount
         if len(rows) < len(totals) + 50:
             return
         with suppress(Conflict), self.database.writing() as session:
@@ -211,14 +171,14 @@ class SqlStore:
                 if deleted != len(chunk):
                     raise Conflict("another worker folded them")
             if sums := [(*key, amount) for key, amount in totals.items() if amount]:
-                self.database.insert(session, self._tallies, "queue, state, amount", sums)
+                self.database.insert(session, self._tallies, TALLY, sums)
 
     def close(self) -> None:
         self.database.close()
 
 
-def _pages(session: Session, source: str, columns: str, key: str, last: object) -> Iterator[Row]:
-    sql = f"SELECT {key}, {columns} FROM {source} WHERE {key} > ? ORDER BY 1 LIMIT 200"
-    while rows := session.query(sql, (last,)):
-        yield from (row[1:] for row in rows)
-        last = rows[-1][0]
+def _pages(session: Session, sql: str, given: Row, column: int, last: object) -> Iterator[Row]:
+    """All rows of a query whose last parameters are a column's last value, and how many."""
+    while rows := session.query(sql, (*given, last, 200)):
+        yield from rows
+        last = rows[-1][column]

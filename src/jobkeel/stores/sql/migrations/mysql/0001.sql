@@ -26,7 +26,7 @@ CREATE TABLE IF NOT EXISTS {prefix}_done (
     expires DOUBLE,
     token BIGINT NOT NULL,
     body LONGBLOB NOT NULL,
-    INDEX by_state (state, serial),
+    INDEX by_kind (state, queue, name, serial),
     INDEX by_expiry (expires)
 ) ENGINE = InnoDB ROW_FORMAT = DYNAMIC;
 
@@ -49,5 +49,6 @@ CREATE TABLE IF NOT EXISTS {prefix}_tallies (
     serial BIGINT NOT NULL AUTO_INCREMENT PRIMARY KEY,
     queue VARBINARY(255) NOT NULL,
     state VARBINARY(16) NOT NULL,
+    name VARBINARY(255) NOT NULL,
     amount BIGINT NOT NULL
 ) ENGINE = InnoDB ROW_FORMAT = DYNAMIC;

@@ -26,7 +26,7 @@ CREATE TABLE {prefix}_done (
     body BLOB NOT NULL
 );
 
-CREATE INDEX {prefix}_done_state ON {prefix}_done (state);
+CREATE INDEX {prefix}_done_kind ON {prefix}_done (state, queue, name);
 
 CREATE INDEX {prefix}_done_expires ON {prefix}_done (expires);
 
@@ -50,5 +50,6 @@ CREATE TABLE {prefix}_tallies (
     serial INTEGER PRIMARY KEY AUTOINCREMENT,
     queue TEXT NOT NULL,
     state TEXT NOT NULL,
+    name TEXT NOT NULL,
     amount INTEGER NOT NULL
 );
