@@ -12,6 +12,8 @@ from typing import TYPE_CHECKING, Any, NoReturn
 if TYPE_CHECKING:
     import subprocess
 
+MOUNTS = Path("/proc/self/mounts")
+
 if sys.platform == "win32":
     import msvcrt
     import socket
@@ -78,6 +80,28 @@ if sys.platform == "win32":
         import subprocess
 
         sys.exit(subprocess.call(command))
+
+    def start_orphan(command: list[str], environment: dict[str, str], output: int) -> None:
+        import subprocess
+
+        subprocess.Popen(
+            command,
+            env=environment,
+            stdin=subprocess.DEVNULL,
+            stdout=output,
+            stderr=output,
+            creationflags=subprocess.CREATE_NO_WINDOW | subprocess.CREATE_NEW_PROCESS_GROUP,
+        )
+
+    def restore_signals() -> None:
+        """A process inherits no signal settings."""
+
+    def own_temporary_folder() -> Path:
+        import tempfile
+
+        folder = Path(tempfile.gettempdir()) / "jobkeel"
+        folder.mkdir(exist_ok=True)
+        return folder
 
 else:
     import fcntl
@@ -169,6 +193,36 @@ else:
     def replace_process(command: list[str]) -> NoReturn:
         os.execv(command[0], command)
 
+    def start_orphan(command: list[str], environment: dict[str, str], output: int) -> None:
+        """Start a process that is not this one's child, so that nobody here must reap it."""
+        import subprocess
+
+        # The shell is the middle of a double fork. Forking Python is not safe among threads.
+        subprocess.run(
+            ["/bin/sh", "-c", '"$@" &', "sh", *command],
+            env=environment,
+            stdin=subprocess.DEVNULL,
+            stdout=output,
+            stderr=output,
+            check=False,
+            **DETACHED,
+        )
+
+    def restore_signals() -> None:
+        """Undo what a web server or a shell passed on. Ignoring SIGCHLD hides exit statuses."""
+        signal.pthread_sigmask(signal.SIG_SETMASK, ())
+        for number in (signal.SIGCHLD, *STOP_SIGNALS):
+            signal.signal(number, signal.SIG_DFL)
+
+    def own_temporary_folder() -> Path:
+        import tempfile
+
+        folder = Path(tempfile.gettempdir()) / f"jobkeel-{os.geteuid()}"
+        folder.mkdir(mode=0o700, exist_ok=True)
+        if folder.lstat().st_uid != os.geteuid():
+            raise PermissionError(f"{folder} belongs to another user")
+        return folder
+
 
 def die_with(lifeline: Pipe) -> None:
     """Have the kernel kill this process group when the other end of `lifeline` closes.
@@ -199,3 +253,15 @@ def processor_count() -> int:
         return len(os.sched_getaffinity(0))
     else:  # noqa: RET505
         return os.cpu_count() or 1
+
+
+def file_system_type(path: Path) -> str | None:
+    """Such as "ext4" or "nfs4". None where the system does not list its mounts as Linux does."""
+    try:
+        lines = MOUNTS.read_text(errors="replace").splitlines()
+    except OSError:
+        return None
+    types = {
+        Path(place.replace(r"\040", " ")): kind for _, place, kind, *_ in map(str.split, lines)
+    }
+    return next((types[folder] for folder in (path, *path.parents) if folder in types), None)

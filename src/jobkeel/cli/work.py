@@ -1,6 +1,8 @@
 """The `work` command."""
 
 import sys
+import time
+from collections.abc import Callable
 from typing import Any
 
 import click
@@ -10,12 +12,14 @@ from jobkeel.app.options import DEFAULT_TIMEOUT, Defaults
 from jobkeel.cli.root import Invocation, pass_invocation
 from jobkeel.cli.values import DURATION, DURATIONS, QUEUES, RANGE, SIZE
 from jobkeel.policy.retry import DEFAULT_TRIES
+from jobkeel.spawn import copies
 from jobkeel.stores.urls import needing_extra
 from jobkeel.telemetry import logs
 from jobkeel.worker.options import WorkerOptions
 from jobkeel.worker.supervisor import Supervisor
 
 COUNT = click.IntRange(min=1)
+MOST_COPIES = 8
 
 
 @click.command()
@@ -49,6 +53,12 @@ COUNT = click.IntRange(min=1)
 )
 @click.option("--once", is_flag=True, help="Run at most one job, then exit.")
 @click.option("--stop-when-empty", is_flag=True, help="Exit when no job is ready or due.")
+@click.option(
+    "--max-copies",
+    type=COUNT,
+    help="Exit at once if this many copies already run on this host. "
+    f"[default: with --stop-when-empty {MOST_COPIES}, or 1 in spawn mode]",
+)
 @click.option("--max-jobs", type=COUNT, help="Exit after this many jobs.")
 @click.option("--max-time", type=DURATION, help="Exit after this long, once running jobs end.")
 @click.option("--max-memory", type=SIZE, help="Replace a child that grows past this many MB.")
@@ -71,18 +81,48 @@ def work(invocation: Invocation, /, **flags: Any) -> None:
 
         run_reloading()
         return
+    began = time.time()
     app = invocation.app
     logs.configure(options.log_format, quiet=options.quiet)
     supervisor = Supervisor(app, options)
+    run = _turn(supervisor, flags, began)
+    if run is None:
+        logs.log.info("Other workers on this host have the jobs in hand. See --max-copies.")
+        return
     if flags["metrics_port"] is not None:
         with needing_extra("--metrics-port", "metrics"):
             from jobkeel.worker.metrics import serve_metrics
         serve_metrics(supervisor.desk, flags["metrics_host"], flags["metrics_port"])
-    reason = supervisor.run(lambda: _banner(supervisor))
+    reason = run(lambda: _banner(supervisor))
     logs.log.info("Stopped (%s) after %d job(s).", reason, supervisor.desk.completed)
     if reason == "restart":
         sys.stdout.flush()
         system.replace_process([sys.executable, *sys.orig_argv[1:]])
+
+
+def _turn(
+    supervisor: Supervisor, flags: dict[str, Any], began: float
+) -> Callable[[Callable[[], None]], str] | None:
+    """How to run this worker, or None if enough of its kind run already."""
+    app, options = supervisor.desk.app, supervisor.desk.options
+    most = flags["max_copies"]
+    if most is None and flags["stop_when_empty"] and not flags["once"]:
+        most = 1 if app.spawn else MOST_COPIES
+    if app.spawn and not (options.queues or options.connections or flags["once"]):
+        from jobkeel.spawn.duty import Duty
+        from jobkeel.spawn.launcher import Launcher
+        from jobkeel.spawn.sources import Sources
+
+        # It can do all that a spawned worker would, so none need start while it runs.
+        app.target = app.target or options.target
+        launcher = Launcher(app)
+        if most == 1 and not launcher.post.take():
+            return None
+        if most not in (None, 1) and not copies.take_place(app, options, most):
+            return None
+        sources = Sources(began) if options.stop_when_empty else None
+        return Duty(supervisor, launcher.post, launcher.summon, sources).run
+    return supervisor.run if most is None or copies.take_place(app, options, most) else None
 
 
 def _options(target: str, flags: dict[str, Any]) -> WorkerOptions:

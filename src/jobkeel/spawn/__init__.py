@@ -1,0 +1,1 @@
+"""Spawn mode: workers that an enqueue starts, for hosts that allow no daemon."""

@@ -1,0 +1,138 @@
+"""The producer's side: after a commit, see that a worker is there."""
+
+import logging
+import os
+import sys
+from collections.abc import Callable
+from functools import cached_property
+from pathlib import Path
+
+from msgspec import json
+
+from jobkeel import system
+from jobkeel.app import settings
+from jobkeel.app.application import App
+from jobkeel.connection import Connection
+from jobkeel.errors import ConfigurationError
+from jobkeel.model import checks
+from jobkeel.model.ids import digest
+from jobkeel.policy.ledger import Ledger
+from jobkeel.spawn import recipe
+from jobkeel.spawn.post import Post
+from jobkeel.spawn.recipe import Recipe, Whereabouts
+from jobkeel.worker import strays
+
+log = logging.getLogger("jobkeel")
+CHILDREN = 4
+LINGER = 600.0
+GIVE_UP_AFTER = 60.0
+
+
+def attach(app: App, connection: Connection) -> None:
+    launcher = Launcher(app)
+    connection.finishers.append(launcher.prepare)
+    connection.observers.append(launcher.observe)
+    app.worker_services.append(launcher.stand_down)
+
+
+def identity(app: App) -> str:
+    """Tells apart the Apps and the stores that one project may have."""
+    targets = (f"{name}={t}" for name, t in app.targets.items() if isinstance(t, str))
+    return digest(app.prefix, *targets)[:12]
+
+
+def post_of(app: App) -> Post:
+    try:
+        if chosen := settings.environment("SPAWN_FOLDER"):
+            folder = Path(chosen).expanduser().absolute()
+            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        else:
+            folder = settings.private_folder(app.source)
+        if not os.access(folder, os.W_OK):
+            raise ConfigurationError(f"This user cannot write to {folder}")
+    except (ConfigurationError, OSError) as error:
+        raise ConfigurationError(
+            "spawn=True needs a folder for its lock and its log. Set JOBKEEL_SPAWN_FOLDER to one "
+            f"that is writable. ({error})"
+        ) from None
+    return Post(folder / f"spawn-{identity(app)}")
+
+
+def leaves_work(ledger: Ledger) -> bool:
+    return ledger.hints or any(
+        job.finished is None and job.worker is None for job in ledger.after.values()
+    )
+
+
+class Launcher:
+    def __init__(self, app: App) -> None:
+        self._app = app
+        most = CHILDREN if app.spawn is True else app.spawn
+        self._children = checks.whole_number(most, "spawn", 1, 1024)
+        self._in_worker = False
+        self._is_sound = False
+
+    def stand_down(self, link: object) -> None:
+        """A worker's own commits, such as retries and ticks, call for no other worker."""
+        self._in_worker = True
+
+    @cached_property
+    def post(self) -> Post:
+        return post_of(self._app)
+
+    def prepare(self, ledger: Ledger) -> None:
+        """Refuse, before anything is stored, an enqueue for which no worker could be started."""
+        if self._in_worker or not leaves_work(ledger):
+            return
+        if script := recipe.script_being_imported:
+            raise ConfigurationError(
+                f"The worker imports the script {script!r}, which would enqueue its jobs again. "
+                'Put that code under: if __name__ == "__main__":'
+            )
+        if not self._is_sound:
+            self._recipe()
+            recipe.interpreter()
+            self._is_sound = True
+
+    def observe(self, ledger: Ledger) -> None:
+        if not self._in_worker and leaves_work(ledger):
+            self.summon()
+
+    def summon(self) -> None:
+        summon(self.post, self._recipe)
+
+    def _recipe(self) -> Recipe:
+        found = Whereabouts(self._app)
+        return Recipe(
+            target=found.target,
+            modules=found.modules,
+            script=found.script,
+            path=found.path,
+            post=str(self.post.stem),
+            children=self._children,
+            linger=LINGER,
+            give_up_after=GIVE_UP_AFTER,
+        )
+
+
+def summon(post: Post, plan: Callable[[], Recipe]) -> None:
+    try:
+        post.summon(lambda: _start(plan()))
+    except OSError as error:
+        log.warning("Cannot start a worker: %s. Jobs wait for the next one.", error)
+
+
+def _start(plan: Recipe) -> None:
+    installed = (sys.prefix, sys.base_prefix)
+    added = [entry for entry in plan.path if not any(map(Path(entry).is_relative_to, installed))]
+    environment = os.environ | {
+        recipe.VARIABLE: json.encode(plan).decode(),
+        "PYTHONPATH": os.pathsep.join(added),  # jobkeel itself may be found only there
+    }
+    environment.pop(strays.VARIABLE, None)  # or it would be stopped with the job that started it
+    command = [recipe.interpreter(), "-P", "-m", "jobkeel.spawn.worker"]
+    output = os.open(Post(Path(plan.post)).log, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
+    try:
+        system.start_orphan(command, environment, output)
+    finally:
+        os.close(output)
