@@ -2,6 +2,7 @@
 
 from jobkeel.app.application import App
 from jobkeel.app.context import Context, current
+from jobkeel.app.dependencies import Depends
 from jobkeel.app.handles import BatchHandle, ChainHandle, Handle
 from jobkeel.app.info import AttemptInfo, BatchInfo, ErrorInfo, JobInfo
 from jobkeel.app.job import AsyncJob, Call, Job
@@ -49,6 +50,7 @@ __all__ = [
     "Conflict",
     "Context",
     "Debounce",
+    "Depends",
     "ErrorInfo",
     "Event",
     "Fail",

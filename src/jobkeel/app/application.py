@@ -3,13 +3,14 @@
 import sys
 import threading
 from collections.abc import Callable, Coroutine, Iterable, Mapping
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from datetime import tzinfo
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ParamSpec, Protocol, TypeVar, Unpack, overload
 
 from jobkeel.app import built_in, schedules, settings, uploads
+from jobkeel.app.dependencies import Dependencies, Provider
 from jobkeel.app.job import AsyncJob, Call, Hook, Job
 from jobkeel.app.listeners import Listener, Listeners
 from jobkeel.app.operations import Operations
@@ -22,6 +23,7 @@ from jobkeel.connection import Connection
 from jobkeel.errors import ConfigurationError
 from jobkeel.model import checks
 from jobkeel.model.checks import Duration
+from jobkeel.model.references import Orm
 from jobkeel.policy import groups, submission
 from jobkeel.policy.schedules import Missed
 from jobkeel.stores import urls
@@ -29,6 +31,7 @@ from jobkeel.stores.protocol import Store
 
 if TYPE_CHECKING:
     from jobkeel.testing.fake import FakeQueue
+    from jobkeel.transactions.outbox import Outbox
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -65,8 +68,12 @@ class App(Operations):
         self.max_size = settings.max_size(max_size)
         self.broker = broker or settings.environment("BROKER")
         self.outbox = outbox or settings.environment("OUTBOX")
-        self.spawn = settings.flag("SPAWN") if spawn is None else spawn
+        self.spawn = settings.spawn() if spawn is None else spawn
         self.source = _calling_file()
+        self.target: str | None = None  # `module:name`, where `source` does not lead to it
+        self.orms: list[Orm] = []
+        self.dependencies = Dependencies()
+        self.dependency_overrides = self.dependencies.overrides
         self.registry = Registry()
         self.listeners = Listeners(self.registry)
         self.producer = Producer(self)
@@ -89,7 +96,15 @@ class App(Operations):
         self._connections: dict[str, Connection] = {}
         self._opening = threading.RLock()
         # A worker calls each with its link to each connection, to start threads of their own.
-        self.worker_services: list[Callable[[Any], None]] = []
+        self.worker_services: list[Callable[[Any], None]] = [self._sweep_outboxes]
+        # Each gives the URLs of a framework's databases, and whether `migrate` may change them.
+        self.outbox_sources: list[Callable[[], Mapping[str, bool]]] = []
+        self._outboxes: dict[str, Outbox] = {}
+        if self.outbox and urls.kind_of(self.outbox) not in ("sqlite", "postgres", "mysql"):
+            raise ConfigurationError(
+                "outbox must be the URL of the application's SQL database, "
+                f"got {urls.redact(self.outbox)!r}"
+            )
         built_in.register(self)
 
     # Connections
@@ -135,6 +150,31 @@ class App(Operations):
         self.instrument()
         return connection
 
+    def outboxes(self, *, to_migrate: bool = False) -> "list[Outbox]":
+        """One for each application database whose transactions an enqueue can join."""
+        named = {url: own for source in self.outbox_sources for url, own in source().items()}
+        if self.outbox:
+            named = named | {self.outbox: True}
+        found = []
+        for url, is_own in named.items():
+            if is_own or not to_migrate:
+                # A database that jobkeel has no driver for cannot have been given a table.
+                with suppress(*() if is_own else (ConfigurationError,)):
+                    found.append(self.outbox_at(url))
+        return found
+
+    def outbox_at(self, url: str) -> "Outbox":
+        from jobkeel.transactions.outbox import Outbox
+
+        with self._opening:
+            if url not in self._outboxes:
+                self._outboxes[url] = Outbox(url, self.prefix)
+            return self._outboxes[url]
+
+    def _sweep_outboxes(self, link: Any) -> None:
+        for outbox in self.outboxes():
+            outbox.start_sweeping(link)
+
     def instrument(self) -> None:
         """Trace enqueues and runs, if the program has loaded the OpenTelemetry SDK."""
         if "opentelemetry.sdk.trace" in sys.modules:
@@ -148,14 +188,25 @@ class App(Operations):
 
         return faking(self)
 
+    def override(self, provider: Provider, replacement: Provider) -> AbstractContextManager[None]:
+        """For tests: within the block, `Depends(provider)` uses `replacement`."""
+        return self.dependencies.override(provider, replacement)
+
+    def prepare(self) -> None:
+        """Called when a command or a worker's child has imported the App."""
+
     def migrate(self) -> int:
         """Bring every store to the present format, and return how many steps that took."""
-        return sum(connection.store.migrate() for connection in self.connections())
+        steps = sum(connection.store.migrate() for connection in self.connections())
+        return steps + sum(outbox.migrate() for outbox in self.outboxes(to_migrate=True))
 
     def close(self) -> None:
         """Close idle connections. The App opens new ones if it is used again."""
         for connection in self._connections.values():
-            connection.store.close()
+            connection.close()
+        for outbox in self._outboxes.values():
+            outbox.close()
+        self.dependencies.close()
 
     # Declarations
 

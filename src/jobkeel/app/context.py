@@ -77,6 +77,11 @@ class Context:
         return self.record.correlation_id
 
     @property
+    def is_inline(self) -> bool:
+        """Whether it runs in its caller's process, whose connections are not the job's to close."""
+        return self._on_progress is None
+
+    @property
     def tick(self) -> datetime | None:
         """The scheduled time that this job stands for."""
         return moment(self.record.tick)

@@ -1,33 +1,27 @@
 """Running one job's code, and turning whatever it does into an outcome."""
 
 import traceback
-from collections.abc import Awaitable, Iterator
-from contextlib import (
-    AbstractAsyncContextManager,
-    AbstractContextManager,
-    AsyncExitStack,
-    ExitStack,
-    contextmanager,
-)
+from collections.abc import Iterator
+from contextlib import AsyncExitStack, ExitStack, contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 from msgspec import Raw
 
 from jobkeel.app.context import Context, correlation_id, running
+from jobkeel.app.managers import aenter, enter
 from jobkeel.encryption import seal, seal_text, unseal
 from jobkeel.errors import Fail, JobkeelError, Release, Skip
 from jobkeel.model import checks
 from jobkeel.model.plans import Outcome
 from jobkeel.model.records import NULL, Ending, ErrorRecord, Record
+from jobkeel.model.references import ModelParameter
 
 if TYPE_CHECKING:
-    from asyncio import Runner
-
     from jobkeel.app.job import Job
 
-T = TypeVar("T")
 LONGEST_MESSAGE, LONGEST_TRACEBACK = 2_000, 16_000
+_NOTHING: dict[str, Any] = {}
 _PACKAGE = str(Path(__file__).parent.parent)
 
 
@@ -38,17 +32,23 @@ class Stopped(BaseException):
 def run(job: "Job[..., Any]", context: Context) -> Outcome:
     """Run a sync job. The caller sets `running`, and fills in the times."""
     final = True  # arguments that do not decode, or a result that does not encode, never will
+    signature = job.signature
     try:
         arguments = context.arguments = _arguments(job, context.record)
-        final = False
-        if job.middleware or job.app.middleware:
-            value = None
+        final, value = False, None
+        if job.middleware or job.app.middleware or signature.dependencies or signature.models:
             with ExitStack() as stack:
-                for middleware in (*job.app.middleware, *job.middleware):
+                for middleware in job.app.middleware:
                     enter(stack, middleware(context))
-                value = job.signature.call(job.function, arguments)
+                for name, model, keys in _wanted_models(job, arguments):
+                    found = model.orm.load(model.model, keys)
+                    arguments[name] = _assemble(job, model, keys, found)
+                for middleware in job.middleware:
+                    enter(stack, middleware(context))
+                injected = job.app.dependencies.resolve(signature.dependencies, stack, {})
+                value = signature.call(job.function, arguments, injected)
         else:
-            value = job.signature.call(job.function, arguments)
+            value = signature.call(job.function, arguments, _NOTHING)
         final = True
         return _success(job, context, value)
     except BaseException as error:
@@ -56,18 +56,45 @@ def run(job: "Job[..., Any]", context: Context) -> Outcome:
 
 
 async def arun(job: "Job[..., Any]", context: Context) -> Outcome:
-    final = True
+    final, signature = True, job.signature
     try:
         arguments = context.arguments = _arguments(job, context.record)
         final, value = False, None
-        async with AsyncExitStack() as stack:
-            for middleware in (*job.app.middleware, *job.middleware):
-                await aenter(stack, middleware(context))
-            value = await job.signature.call(job.function, arguments)
+        if job.middleware or job.app.middleware or signature.dependencies or signature.models:
+            async with AsyncExitStack() as stack:
+                for middleware in job.app.middleware:
+                    await aenter(stack, middleware(context))
+                for name, model, keys in _wanted_models(job, arguments):
+                    found = await model.orm.aload(model.model, keys)
+                    arguments[name] = _assemble(job, model, keys, found)
+                for middleware in job.middleware:
+                    await aenter(stack, middleware(context))
+                injected = await job.app.dependencies.aresolve(signature.dependencies, stack, {})
+                value = await signature.call(job.function, arguments, injected)
+        else:
+            value = await signature.call(job.function, arguments, _NOTHING)
         final = True
         return _success(job, context, value)
     except BaseException as error:
         return _from_exception(job, context, error, final)
+
+
+def _wanted_models(
+    job: "Job[..., Any]", arguments: dict[str, Any]
+) -> Iterator[tuple[str, ModelParameter, list[Any]]]:
+    for name, model in job.signature.models.items():
+        if arguments.get(name) is not None:
+            yield name, model, model.keys(arguments[name])
+
+
+def _assemble(
+    job: "Job[..., Any]", model: ModelParameter, keys: list[Any], found: list[Any]
+) -> object:
+    for key, instance in zip(keys, found, strict=True):
+        if instance is None:
+            ending = Skip if job.options.get("on_missing") == "skip" else Fail
+            raise ending(f"{model.model.__name__} {key} does not exist")
+    return model.assemble(found)
 
 
 def enter_context(context: Context) -> None:
@@ -77,14 +104,16 @@ def enter_context(context: Context) -> None:
 
 def call_directly(job: "Job[..., Any]", args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """Call the job as a plain function. Outside any job, `current()` gives it a blank context."""
+    needs = {name: need for name, need in job.signature.dependencies.items() if name not in kwargs}
     if not job.is_async:
-        with _some_context(job):
-            return job.function(*args, **kwargs)
-    coroutine = job.function(*args, **kwargs)
+        with _some_context(job), ExitStack() as stack:
+            return job.function(*args, **kwargs, **job.app.dependencies.resolve(needs, stack, {}))
 
     async def within_context() -> Any:
         with _some_context(job):
-            return await coroutine
+            async with AsyncExitStack() as stack:
+                injected = await job.app.dependencies.aresolve(needs, stack, {})
+                return await job.function(*args, **kwargs, **injected)
 
     return within_context()
 
@@ -96,37 +125,6 @@ def _some_context(job: "Job[..., Any]") -> Iterator[None]:
         yield
     finally:
         running.reset(token)
-
-
-def enter(
-    stack: ExitStack, manager: AbstractContextManager[T] | AbstractAsyncContextManager[T]
-) -> T:
-    """Enter a context manager in sync code. An async one gets a loop of its own."""
-    if isinstance(manager, AbstractContextManager):
-        entered: T = stack.enter_context(manager)
-        return entered
-    from asyncio import Runner
-
-    runner = stack.enter_context(Runner())
-    value = _complete(runner, manager.__aenter__())
-    stack.push(lambda *exception: _complete(runner, manager.__aexit__(*exception)))
-    return value
-
-
-def _complete(runner: "Runner", awaitable: Awaitable[T]) -> T:
-    async def wait() -> T:
-        return await awaitable
-
-    return runner.run(wait())
-
-
-async def aenter(
-    stack: AsyncExitStack, manager: AbstractContextManager[T] | AbstractAsyncContextManager[T]
-) -> T:
-    if isinstance(manager, AbstractAsyncContextManager):
-        entered: T = await stack.enter_async_context(manager)
-        return entered
-    return stack.enter_context(manager)
 
 
 def _arguments(job: "Job[..., Any]", record: Record) -> dict[str, Any]:

@@ -44,6 +44,8 @@ def default_name(function: Callable[..., Any]) -> str:
             module = main.__spec__.name
         elif source := getattr(main, "__file__", None):
             module = module_name(Path(source).resolve())
+    elif module.startswith(("uwsgi_file_", "_mod_wsgi_")):  # these servers make up a name
+        module = module_name(Path(inspect.getfile(inspect.unwrap(function))).resolve())
     return f"{module}.{function.__name__}"
 
 
@@ -72,7 +74,7 @@ class Job(Generic[P, R]):
         self.is_async = inspect.iscoroutinefunction(function)
         self.is_hook = False
         self.encrypted = options.get("encrypt", False)
-        self.signature = Signature(self.name, function, secret=self.encrypted)
+        self.signature = Signature(self.name, function, secret=self.encrypted, orms=app.orms)
         if len(",".join(self.signature.parameters).encode()) > LONGEST_PARAMETERS:
             raise ConfigurationError(f"{self.name}: too many parameters. Group them in a dataclass")
         self.fail_on: tuple[type[BaseException], ...] = several(options.get("fail_on", ()))

@@ -60,6 +60,10 @@ def load_app(target: str) -> App:
         raise ConfigurationError(f"{where!r} has no {attribute or 'app'!r}. {cure}") from None
     if not isinstance(app, App):
         raise ConfigurationError(f"{target} is a {type(app).__name__}, not a jobkeel App")
+    try:
+        app.prepare()
+    except Exception as error:
+        raise ConfigurationError(f"Cannot set up {target}: {_explain(error, where)}") from error
     return app
 
 

@@ -1,12 +1,14 @@
 """The one path by which calls and workflows reach a store."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from contextlib import AbstractContextManager, ExitStack
+from functools import partial
 from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar, Unpack
 
 from msgspec.structs import replace
 
+from jobkeel.app import responses
 from jobkeel.app.context import correlation_id
 from jobkeel.app.options import CallOptions
 from jobkeel.app.twins import in_thread
@@ -19,6 +21,8 @@ from jobkeel.model.records import Record
 
 if TYPE_CHECKING:
     from jobkeel.app.application import App
+    from jobkeel.transactions.base import Run, Transaction
+    from jobkeel.transactions.joining import Joiner
 
 H = TypeVar("H")
 Wrapper = Callable[[Sequence["Enqueueable[Any]"], Submission], AbstractContextManager[object]]
@@ -71,13 +75,27 @@ class Enqueueable(ABC, Generic[H]):
     def enqueue(
         self, *, id: str | None = None, tx: object = None, **options: Unpack[CallOptions]
     ) -> H:
-        """Store it. A second enqueue with the same `id` stores nothing."""
+        """Store it. A second enqueue with the same `id` stores nothing.
+
+        It joins `tx`, else the open transaction of a framework. `tx=False` joins none.
+        """
         return self.app.producer.send([self], options, tx, id)[0]
 
     async def aenqueue(
         self, *, id: str | None = None, tx: object = None, **options: Unpack[CallOptions]
     ) -> H:
         return (await self.app.producer.asend([self], options, tx, id))[0]
+
+    def after_response(
+        self, *, id: str | None = None, tx: object = None, **options: Unpack[CallOptions]
+    ) -> H:
+        """Store it now, and make it ready once the present request's response is sent."""
+        return self.app.producer.send([self], options, tx, id, after_response=True)[0]
+
+    async def aafter_response(
+        self, *, id: str | None = None, tx: object = None, **options: Unpack[CallOptions]
+    ) -> H:
+        return (await self.app.producer.asend([self], options, tx, id, after_response=True))[0]
 
     def enqueue_if(
         self,
@@ -115,6 +133,12 @@ class Producer:
     def __init__(self, app: "App") -> None:
         self._app = app
         self.wrappers: list[Wrapper] = []  # entered around each enqueue, such as for a trace
+        # Each gives its framework's transactions that an enqueue from here could join.
+        self.finders: list[Callable[[], Iterable[Transaction]]] = []
+        # How an async enqueue reaches sync code, where it asks `thread_finders` too.
+        self.offload: Callable[..., Awaitable[Any]] = in_thread
+        self.thread_finders: list[Callable[[], Iterable[Transaction]]] = []
+        self._joiners: dict[str, Joiner] = {}
 
     def prepare(
         self, items: Sequence[Enqueueable[H]], options: CallOptions, given_id: str | None = None
@@ -132,9 +156,19 @@ class Producer:
         options: CallOptions,
         tx: object = None,
         given_id: str | None = None,
+        *,
+        after_response: bool = False,
+        run: "Run | None" = None,
     ) -> list[H]:
         connection, submission = self.prepare(items, options, given_id)
-        return self.submit(items, connection, submission, tx)
+        response = responses.response.get() if after_response else None
+        if response is None or response.is_sent:
+            return self.submit(items, connection, submission, tx, run)
+        held = responses.hold_back(submission.plans)
+        handles = self.submit(items, connection, submission, tx, run)
+        if not any(getattr(handle, "duplicate", False) for handle in handles):
+            response.waiting.setdefault(connection, []).extend(held)
+        return handles
 
     async def asend(
         self,
@@ -142,8 +176,21 @@ class Producer:
         options: CallOptions,
         tx: object = None,
         given_id: str | None = None,
+        *,
+        after_response: bool = False,
     ) -> list[H]:
-        return await in_thread(self.send, items, options, tx, given_id)
+        send = partial(self.send, items, options, given_id=given_id, after_response=after_response)
+        transaction = _transaction(tx, self.finders)
+        if transaction is None or transaction.is_bound_to_thread:
+
+            def in_sync_code() -> list[H]:
+                return send(_transaction(tx, self.thread_finders) or False)
+
+            handles: list[H] = await self.offload(in_sync_code)
+            return handles
+        from jobkeel.transactions import portal
+
+        return await portal.serve(transaction, lambda run: send(transaction, run=run))
 
     def submit(
         self,
@@ -151,21 +198,67 @@ class Producer:
         connection: Connection,
         submission: Submission,
         tx: object = None,
+        run: "Run | None" = None,
     ) -> list[H]:
         if self.wrappers:
             with ExitStack() as stack:
                 for wrapper in self.wrappers:
                     stack.enter_context(wrapper(items, submission))
-                receipts = self._store(connection, submission, tx)
+                receipts, is_stored = self._store(connection, submission, tx, run)
         else:
-            receipts = self._store(connection, submission, tx)
-        if connection.inline:
-            from jobkeel.app.inline import run_submitted
-
-            run_submitted(self._app, connection, submission)
+            receipts, is_stored = self._store(connection, submission, tx, run)
+        if is_stored and connection.inline:
+            self._run_inline(connection, submission)
         return [item.handle(connection, r) for item, r in zip(items, receipts, strict=True)]
 
-    def _store(self, connection: Connection, submission: Submission, tx: object) -> list[Receipt]:
-        if tx is not None:
-            raise ConfigurationError("tx= is not supported")
-        return connection.submit(submission)
+    def _store(
+        self, connection: Connection, submission: Submission, tx: object, run: "Run | None"
+    ) -> tuple[list[Receipt], bool]:
+        """Return the receipts, and whether it is stored already."""
+        may_join = tx is not None or self.finders or self.thread_finders
+        if may_join and (transaction := _transaction(tx, self.finders + self.thread_finders)):
+            if run is None and transaction.is_async:
+                raise ConfigurationError(
+                    "The open transaction is async, so use: await ....aenqueue(...)"
+                )
+            joiner = self._joiner(connection)
+            receipts = joiner.submit(transaction, run or transaction.run, submission)
+            if receipts is not None:
+                return receipts, False
+        return connection.submit(submission), True
+
+    def _joiner(self, connection: Connection) -> "Joiner":
+        if (joiner := self._joiners.get(connection.name)) and joiner.connection is connection:
+            return joiner
+        from jobkeel.transactions.joining import Joiner
+
+        joiner = self._joiners[connection.name] = Joiner(self._app, connection)
+        return joiner
+
+    def store_now(self, connection: Connection, submission: Submission) -> None:
+        connection.submit(submission)
+        if connection.inline:
+            self._run_inline(connection, submission)
+
+    def _run_inline(self, connection: Connection, submission: Submission) -> None:
+        from jobkeel.app.inline import run_submitted
+
+        run_submitted(self._app, connection, submission)
+
+
+def _transaction(
+    tx: object, finders: "Iterable[Callable[[], Iterable[Transaction]]]"
+) -> "Transaction | None":
+    if tx is False:
+        return None
+    if tx is not None:
+        from jobkeel.transactions.drivers import adapt
+
+        return adapt(tx)
+    found = [transaction for finder in finders for transaction in finder()]
+    if len(found) > 1:
+        raise ConfigurationError(
+            f"{len(found)} transactions are open here, and a job can commit with only one. "
+            "Say which: job.bind(...).enqueue(tx=...), or tx=False for none"
+        )
+    return found[0] if found else None

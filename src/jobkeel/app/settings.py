@@ -33,6 +33,12 @@ def flag(name: str) -> bool:
     return text in ("1", "true", "yes", "on")
 
 
+def spawn() -> bool | int:
+    """Off, on, or the most children."""
+    text = environment("SPAWN") or ""
+    return int(text) if text.isdecimal() and int(text) > 1 else flag("SPAWN")
+
+
 def prefix(given: str | None) -> str:
     value = given if given is not None else environment("PREFIX") or "jobkeel"
     if not re.fullmatch(r"[a-z][a-z0-9_]{0,39}", value):

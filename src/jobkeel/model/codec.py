@@ -2,6 +2,7 @@
 
 import dataclasses
 import sys
+from collections.abc import Sequence
 from datetime import datetime
 from pathlib import PurePath
 from typing import Any
@@ -18,12 +19,38 @@ class Unstorable(Exception):
     """Its message goes on from the value's name: "argument 'x' ..."."""
 
 
+class Reference:
+    """A model in a call. It is stored as its key, and a key template sees its attributes."""
+
+    __slots__ = ("_instance", "_key", "_names")
+
+    def __init__(self, key: Any, names: Sequence[str], instance: object = None) -> None:
+        self._key, self._names, self._instance = key, names, instance
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        if self._instance is not None:
+            return getattr(self._instance, name)
+        if name not in self._names:
+            raise AttributeError(f"{name!r} is not known, as the model was given by its key")
+        return self._key[self._names.index(name)] if isinstance(self._key, list) else self._key
+
+    def __repr__(self) -> str:
+        return str(self._key)
+
+    def __eq__(self, other: object) -> bool:
+        return bool(self._key == (other._key if isinstance(other, Reference) else other))
+
+
 def _is_pydantic(kind: object) -> bool:
     pydantic = sys.modules.get("pydantic")
     return bool(pydantic) and isinstance(kind, type) and hasattr(kind, "model_validate_json")
 
 
 def _to_plain(value: Any) -> object:
+    if type(value) is Reference:
+        return value._key
     if _is_pydantic(type(value)):
         return Raw(value.model_dump_json(by_alias=True, round_trip=True).encode())
     if isinstance(value, PurePath):

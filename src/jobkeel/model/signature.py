@@ -1,8 +1,10 @@
 """A job function's parameters: binding, checking, encoding and decoding its arguments."""
 
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from functools import cached_property
+from types import SimpleNamespace
 from typing import Any, TypedDict, get_type_hints
 
 from msgspec import Raw
@@ -10,20 +12,41 @@ from msgspec import Raw
 from jobkeel.errors import ConfigurationError, InvalidArguments, InvalidResult
 from jobkeel.model import codec
 from jobkeel.model.codec import Codec, Unstorable
+from jobkeel.model.references import ModelParameter, Orm, model_parameter
 
 Parameter = inspect.Parameter
 Arguments = dict[str, Any]
 
 
+@dataclass(frozen=True)
+class Dependency:
+    """What `Depends` gives. A parameter with this default is no part of a call."""
+
+    provider: Callable[..., Any]
+    scope: str
+
+
 class Signature:
     """Arguments are stored by name, so that parameters can be added and reordered."""
 
-    def __init__(self, name: str, function: Callable[..., Any], *, secret: bool) -> None:
+    def __init__(
+        self, name: str, function: Callable[..., Any], *, secret: bool, orms: Sequence[Orm] = ()
+    ) -> None:
         self._name = name
         self._function = function
         self._secret = secret
-        self._inspected = inspect.signature(function)
-        self.parameters = dict(self._inspected.parameters)
+        self._orms = orms
+        declared = inspect.signature(function).parameters
+        self.dependencies = {
+            name: p.default for name, p in declared.items() if isinstance(p.default, Dependency)
+        }
+        for needed in self.dependencies:
+            if declared[needed].kind is not Parameter.KEYWORD_ONLY:
+                raise ConfigurationError(
+                    f"{name}: {needed!r} uses Depends, so it must be keyword-only. Put * before it"
+                )
+        self.parameters = {n: p for n, p in declared.items() if n not in self.dependencies}
+        self._inspected = inspect.Signature(list(self.parameters.values()))
         kinds = {name: parameter.kind for name, parameter in self.parameters.items()}
         self._by_name_alone = set(kinds.values()) <= {
             Parameter.POSITIONAL_OR_KEYWORD,
@@ -42,9 +65,16 @@ class Signature:
     @cached_property
     def _annotations(self) -> dict[str, Any]:
         """Resolved at first use, as they may name classes that are defined after the job."""
+        function = inspect.unwrap(self._function)
+        written = getattr(function, "__annotations__", {})
+        stored = {name: hint for name, hint in written.items() if name not in self.dependencies}
         try:
-            hints = get_type_hints(inspect.unwrap(self._function), include_extras=True)
-        except NameError as error:
+            hints = get_type_hints(
+                SimpleNamespace(__annotations__=stored),
+                getattr(function, "__globals__", {}),
+                include_extras=True,
+            )
+        except (NameError, AttributeError, SyntaxError, TypeError) as error:
             raise ConfigurationError(
                 f"{self._name}: an annotation cannot be resolved ({error}). jobkeel needs it at "
                 "run time: import it at the top of the module, outside `if TYPE_CHECKING`"
@@ -60,11 +90,18 @@ class Signature:
         return annotations
 
     @cached_property
+    def models(self) -> dict[str, ModelParameter]:
+        """The parameters whose values are stored by key."""
+        found = {n: model_parameter(self._annotations[n], self._orms) for n in self.parameters}
+        return {name: model for name, model in found.items() if model is not None}
+
+    @cached_property
     def _codecs(self) -> dict[str, Codec]:
         codecs = {}
         for name, annotation in self._annotations.items():
             try:
-                codecs[name] = Codec(annotation)
+                model = self.models.get(name)
+                codecs[name] = Codec(model.stored_annotation if model else annotation)
             except (TypeError, NameError) as error:
                 raise ConfigurationError(
                     f"{self._name}: the annotation of {name!r} cannot be stored: {error}"
@@ -76,11 +113,30 @@ class Signature:
         fields = {name: self._codecs[name].annotation for name in self.parameters}
         return codec.decoder(TypedDict("Arguments", fields, total=False)).decode  # type: ignore[operator]
 
+    def check(self) -> None:
+        """Raise now what the first enqueue would, if an annotation is of no use."""
+        self._codecs  # noqa: B018
+
     def bind(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Arguments:
+        arguments = self._name_arguments(args, kwargs)
+        if self.models:
+            for name in self.models.keys() & arguments.keys():
+                try:
+                    arguments[name] = self.models[name].to_references(arguments[name])
+                except Unstorable as error:
+                    raise InvalidArguments(f"{self._name}: argument {name!r} {error}") from None
+        return arguments
+
+    def _name_arguments(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Arguments:
         if self._by_name_alone and not kwargs and len(args) <= len(self._positional):
             arguments = dict(zip(self._positional, args, strict=False))
             if self._required <= arguments.keys():
                 return arguments
+        if injected := self.dependencies.keys() & kwargs.keys():
+            raise InvalidArguments(
+                f"{self._name}: {min(injected)!r} comes from Depends where the job runs, so an "
+                "enqueue cannot pass it. In a test, use app.override(provider, replacement)"
+            )
         try:
             arguments = self._inspected.bind(*args, **kwargs).arguments
         except TypeError as error:
@@ -116,6 +172,7 @@ class Signature:
         return data
 
     def decode(self, data: bytes | Raw) -> Arguments:
+        """Models stay keys, so this never queries."""
         try:
             arguments = self._decode(data)
         except ConfigurationError:
@@ -136,14 +193,17 @@ class Signature:
             data = Codec(Any).encode(dict(plain), 2**62)
         except Unstorable as error:
             raise InvalidArguments(f"{self._name}: an argument {error}") from None
-        return self.decode(data)
+        arguments = self.decode(data)
+        for name in self.models.keys() & arguments.keys():
+            arguments[name] = self.models[name].from_keys(arguments[name])
+        return arguments
 
-    def call(self, function: Callable[..., Any], arguments: Arguments) -> Any:
+    def call(self, function: Callable[..., Any], arguments: Arguments, injected: Arguments) -> Any:
         if self._by_name_alone:
-            return function(**arguments)
+            return function(**arguments, **injected)
         bound = inspect.BoundArguments(self._inspected, dict(arguments))
         bound.apply_defaults()
-        return function(*bound.args, **bound.kwargs)
+        return function(*bound.args, **bound.kwargs, **injected)
 
     def encode_result(self, value: object, max_size: int) -> bytes:
         try:

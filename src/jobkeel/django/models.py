@@ -1,0 +1,1 @@
+"""Django sends `post_migrate` only to an app that has this module."""

@@ -1,0 +1,89 @@
+"""ORM models as arguments. A call stores their keys, and the job gets them fresh."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from types import NoneType, UnionType
+from typing import Annotated, Any, Protocol, Union, get_args, get_origin
+
+from jobkeel.model.codec import Reference, Unstorable
+
+KEY: Any = int | str | list[int | str]  # a list for a key of several columns
+_CONTAINERS = {list: list, Sequence: list, Iterable: list, tuple: tuple, set: set}
+
+
+class Orm(Protocol):
+    def owns(self, model: type) -> bool: ...
+
+    def key_names(self, model: type) -> Sequence[str]:
+        """The attributes that give the key."""
+
+    def key_of(self, instance: Any) -> object:
+        """Its key, as plain JSON. Raises `Unstorable` if it has no row."""
+
+    def load(self, model: type, keys: Sequence[Any]) -> list[Any]:
+        """One instance for each key, or None where the row is gone."""
+
+    async def aload(self, model: type, keys: Sequence[Any]) -> list[Any]: ...
+
+
+@dataclass(frozen=True)
+class ModelParameter:
+    """A parameter that is annotated as a model or a collection of them, perhaps `| None`."""
+
+    orm: Orm
+    model: type
+    container: type | None
+    is_optional: bool
+
+    @property
+    def stored_annotation(self) -> Any:
+        stored = list[KEY] if self.container else KEY
+        return stored | None if self.is_optional else stored
+
+    def to_references(self, value: Any) -> object:
+        if value is None and self.is_optional:
+            return None
+        if self.container is None:
+            return self._refer(value)
+        if not isinstance(value, Iterable) or isinstance(value, str):
+            raise Unstorable(f"must hold {self.model.__name__}s, got {type(value).__name__}")
+        references = [self._refer(item) for item in value]
+        return sorted(references, key=repr) if self.container is set else references
+
+    def _refer(self, instance: object) -> Reference:
+        if not isinstance(instance, self.model):
+            raise Unstorable(f"must be {self.model.__name__}, got {type(instance).__name__}")
+        return Reference(self.orm.key_of(instance), self.orm.key_names(self.model), instance)
+
+    def from_keys(self, stored: Any) -> object:
+        names = self.orm.key_names(self.model)
+        references = [Reference(key, names) for key in self.keys(stored)]
+        return None if stored is None else references if self.container else references[0]
+
+    def keys(self, stored: Any) -> list[Any]:
+        return [] if stored is None else stored if self.container else [stored]
+
+    def assemble(self, instances: list[Any]) -> object:
+        return self.container(instances) if self.container else instances[0]
+
+
+def _bare(annotation: Any) -> Any:
+    return get_args(annotation)[0] if get_origin(annotation) is Annotated else annotation
+
+
+def model_parameter(annotation: Any, orms: Sequence[Orm]) -> ModelParameter | None:
+    annotation, is_optional = _bare(annotation), False
+    if get_origin(annotation) in (Union, UnionType):
+        choices = [choice for choice in get_args(annotation) if choice is not NoneType]
+        if len(choices) > 1:
+            return None
+        annotation, is_optional = _bare(choices[0]), True
+    container, inner = _CONTAINERS.get(get_origin(annotation)), get_args(annotation)
+    if container is not None:
+        if not inner or (container is tuple and inner[1:] != (...,)):
+            return None
+        annotation = _bare(inner[0])
+    for orm in orms if isinstance(annotation, type) else ():
+        if orm.owns(annotation):
+            return ModelParameter(orm, annotation, container, is_optional)
+    return None

@@ -1,0 +1,8 @@
+"""SQLAlchemy: enqueues join the open transaction, and models go by key."""
+
+from jobkeel.stores.urls import needing_extra
+
+with needing_extra("jobkeel.sqlalchemy", "sqlalchemy"):
+    from jobkeel.sqlalchemy.integration import install, job_session
+
+__all__ = ["install", "job_session"]

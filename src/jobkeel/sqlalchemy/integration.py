@@ -1,0 +1,214 @@
+"""`install`: one App's use of one sessionmaker."""
+
+from collections.abc import AsyncIterator, Iterator, Sequence
+from contextlib import asynccontextmanager, contextmanager, suppress
+from contextvars import ContextVar
+from typing import Any
+
+import msgspec
+from sqlalchemy import Engine, event, inspect, select, tuple_
+from sqlalchemy.exc import DisconnectionError, UnboundExecutionError
+from sqlalchemy.ext.asyncio import (
+    AsyncSession,
+    async_scoped_session,
+    async_session,
+    async_sessionmaker,
+)
+from sqlalchemy.orm import Session, scoped_session, sessionmaker
+
+from jobkeel.app.application import App
+from jobkeel.app.context import Context, current, running
+from jobkeel.app.managers import Manager
+from jobkeel.app.twins import in_thread
+from jobkeel.errors import ConfigurationError, Fail
+from jobkeel.model.codec import Unstorable
+from jobkeel.sqlalchemy.tracking import Tracker
+from jobkeel.sqlalchemy.transaction import DIALECTS, is_in_memory
+from jobkeel.stores.sql.database import chunks
+
+Maker = (
+    sessionmaker[Any] | async_sessionmaker[Any] | scoped_session[Any] | async_scoped_session[Any]
+)
+
+
+def install(app: App, maker: Maker, *, url: str | None = None) -> None:
+    """Join enqueues to the transactions of `maker`'s sessions, and pass its models by key.
+
+    jobkeel reaches the database by the engine's URL. Give `url` where that is not enough.
+    """
+    installed = [orm for orm in app.orms if isinstance(orm, Integration)]
+    if all(other.maker is not maker for other in installed):
+        Integration(app, maker, url)
+
+
+def job_session() -> Any:
+    """The running job's session, which its model arguments belong to. For use with `Depends`."""
+    context = current()
+    job = context.app.registry.get(context.name)
+    integration = _integration(context.app, is_async=bool(job and job.is_async))
+    if (sessions := integration.sessions.get()) is None:
+        raise ConfigurationError(
+            "job_session() needs a job that a worker or the test kit runs. "
+            "In a direct call, pass the session yourself"
+        )
+    if not sessions:
+        sessions.append(integration.factory())
+    return sessions[0]
+
+
+def _integration(app: App, *, is_async: bool) -> "Integration":
+    installed = [orm for orm in app.orms if isinstance(orm, Integration)]
+    if not installed:
+        raise ConfigurationError("Call jobkeel.sqlalchemy.install(app, sessionmaker) first")
+    return next((each for each in installed if each.is_async == is_async), installed[0])
+
+
+class Integration:
+    def __init__(self, app: App, maker: Maker, url: str | None) -> None:
+        self.maker: Any = maker
+        self._app, self._url = app, url
+        self._engine: Engine | None = None
+        factory: Any = getattr(maker, "session_factory", maker)
+        if not isinstance(factory, sessionmaker | async_sessionmaker):
+            raise ConfigurationError(
+                f"install takes a sessionmaker or an async_sessionmaker, got {type(maker).__name__}"
+            )
+        self.factory: Any = factory
+        self.is_async = issubclass(factory.class_, AsyncSession)
+        target: Any = factory
+        if self.is_async:  # events go on a class, and its default one is everybody's
+            base = factory.kw.get("sync_session_class") or factory.class_.sync_session_class
+            target = type(base.__name__, (base,), {})
+            factory.configure(sync_session_class=target)
+        self.sessions: ContextVar[list[Any] | None] = ContextVar("job_sessions", default=None)
+        app.producer.finders.append(Tracker(target).find)
+        app.outbox_sources.append(self._outboxes)
+        app.middleware.append(self._around_job)
+        app.orms.append(self)
+        self._find_engine()
+
+    def _find_engine(self) -> Engine | None:
+        """A sessionmaker may get its engine after `install`."""
+        if self._engine is None:
+            with suppress(UnboundExecutionError):
+                self._engine = engine = self.factory().get_bind().engine
+                event.listen(engine, "checkout", self._refuse_dead_connection)
+        return self._engine
+
+    def _outboxes(self) -> dict[str, bool]:
+        if self._url is not None:
+            return {self._url: True}
+        engine = self._find_engine()
+        if engine is None or engine.name not in DIALECTS or is_in_memory(engine):
+            return {}
+        url = engine.url
+        if engine.name == "sqlite":
+            return {f"sqlite:///{(url.database or '').removeprefix('file:')}": True}
+        query = {k: v for k, v in url.query.items() if k != "prepared_statement_cache_size"}
+        if url.drivername.endswith("asyncpg") and "ssl" in query:
+            query["sslmode"] = query.pop("ssl")
+        plain = url.set(drivername=engine.name, query=query)
+        return {plain.render_as_string(hide_password=False): True}
+
+    def _refuse_dead_connection(self, connection: Any, *_: object) -> None:
+        """A worker can be idle for longer than a server keeps a connection."""
+        if running.get() is not None and self._engine is not None:
+            try:
+                self._engine.dialect.do_ping(connection)
+            except Exception as error:
+                raise DisconnectionError from error
+
+    # Around a job
+
+    def _around_job(self, context: Context) -> Manager[None]:
+        self._find_engine()
+        job = self._app.registry.get(context.name)
+        return self._async_scope() if job and job.is_async else self._scope()
+
+    @contextmanager
+    def _scope(self) -> Iterator[None]:
+        sessions: list[Any] = []
+        token = self.sessions.set(sessions)
+        try:
+            yield
+        finally:
+            self.sessions.reset(token)
+            if sessions and not self.is_async:
+                sessions[0].close()
+            if isinstance(self.maker, scoped_session) and not current().is_inline:
+                with suppress(RuntimeError):  # Flask's scope is a context, which cleans up itself
+                    self.maker.remove()
+
+    @asynccontextmanager
+    async def _async_scope(self) -> AsyncIterator[None]:
+        sessions: list[Any] = []
+        token = self.sessions.set(sessions)
+        try:
+            yield
+        finally:
+            self.sessions.reset(token)
+            if isinstance(self.maker, async_scoped_session):
+                await self.maker.remove()
+            for session in sessions:
+                await (session.close() if self.is_async else in_thread(session.close))
+
+    # Models
+
+    def owns(self, model: type) -> bool:
+        return hasattr(model, "__mapper__")
+
+    def key_names(self, model: type) -> Sequence[str]:
+        mapper: Any = inspect(model)
+        return [mapper.get_property_by_column(column).key for column in mapper.primary_key]
+
+    def key_of(self, instance: Any) -> object:
+        state = inspect(instance)
+        if state.pending and async_session(state.session) is None:
+            state.session.flush()
+        if state.identity is None:
+            cure = "await session.flush()" if state.pending else "add it to a session"
+            raise Unstorable(f"is a {type(instance).__name__} that is not saved. First {cure}")
+        key = msgspec.to_builtins(list(state.identity))
+        return key[0] if len(key) == 1 else key
+
+    def load(self, model: type, keys: Sequence[Any]) -> list[Any]:
+        session = job_session()
+        if isinstance(session, AsyncSession):
+            raise Fail(f"{model.__name__} comes from an async session, so make the job async def")
+        return _load(session, model, keys)
+
+    async def aload(self, model: type, keys: Sequence[Any]) -> list[Any]:
+        session = job_session()
+        if isinstance(session, AsyncSession):
+            return await session.run_sync(_load, model, keys)
+        return await in_thread(_load, session, model, keys)
+
+
+def _load(session: Session, model: Any, keys: Sequence[Any]) -> list[Any]:
+    columns = model.__mapper__.primary_key
+    wanted = [tuple(map(_typed, key if len(columns) > 1 else [key], columns)) for key in keys]
+    found: dict[Any, Any] = {}
+    was_idle = not session.in_transaction()
+    for chunk in chunks(wanted, 500):
+        if len(columns) > 1:
+            among = tuple_(*columns).in_(chunk)
+        else:
+            among = columns[0].in_([key[0] for key in chunk])
+        for instance in session.scalars(select(model).where(among)).unique():
+            found[_plain(inspect(instance).identity)] = instance
+    if was_idle:  # so that the job holds no connection, and can begin a transaction of its own
+        expires, session.expire_on_commit = session.expire_on_commit, False
+        session.commit()
+        session.expire_on_commit = expires
+    return [found.get(_plain(key)) for key in wanted]
+
+
+def _plain(key: tuple[Any, ...]) -> bytes:
+    return msgspec.json.encode(key)
+
+
+def _typed(value: object, column: Any) -> object:
+    try:
+        return msgspec.convert(value, column.type.python_type, strict=False)
+    except (NotImplementedError, msgspec.ValidationError):
+        return value

@@ -1,0 +1,1 @@
+"""Enqueueing inside a caller's transaction."""

@@ -1,0 +1,130 @@
+"""An enqueue in a caller's transaction: where it is written, and what follows the commit."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import TYPE_CHECKING, Any
+from weakref import WeakKeyDictionary
+
+from msgspec.structs import replace
+
+from jobkeel.connection import Connection
+from jobkeel.errors import ConfigurationError, SchemaError, StoreUnavailable
+from jobkeel.model.plans import Receipt, Submission
+from jobkeel.stores.sql.database import Session
+from jobkeel.stores.sql.sqlite import SqliteDatabase
+from jobkeel.stores.sql.store import SqlStore
+from jobkeel.transactions import same_database
+from jobkeel.transactions.base import CallerSession, Run, Transaction
+from jobkeel.transactions.outbox import Outbox
+from jobkeel.transactions.watcher import Settle, settle_quietly, watcher
+from jobkeel.transactions.whereabouts import whereabouts
+
+if TYPE_CHECKING:
+    from jobkeel.app.application import App
+
+Destination = SqlStore | Outbox
+
+
+class Joiner:
+    """Joins enqueues to transactions, for one connection."""
+
+    def __init__(self, app: "App", connection: Connection) -> None:
+        self._app = app
+        self.connection = connection
+        self._destinations: WeakKeyDictionary[Any, Destination] = WeakKeyDictionary()
+        self._settlers: dict[Outbox | None, Settle] = {}
+        self._unsettled: WeakKeyDictionary[Any, list[object]] = WeakKeyDictionary()
+
+    def submit(
+        self, transaction: Transaction, run: Run, submission: Submission
+    ) -> list[Receipt] | None:
+        """None if there is no transaction to join after all."""
+        connection, session = self.connection, CallerSession(run)
+        if not transaction.is_open or not submission.plans:
+            return None
+        if transaction.has_hook and (self._is_in_memory() or not transaction.is_durable):
+            later = replace(submission, keep_duplicates=True)
+            transaction.on_commit(partial(self._app.producer.store_now, connection, later))
+            return [Receipt(plan.id, None) for plan in submission.plans]
+        if self._is_in_memory():
+            return None
+        destination = self._destination(transaction, session)
+        if isinstance(destination, Outbox):
+            row_id = destination.write(session, connection, submission)
+            self._after_commit(transaction, destination, row_id)
+            return [Receipt(plan.id, None) for plan in submission.plans]
+        receipts, ledger = same_database.submit(connection, destination, session, submission)
+        if ledger.after or ledger.changed_cells:
+            self._after_commit(transaction, None, ledger)
+        return receipts
+
+    def _is_in_memory(self) -> bool:
+        database = getattr(self.connection.store, "database", None)
+        return isinstance(database, SqliteDatabase) and database.path is None
+
+    def _after_commit(self, transaction: Transaction, outbox: Outbox | None, what: object) -> None:
+        act: Callable[..., Any] = outbox.relay if outbox else same_database.announce_committed
+        settle = self._settlers.setdefault(outbox, partial(act, self.connection))
+        if not transaction.has_hook:
+            watcher.watch(transaction, settle, what)
+            return
+        # The first callback settles all that the transaction wrote, in a few round trips.
+        owner = transaction.connection
+        self._unsettled.setdefault(owner, []).append(what)
+
+        def settle_all() -> None:
+            if written := self._unsettled.pop(owner, None):
+                settle_quietly(settle, written)
+
+        transaction.on_commit(settle_all)
+
+    def _destination(self, transaction: Transaction, session: Session) -> Destination:
+        if transaction.dialect == "sqlite":  # its connections take no weak references
+            return self._find(transaction, session)
+        if (known := self._destinations.get(transaction.source)) is None:
+            known = self._destinations[transaction.source] = self._find(transaction, session)
+        return known
+
+    def _find(self, transaction: Transaction, session: Session) -> Destination:
+        store, dialect = self.connection.store, transaction.dialect
+        outage: StoreUnavailable | None = None
+        if isinstance(store, SqlStore) and store.database.dialect == dialect:
+            try:
+                if self._is_in_store(store, session):
+                    return store
+            except StoreUnavailable as error:
+                outage = error  # an outbox does without the store
+        for outbox in self._app.outboxes():
+            if outbox.dialect == dialect:
+                theirs = whereabouts(session, dialect, outbox.table)
+                try:
+                    ours = outbox.whereabouts()
+                except StoreUnavailable as error:
+                    outage = outage or error
+                    continue
+                if theirs.database == ours.database and ours.table is None:
+                    raise SchemaError(
+                        f"{outbox.description} has no {outbox.table} table. Run: jobkeel migrate "
+                        "(in Django: manage.py migrate)"
+                    )
+                if theirs == ours:
+                    return outbox
+        raise outage or ConfigurationError(
+            f"This transaction is not in the store's database ({store.description}), and no worker "
+            "would look for jobs in it. Name its database with App(outbox=URL) or JOBKEEL_OUTBOX, "
+            "then run: jobkeel migrate"
+        )
+
+    def _is_in_store(self, store: SqlStore, session: Session) -> bool:
+        database = store.database
+        theirs = whereabouts(session, database.dialect, database.live)
+        if isinstance(database, SqliteDatabase):
+            if theirs.database == str(database.path):
+                raise ConfigurationError(
+                    f"{database.path} is jobkeel's own file, which no other connection may write. "
+                    "Keep your data in another file, and name that with App(outbox=URL)"
+                )
+            return False
+        self.connection.read(lambda store: store.now())  # it refuses one that is not migrated
+        with database.reading() as own:
+            return theirs == whereabouts(own, database.dialect, database.live)

@@ -1,0 +1,58 @@
+"""Sync code in a thread, whose statements run in the task that owns the connection."""
+
+import asyncio
+import contextvars
+import threading
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future
+from typing import Any, TypeVar
+
+from jobkeel.transactions.base import Reply, Run, Transaction
+
+T = TypeVar("T")
+
+
+async def serve(transaction: Transaction, work: Callable[[Run], T]) -> T:
+    """Even when it is cancelled, it returns only once the thread has let go of the connection."""
+    requests: asyncio.Queue[tuple[str, Sequence[object], Future[Reply]] | None] = asyncio.Queue()
+    soon = asyncio.get_running_loop().call_soon_threadsafe
+    outcome: Future[T] = Future()
+
+    def run(sql: str, parameters: Sequence[object]) -> Reply:
+        reply: Future[Reply] = Future()
+        soon(requests.put_nowait, (sql, parameters, reply))
+        return reply.result()
+
+    def perform() -> None:
+        try:
+            outcome.set_result(work(run))
+        except BaseException as error:
+            outcome.set_exception(error)
+        soon(requests.put_nowait, None)
+
+    # Not the loop's pool: enqueues that wait for a key could fill it, and starve the key's holder.
+    context = contextvars.copy_context()
+    threading.Thread(target=context.run, args=(perform,), daemon=True).start()
+    cancelled: Any = None
+    is_told = False
+    while True:
+        try:
+            request = await requests.get()
+        except asyncio.CancelledError as error:
+            cancelled = error
+            continue
+        if request is None:
+            break
+        sql, parameters, reply = request
+        try:
+            if cancelled and not is_told:
+                raise cancelled
+            reply.set_result(await transaction.arun(sql, parameters))
+        except asyncio.CancelledError as error:
+            cancelled, is_told = error, True  # what the thread sends next undoes its savepoint
+            reply.set_exception(error)
+        except BaseException as error:
+            reply.set_exception(error)
+    if cancelled:
+        raise cancelled
+    return outcome.result()

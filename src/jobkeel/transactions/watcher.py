@@ -1,0 +1,96 @@
+"""Noticing the commits of connections that have no commit hook.
+
+Nothing depends on it for safety: workers poll and sweep. It makes pick-up quick, and tells
+listeners and spawn mode.
+"""
+
+import atexit
+import logging
+import os
+import threading
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from jobkeel.errors import StoreError
+from jobkeel.transactions.base import Transaction
+
+log = logging.getLogger("jobkeel")
+FIRST_LOOK = 0.25  # at a transaction that seems to be open still: it may be the next one
+LONGEST_WATCH = 3600.0
+# Takes what transactions wrote, acts on all that has been committed, and says which that was.
+Settle = Callable[[Sequence[Any]], Sequence[bool]]
+
+
+@dataclass(eq=False)
+class Watch:
+    transaction: Transaction
+    settle: Settle
+    written: object
+    since: float
+    due: float
+
+
+class Watcher:
+    def __init__(self) -> None:
+        self._start_afresh()
+        atexit.register(self.look)
+
+    def _start_afresh(self) -> None:
+        self._pid = os.getpid()
+        self._lock, self._looking = threading.Lock(), threading.Lock()
+        self._watches: list[Watch] = []
+        self._is_running = False
+
+    def watch(self, transaction: Transaction, settle: Settle, written: object) -> None:
+        if self._pid != os.getpid():
+            self._start_afresh()
+        now = time.monotonic()
+        with self._lock:
+            self._watches.append(Watch(transaction, settle, written, now, now + FIRST_LOOK))
+            if not self._is_running:
+                self._is_running = True
+                threading.Thread(target=self._repeat, name="jobkeel-commits", daemon=True).start()
+
+    def _repeat(self) -> None:
+        while True:
+            time.sleep(0.01 + len(self._watches) * 1e-5)
+            self.look(at_all=False)
+            with self._lock:
+                if not self._watches:
+                    self._is_running = False
+                    return
+
+    def look(self, *, at_all: bool = True) -> None:
+        if self._pid != os.getpid() or not self._watches:
+            return
+        with self._looking:
+            now, done = time.monotonic(), set()
+            groups: dict[Settle, list[Watch]] = {}
+            for watch in self._watches[:]:
+                # Asked before the look, so that a commit cannot fall between the two.
+                if watch.transaction.has_ended() or now > watch.since + LONGEST_WATCH:
+                    done.add(watch)
+                if at_all or watch in done or watch.due <= now:
+                    watch.due = now + max(FIRST_LOOK, (now - watch.since) / 4)
+                    groups.setdefault(watch.settle, []).append(watch)
+            for settle, watches in groups.items():
+                committed = settle_quietly(settle, [watch.written for watch in watches])
+                done.update(watch for watch, seen in zip(watches, committed, strict=True) if seen)
+            with self._lock:
+                self._watches = [watch for watch in self._watches if watch not in done]
+
+
+def settle_quietly(settle: Settle, written: Sequence[Any]) -> Sequence[bool]:
+    """The data is committed, so nothing here may look like a failed commit."""
+    try:
+        return settle(written)
+    except StoreError as error:
+        log.warning("Committed jobs are safe, but will wait for a worker to find them: %s", error)
+    except Exception:
+        log.exception("Committed jobs are safe, but will wait for a worker to find them")
+    return [False] * len(written)
+
+
+watcher = Watcher()
