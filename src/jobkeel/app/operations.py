@@ -63,9 +63,11 @@ def query_for(filters: Filters, default: tuple[State, ...], connection: Connecti
     ]
     age = filters.get("older_than")
     before = None if age is None else connection.clock.now() - checks.seconds(age, "older_than")
+    states = _states(filters.get("state"), default)
+    if not all(checks.is_name(text, 300) for text in texts):
+        return Query(states=())  # no job has such a name, and some stores cannot even look for it
     return Query(
-        # No job has a name that could not be stored, and some stores cannot even look for one.
-        states=_states(filters.get("state"), default) * all(checks.is_name(t, 300) for t in texts),
+        states=states,
         queue=filters.get("queue"),
         name=filters.get("name"),
         label=labels[0] if labels else None,

@@ -15,6 +15,7 @@ from msgspec import Struct, json
 
 from jobkeel.backup.archive import Archive, BackupError, Value
 from jobkeel.connection import Connection
+from jobkeel.errors import StoreError
 from jobkeel.model.changes import Query
 from jobkeel.model.plans import Outcome
 from jobkeel.model.records import DEFAULT_KEEP, Ending, Record, State
@@ -79,12 +80,15 @@ def restore(connections: list[Connection], path: Path, only: str | None = None) 
         if only is not None and only not in jobs:
             raise BackupError(f"{path} holds nothing of a connection {only!r}.")
         loaders = _loaders(connections, jobs, archive.header.id)
-        for loader in loaders.values():
-            loader.begin()
-        for name, loader in loaders.items():
-            loader.load(entry for owner, entry in archive if owner == name)
-    for loader in loaders.values():
-        loader.finish()
+        try:
+            for loader in loaders.values():
+                loader.begin()
+            for name, loader in loaders.items():
+                loader.load(entry for owner, entry in archive if owner == name)
+            for loader in loaders.values():
+                loader.finish()
+        except StoreError as error:
+            raise type(error)(f"{error} The restore stopped halfway: run it again.") from error
     return jobs
 
 
@@ -100,7 +104,8 @@ def _loaders(
     loaders = {name: Loader(targets[name], backup) for name in names}
     is_resuming = any(each.marker and not each.marker.done for each in loaders.values())
     for loader in loaders.values():
-        if loader.marker is None or not is_resuming:
+        marker = loader.marker
+        if marker is None or (marker.done and (not is_resuming or loader.is_empty())):
             loader.marker = None
             loader.refuse_unless_empty()
     return loaders
@@ -118,13 +123,16 @@ class Loader:
         # Where this restore goes on from, if it does not start afresh
         self.marker = self.found if self.found and self.found.backup == backup else None
 
+    def is_empty(self) -> bool:
+        store = self._connection.store
+        return not store.search(Query(limit=1)) and not store.scan_cells(DEFERRED, 1)
+
     def refuse_unless_empty(self) -> None:
         refuse_if_restoring(self._connection)
-        store = self._connection.store
-        if store.search(Query(limit=1)) or store.scan_cells(DEFERRED, 1):
+        if not self.is_empty():
             raise BackupError(
-                f"The store {store.description} is not empty, so nothing was restored. Use a new "
-                "database, file or JOBKEEL_PREFIX."
+                f"The store {self._connection.store.description} is not empty, so nothing was "
+                "restored. Use a new database, file or JOBKEEL_PREFIX."
             )
 
     def begin(self) -> None:

@@ -14,23 +14,23 @@ from msgspec import Raw, json
 from jobkeel.backup import archive
 from jobkeel.backup.archive import BackupError, Entry, Header, Section, Value
 from jobkeel.backup.restoring import RESTORE, distinct_stores, refuse_if_restoring
+from jobkeel.broker import outbox
 from jobkeel.connection import Connection
 from jobkeel.model.ids import new_id
 from jobkeel.model.records import Record, encode_record
 from jobkeel.policy.leases import WORKER
 from jobkeel.policy.ledger import cell_value
+from jobkeel.policy.uploads import LITTER
 from jobkeel.stores.protocol import FORMAT
 
 # These cells are about the processes around a store, and would mislead those around another.
-LEFT_OUT = (WORKER, RESTORE)
+LEFT_OUT = (WORKER, outbox.PREFIX, LITTER, RESTORE)
 
 
 def save(connections: list[Connection], path: Path) -> Counter[str]:
     """Put a copy at `path`, whole or not at all. Return the number of jobs by connection."""
     jobs: Counter[str] = Counter()
     sources = distinct_stores(connections)
-    for connection in sources:
-        refuse_if_restoring(connection)
     entries = (entry for each in sources for entry in _entries(each, jobs))
     try:
         _refuse_to_replace_other_files(path)
@@ -64,6 +64,7 @@ def _refuse_to_replace_other_files(path: Path) -> None:
 
 
 def _entries(connection: Connection, jobs: Counter[str]) -> Iterator[Entry]:
+    refuse_if_restoring(connection)
     yield Section(connection.name)
     jobs[connection.name] = 0
     # A snapshot is ordered only within each lane. A temporary database sorts it on disk.

@@ -1,0 +1,1 @@
+"""Checks for what loses or stalls jobs."""
