@@ -1,0 +1,266 @@
+"""Every method of the Store protocol, on every store."""
+
+import math
+import time
+
+import pytest
+from msgspec.structs import replace
+
+from jobkeel.errors import Conflict
+from jobkeel.model.changes import Cell, Changes, Query
+from jobkeel.model.lanes import SCHEDULED
+from jobkeel.model.records import Place, Record, State
+from jobkeel.stores.urls import open_store
+from tests.support import stores
+from tests.support.stores import LANE, add, another_store, cell, claim, finishing, ids, job, moved
+from tests.support.waiting import wait_until
+
+pytestmark = stores.every_store
+store = stores.store
+LOOKALIKES = ["key", "Key", "key ", "kéy", "ke\u0301y", "k%y", "k_y", "k'\\\"?y", "k*{y}", "k😀y"]
+
+
+def test_an_empty_store_answers_everything(store):
+    assert store.migrate() == 0
+    assert store.now() == pytest.approx(time.time(), abs=30)
+    store.commit(Changes())
+    store.notify()
+    store.tidy()
+    store.close()
+    assert store.counts() == {}
+    for found in (
+        store.jobs([]),
+        store.jobs(["none"]),
+        store.cells([]),
+        store.cells(["none"]),
+        store.heads(1),
+        store.heads(5),
+        store.heads(5, []),
+        store.heads(5, [LANE]),
+        store.lane(LANE, 5, math.inf),
+        claim(store, 5),
+        store.claim("worker", {}, math.inf),
+        store.search(Query()),
+        store.search(Query(states=())),
+        store.search(Query(states=(), label="none")),
+        store.expired(1e12, 5),
+        store.scan_cells("", 5),
+        store.due_cells(math.inf, 5),
+        list(store.snapshot()),
+    ):
+        assert found == []
+
+
+def test_jobs_and_cells_come_back_exactly(store):
+    args = r"""{"text":"\u0000 é 😀 ' %s ? \\","n":1e22,"large":"L"}""".replace("L", "x" * 2**20)
+    written = job(args=args.encode(), rank=1798732800.1234567, tags=("a",))
+    cells = [Cell("bytes", 2**62 - 1, bytes(range(256)), 1798732800.1234567), Cell("empty", 0, b"")]
+    store.commit(Changes(added=[written], new_cells=cells))
+    (read,) = store.jobs([written.id])
+    assert read.serial > 0
+    assert read == replace(written, serial=read.serial)
+    assert store.heads(1) == [(written.rank, read.serial, LANE)]
+    assert sorted(store.cells(["empty", "bytes"]), key=lambda each: each.key) == cells
+
+
+def test_names_that_look_alike_stay_apart(store):
+    jobs = [job(text, name=text, queue=text, tags=(text,)) for text in LOOKALIKES]
+    store.commit(Changes(added=jobs, new_cells=[cell(text, due=1.0) for text in LOOKALIKES]))
+    assert len(store.heads(1)) == len(LOOKALIKES)
+    for text, each in zip(LOOKALIKES, jobs, strict=True):
+        assert [found.key for found in store.cells([text])] == ids(store.jobs([text])) == [text]
+        claimed = claim(store, 5, worker=text, lane=each.lane)
+        assert ids(claimed) == ids(store.search(Query(worker=text))) == [text]
+        store.commit(finishing(claimed))
+    assert store.counts() == {(text, State.SUCCEEDED): 1 for text in LOOKALIKES}
+    for text in LOOKALIKES:
+        for query in (Query(name=text), Query(queue=text), Query(label=f"tag:{text}")):
+            assert ids(store.search(query)) == [text]
+        starting = sorted(other for other in LOOKALIKES if other.startswith(text))
+        assert sorted(ids(store.search(Query(id_prefix=text)))) == starting
+        assert [found.key for found in store.scan_cells(text, 20)] == starting[::-1]
+        assert sorted(found.key for found in store.due_cells(2, 20, text)) == starting
+
+
+def test_the_longest_names_fit(store):
+    parameters = ",".join(f"parameter_{number}" for number in range(100))
+    longest = job("i" * 128, name="n" * 200, queue="q" * 100, parameters=parameters)
+    add(store, replace(longest, tags=("t" * 200,)))
+    store.commit(finishing(claim(store, 1, "w" * 300, longest.lane)))
+    assert store.counts() == {("q" * 100, State.SUCCEEDED): 1}
+
+
+def test_a_conflict_of_any_kind_applies_nothing(store):
+    live, done, other, gone = add(store, job(), job(state=State.FAILED), job(), job())
+    taken, spare = cell("taken"), cell("spare")
+    store.commit(Changes(deleted=[gone], new_cells=[taken, spare]))
+    before = list(store.snapshot()), store.counts(), store.heads(9)
+    for bad in (
+        Changes(added=[job(live.id)]),
+        Changes(added=[job(done.id)]),
+        Changes(added=[job(live.id, State.SKIPPED)]),
+        finishing([replace(live, token=live.token - 1)]),
+        finishing([replace(done, token=done.token + 1)], State.READY),
+        finishing([gone]),
+        Changes(deleted=[replace(live, token=live.token + 1)]),
+        Changes(deleted=[gone]),
+        Changes(old_cells=[replace(taken, version=taken.version ^ 1)]),
+        Changes(old_cells=[cell("absent")]),
+        Changes(new_cells=[cell("taken")]),
+    ):
+        bad.added.insert(0, job(tags=("new",)))
+        bad.replaced.append((other, moved(other, State.CANCELLED)))
+        bad.old_cells.append(spare)
+        bad.new_cells.append(cell("new", due=1.0))
+        with pytest.raises(Conflict):
+            store.commit(bad)
+        assert (list(store.snapshot()), store.counts(), store.heads(9)) == before
+
+
+def test_a_commit_that_is_sent_again_has_no_effect(store):
+    first = cell("a")
+    for changes in (
+        Changes(added=[job("one")], fresh=True),
+        Changes(new_cells=[first]),
+        Changes(old_cells=[first], new_cells=[cell("a")]),
+        finishing(add(store, job("two"))),
+    ):
+        store.commit(changes)
+        with pytest.raises(Conflict):
+            store.commit(changes)
+    assert store.counts() == {("default", State.READY): 1, ("default", State.SUCCEEDED): 1}
+
+
+def test_serials_rise_and_never_come_again(store):
+    first = add(store, job("z"), job("m", State.SKIPPED, tags=("t",)), job("a", tags=("t",)))
+    store.commit(Changes(deleted=first))
+    store.close()
+    serials = [each.serial for each in first + add(store, job("z"))]
+    assert serials == sorted(set(serials))
+    assert store.search(Query(label="tag:t")) == []
+
+
+def test_a_claim_takes_the_front_of_each_lane(store):
+    late, later, urgent, mail, _ = add(
+        store, job("b"), job("a"), job(rank=-5), job(queue="mail"), job(queue="mail")
+    )
+    claimed = store.claim("one", {LANE: 2, mail.lane: 1}, store.now() + 60)
+    running = {"state": State.RUNNING, "worker": "one", "token": 2, "claim": 2}
+    expected = {each.id: replace(each, **running) for each in (urgent, late, mail)}
+    assert {each.id: each for each in claimed} == expected
+    assert {each.id: each for each in store.jobs(list(expected))} == expected
+    assert store.lane(LANE, 5) == [later]
+    with pytest.raises(Conflict):
+        store.commit(finishing([late], State.CANCELLED))
+
+
+def test_a_claim_after_the_lease_takes_nothing(store):
+    waiting = add(store, job())
+    assert store.claim("late", {LANE: 1}, store.now() - 0.001) == []
+    assert store.lane(LANE, 1) == waiting
+
+
+def test_a_running_job_can_change_and_stay_claimed(store):
+    add(store, job())
+    (running,) = claim(store, 1)
+    noted = replace(running, token=running.token + 1, progress=0.5)
+    store.commit(Changes(replaced=[(running, noted)]))
+    assert store.search(Query(worker="worker")) == [noted]
+    assert claim(store, 1, "other") == store.heads(1) == []
+    store.commit(finishing([noted], State.READY))
+    assert [each.token for each in claim(store, 1, "other")] == [noted.token + 2]
+
+
+def test_times_include_their_bound(store):
+    add(store, *(job(f"due{n}", State.SCHEDULED, rank=n + 0.5) for n in (3, 1, 2)))
+    add(store, *(job(f"old{n}", State.SUCCEEDED, expires=n + 0.5) for n in (3, 1, 2)))
+    add(store, job("kept", State.FAILED))
+    store.commit(Changes(new_cells=[cell(f"c{n}", due=n + 0.5) for n in (3, 1, 2)] + [cell("d")]))
+    assert store.heads(1) == []
+    assert ids(store.lane(SCHEDULED, 9, until=2.5)) == ["due1", "due2"]
+    assert ids(store.expired(2.5, 9)) == ["old1", "old2"]
+    assert ids(store.expired(1e12, 1)) == ["old1"]
+    assert [each.key for each in store.due_cells(2.5, 9)] == ["c1", "c2"]
+    assert [each.key for each in store.due_cells(9, 1, "c3")] == ["c3"]
+    assert [each.key for each in store.scan_cells("c", 9, before="c3")] == ["c2", "c1"]
+
+
+def test_thousands_at_once(store):
+    """More than fit in one statement, one page or one call of a script."""
+    size, places = 8200, (Place("batch:b"),)
+    jobs = [
+        job(places=places, name=f"task{n % 60}" if n % 100 == 1 else "task") for n in range(size)
+    ]
+    cells = [cell(f"c{number:05}", due=float(number)) for number in range(size)]
+    store.commit(Changes(added=jobs, new_cells=cells))
+    claimed = store.claim("worker", {each.lane: size for each in jobs}, math.inf)
+    store.commit(finishing(claimed, expires=1.0))
+    newest_first = ids(jobs)[::-1]
+    assert ids(store.search(Query(label="batch:b", limit=2**31 - 1))) == newest_first
+    assert ids(store.search(Query(limit=2500))) == newest_first[:2500]
+    assert store.due_cells(size, 3, "c0819") == cells[8190:8193]
+    assert len(store.cells([each.key for each in cells])) == size
+    store.commit(Changes(deleted=store.jobs(ids(jobs)), old_cells=cells))
+    assert (list(store.snapshot()), store.counts()) == ([], {})
+
+
+def test_a_search_spans_many_names(store):
+    jobs = [job(state=State.SUCCEEDED, name=f"name{n * 7 % 130}") for n in range(390)]
+    stored = add(store, *jobs)[::-1]
+    assert store.search(Query(limit=20)) == stored[:20]
+    assert store.search(Query(limit=200, before=stored[99].serial)) == stored[100:300]
+
+
+def test_counts_survive_housekeeping(store):
+    for each in add(store, *(job(queue=f"q{number % 2}") for number in range(60))):
+        store.commit(finishing([each]))
+    store.tidy()
+    assert store.counts() == {("q0", State.SUCCEEDED): 30, ("q1", State.SUCCEEDED): 30}
+    assert len(store.search(Query(queue="q1"))) == 30
+
+
+def test_a_snapshot_ignores_later_commits(backend, store):
+    jobs = add(store, *(job(state=State.READY if n % 2 else State.FAILED) for n in range(900)))
+    cells = [cell(f"c{number:03}") for number in range(300)]
+    store.commit(Changes(new_cells=cells))
+    snapshot = store.snapshot()
+    first = next(snapshot)
+    other = another_store(backend)
+    other.commit(finishing(claim(other, 300)))
+    other.commit(Changes(added=[job()], deleted=jobs[::2], old_cells=cells, new_cells=[cell("z")]))
+    items = [first, *snapshot]
+    assert sorted((i for i in items if isinstance(i, Cell)), key=lambda each: each.key) == cells
+    records = [item for item in items if isinstance(item, Record)]
+    assert [each for each in records if each.lane] == jobs[1::2]
+    assert [each for each in records if not each.lane] == jobs[::2]
+
+
+def test_an_abandoned_snapshot_holds_nothing(store):
+    add(store, job(), job())
+    snapshot = store.snapshot()
+    next(snapshot)
+    snapshot.close()
+    add(store, job())
+    assert len(list(store.snapshot())) == 3
+
+
+@pytest.mark.backends("sqlite", "postgres", "mysql", "redis")
+def test_a_listener_hears_of_new_work_and_is_otherwise_quiet(backend, store):
+    listener, producer = store.listen(), another_store(backend)
+    try:
+        for _ in range(2):
+            wait_until(lambda: not listener.wait(0.05))
+            add(producer, job())
+            producer.notify()
+            assert listener.wait(30)
+    finally:
+        listener.close()
+
+
+def test_prefixes_keep_apps_apart(backend, store):
+    add(store, job("same"))
+    neighbour = open_store(backend.url, backend.prefix + "_2")
+    neighbour.migrate()
+    assert neighbour.counts() == {}
+    add(neighbour, job("same", queue="other"))
+    assert store.counts() == {("default", State.READY): 1}
