@@ -5,6 +5,8 @@ import socket
 import subprocess
 from contextlib import contextmanager, suppress
 
+import psutil
+
 from tests.support.servers import Server, free_port, program
 from tests.support.waiting import wait_until
 
@@ -79,6 +81,11 @@ class PrivateRabbit(Server):
 
     def answers(self):
         return _accepts(self.port) and is_up(self.url)
+
+    def addresses(self):
+        script = psutil.Process(self.process.pid)
+        sockets = (s for p in (script, *script.children(True)) for s in p.net_connections())
+        return {each.laddr.ip for each in sockets if each.status == psutil.CONN_LISTEN}
 
     def __exit__(self, *exception):
         super().__exit__(*exception)

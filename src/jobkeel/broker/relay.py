@@ -31,6 +31,7 @@ def attach(app: "App", connection: Connection) -> None:
     connection.observers.append(relay.observe)
     connection.send_hint, connection.listen = lambda: None, None
     app.worker_services.append(relay.serve)
+    connection.closers.append(relay.close)
     atexit.register(relay.close)
 
 

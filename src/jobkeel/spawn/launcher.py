@@ -4,11 +4,15 @@ import logging
 import os
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cached_property
+from itertools import chain
 from pathlib import Path
 
+import msgspec
 from msgspec import json
 
+import jobkeel
 from jobkeel import system
 from jobkeel.app import settings
 from jobkeel.app.application import App
@@ -90,7 +94,8 @@ class Launcher:
                 'Put that code under: if __name__ == "__main__":'
             )
         if not self._is_sound:
-            self._recipe()
+            with suppress(OSError):  # which may pass, and must not cost the job
+                self._recipe()
             recipe.interpreter()
             self._is_sound = True
 
@@ -123,12 +128,12 @@ def summon(post: Post, plan: Callable[[], Recipe]) -> None:
 
 
 def _start(plan: Recipe) -> None:
-    installed = (sys.prefix, sys.base_prefix)
-    added = [entry for entry in plan.path if not any(map(Path(entry).is_relative_to, installed))]
-    environment = os.environ | {
-        recipe.VARIABLE: json.encode(plan).decode(),
-        "PYTHONPATH": os.pathsep.join(added),  # jobkeel itself may be found only there
-    }
+    environment = os.environ | {recipe.VARIABLE: json.encode(plan).decode()}
+    # A server's own settings may be all that leads to these two. The recipe has the rest.
+    roots = [Path(str(package.__file__)).parents[1] for package in (jobkeel, msgspec)]
+    if added := [str(root) for root in roots if not root.is_relative_to(sys.prefix)]:
+        paths = [environment.get("PYTHONPATH", "").split(os.pathsep), added]
+        environment["PYTHONPATH"] = os.pathsep.join(dict.fromkeys(filter(None, chain(*paths))))
     environment.pop(strays.VARIABLE, None)  # or it would be stopped with the job that started it
     command = [recipe.interpreter(), "-P", "-m", "jobkeel.spawn.worker"]
     output = os.open(Post(Path(plan.post)).log, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)

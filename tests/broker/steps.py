@@ -1,0 +1,42 @@
+"""What the broker's tests share."""
+
+from jobkeel.broker import outbox
+from tests.support.waiting import wait_until
+
+JOBS = """
+@app.job
+def note(number: int) -> int:
+    mark("run", number=number)
+    return number
+
+@app.job
+def held(name: str) -> None:
+    mark("start", name=name)
+    hold(name)
+
+@app.job(tries=2, backoff=0)
+def broken(secret: str) -> None:
+    raise ValueError(secret)
+"""
+
+
+def idle_worker(project, *flags, queue="default", **environment):
+    """A worker that polls once an hour, and has made its first looks."""
+    worker = project.worker("--sleep", "1h", *flags, **environment)
+
+    def has_run_one():
+        # Another worker may take some of these.
+        handle = project.app.registry[f"{project.module_name}.note"].bind(-1).enqueue(queue=queue)
+        info = project.wait_for_state(handle, "succeeded")
+        return f"-{worker.pid}-" in info.attempts[0].worker
+
+    wait_until(has_run_one)
+    return worker
+
+
+def entries(project):
+    return project.app.connection().store.scan_cells(outbox.PREFIX, 10_000)
+
+
+def numbers(project):
+    return sorted(mark["number"] for mark in project.marks("run") if mark["number"] >= 0)
