@@ -180,12 +180,21 @@ def test_doctor_reads_the_settings_of_redis(project, run):
         assert "maxmemory-policy" in troubles(run)[0][1]
 
 
-def test_doctor_finds_missing_keys(project, run):
+def test_doctor_finds_missing_keys_and_unusable_annotations(project, run):
     project.write("""
         @app.job(encrypt=True)
-        def secret(): ...
+        def secret(value: "Undefined"): ...
     """)
-    assert [check for check, _ in troubles(run)] == ["encryption"]
+    assert [check for check, _ in troubles(run)] == ["definition", "encryption"]
+
+
+def test_doctor_finds_an_outbox_that_nobody_relays(project, run, tmp_path, monkeypatch):
+    project.environment["JOBKEEL_OUTBOX"] = f"sqlite:///{tmp_path}/shop.db"
+    app = project.write("").app
+    run("migrate")
+    assert "keeps up" in run("doctor").stdout
+    monkeypatch.setattr(type(app.outboxes()[0]), "lag", lambda outbox: 90.0)
+    assert [check for check, _ in troubles(run)] == ["outbox"]
 
 
 @pytest.mark.parametrize("command", ["doctor", "health", "status", "monitor"])

@@ -1,6 +1,8 @@
 """Commands that show jobs."""
 
 import json
+import shutil
+import sys
 from typing import Any
 
 import click
@@ -14,6 +16,7 @@ from jobkeel.model.records import State
 from jobkeel.telemetry.logs import duration
 
 USUAL_LIMIT = 100
+OTHER_COLUMNS = 56
 limit_option = click.option(
     "--limit",
     type=click.IntRange(0, 2**30),
@@ -45,10 +48,17 @@ def jobs(invocation: Invocation, /, limit: int, as_json: bool, **flags: Any) -> 
     if as_json:
         output.print_json([job.to_dict() for job in found])
     elif found:
-        rows = [(job.id, job.name, job.queue, _standing(job), _when(job)) for job in found]
+        rows = [(job.id, _name(job), job.queue, _standing(job), _when(job)) for job in found]
         output.draw(table(["ID", "Name~", "Queue~", "State", ">When"], rows))
     else:
         say("No jobs.")
+
+
+def _name(job: JobInfo) -> str:
+    """On a narrow screen a long name loses its start, which says the least."""
+    room = max(shutil.get_terminal_size().columns - OTHER_COLUMNS, 20)
+    is_too_long = sys.stdout.isatty() and len(job.name) > room
+    return f"...{job.name[3 - room :]}" if is_too_long else job.name
 
 
 def _standing(job: JobInfo) -> Styled:
@@ -72,7 +82,7 @@ def failed(invocation: Invocation, /, limit: int, as_json: bool, **flags: Any) -
     if as_json:
         output.print_json([job.to_dict() for job in found])
     elif found:
-        rows = [(j.id, j.name, _when(j), shorten(j.public_error or "", 200)) for j in found]
+        rows = [(j.id, _name(j), _when(j), shorten(j.public_error or "", 200)) for j in found]
         output.draw(table(["ID", "Name~", ">Failed", "Error~"], rows))
     else:
         say("No failed jobs.")

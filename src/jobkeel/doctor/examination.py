@@ -18,6 +18,8 @@ from jobkeel.policy import operations
 from jobkeel.policy.consequences import CHUNK
 from jobkeel.policy.leases import WorkerRecord
 
+LONGEST_LAG = 60.0
+
 
 def examine(app: App, long_transaction: float) -> list[Finding]:
     findings: list[Finding] = []
@@ -25,6 +27,9 @@ def examine(app: App, long_transaction: float) -> list[Finding]:
         for finding in _guarded("store", partial(_connection, app, name, long_transaction)):
             finding.connection = name
             findings.append(finding)
+    findings += _guarded("outbox", partial(_outboxes, app))
+    for job in app.registry:
+        findings += _guarded("definition", partial(_silent, job.signature.check))
     if app.broker:
         findings += _guarded("broker", partial(_broker, app))
     if any(job.encrypted for job in app.registry):
@@ -42,6 +47,12 @@ def _guarded(
         yield Finding("migration" if isinstance(error, SchemaError) else name, level, str(error))
 
 
+def _silent(check: Callable[[], None]) -> list[Finding]:
+    """A check that has nothing to say unless it raises."""
+    check()
+    return []
+
+
 def _connection(app: App, name: str, long_transaction: float) -> Iterator[Finding]:
     connection = app.connection(name)
     if connection.inline:
@@ -53,17 +64,12 @@ def _connection(app: App, name: str, long_transaction: float) -> Iterator[Findin
     yield Finding("migration", "ok", "None is pending.")
     server_checks = partial(servers.examine, connection.store, long_transaction)
     yield from _guarded("server", server_checks, "warning")
-    yield from _guarded("restore", partial(_restore, connection))
+    yield from _guarded("restore", partial(_silent, partial(refuse_if_restoring, connection)))
     workers = live_workers(connection)
     yield from _queues(connection, workers)
     yield from list(_unknown_jobs(app, connection, workers)) or [
-        Finding("jobs", "ok", "No ready or scheduled job has an unknown name or argument.")
+        Finding("jobs", "ok", "None was found with an unknown name or argument.")
     ]
-
-
-def _restore(connection: Connection) -> list[Finding]:
-    refuse_if_restoring(connection)
-    return []
 
 
 def _serving(workers: list[WorkerRecord], queue: str) -> list[WorkerRecord]:
@@ -118,6 +124,19 @@ def _unknown_jobs(
             cure = "Deploy code that takes it, or cancel them."
             message = f"Jobs of {what} have an argument that this code does not take: {extra}."
             yield Finding("jobs", "trouble", f"{message} {cure}")
+
+
+def _outboxes(app: App) -> Iterator[Finding]:
+    for outbox in app.outboxes(to_migrate=True):
+        what = f"The outbox in {outbox.description}"
+        if not outbox.exists():
+            if outbox.dialect != "sqlite":  # there, the first enqueue makes it
+                yield Finding("migration", "trouble", f"{what} has no table. Run: jobkeel migrate")
+        elif (lag := outbox.lag()) > LONGEST_LAG:
+            message = f"{what} has held a job for {lag:,.0f} s. Start a worker that reaches it."
+            yield Finding("outbox", "trouble", message)
+        else:
+            yield Finding("outbox", "ok", f"{what} keeps up.")
 
 
 def _broker(app: App) -> Iterator[Finding]:
