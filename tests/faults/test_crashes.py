@@ -1,22 +1,214 @@
-"""G3: a job stays stored until its outcome is."""
+"""A job stays stored until its outcome is, and a crash counts only against its cause."""
 
-JOBS = """
+import os
+import signal
+import time
+
+import pytest
+
+from tests.faults.workload import (
+    LONG_LEASE,
+    about_processes,
+    each_mode,
+    outcomes,
+    wait_for_count,
+    wait_for_deaths,
+    wait_for_start,
+    wait_for_workers,
+    write,
+)
+from tests.support.waiting import wait_until
+
+
+def test_a_killed_workers_job_runs_again(project):
+    handle = write(project).held.enqueue("a")
+    first = project.worker("--timeout", "1d")
+    wait_for_start(project, "a")
+    first.crash()
+    project.worker("--timeout", "1d")
+    wait_for_start(project, "a", 2)
+    project.release("a")
+    assert handle.result(30) == "a 2"
+    assert outcomes(handle) == ["lost", "succeeded"]
+    assert handle.info().record.failures == handle.info().record.crashes == 0
+
+
+@pytest.mark.backends("sqlite")
+def test_with_default_settings_the_job_runs_again_within_20_seconds(project):
+    del project.environment["JOBKEEL_LEASE"]
+    write(project).held.enqueue("a")
+    first = project.worker()
+    wait_for_start(project, "a")
+    project.worker()
+    wait_for_workers(project, 2)
+    first.crash()
+    killed = time.time()
+    assert wait_for_start(project, "a", 2)["time"] - killed < 20
+
+
+@about_processes
+@each_mode
+def test_a_killed_childs_job_runs_again_without_waiting_for_a_lease(project, mode):
+    handle = mode.job(mode.write(project), "held").enqueue("a")
+    worker = project.worker(*mode.flags, "--tries", "1", **LONG_LEASE)
+    os.kill(wait_for_start(project, "a")["pid"], signal.SIGKILL)
+    wait_for_start(project, "a", 2)
+    project.release("a")
+    assert handle.result(30) == "a 2"
+    assert outcomes(handle) == ["crashed", "succeeded"]
+    assert "SIGKILL" in handle.info().attempts[0].error
+    assert worker.poll() is None
+
+
+SLOW = """
 @app.job
-def held(name: str) -> str:
-    mark("start", name=name)
-    hold(name)
+def slow(name: str) -> None:
+    started(name)
+    while not (HERE / "released-all").exists() and int(name) % 20 == 0:
+        time.sleep(0.01)
+        if current().attempt > 1:
+            break
+"""
+
+
+def test_workers_that_are_killed_in_turn_rescue_each_other(project):
+    jobs = write(project, SLOW)
+    jobs.app.enqueue_many(jobs.slow.bind(str(number)) for number in range(200))
+    workers = [project.worker() for _ in range(3)]
+
+    def is_stuck(worker):
+        own = [mark for mark in project.marks("start") if mark["worker"] == worker.pid]
+        return any(int(mark["name"]) % 20 == 0 and mark["attempt"] == 1 for mark in own)
+
+    for _ in range(4):
+        victim = wait_until(lambda: next(filter(is_stuck, workers), None), 60)
+        victim.crash()
+        workers.remove(victim)
+        workers.append(project.worker())
+    project.release("all")
+    wait_for_count(project, "succeeded", 200)
+    assert sum(info.attempts[0].outcome == "lost" for info in jobs.app.jobs(limit=None)) >= 4
+
+
+POISON = """
+@both(tries=1)
+def mixed(name: str = "") -> str:
+    if name == "poison":
+        os.kill(os.getpid(), signal.SIGSEGV)
     return name
 """
 
 
-def test_a_killed_workers_job_runs_again(project):
-    jobs = project.write(JOBS)
-    handle = jobs.held.enqueue("a")
-    first = project.worker()
-    project.wait_for_marks("start")
-    first.crash()
-    project.worker()
-    project.wait_for_marks("start", 2)
-    project.release("a")
+@about_processes
+@each_mode
+def test_a_job_that_kills_its_process_fails_and_its_neighbours_do_not(project, mode):
+    jobs = mode.write(project, POISON)
+    mixed = mode.job(jobs, "mixed")
+    handles = jobs.app.enqueue_many(mixed.bind("poison" if n == 50 else "good") for n in range(101))
+    worker = project.worker(*mode.flags, **LONG_LEASE)
+    poison = project.wait_for_state(handles.pop(50), "failed", 90)
+    assert "crashed 3 times" in poison.error
+    assert "SIGSEGV" in poison.error
+    assert [attempt.outcome for attempt in poison.attempts].count("crashed") == 3
+    assert {handle.result(60) for handle in handles} == {"good"}
+    assert not any(handle.info().record.crashes for handle in handles)
+    assert worker.poll() is None
+
+
+ASSASSIN = """
+@app.job(tries=1)
+def assassin() -> None:
+    os.kill(os.getppid(), signal.SIGKILL)
+    time.sleep(60)
+
+@app.job(tries=1)
+def neighbour() -> None:
+    time.sleep(0.5)
+"""
+
+
+@about_processes
+def test_a_job_that_kills_the_whole_worker_fails_and_its_neighbour_does_not(project):
+    project.environment["JOBKEEL_LEASE"] = "1"
+    jobs = write(project, ASSASSIN)
+    neighbour, assassin = jobs.neighbour.enqueue(), jobs.assassin.enqueue()
+
+    def is_over():
+        if not project.processes or project.processes[-1].poll() is not None:
+            project.worker("--threads", "2")
+        return assassin.info().finished and neighbour.info().finished
+
+    wait_until(is_over, 150)
+    assert "crashed 3 times" in assassin.info().error
+    assert neighbour.info().state == "succeeded"
+
+
+FAMILY = """
+@app.job
+def parent(how: str) -> None:
+    plain = subprocess.Popen(["sleep", "120"])
+    pids = [os.getpid(), plain.pid]
+    if how == "crash":
+        pids.append(subprocess.Popen(["sleep", "120"], start_new_session=True).pid)
+    mark("family", pids=pids)
+    os._exit(7) if how == "crash" and current().attempt == 1 else hold_the_interpreter(120)
+"""
+
+
+@about_processes
+def test_children_and_their_subprocesses_die_with_the_supervisor(project):
+    write(project, FAMILY).parent.enqueue("hold")
+    worker = project.worker(**LONG_LEASE)
+    (family,) = project.wait_for_marks("family")
+    worker.kill()
+    wait_for_deaths(family["pids"])
+
+
+@about_processes
+def test_a_crashed_childs_subprocesses_are_killed(project):
+    handle = write(project, FAMILY).parent.enqueue("crash")
+    project.worker(**LONG_LEASE)
+    first, second = project.wait_for_marks("family", 2)
+    wait_for_deaths(first["pids"])
+    assert "exited with code 7" in handle.info().attempts[0].error
+    handle.cancel()
+    wait_for_deaths(second["pids"])
+
+
+UNLUCKY = """
+@app.job(tries=3, backoff=0, timeout=1)
+def unlucky() -> None:
+    attempt = current().attempt
+    if attempt == 2:
+        time.sleep(60)
+    if attempt == 3:
+        os.abort()
+    raise KeyError(f"attempt {attempt}")
+"""
+
+
+@about_processes
+def test_the_history_shows_each_cause(project):
+    handle = write(project, UNLUCKY).unlucky.enqueue()
+    project.worker(**LONG_LEASE)
+    failed, timed_out, crashed, last = project.wait_for_state(handle, "failed", 60).attempts
+    assert outcomes(handle) == ["failed", "timed_out", "crashed", "failed"]
+    assert failed.error == "KeyError: 'attempt 1'"
+    assert "in unlucky" in failed.traceback
+    assert timed_out.error == "TimeoutError: timed out after 1 s"
+    assert "time.sleep(60)" in timed_out.traceback
+    assert "SIGABRT" in crashed.error
+    assert last.error == handle.info().error == "KeyError: 'attempt 4'"
+    assert all(run.worker and run.started <= run.finished for run in handle.info().attempts)
+
+
+@about_processes
+def test_a_child_that_cannot_start_is_tried_again(project):
+    source = 'if "JOBKEEL_CHILD" in os.environ and not (HERE / "released-import").exists():\n'
+    handle = write(project, source + "    raise OSError('not yet')").quick.enqueue("a")
+    worker = project.worker(**LONG_LEASE)
+    wait_until(lambda: "before it was ready" in worker.output)
+    assert handle.info().state == "ready"
+    project.release("import")
     assert handle.result(30) == "a"
-    assert [attempt.outcome for attempt in handle.info().attempts] == ["lost", "succeeded"]
+    assert outcomes(handle) == ["succeeded"]

@@ -2,7 +2,7 @@
 
 import socket
 import threading
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from urllib.parse import urlsplit
 
 
@@ -19,7 +19,7 @@ class Proxy:
         self.refusing = False  # new connections are closed at once
         self.swallowing = False  # new connections are accepted, and then hear nothing
         self.dropped_replies = 0
-        self._trigger = None
+        self._trigger = self._reply_trigger = None
         self._links = set()
         threading.Thread(target=self._accept, daemon=True).start()
 
@@ -36,6 +36,19 @@ class Proxy:
         """Pass on the next request that holds these bytes, then close instead of replying."""
         self._trigger = marker
 
+    def drop_reply_with(self, marker):
+        """Close instead of passing on the next reply that holds these bytes."""
+        self._reply_trigger = marker
+
+    @contextmanager
+    def outage(self):
+        self.refusing = True
+        self.cut()
+        try:
+            yield
+        finally:
+            self.refusing = False
+
     def close(self):
         with suppress(OSError):
             self._listener.shutdown(socket.SHUT_RDWR)
@@ -47,6 +60,12 @@ class Proxy:
 
     def __exit__(self, *exception):
         self.close()
+
+    def _is_doomed_reply(self, data):
+        is_doomed = _holds(data, self._reply_trigger)
+        if is_doomed:
+            self._reply_trigger = None
+        return is_doomed
 
     def _accept(self):
         with suppress(OSError):
@@ -60,24 +79,31 @@ class Proxy:
                     client.close()
                     continue
                 self._links.add(link)
+                if self.refusing:  # an outage began while it was connecting
+                    link.close()
                 for ends in ((link.client, link.server), (link.server, link.client)):
                     threading.Thread(target=self._pump, args=(link, *ends), daemon=True).start()
 
     def _pump(self, link, source, sink):
-        source.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         with suppress(OSError):
+            source.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             while data := source.recv(1 << 16):
                 if link.silent:
                     continue
-                if source is link.server and link.doomed:
+                if source is link.server and (link.doomed or self._is_doomed_reply(data)):
                     self.dropped_replies += 1
                     break
-                if source is link.client and self._trigger and self._trigger in data:
+                if source is link.client and _holds(data, self._trigger):
                     self._trigger, link.doomed = None, True
                 sink.sendall(data)
         if not link.silent:
             link.close()
             self._links.discard(link)
+
+
+def _holds(data, marker):
+    """PyMySQL sends bytes in hexadecimal."""
+    return marker is not None and (marker in data or marker.hex().encode() in data)
 
 
 class _Link:

@@ -1,0 +1,28 @@
+"""The workload's App with one safeguard broken, to show that the checker notices."""
+
+import os
+
+from jobkeel.policy import leases
+from tests.chaos.workload import app
+
+
+def break_the_token_check():
+    """Every write claims to have read the job as it now is."""
+    store = app.connection().store
+    commit = store.commit
+
+    def unchecked(changes):
+        now = {job.id: job for job in store.jobs([old.id for old, _ in changes.replaced])}
+        changes.replaced = [(now.get(old.id, old), new) for old, new in changes.replaced]
+        commit(changes)
+
+    store.commit = unchecked
+
+
+def break_the_renewal():
+    """A worker believes that it renews its lease, but the store's copy gains no time."""
+    renew = leases.renew
+    leases.renew = lambda ledger, worker, lease: renew(ledger, worker, 0) + lease
+
+
+{"token": break_the_token_check, "renewal": break_the_renewal}[os.environ["CHAOS_SABOTAGE"]]()

@@ -1,0 +1,52 @@
+"""Short runs of `scripts/chaos`, and the proof that its checker can fail."""
+
+import re
+import subprocess
+import sys
+
+import pytest
+
+from tests.chaos.cluster import ROOT
+from tests.chaos.run import Settings, run
+from tests.support.backends import chosen
+
+pytestmark = pytest.mark.timeout(400)
+SMALL = {"workers": 2, "producers": 1}
+
+
+def chaos(tmp_path, *options):
+    command = [sys.executable, "-m", "tests.chaos", "--workers", "2", *options]
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("TMPDIR", str(tmp_path))
+        return subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+
+
+def test_a_seeded_run_has_no_violations(tmp_path):
+    ran = chaos(tmp_path, "--store=sqlite", "--seed=9", "--seconds=5", "--jobs=2000", "--faults=8")
+    summary = re.search(r"^(\d+) jobs, (\d+) faults, 0 violations\n\Z", ran.stdout, re.MULTILINE)
+    assert summary, ran.stdout + ran.stderr
+    assert int(summary[1]) >= 2000
+    assert int(summary[2]) >= 8
+    assert ran.returncode == 0
+
+
+@pytest.mark.parametrize("store", chosen(["postgres", "redis"]))
+def test_hosts_with_partitions_and_a_shifted_clock_have_no_violations(store, tmp_path):
+    only = ("partition", "kill-child", "kill-store")
+    result = run(store, Settings(seconds=4, faults=3, hosts=True, only=only, **SMALL), tmp_path)
+    assert result.violations == []
+    assert "partition" in {fault.kind for fault in result.faults}
+    assert result.mishaps
+
+
+def test_the_checker_catches_a_broken_token_check(tmp_path):
+    settings = Settings(seconds=1, faults=1, only=("freeze",), sabotage="token", **SMALL)
+    violations = run("sqlite", settings, tmp_path).violations
+    assert any(violation.startswith("history: ") for violation in violations), violations
+
+
+def test_the_checker_catches_a_broken_lease_renewal(tmp_path):
+    ran = chaos(tmp_path, "--store=sqlite", "--seconds=3", "--only=cut", "--sabotage=renewal")
+    assert "repeat: no fault explains" in ran.stdout, ran.stdout + ran.stderr
+    assert re.search(r" 0 faults, [1-9]\d* violations\n\Z", ran.stdout)
+    assert ran.returncode == 1

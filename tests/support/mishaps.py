@@ -1,0 +1,55 @@
+"""Things that go wrong around a worker: a freeze, a wrong clock, a store that is out of reach."""
+
+import fcntl
+import signal
+from contextlib import contextmanager, nullcontext
+from pathlib import Path
+
+import psutil
+
+from tests.support.waiting import wait_until
+
+
+def is_sqlite(backend):
+    return backend.url.startswith("sqlite:")
+
+
+@contextmanager
+def write_lock_of(backend):
+    """Keep every other process from writing to a SQLite store. This one must not write either."""
+    with Path(backend.url.removeprefix("sqlite:///") + "-lock").open("a") as file:
+        fcntl.lockf(file, fcntl.LOCK_EX)
+        yield
+
+
+def freeze(process, backend):
+    """SIGSTOP, but not in the middle of a write to SQLite: that would stop all other writers."""
+    with write_lock_of(backend) if is_sqlite(backend) else nullcontext():
+        process.send_signal(signal.SIGSTOP)
+        wait_until(lambda: psutil.Process(process.pid).status() == psutil.STATUS_STOPPED)
+
+
+SHIFTING = """
+import pathlib, time
+
+def shift(path=pathlib.Path(__file__).with_name("shift")):
+    return int(path.read_text())
+
+time.time = lambda real=time.time: real() + shift()
+time.time_ns = lambda real=time.time_ns: real() + shift() * 10**9
+"""
+
+
+class ShiftedClock:
+    """The wall clock of the Python processes that are started with `environment`."""
+
+    def __init__(self, folder, seconds):
+        self._folder = folder
+        folder.mkdir(exist_ok=True)
+        (folder / "sitecustomize.py").write_text(SHIFTING)
+        self.environment = {"PYTHONPATH": str(folder)}
+        self.set(seconds)
+
+    def set(self, seconds):
+        (self._folder / "next").write_text(str(seconds))
+        (self._folder / "next").replace(self._folder / "shift")

@@ -1,0 +1,92 @@
+from collections import Counter
+
+import pytest
+
+from jobkeel.model.changes import Position
+from jobkeel.model.lanes import parse_ready_lane, ready_lane
+from jobkeel.model.records import NULL, Record
+from jobkeel.worker.choice import LARGEST_CLAIM, QueueOrder, Room, choose, depth_for
+
+A, B, C = (ready_lane(Record("", "job", NULL, queue=queue)) for queue in "abc")
+IDLE = Room(free=2, flowing=2, queued=0)
+
+
+def positions(*lanes, rank=0):
+    return [Position(rank, serial, lane) for serial, lane in enumerate(lanes)]
+
+
+def queues(lanes):
+    return "".join(parse_ready_lane(lane).queue for lane in lanes)
+
+
+@pytest.mark.parametrize(
+    ("room", "pace", "size"),
+    [
+        (Room(3, 3, 0), None, 3),
+        (Room(0, 2, 0), None, 0),
+        (Room(5000, 5000, 0), None, LARGEST_CLAIM),
+        (Room(2, 2, 0), 0.0, LARGEST_CLAIM),
+        (Room(2, 2, 0), 0.009, 13),
+        (Room(0, 2, 5), 0.009, 6),
+        (Room(0, 2, 6), 0.009, 0),
+        (Room(0, 0, 0), 0.0, 0),
+    ],
+)
+def test_a_claim_is_the_free_slots_and_for_quick_jobs_a_short_line(room, pace, size):
+    assert room.claim_size(pace) == size
+
+
+def test_without_named_queues_priority_comes_before_arrival():
+    order = QueueOrder((), ())
+    assert queues(order.merge(positions(B, A, B) + positions(C, rank=-1))) == "cbab"
+    assert order.serves("any")
+
+
+def test_a_strict_order_comes_before_priority():
+    order = QueueOrder(("b", "a"), ())
+    assert queues(order.merge(positions(A, A, rank=-9) + positions(B, B))) == "bbaa"
+    assert not order.serves("c")
+
+
+def test_weights_give_exact_shares_evenly_spread():
+    order = QueueOrder(("a", "b"), (3, 1))
+    merged = queues(order.merge(positions(*[A, B] * 12)))
+    assert [merged[start : start + 4].count("b") for start in range(0, 16, 4)] == [1] * 4
+    assert merged[16:] == "b" * 8
+
+
+@pytest.mark.parametrize("size", [1, 2, 7])
+def test_weights_hold_across_claims_of_any_size(size):
+    order, taken = QueueOrder(("a", "b", "c"), (4, 2, 1)), Counter()
+    for _ in range(70 // size):
+        merged = order.merge(positions(*[A, B, C] * 10))
+        taken.update(queues(choose(merged, IDLE, size, 10, {A, B, C}, set())))
+    assert taken == {"a": 40, "b": 20, "c": 10}
+
+
+def test_a_slow_queue_keeps_its_turn_until_a_slot_is_free():
+    order, heads = QueueOrder(("a", "b"), (3, 1)), positions(*[A, B] * 10)
+    busy = Room(free=0, flowing=1, queued=0)
+    claims = [queues(choose(order.merge(heads), busy, 9, 10, {A}, set())) for _ in range(3)]
+    assert claims[1:] == ["", ""]
+    assert choose(order.merge(heads), Room(1, 1, 0), 9, 10, {A}, set()) == [B]
+
+
+@pytest.mark.parametrize(
+    ("lanes", "room", "depth", "single", "chosen"),
+    [
+        ([A, A, A, A, A, A], IDLE, 9, set(), "aaaaa"),
+        ([A, B, A, B, A], IDLE, 9, set(), "abab"),  # nothing may wait behind the last slot
+        ([A, B, A, B], Room(1, 2, 0), 9, set(), "aba"),
+        ([A, A, C, C], IDLE, 2, set(), "aa"),  # a third of `a` may come before `c`
+        ([A, C, A], IDLE, 9, {C}, "ac"),
+    ],
+)
+def test_a_claim_ends_where_the_next_job_could_be_wrong(lanes, room, depth, single, chosen):
+    assert queues(choose(iter(lanes), room, 5, depth, {A, C}, single)) == chosen
+
+
+def test_a_look_into_many_lanes_stays_small():
+    assert depth_for(1, 50) == 1
+    assert depth_for(1000, 2) == 1000
+    assert depth_for(1000, 50) == 60
