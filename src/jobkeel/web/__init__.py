@@ -1,0 +1,9 @@
+"""The REST API and the dashboard."""
+
+from jobkeel.stores.urls import needing_extra
+
+with needing_extra("The REST API and dashboard", "web"):
+    from jobkeel.web.access import Caller
+    from jobkeel.web.application import create_app
+
+__all__ = ["Caller", "create_app"]

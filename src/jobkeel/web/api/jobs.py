@@ -1,0 +1,154 @@
+"""Submitting jobs, finding them and acting on them."""
+
+from typing import Annotated, Any, Literal
+from urllib.parse import quote
+
+import msgspec
+from fastapi import APIRouter, Header, HTTPException, Query, Request
+from starlette.concurrency import run_in_threadpool
+from starlette.responses import Response
+
+from jobkeel.app.job import Call
+from jobkeel.app.operations import Filters
+from jobkeel.errors import InvalidArguments, JobNotFound, WrongState
+from jobkeel.model.records import State
+from jobkeel.web import access, intake, listing, problems
+from jobkeel.web.api import schemas
+from jobkeel.web.api.schemas import refusals
+from jobkeel.web.site import API, TheSite, site_of
+
+router = APIRouter(tags=["jobs"], responses=schemas.COMMON)
+DEFAULT_LIMIT = 50
+Limit = Annotated[Annotated[int, Query(ge=1, le=1000)] | Literal[""], Query()]
+IdempotencyKey = Annotated[str | None, Header(max_length=255)]
+SUBMISSION = {
+    200: {
+        "model": schemas.Job | schemas.DeletedJob,
+        "description": "The job of an earlier submission with this idempotency key or unique key",
+    },
+    **refusals(400, 413, 429),
+}
+
+
+class NewJob(msgspec.Struct, forbid_unknown_fields=True):
+    name: str
+    args: dict[str, msgspec.Raw] = {}
+    delay: float | None = None
+
+
+def as_json(document: object, status: int = 200, headers: dict[str, str] | None = None) -> Response:
+    return Response(msgspec.json.encode(document), status, headers, "application/json")
+
+
+def _accepted(request: Request, accepted: intake.Accepted) -> Response:
+    receipt = accepted.receipt
+    try:
+        document = site_of(request).app.get(receipt.id).to_dict()
+    except JobNotFound:
+        document = {"id": receipt.id, "state": "deleted"}
+    location = f"{access.root_of(request)}{API}/jobs/{quote(receipt.id, safe='')}"
+    headers = {"Location": location, **problems.rate_headers(accepted.allowance)}
+    return as_json(document, 200 if receipt.duplicate else 201, headers)
+
+
+def _submit(request: Request, body: bytes, key: str | None) -> Response:
+    try:
+        new = msgspec.json.decode(body, type=NewJob)
+        plain = {name: msgspec.json.decode(value) for name, value in new.args.items()}
+    except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
+        raise InvalidArguments(f"The body is not a job: {error}") from None
+    job = site_of(request).app.registry.get(new.name)
+    if job is None or not job.options.get("http"):
+        raise InvalidArguments(f"There is no job named {new.name!r:.200} that has http=True.")
+    job.signature.from_json(plain)
+    # Decoded from the text itself, as a Decimal would lose digits by way of a float.
+    call: Call[Any] = Call(job, job.signature.decode(msgspec.json.encode(new.args)))
+    if new.delay is not None:
+        call = call.with_options(delay=new.delay)
+    content = msgspec.json.encode([_exact(body).get("args", {}), new.delay or 0.0], order="sorted")
+    return _accepted(request, intake.Intake(request, call, key, content.decode()).submit())
+
+
+_exact = msgspec.json.Decoder(float_hook=lambda text: msgspec.Raw(text.encode())).decode
+
+
+@router.post(
+    "/jobs",
+    status_code=201,
+    response_model=schemas.Job,
+    responses=SUBMISSION,
+    openapi_extra=schemas.body("application/json", schemas.NEW_JOB),
+)
+async def submit_job(request: Request, idempotency_key: IdempotencyKey = None) -> Response:
+    return await run_in_threadpool(_submit, request, await request.body(), idempotency_key)
+
+
+@router.post(
+    "/jobs/csv",
+    status_code=201,
+    response_model=schemas.Job,
+    responses=SUBMISSION | refusals(501),
+    openapi_extra=schemas.body("multipart/form-data", schemas.NEW_IMPORT),
+)
+async def import_csv(request: Request, idempotency_key: IdempotencyKey = None) -> Response:
+    async with request.form(max_files=1, max_fields=20) as form:
+        accepted = await run_in_threadpool(intake.import_csv, request, form, idempotency_key)
+    return await run_in_threadpool(_accepted, request, accepted)
+
+
+@router.get("/jobs", response_model=schemas.JobPage)
+def list_jobs(
+    site: TheSite,
+    state: State | Literal[""] = "",
+    queue: str = "",
+    name: str = "",
+    tag: str = "",
+    batch: str = "",
+    cursor: Annotated[str, Query(pattern=listing.CURSOR)] = "",
+    limit: Limit = DEFAULT_LIMIT,
+) -> Response:
+    """Newest first. An empty parameter counts as absent."""
+    filters = Filters(
+        state=state or None,
+        queue=queue or None,
+        name=name or None,
+        tag=tag or None,
+        batch=batch or None,
+    )
+    jobs, next_cursor = listing.page(site.app, filters, cursor, limit or DEFAULT_LIMIT)
+    return as_json({"items": [job.to_dict() for job in jobs], "next_cursor": next_cursor})
+
+
+@router.get("/jobs/{id:jobkeel_name}", response_model=schemas.Job, responses=refusals(404))
+def get_job(site: TheSite, id: str) -> Response:
+    return as_json(site.app.get(id).to_dict())
+
+
+@router.get("/jobs/{id:path}/result", responses=refusals(404, 409))
+def get_result(site: TheSite, id: str) -> Response:
+    job = site.app.get(id)
+    if job.state is not State.SUCCEEDED:
+        reason = f": {job.public_error}" if job.public_error else "."
+        raise WrongState(f"Job {job.id} has no result, as its state is {job.state}{reason}")
+    if job.record.encrypted:
+        raise HTTPException(403, f"Job {job.id} is encrypted, and the API never decrypts.")
+    return as_json(job.record.result)
+
+
+ACTION: dict[str, Any] = {
+    "status_code": 202,
+    "response_model": schemas.Job,
+    "responses": refusals(404, 409),
+}
+
+
+@router.post("/jobs/{id:path}/retry", **ACTION)
+def retry_job(site: TheSite, id: str) -> Response:
+    site.app.retry(id)
+    return as_json(site.app.get(id).to_dict(), 202)
+
+
+@router.post("/jobs/{id:path}/cancel", **ACTION)
+def cancel_job(site: TheSite, id: str) -> Response:
+    site.app.cancel(id)
+    return as_json(site.app.get(id).to_dict(), 202)

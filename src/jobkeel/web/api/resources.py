@@ -1,0 +1,87 @@
+"""Batches, queues, workers and schedules."""
+
+from typing import Any
+
+from fastapi import APIRouter
+
+from jobkeel.app.info import BatchInfo
+from jobkeel.web import listing
+from jobkeel.web.api import schemas
+from jobkeel.web.api.jobs import DEFAULT_LIMIT, Limit
+from jobkeel.web.api.schemas import refusals
+from jobkeel.web.queues import QueueStatus
+from jobkeel.web.site import TheSite
+
+router = APIRouter(tags=["operations"], responses=schemas.COMMON)
+BATCH_ACTION: dict[str, Any] = {
+    "status_code": 202,
+    "response_model": schemas.Batch,
+    "responses": refusals(404, 409),
+}
+QUEUE_ACTION: dict[str, Any] = {
+    "status_code": 202,
+    "response_model": schemas.Queue,
+    "responses": refusals(404, 409),
+}
+
+
+@router.get("/batches", response_model=schemas.BatchPage)
+def list_batches(site: TheSite, cursor: str = "", limit: Limit = DEFAULT_LIMIT) -> object:
+    batches, next_cursor = listing.batch_page(site.app, cursor, limit or DEFAULT_LIMIT)
+    return {"items": batches, "next_cursor": next_cursor}
+
+
+@router.get("/batches/{id:jobkeel_name}", response_model=schemas.Batch, responses=refusals(404))
+def get_batch(site: TheSite, id: str) -> BatchInfo:
+    return site.app.get_batch(id)
+
+
+@router.post("/batches/{id:path}/cancel", **BATCH_ACTION)
+def cancel_batch(site: TheSite, id: str) -> BatchInfo:
+    site.app.cancel_batch(id)
+    return site.app.get_batch(id)
+
+
+@router.post("/batches/{id:path}/retry", **BATCH_ACTION)
+def retry_batch(site: TheSite, id: str) -> BatchInfo:
+    """Retry the members that failed."""
+    site.app.retry_batch(id)
+    return site.app.get_batch(id)
+
+
+@router.get("/queues", response_model=schemas.Queues)
+def list_queues(site: TheSite) -> object:
+    return {"items": site.census.queues()}
+
+
+@router.post("/queues/{name:path}/pause", **QUEUE_ACTION)
+def pause_queue(site: TheSite, name: str) -> QueueStatus:
+    site.app.pause(name)
+    return site.census.queues([name])[0]
+
+
+@router.post("/queues/{name:path}/resume", **QUEUE_ACTION)
+def resume_queue(site: TheSite, name: str) -> QueueStatus:
+    site.app.resume(name)
+    return site.census.queues([name])[0]
+
+
+@router.get("/workers", response_model=schemas.Workers)
+def list_workers(site: TheSite) -> object:
+    return {"items": site.app.workers()}
+
+
+@router.get("/schedules", response_model=schemas.Schedules)
+def list_schedules(site: TheSite) -> object:
+    return {"items": listing.schedules(site.app)}
+
+
+@router.post(
+    "/schedules/{name:path}/run",
+    status_code=202,
+    response_model=schemas.Enqueued,
+    responses=refusals(404),
+)
+def run_schedule(site: TheSite, name: str) -> object:
+    """Enqueue the schedule's work once, beside its timetable."""
+    return {"id": listing.schedule(site.app, name).run_now()}

@@ -1,0 +1,202 @@
+"""The API's documents, as OpenAPI describes them."""
+
+from collections.abc import Callable
+from datetime import datetime
+from typing import Any, Literal
+
+from pydantic import BaseModel, Field
+
+from jobkeel.model import checks
+from jobkeel.model.records import Ending, State
+from jobkeel.web.problems import MEDIA_TYPE
+
+
+class Error(BaseModel):
+    type: str
+    message: str
+    traceback: str
+
+
+class Attempt(BaseModel):
+    number: int
+    outcome: Ending
+    worker: str
+    started: datetime | None
+    finished: datetime | None
+    error: Error | None
+
+
+class Job(BaseModel):
+    id: str
+    name: str
+    queue: str
+    connection: str
+    priority: int
+    state: State
+    tags: list[str]
+    worker: str | None
+    created: datetime
+    due: datetime | None
+    started: datetime | None
+    finished: datetime | None
+    progress: float | None
+    progress_message: str | None
+    waiting_for: str | None
+    batch_id: str | None
+    chain_id: str | None
+    correlation_id: str | None
+    args: Any
+    result: Any
+    error: Error | None
+    attempts: list[Attempt]
+
+
+class DeletedJob(BaseModel):
+    """The job of an idempotency key that has outlived it."""
+
+    id: str
+    state: Literal["deleted"]
+
+
+class JobPage(BaseModel):
+    items: list[Job]
+    next_cursor: str | None
+
+
+class Batch(BaseModel):
+    id: str
+    name: str | None
+    connection: str
+    total: int
+    pending: int
+    succeeded: int
+    failed: int
+    cancelled: int
+    skipped: int
+    progress: float
+    finished: bool
+    was_cancelled: bool
+    created: datetime
+    finished_at: datetime | None
+
+
+class BatchPage(BaseModel):
+    items: list[Batch]
+    next_cursor: str | None
+
+
+class Queue(BaseModel):
+    name: str
+    counts: dict[State, int]
+    oldest_wait: float | None = Field(description="Seconds; null when no job is ready")
+    paused: bool
+    workers: int
+
+
+class Queues(BaseModel):
+    items: list[Queue]
+
+
+class Worker(BaseModel):
+    id: str
+    host: str
+    pid: int
+    started: datetime
+    renewed: datetime
+    queues: list[str] = Field(description="Empty for all")
+    processes: int
+    slots: int
+    running: int
+    completed: int
+    stopping: bool
+
+
+class Workers(BaseModel):
+    items: list[Worker]
+
+
+class Schedule(BaseModel):
+    name: str
+    when: str
+    missed: str
+    last_run: datetime | None
+    next_run: datetime | None
+
+
+class Schedules(BaseModel):
+    items: list[Schedule]
+
+
+class Enqueued(BaseModel):
+    id: str
+
+
+PROBLEM = {
+    "type": "object",
+    "required": ["type", "title", "status", "detail"],
+    "properties": {
+        "type": {"type": "string"},
+        "title": {"type": "string"},
+        "status": {"type": "integer"},
+        "detail": {"type": "string"},
+    },
+}
+NEW_JOB = {
+    "type": "object",
+    "required": ["name"],
+    "additionalProperties": False,
+    "properties": {
+        "name": {"type": "string", "description": "A job that has http=True"},
+        "args": {"type": "object", "description": "By name"},
+        "delay": {"type": ["number", "null"], "minimum": 0, "maximum": checks.LONGEST},
+    },
+    "examples": [{"name": "noop", "args": {}}],
+}
+_LINE = {"type": "string", "description": "The number of a physical line"}
+NEW_IMPORT = {
+    "type": "object",
+    "required": ["file"],
+    "properties": {
+        "file": {"type": "string", "format": "binary"},
+        "delimiter": {"type": "string", "maxLength": 1},
+        "encoding": {"type": "string"},
+        "decimal_mark": {"enum": [".", ",", ""]},
+        "date_order": {"enum": ["dmy", "mdy", "ymd", ""]},
+        "header_line": _LINE,
+        "first_line": _LINE,
+        "last_line": _LINE,
+    },
+}
+_REASONS = {
+    400: "The request cannot be parsed",
+    401: "No valid token",
+    403: "Not allowed",
+    404: "Not found",
+    409: "In the wrong state",
+    413: "Too large",
+    422: "A value is wrong",
+    429: "Above the rate limit",
+    501: "The server is not set up for this",
+    503: "Try again after Retry-After seconds",
+}
+
+
+def refusals(*statuses: int) -> dict[int | str, dict[str, Any]]:
+    content = {MEDIA_TYPE: {"schema": {"$ref": "#/components/schemas/Problem"}}}
+    return {status: {"description": _REASONS[status], "content": content} for status in statuses}
+
+
+COMMON = refusals(401, 403, 422, 503)
+
+
+def body(media_type: str, schema: dict[str, Any]) -> dict[str, Any]:
+    return {"requestBody": {"required": True, "content": {media_type: {"schema": schema}}}}
+
+
+def complete(generate: Callable[[], dict[str, Any]]) -> dict[str, Any]:
+    """Add what FastAPI cannot see, as it happens outside the routes."""
+    document = generate()
+    document["components"]["schemas"]["Problem"] = PROBLEM
+    document["components"]["securitySchemes"] = {"token": {"type": "http", "scheme": "bearer"}}
+    document["security"] = [{"token": []}]
+    return document

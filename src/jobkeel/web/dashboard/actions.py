@@ -1,0 +1,75 @@
+"""What the dashboard's buttons do. Each says what it did, on the page that it came from."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from fastapi import APIRouter, Depends, HTTPException, Request
+from starlette.concurrency import run_in_threadpool
+from starlette.responses import Response
+
+from jobkeel.app.application import App
+from jobkeel.errors import WrongState
+from jobkeel.policy import operations
+from jobkeel.web import access, intake, listing
+from jobkeel.web.dashboard import failures
+from jobkeel.web.dashboard.login import Field, from_own_page
+from jobkeel.web.dashboard.rendering import counted, go_to
+from jobkeel.web.site import TheSite
+
+router = APIRouter()
+
+
+class Button(NamedTuple):
+    """`act` takes the App and the button's target. A count that it returns fills in `done`."""
+
+    act: Callable[[App, str], object]
+    done: str
+
+
+def _on_group(action: Callable[..., None]) -> Callable[[App, str], int]:
+    def act(app: App, target: str) -> int:
+        key, _, name = target.partition(" ")
+        return failures.act_on_group(app, name, key, action)
+
+    return act
+
+
+BUTTONS = {
+    "retry": Button(App.retry, "The job will run again."),
+    "cancel": Button(App.cancel, "The job was cancelled."),
+    "delete": Button(App.forget, "The job was deleted."),
+    "retry-group": Button(_on_group(operations.retry), "{} will run again."),
+    "delete-group": Button(_on_group(operations.delete), "Deleted {}."),
+    "retry-failed": Button(lambda app, _: app.retry_all(), "{} will run again."),
+    "delete-failed": Button(lambda app, _: app.forget_all(state="failed"), "Deleted {}."),
+    "retry-batch": Button(App.retry_batch, "{} will run again."),
+    "cancel-batch": Button(App.cancel_batch, "The batch was cancelled."),
+    "pause": Button(App.pause, "The queue is paused. Running jobs will finish."),
+    "resume": Button(App.resume, "The queue was resumed."),
+    "pause-all": Button(lambda app, _: app.pause(), "All queues are paused."),
+    "resume-all": Button(lambda app, _: app.resume(), "All queues were resumed."),
+    "run-schedule": Button(lambda app, name: listing.schedule(app, name).run_now(), "Enqueued."),
+}
+
+
+@router.post("/actions/{name}", dependencies=[Depends(from_own_page)])
+def press(
+    request: Request, site: TheSite, name: str, target: Field = "", back: Field = "/"
+) -> Response:
+    if name not in BUTTONS:
+        raise HTTPException(404, "There is no such action.")
+    act, done = BUTTONS[name]
+    try:
+        result = act(site.app, target)
+    except WrongState as error:
+        return go_to(request, back, str(error))
+    notice = done.format(counted(result, "job")) if isinstance(result, int) else done
+    return go_to(request, back, notice)
+
+
+@router.post("/csv")
+async def upload(request: Request) -> Response:
+    async with request.form(max_files=1, max_fields=20) as form:
+        access.refuse_forgery(request, form.get("csrf"))
+        accepted = await run_in_threadpool(intake.import_csv, request, form, None)
+    return go_to(request, f"/jobs/{accepted.receipt.id}")

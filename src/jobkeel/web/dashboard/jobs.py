@@ -1,0 +1,158 @@
+"""The pages about jobs: the search, one job, and the failed ones."""
+
+import math
+from collections.abc import Iterator
+from functools import partial
+
+from fastapi import APIRouter, Request
+from msgspec.structs import replace
+from starlette.responses import Response
+
+from jobkeel.app import uploads
+from jobkeel.app.application import App
+from jobkeel.app.info import BatchInfo, JobInfo
+from jobkeel.app.operations import Filters, live_workers
+from jobkeel.errors import BatchNotFound
+from jobkeel.model import checks
+from jobkeel.model.changes import Query
+from jobkeel.model.records import State, tag_label
+from jobkeel.policy import groups, rollups
+from jobkeel.web import listing
+from jobkeel.web.dashboard import failures
+from jobkeel.web.dashboard.pages import PAGE, Cursor
+from jobkeel.web.dashboard.rendering import render
+from jobkeel.web.queues import totals
+from jobkeel.web.site import TheSite
+
+router = APIRouter()
+MOST_NAMES = 10
+MOST_STEPS = 100
+LONGEST_SHARED_PREFIX = 8  # generated ids begin with the time, so shorter prefixes fit millions
+
+
+def _names_with(app: App, text: str) -> list[str]:
+    """The names of jobs that hold `text`: of this App, of live workers, and of recent runs."""
+    known = {*app.registry.by_name, *(name for worker in app.workers() for name in worker.names)}
+    for connection in app.connections():
+        known.update(name for _, name, _ in rollups.total(connection.ledger()).series())
+    fitting = sorted((name for name in known if text.lower() in name.lower()), key=len)
+    return fitting or [text]
+
+
+def _alternatives(query: Query, text: str, names: list[str]) -> Iterator[Query]:
+    if not checks.is_name(text):
+        return
+    yield from (replace(query, name=name) for name in names if query.name in (None, name))
+    if query.label is None:
+        yield replace(query, label=tag_label(text))
+    if len(text) >= LONGEST_SHARED_PREFIX or not text.startswith("0"):
+        yield replace(query, id_prefix=text)
+
+
+@router.get("/jobs")
+def jobs(
+    request: Request,
+    site: TheSite,
+    state: str = "",
+    queue: str = "",
+    name: str = "",
+    tag: str = "",
+    q: str = "",
+    cursor: Cursor = "",
+) -> Response:
+    filters = Filters(state=state or None, queue=queue or None, name=name or None, tag=tag or None)
+    names = _names_with(site.app, text) if (text := q.strip()) else []
+    if text:
+        search = partial(_alternatives, text=text, names=names[:MOST_NAMES])
+        page = listing.page(site.app, filters, cursor, PAGE, search)
+    else:
+        page = listing.page(site.app, filters, cursor, PAGE)
+    by_queue = site.census.counts()
+    return render(
+        request,
+        "jobs.html",
+        page=page,
+        cursor=cursor,
+        chosen={"state": state, "queue": queue, "name": name, "tag": tag, "q": text},
+        queues=sorted({*by_queue, queue} - {""}),
+        counts=totals(counts for each, counts in by_queue.items() if queue in ("", each)),
+        unsearched=names[MOST_NAMES:],
+    )
+
+
+@router.get("/jobs/{id:path}")
+def job(request: Request, site: TheSite, id: str) -> Response:
+    app = site.app
+    info = app.get(id)
+    shown = info.to_dict()
+    is_import = info.name == uploads.CSV_IMPORT and info.name in app.registry.built_in
+    return render(
+        request,
+        "job.html",
+        job=info,
+        shown=shown,
+        reason=_why_waiting(app, info),
+        steps=_steps(app, info) if info.chain_id else [],
+        most_steps=MOST_STEPS,
+        batch=_batch(app, info),
+        is_import=is_import,
+    )
+
+
+def _batch(app: App, job: JobInfo) -> BatchInfo | None:
+    try:
+        return app.get_batch(job.batch_id) if job.batch_id else None
+    except BatchNotFound:
+        return None
+
+
+def _why_waiting(app: App, job: JobInfo) -> str | None:
+    if job.state is State.WAITING:
+        return f"It waits for {job.waiting_for}."
+    if job.state is not State.READY:
+        return None
+    if app.paused(job.connection).is_paused(job.queue):
+        return f"The queue {job.queue!r} is paused."
+    workers = live_workers(app.connection(job.connection))
+    serving = [worker for worker in workers if not worker.queues or job.queue in worker.queues]
+    if not workers:
+        return "No worker is running. Start one with: jobkeel work"
+    if not serving:
+        return f"No running worker serves the queue {job.queue!r}."
+    if not any(job.name in worker.names for worker in serving):
+        return f"No running worker knows {job.name!r}. Deploy its code, then run: jobkeel restart"
+    return "It waits for a free worker that knows its arguments."
+
+
+def _steps(app: App, job: JobInfo) -> list[JobInfo]:
+    """The chain's jobs in running order, which differs from their arrival if a step added some."""
+    key = f"{groups.CHAIN}{job.chain_id}"
+    chain = app.connection(job.connection).ledger().cell(key, groups.Chain)
+    turns = {step: turn for turn, step in enumerate(chain.steps if chain else ())}
+
+    def position(step: JobInfo) -> tuple[int, float, int]:
+        number = next(place.step for place in step.record.places if place.group == key)
+        ended = math.inf if number in turns else step.record.finished or math.inf
+        return turns.get(number, -1), ended, step.record.serial
+
+    found = app.jobs(chain=job.chain_id, connection=job.connection, limit=MOST_STEPS)
+    return sorted(found, key=position)
+
+
+@router.get("/failed")
+def failed(
+    request: Request, site: TheSite, name: str = "", group: str = "", cursor: Cursor = ""
+) -> Response:
+    found, next_cursor = failures.latest(site.app, Filters(name=name or None), cursor)
+    members = [job for job in found if group and failures.group_key(job.record) == group]
+    return render(
+        request,
+        "failed.html",
+        groups=failures.grouped(members if group else found),
+        members=members[: 2 * PAGE],
+        read=len(found),
+        name=name,
+        group=group,
+        cursor=cursor,
+        next_cursor=next_cursor,
+    )

@@ -1,0 +1,107 @@
+"""The overview, and the pages that list batches, queues, workers and schedules."""
+
+from collections import defaultdict
+from typing import Annotated, Literal
+
+from fastapi import APIRouter, Query, Request
+from starlette.responses import Response
+
+from jobkeel.app import uploads
+from jobkeel.app.application import App
+from jobkeel.app.operations import Filters
+from jobkeel.model.records import State
+from jobkeel.policy import rollups
+from jobkeel.policy.rollups import PERIODS, Rollup, Tally, combined
+from jobkeel.web import listing
+from jobkeel.web.dashboard import charts
+from jobkeel.web.dashboard.rendering import render
+from jobkeel.web.queues import totals
+from jobkeel.web.site import TheSite
+
+router = APIRouter()
+PAGE = 50
+Cursor = Annotated[str, Query(pattern=listing.CURSOR)]
+
+
+def _history(app: App, period: str) -> list[tuple[Rollup, ...]]:
+    """For each slot, every connection's roll-up."""
+    each = [
+        rollups.history(connection.ledger(), PERIODS[period]) for connection in app.connections()
+    ]
+    return list(zip(*each, strict=True))
+
+
+@router.get("/")
+def overview(
+    request: Request,
+    site: TheSite,
+    period: Literal["", "5m", "1h", "24h", "7d"] = "",
+    queue: str = "",
+    name: str = "",
+) -> Response:
+    shown = period or "1h"
+    history = _history(site.app, shown)
+    if not period and not any(part.tallies for slot in history[:-5] for part in slot):
+        shown, history = "5m", _history(site.app, "5m")  # the hour would look empty
+    by_slot = [combined() for _ in history]
+    by_job: defaultdict[tuple[str, str], Tally] = defaultdict(combined)
+    for in_slot, parts in zip(by_slot, history, strict=True):
+        for part in parts:
+            for its_queue, its_name, tally in part.series():
+                if queue in ("", its_queue) and name in ("", its_name):
+                    in_slot.add(tally)
+                    by_job[its_name, its_queue].add(tally)
+    queues = site.census.queues([queue] if queue else None)
+    return render(
+        request,
+        "overview.html",
+        period=shown,
+        chosen_period=period,
+        periods=PERIODS,
+        reach=charts.length(PERIODS[shown].step * PERIODS[shown].slots),
+        queue=queue,
+        name=name,
+        charts=charts.charts(by_slot, PERIODS[shown]),
+        tally=combined(by_slot),
+        by_job=sorted(by_job.items(), key=lambda item: (-item[1].runs, item[0])),
+        queues=queues,
+        counts=totals(each.counts for each in queues),
+        workers=site.app.workers(),
+        control=site.app.paused(),
+    )
+
+
+@router.get("/queues")
+def queues(request: Request, site: TheSite) -> Response:
+    return render(request, "queues.html", queues=site.census.queues(), control=site.app.paused())
+
+
+@router.get("/batches")
+def batches(request: Request, site: TheSite, cursor: str = "") -> Response:
+    found, next_cursor = listing.batch_page(site.app, cursor, PAGE)
+    return render(request, "batches.html", batches=found, cursor=cursor, next_cursor=next_cursor)
+
+
+@router.get("/batches/{id:path}")
+def batch(
+    request: Request, site: TheSite, id: str, state: State | None = None, cursor: Cursor = ""
+) -> Response:
+    found = site.app.get_batch(id)
+    page = listing.page(site.app, Filters(batch=id, state=state), cursor, PAGE)
+    return render(request, "batch.html", batch=found, page=page, state=state, cursor=cursor)
+
+
+@router.get("/workers")
+def workers(request: Request, site: TheSite) -> Response:
+    return render(request, "workers.html", workers=site.app.workers())
+
+
+@router.get("/schedules")
+def schedules(request: Request, site: TheSite) -> Response:
+    return render(request, "schedules.html", schedules=listing.schedules(site.app))
+
+
+@router.get("/csv")
+def upload_page(request: Request, site: TheSite, options: bool = False) -> Response:
+    is_installed = site.app.registry.get(uploads.CSV_IMPORT) is not None
+    return render(request, "upload.html", is_installed=is_installed, shows_options=options)

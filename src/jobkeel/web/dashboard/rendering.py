@@ -1,0 +1,111 @@
+"""From a template to a response, and how values are shown."""
+
+import secrets
+import time
+from datetime import UTC, datetime
+from functools import cache, partial
+from typing import Any
+from urllib.parse import quote, unquote, urlencode
+
+import jinja2
+import msgspec
+from starlette.requests import Request
+from starlette.responses import HTMLResponse, RedirectResponse, Response
+
+from jobkeel.telemetry.logs import duration
+from jobkeel.web import access
+from jobkeel.web.site import caller_of, local_path, site_of
+
+LONGEST_SHOWN = 20_000
+YEAR = 365 * 86400
+
+
+def size(count: int) -> str:
+    for unit, factor in (("MiB", 2**20), ("KiB", 2**10)):
+        if count >= factor:
+            return f"{count / factor:g} {unit}"
+    return f"{count} bytes"
+
+
+def span(seconds: float | None) -> str:
+    if seconds is None:
+        return "\N{EN DASH}"
+    return f"{seconds / 86400:,.0f} days" if seconds >= 2 * 86400 else duration(max(seconds, 0))
+
+
+def as_datetime(moment: datetime | float) -> datetime:
+    return moment if isinstance(moment, datetime) else datetime.fromtimestamp(moment, UTC)
+
+
+def relative(moment: datetime | float) -> str:
+    ahead = as_datetime(moment).timestamp() - time.time()
+    if abs(ahead) < 1:
+        return "now"
+    length = f"{abs(ahead):.0f} s" if abs(ahead) < 120 else span(abs(ahead))
+    return f"in {length}" if ahead > 0 else f"{length} ago"
+
+
+def cut(text: str, most: int = LONGEST_SHOWN) -> str:
+    return text if len(text) <= most else f"{text[:most]}…"
+
+
+def pretty(data: msgspec.Raw) -> str:
+    return cut(msgspec.json.format(bytes(data), indent=2).decode())
+
+
+def counted(count: int, noun: str, plural: str = "") -> str:
+    return f"{count:,} {noun if count == 1 else plural or f'{noun}s'}"
+
+
+@cache
+def _templates() -> jinja2.Environment:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader(__package__),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        auto_reload=False,
+    )
+    filters = (size, span, as_datetime, relative, cut, pretty, counted)
+    environment.filters.update({each.__name__: each for each in filters}, number="{:,}".format)
+    return environment
+
+
+def url(request: Request, /, *segments: str, **query: object) -> str:
+    path = "/".join(quote(segment, safe="") for segment in segments)
+    given = urlencode({name: value for name, value in query.items() if value})
+    return f"{access.root_of(request)}/{path}{'?' * bool(given)}{given}"
+
+
+def render(request: Request, template: str, /, status: int = 200, **values: Any) -> Response:
+    csrf = access.cookie(request, "csrf") or secrets.token_urlsafe(24)
+    is_refresh = "x-jobkeel-refresh" in request.headers
+    notice = "" if is_refresh else unquote(access.cookie(request, "notice"))
+    caller, query = caller_of(request), request.scope["query_string"].decode("latin-1")
+    page = _templates().get_template(template)
+    html = page.render(
+        url=partial(url, request),
+        here=f"{quote(local_path(request))}{'?' * bool(query)}{query}",
+        site=site_of(request),
+        who=caller,
+        may_act=caller is not None and not caller.read_only,
+        csrf=csrf,
+        notice=notice,
+        **values,
+    )
+    response = HTMLResponse(html.encode(errors="replace"), status)
+    if csrf != access.cookie(request, "csrf"):
+        access.set_cookie(request, response, "csrf", csrf, YEAR)
+    if notice:
+        access.set_cookie(request, response, "notice", "", 0)
+    return response
+
+
+def go_to(request: Request, place: str, notice: str = "") -> Response:
+    """Redirect to a place within the dashboard, and never to another site."""
+    is_inside = place.startswith("/") and place[1:2] not in ("/", "\\") and place.isprintable()
+    response = RedirectResponse(access.root_of(request) + (place if is_inside else "/"), 303)
+    if notice:
+        access.set_cookie(request, response, "notice", quote(cut(notice, 250), safe=""), 60)
+    return response

@@ -1,0 +1,124 @@
+"""Taking jobs and files in from outside, within the limits."""
+
+import hashlib
+from contextlib import ExitStack, suppress
+from typing import Any, BinaryIO, NamedTuple, cast
+
+import msgspec
+from starlette.datastructures import FormData, UploadFile
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+
+from jobkeel.app import uploads
+from jobkeel.app.inline import run_submitted
+from jobkeel.app.job import Call
+from jobkeel.csv_import.options import CsvOptions
+from jobkeel.errors import ConfigurationError, InvalidArguments, JobFailed, MissingExtra, StoreError
+from jobkeel.model.ids import digest
+from jobkeel.model.plans import Receipt
+from jobkeel.policy import admission
+from jobkeel.policy import uploads as ownership
+from jobkeel.policy.admission import Allowance, Bounds
+from jobkeel.policy.ledger import Ledger
+from jobkeel.web import problems
+from jobkeel.web.access import Caller
+from jobkeel.web.site import caller_of, site_of
+
+# The other options are limits, which are the server's to set.
+CSV_OPTIONS = [name for name in CsvOptions.__struct_fields__ if not name.startswith("max_")]
+TURN_WAIT = 2.0
+
+
+class Accepted(NamedTuple):
+    receipt: Receipt
+    allowance: Allowance
+
+
+class Intake:
+    """One request's submission."""
+
+    def __init__(self, request: Request, call: Call[Any], key: str | None, content: str) -> None:
+        self._site = site_of(request)
+        self._client = request.client.host if request.client else ""
+        self._call = call
+        self._connection, self._submission = self._site.app.producer.prepare([call], {})
+        if key:
+            bare = key[1:-1] if len(key) > 2 and key[0] == key[-1] == '"' else key
+            self._submission.key = digest("http", (caller_of(request) or Caller()).name, bare)
+            self._submission.fingerprint = digest(call.job.name, content)
+
+    def _admit(self, ledger: Ledger) -> Accepted:
+        settings = self._site.settings
+        bounds = Bounds(settings.rate_limit, settings.max_pending)
+        return Accepted(*admission.admit(ledger, self._submission, self._client, bounds))
+
+    def submit(self, *, has_file: bool = False) -> Accepted:
+        def decide(ledger: Ledger) -> Accepted:
+            accepted = self._admit(ledger)
+            if has_file and not accepted.receipt.duplicate:
+                ownership.adopt(ledger, accepted.receipt.id)
+            return accepted
+
+        site, connection = self._site, self._connection
+        with ExitStack() as stack:
+            for wrapper in site.app.producer.wrappers:
+                stack.enter_context(wrapper([self._call], self._submission))
+            # Taking turns only saves conflicts: the store keeps the limits exact.
+            if site.admitting.acquire(timeout=TURN_WAIT):
+                stack.callback(site.admitting.release)
+            accepted = connection.transact(decide)
+        if connection.inline:
+            with suppress(JobFailed):  # the answer shows the job's state
+                run_submitted(site.app, connection, self._submission)
+        return accepted
+
+    def submit_with(self, file: BinaryIO) -> Accepted:
+        connection = self._connection
+        trial = self._admit(connection.ledger())  # never committed: a refusal stores no file
+        if trial.receipt.duplicate:
+            return trial
+        job_id, is_kept = trial.receipt.id, False
+        try:
+            place = uploads.storage(self._site.app, self._site.settings.uploads)
+        except ConfigurationError as error:
+            raise HTTPException(501, str(error)) from None
+        try:
+            uploads.save(connection, place, job_id, file)
+            accepted = self.submit(has_file=True)
+            is_kept = not accepted.receipt.duplicate
+            return accepted
+        finally:
+            if not is_kept:
+                with suppress(StoreError):  # then a worker removes it
+                    uploads.discard(connection, job_id)
+
+
+def import_csv(request: Request, form: FormData, key: str | None) -> Accepted:
+    site = site_of(request)
+    job = site.app.registry.get(uploads.CSV_IMPORT)
+    if job is None:
+        raise HTTPException(501, str(MissingExtra("CSV import", "csv")))
+    upload = form.get("file")
+    if not isinstance(upload, UploadFile):
+        raise InvalidArguments("Send the file as the multipart part 'file'.")
+    if (upload.size or 0) > site.settings.max_upload:
+        raise problems.too_large(site.settings.max_upload)
+    options = _options(form, site.settings.max_columns, site.settings.max_field_bytes)
+    content = hashlib.file_digest(cast(Any, upload.file), "sha256").hexdigest()
+    upload.file.seek(0)
+    shown = "".join(filter(str.isprintable, upload.filename or ""))[-200:] or "upload.csv"
+    call = job.bind(source=shown, options=options, uploaded=True)
+    return Intake(request, call, key, f"{content} {options}").submit_with(upload.file)
+
+
+def _options(form: FormData, max_columns: int, max_field_bytes: int) -> CsvOptions:
+    if unknown := form.keys() - {"file", "csrf", *CSV_OPTIONS}:
+        raise InvalidArguments(
+            f"Unknown part {min(unknown)!r:.80}. Beside 'file' there are: {', '.join(CSV_OPTIONS)}"
+        )
+    given = {name: form[name] for name in CSV_OPTIONS if form.get(name)}
+    limits = {"max_columns": max_columns, "max_field_bytes": max_field_bytes}
+    try:
+        return msgspec.convert(given | limits, CsvOptions, strict=False)
+    except (msgspec.ValidationError, UnicodeError) as error:
+        raise InvalidArguments(f"A CSV option is wrong: {error}") from None

@@ -1,0 +1,80 @@
+"""Listings, newest first. A cursor among jobs holds a serial for each connection."""
+
+import heapq
+import re
+from collections.abc import Callable, Iterable
+from itertools import islice
+from typing import NamedTuple
+
+from msgspec.structs import replace
+from starlette.exceptions import HTTPException
+
+from jobkeel.app.application import App
+from jobkeel.app.info import BatchInfo, JobInfo
+from jobkeel.app.operations import Filters, query_for
+from jobkeel.app.schedules import Schedule
+from jobkeel.connection import Connection
+from jobkeel.model import checks
+from jobkeel.model.changes import Query
+from jobkeel.model.records import State
+
+CURSOR = r"^([0-9]{1,18}(-[0-9]{1,18})*)?$"
+Alternatives = Callable[[Query], Iterable[Query]]
+
+
+class Page(NamedTuple):
+    jobs: list[JobInfo]
+    next_cursor: str | None
+
+
+def page(
+    app: App,
+    filters: Filters,
+    cursor: str | None,
+    limit: int,
+    alternatives: Alternatives = lambda query: [query],
+) -> Page:
+    """The jobs after `cursor` that match any of the `alternatives` to the filters' query."""
+
+    def newest(connection: Connection) -> list[JobInfo]:
+        query = query_for(filters, tuple(State), connection)
+        query = replace(query, before=positions[connection.name] or None, limit=limit + 1)
+        queries = list(alternatives(query))
+        found = connection.read(lambda store: [j for each in queries for j in store.search(each)])
+        ordered = sorted({job.serial: job for job in found}.items(), reverse=True)
+        return [JobInfo(job, app.registry, connection.name) for _, job in ordered]
+
+    connections = app.connections()
+    serials = [int(serial) for serial in re.findall("[0-9]+", cursor or "")]
+    serials += [0] * len(connections)
+    positions = {each.name: serial for each, serial in zip(connections, serials, strict=False)}
+    merged = heapq.merge(*map(newest, connections), key=lambda job: job.created, reverse=True)
+    jobs = list(islice(merged, limit))
+    positions.update((job.connection, job.record.serial) for job in jobs)
+    return Page(jobs, "-".join(map(str, positions.values())) if next(merged, None) else None)
+
+
+def batch_page(app: App, cursor: str, limit: int) -> tuple[list[BatchInfo], str | None]:
+    # No batch has an id that could not be stored, and some stores cannot even look for one.
+    found = app.batches(limit + 1, cursor or None) if not cursor or checks.is_name(cursor) else []
+    return found[:limit], found[limit - 1].id if len(found) > limit else None
+
+
+def schedules(app: App) -> list[dict[str, object]]:
+    return [
+        {
+            "name": each.name,
+            "when": str(each.timetable),
+            "missed": each.missed,
+            "last_run": each.last_run(),
+            "next_run": each.next_run(),
+        }
+        for each in app.schedules
+    ]
+
+
+def schedule(app: App, name: str) -> Schedule:
+    for each in app.schedules:
+        if each.name == name:
+            return each
+    raise HTTPException(404, f"There is no schedule {name!r}.")

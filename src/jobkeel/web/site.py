@@ -1,0 +1,63 @@
+"""What the routes share: the App, the settings and the caller."""
+
+import threading
+from typing import Annotated
+
+from fastapi import Depends, Request
+from starlette.convertors import PathConvertor, register_url_convertor
+
+from jobkeel.app import uploads
+from jobkeel.app.application import App
+from jobkeel.errors import ConfigurationError
+from jobkeel.web.access import Authorize, Caller, Tokens
+from jobkeel.web.queues import Census
+from jobkeel.web.settings import Settings
+
+API = "/api/v1"
+
+
+class Site:
+    def __init__(self, app: App, settings: Settings, authorize: Authorize | None) -> None:
+        self.app = app
+        self.settings = settings
+        self.authorize = authorize
+        self.tokens = Tokens(settings.token, settings.read_token)
+        if not self.tokens and authorize is None:
+            raise ConfigurationError(
+                "The dashboard is never open to all. Set JOBKEEL_TOKEN, or pass token= or "
+                "authorize=."
+            )
+        if settings.uploads:
+            uploads.storage(app, settings.uploads)  # a wrong URL should stop the start
+        self.census = Census(app)
+        self.admitting = threading.Lock()
+
+
+def site_of(request: Request) -> Site:
+    site: Site = request.app.state.site
+    return site
+
+
+def caller_of(request: Request) -> Caller | None:
+    return request.scope.get("jobkeel.caller")
+
+
+def local_path(request: Request) -> str:
+    path: str = request.scope["path"].removeprefix(request.scope.get("root_path", ""))
+    return path
+
+
+async def _site(request: Request) -> Site:
+    return site_of(request)
+
+
+TheSite = Annotated[Site, Depends(_site)]
+
+
+class _Name(PathConvertor):
+    """An id or a name. It may hold slashes, so it must not swallow the routes beneath it."""
+
+    regex = r".+(?<!/result)(?<!/retry)(?<!/cancel)(?<!/v1/jobs/csv)"
+
+
+register_url_convertor("jobkeel_name", _Name())
