@@ -62,7 +62,7 @@ def postgres(folder):
             for (name,) in connection.execute(
                 "SELECT proname FROM pg_proc WHERE proname LIKE %s", like
             ):
-                connection.execute(f"DROP FUNCTION {name}")
+                connection.execute(f"DROP FUNCTION {name} CASCADE")
             for (name,) in connection.execute(
                 "SELECT tablename FROM pg_tables WHERE tablename LIKE %s", like
             ):

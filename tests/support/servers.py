@@ -25,6 +25,16 @@ def program(name, *folders):
     return shutil.which(name, path=places) or unavailable(f"{name} is not installed")
 
 
+def self_signed(folder):
+    """A certificate for 127.0.0.1 and its key, which any account may read."""
+    certificate, key = folder / "certificate.pem", folder / "key.pem"
+    request = "req -x509 -nodes -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -subj /CN=test"
+    names = ["-addext", "subjectAltName=IP:127.0.0.1", "-out", certificate, "-keyout", key]
+    subprocess.run([program("openssl"), *request.split(), *names], check=True, capture_output=True)
+    key.chmod(0o644)
+    return certificate, key
+
+
 class Server:
     """Use as a context manager. `url` stays the same through `kill`, `stop` and `start`."""
 
@@ -147,6 +157,9 @@ class PrivateMariaDB(Server):
         # Without grant tables it needs no installer, which would take seconds.
         for name in ("data", "data/test"):
             self.run("mkdir", name)
+        # Killed before it has once flushed its new files, it could never start again.
+        self.start()
+        self.stop()
 
     def command(self):
         return [

@@ -22,6 +22,8 @@ from jobkeel.stores.urls import invalid, redact, scrub, switch
 SCRIPTS = Path(__file__).with_name("scripts")
 TLS_OPTIONS = ("ssl_ca_certs", "ssl_certfile", "ssl_keyfile", "ssl_cert_reqs", "ssl_check_hostname")
 OPTIONS = ("durable", "db", "username", "password", *TLS_OPTIONS)
+LARGE, SLOWEST_PACE = 4 * 2**20, 2 * 2**20  # bytes, and bytes a second: a large commit takes time
+_COPY = "local t = {} for i, key in ipairs(KEYS) do t[i] = redis.call('HGETALL', key) end return t"
 _PASSING = re.compile(r"\b(BUSY|READONLY|MISCONF|NOREPLICAS|MASTERDOWN|CLUSTERDOWN|TRYAGAIN)\b")
 _FULL = re.compile(r"used memory > 'maxmemory'|No space left")
 _pack = msgpack.Encoder().encode
@@ -42,7 +44,9 @@ class Line:
     def ask(self, *command: str | bytes | int) -> Any:
         packed = hiredis.pack_command(command)  # type: ignore[arg-type]
         self.connection.send_packed_command([packed], False)
-        return self.connection.read_response()
+        if len(packed) < LARGE:
+            return self.connection.read_response()
+        return self.connection.read_response(timeout=REPLY_TIMEOUT + len(packed) / SLOWEST_PACE)
 
     def close(self) -> None:
         self.connection.disconnect()
@@ -67,6 +71,10 @@ class Server:
             raise invalid(url, "the ssl_ options need rediss://")
         self._must_be_durable = switch(url, "durable", options.pop("durable", "true"))
         self._options = options
+        try:
+            self._kind(**options, driver_info=None)  # it checks their values, and does not connect
+        except redis.RedisError as error:
+            raise invalid(url, str(error)) from None
         # Channels are shared by all of a server's databases.
         self.channel = f"{self.base}hints:{options.get('db', 0)}"
         self._pool = Pool(self.connect)
@@ -93,6 +101,8 @@ class Server:
     def _refuse_unsafe_settings(self, line: Line) -> None:
         # Managed servers often forbid CONFIG.
         info = dict(re.findall(r"(\w+):(\S*)", line.ask("INFO").decode(errors="replace")))
+        if info.get("loading") == "1":  # until that ends, it reports no append-only file
+            raise exceptions.BusyLoadingError("it is loading its data")
         if (policy := info.get("maxmemory_policy", "")).startswith("allkeys"):
             raise ConfigurationError(
                 f"The Redis server {self.description} has maxmemory-policy {policy}, which deletes "
@@ -144,14 +154,20 @@ class Server:
 
     def whole_hashes(self, *names: str) -> list[dict[bytes, bytes]]:
         """These hashes as they stood at one instant."""
+        keys = [self.base + name for name in names]
         try:
             with closing(self.connect(PATIENT_TIMEOUT)) as line:
-                line.ask("MULTI")
-                for name in names:
-                    line.ask("HGETALL", self.base + name)
-                return [dict(zip(flat[::2], flat[1::2], strict=True)) for flat in line.ask("EXEC")]
+                try:
+                    line.ask("MULTI")
+                    for key in keys:
+                        line.ask("HGETALL", key)
+                    hashes = line.ask("EXEC")
+                except exceptions.OutOfMemoryError:  # a script is slower, but a full server runs it
+                    line.close()
+                    hashes = line.ask("EVAL", _COPY, len(keys), *keys)
         except (redis.RedisError, OSError) as error:
             raise self.translate(error) from None
+        return [dict(zip(flat[::2], flat[1::2], strict=True)) for flat in hashes]
 
     def translate(self, error: Exception) -> StoreError:
         text = f"{getattr(error, 'status_code', None) or ''} {error}"

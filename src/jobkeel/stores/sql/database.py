@@ -99,6 +99,10 @@ class Database(ABC):
     @abstractmethod
     def close(self) -> None: ...
 
+    def following_indexes(self) -> AbstractContextManager[Session]:
+        """A patient session for queries that should read in an index's order and stop early."""
+        return self.reading(patient=True)
+
     def among(self, column: str, values: Sequence[str]) -> tuple[str, Sequence[object]]:
         """A condition, and its parameters, for up to 2,000 values."""
         return f"{column} IN ({marks(len(values))})", values

@@ -232,9 +232,11 @@ class MysqlDatabase(Database):
         return self.delete_pairs(session, table, "id, token", [(job.id, job.token) for job in jobs])
 
     def front(self, columns: str, condition: str = "lane = ?") -> str:
+        # If the order names a column that the condition fixes, MariaDB sorts the whole lane.
+        order = "place, serial" if "lane = ?" in condition else "lane, place, serial"
         return (
             f"SELECT {columns} FROM {self.live} FORCE INDEX (by_lane) "
-            f"WHERE {condition} AND worker IS NULL ORDER BY worker, lane, place, serial LIMIT ?"
+            f"WHERE {condition} AND worker IS NULL ORDER BY {order} LIMIT ?"
         )
 
     def claim(self, worker: str, quotas: Mapping[str, int], until: float) -> Sequence[Row]:

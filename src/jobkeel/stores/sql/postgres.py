@@ -151,6 +151,9 @@ class PostgresDatabase(Database):
     def reading(self, *, patient: bool = False) -> AbstractContextManager[Session]:
         return self._session(None, PATIENT_TIMEOUT if patient else REPLY_TIMEOUT)
 
+    def following_indexes(self) -> AbstractContextManager[Session]:
+        return self._session(f"{BEGIN}; SET LOCAL enable_sort = off", PATIENT_TIMEOUT)
+
     def writing(self, *, single: bool = False) -> AbstractContextManager[Session]:
         return self._session(None if single else BEGIN, REPLY_TIMEOUT)
 

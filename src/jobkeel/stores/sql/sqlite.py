@@ -91,6 +91,10 @@ class SqliteDatabase(Database):
 
     def _prepare_file(self) -> None:
         assert self.path is not None
+        # A file in use is ready, so a new reader need not wait for a writer.
+        self._prepared = self.path.exists() and Path(f"{self.path}-wal").exists()
+        if self._prepared:
+            return
         try:
             self.path.parent.mkdir(parents=True, exist_ok=True)
             with self._lock:
@@ -155,8 +159,10 @@ class SqliteDatabase(Database):
         return bool(session.query("SELECT 1 FROM sqlite_master WHERE name = ?", (table,)))
 
     def delete_pairs(self, session: Session, table: str, columns: str, pairs: Sequence[Row]) -> int:
-        # Without the SELECT around VALUES, SQLite scans the table.
-        values = f"SELECT column1, column2 FROM (VALUES {','.join(['(?,?)'] * len(pairs))})"
+        # Without the SELECT, SQLite scans the table; without the casts, it seeks by one column.
+        first = "CAST(column1 AS TEXT)" if isinstance(pairs[0][0], str) else "column1"
+        rows = ",".join(["(?,?)"] * len(pairs))
+        values = f"SELECT {first}, CAST(column2 AS INTEGER) FROM (VALUES {rows})"
         parameters = [value for pair in pairs for value in pair]
         return session.execute(f"DELETE FROM {table} WHERE ({columns}) IN ({values})", parameters)
 
@@ -179,7 +185,13 @@ class SqliteDatabase(Database):
         return Watcher(look, session.close, pauses=(0.004, 0.025))
 
     def tidy(self) -> None:
-        """SQLite reuses freed pages, and checkpoints as it commits."""
+        """Forget any ANALYZE: a queue's statistics go stale at once, and then cause scans."""
+        with self.reading() as session:
+            is_analysed = self.has_table(session, "sqlite_stat1")
+        if is_analysed:
+            with self.writing() as session:
+                session.execute("DROP TABLE IF EXISTS sqlite_stat1")
+            self.close()
 
     def close(self) -> None:
         if self.path is not None:

@@ -93,8 +93,11 @@ class SqlStore:
         return _records(found)
 
     def search(self, query: Query) -> list[Record]:
-        with self._reading(patient=True) as session:
-            return _records(Search(self.database, session, query).rows())
+        database = self._checked_database()
+        opened = database.following_indexes() if query.label else database.reading(patient=True)
+        with opened as session:
+            rows = Search(database, session, query).rows()
+        return _records(rows)
 
     def expired(self, now: float, limit: int) -> list[Record]:
         sql = f"SELECT {DONE_RECORD} FROM {self.database.done} WHERE expires <= ?"
