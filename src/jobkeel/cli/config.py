@@ -27,6 +27,11 @@ _SECRET_NAME = re.compile(r"KEY|SECRET|PASSWORD")
 _SECRET_VALUE = re.compile(r"://[^/@]*:.*@|[?&][^=&]*(pass|secret|token|key|sig)[^=&]*=", re.I)
 
 
+def stop_time(grace: float) -> int:
+    """How long a worker may need after a signal. A manager must not kill it sooner."""
+    return math.ceil(grace + KILL_AFTER + LAST_WRITES + LEAVING)
+
+
 @dataclass(frozen=True)
 class Service:
     name: str
@@ -41,7 +46,7 @@ class Service:
 
     @property
     def launch(self) -> list[str]:
-        """The command with its environment. Each stage execs the next, so signals reach the worker."""
+        """The command and its environment. Each stage execs the next, so signals get through."""
         words = ["/usr/bin/env", *(f"{name}={value}" for name, value in self.environment.items())]
         if self.env_file is not None:
             # Without its URL a worker would quietly serve another store, so it must not start.
@@ -57,8 +62,9 @@ def _supervisor(service: Service) -> str:
             f"Supervisor would read the end of {str(service.folder)!r} as a comment. "
             "Run this from a folder with no space before a ';' or a '#'."
         )
-    # Such a mark is always within single quotes here, where two more quotes change nothing.
-    command = re.sub(r"(?<=\s)(?=[;#])", "''", shlex.join(service.launch))
+    # Break up what it would take for a comment or a placeholder. That is always within single
+    # quotes here, where two more quotes change nothing.
+    command = re.sub(r"(?<=\s)(?=[;#])|(?<=%)(?=\()", "''", shlex.join(service.launch))
     return f"""\
 ; Save as /etc/supervisor/conf.d/{service.name}.conf, then run: supervisorctl update
 [program:{service.name}]
@@ -139,8 +145,8 @@ module.exports = {json.dumps({"apps": [process]}, indent=2)};
 
 def _cron(service: Service) -> str:
     # Schedules tick only while a worker is up.
-    flags = ["--quiet"] if service.has_schedules else ["--quiet", "--stop-when-empty"]
-    command = ["flock", "-n", f".{service.name}.lock", *service.launch, *flags]
+    until = [] if service.has_schedules else ["--stop-when-empty"]
+    command = [*service.launch, *until, "--max-copies", "1", "--quiet"]
     line = f"cd {shlex.quote(str(service.folder))} && {shlex.join(command)}"
     if "\\" in line:
         raise ConfigurationError("cron cannot pass on a backslash. Take it out of paths and flags.")
@@ -156,7 +162,7 @@ WRITERS = {"supervisor": _supervisor, "systemd": _systemd, "pm2": _pm2, "cron": 
 
 
 def _environment() -> tuple[dict[str, str], list[str]]:
-    """The variables that this App was loaded with: those that may be printed, and the secret ones."""
+    """The variables that the App was loaded with: the printable ones, and the secrets' names."""
     variables = {
         name: value
         for name, value in sorted(os.environ.items())
@@ -214,7 +220,7 @@ def config(
         environment=environment,
         secrets=secrets,
         env_file=env_file and env_file.absolute(),
-        stop_time=math.ceil(chosen["grace"] + KILL_AFTER + LAST_WRITES + LEAVING),
+        stop_time=stop_time(chosen["grace"]),
         has_schedules=bool(app.schedules),
     )
     for word in (service.user, str(service.folder), *service.launch):

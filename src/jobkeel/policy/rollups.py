@@ -85,6 +85,7 @@ class Tally(Struct, array_like=True):
     wait: Histogram
     run: Histogram
     gave_up: int = 0  # runs after which the job ended as failed
+    retried: int = 0  # runs that spent a try, after which the job had another
 
     @property
     def runs(self) -> int:
@@ -100,6 +101,7 @@ class Tally(Struct, array_like=True):
         self.wait.add(other.wait)
         self.run.add(other.run)
         self.gave_up += other.gave_up
+        self.retried += other.retried
 
 
 def combined(tallies: Iterable[Tally] = ()) -> Tally:
@@ -149,6 +151,8 @@ def count_runs(rollup: Rollup, ledger: Ledger) -> None:
         tally.endings[ending] = tally.endings.get(ending, 0) + len(jobs)
         if ending is not Ending.SUCCEEDED:
             tally.gave_up += sum(job.state is State.FAILED for job in jobs)
+        if ending in (Ending.FAILED, Ending.TIMED_OUT):
+            tally.retried += sum(job.finished is None for job in jobs)
         _sample_times(tally, jobs, ledger.before)
 
 

@@ -1,8 +1,8 @@
-"""Prometheus metrics of the whole system. They come from the stores, so any process can serve them."""
+"""Prometheus metrics of the whole system. They come from the stores, so any process serves them."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
-from functools import cache
+from functools import cache, partial
 from time import monotonic
 
 from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, Metric, generate_latest
@@ -11,7 +11,8 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Histo
 from jobkeel.app.application import App
 from jobkeel.model.records import Ending, State
 from jobkeel.policy.rollups import OTHER, Histogram, Rollup, combined
-from jobkeel.telemetry.readings import PATIENCE, Reader, Reading
+from jobkeel.telemetry.readings import PATIENCE, Reader, Reading, read
+from jobkeel.transactions import outbox
 
 MOST_QUEUES = 100
 BUCKETS = (0.005, 0.025, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 25, 50, 100, 250, 500, 1000, 3500)
@@ -33,11 +34,12 @@ def _registry(app: App) -> CollectorRegistry:
 class SystemCollector:
     def __init__(self, app: App) -> None:
         self._app = app
-        self._readers = {name: Reader(app, name) for name in app.targets}
+        self._readers = {name: Reader(partial(read, app, name)) for name in app.targets}
+        self._outbox = Reader(partial(outbox.lag, app))
 
     def collect(self) -> Iterator[Metric]:
         deadline = monotonic() + PATIENCE
-        for reader in self._readers.values():
+        for reader in (*self._readers.values(), self._outbox):
             reader.start()
         by_name = {name: reader.result(deadline) for name, reader in self._readers.items()}
         up: Samples = {(name,): reading is not None for name, reading in by_name.items()}
@@ -48,7 +50,7 @@ class SystemCollector:
             yield from _queue_metrics(self._app, readings)
             yield from _worker_metrics(readings)
             yield from run_metrics("jobkeel", self._app, [reading.runs for reading in readings])
-            yield _outbox_lag(readings)
+            yield _outbox_lag(readings, self._outbox.result(deadline))
 
 
 def gauge(name: str, meaning: str, labels: str, samples: Samples) -> Metric:
@@ -81,7 +83,7 @@ def _declared(app: App) -> list[tuple[str, str]]:
 
 
 def _queue_labels(app: App, readings: list[Reading]) -> dict[str, list[str]]:
-    """The queues behind each label. Those that the code names come first, and the last share one."""
+    """The queues behind each label. Those that the code names come first; the last share one."""
     stored = sorted(queue for reading in readings for queue, _ in reading.counts)
     queues = list(dict.fromkeys([*(queue for queue, _ in _declared(app)), *stored]))
     labels = {queue: [queue] for queue in queues[:MOST_QUEUES]}
@@ -130,10 +132,10 @@ def slots(prefix: str, total: int, busy: int) -> Metric:
     return gauge(f"{prefix}_slots", "Places for a running job.", "state", samples)
 
 
-def _outbox_lag(readings: list[Reading]) -> Metric:
-    lags: dict[tuple[str, ...], float] = {}
-    for outbox in ("broker", "application"):
-        lags[outbox,] = max(reading.outbox_lag.get(outbox, 0.0) for reading in readings)
+def _outbox_lag(readings: list[Reading], application: float | None) -> Metric:
+    lags: dict[tuple[str, ...], float] = {("broker",): max(r.broker_lag for r in readings)}
+    if application is not None:
+        lags["application",] = application
     meaning = "How long the oldest entry has waited to be relayed."
     return gauge("jobkeel_outbox_lag_seconds", meaning, "outbox", lags)
 
@@ -153,6 +155,10 @@ def run_metrics(prefix: str, app: App, parts: Iterable[Rollup]) -> Iterator[Metr
         if ending is not Ending.RETURNED
     }
     yield _counter(f"{prefix}_runs", "Runs, by how they ended.", "queue name outcome", outcomes)
+    retries: Samples = {series: tally.retried for series, tally in tallies.items()}
+    yield _counter(f"{prefix}_retries", "Failures with another try to come.", "queue name", retries)
+    dead: Samples = {series: tally.gave_up for series, tally in tallies.items()}
+    yield _counter(f"{prefix}_dead_letters", "Jobs that ended as failed.", "queue name", dead)
     rescues: Samples = {
         series: outcomes[*series, Ending.CRASHED] + outcomes[*series, Ending.LOST]
         for series in tallies

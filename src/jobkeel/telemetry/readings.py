@@ -2,18 +2,20 @@
 
 import logging
 import threading
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from dataclasses import dataclass
 from time import monotonic
+from typing import Generic, TypeVar
 
 from jobkeel.app.application import App
-from jobkeel.connection import Connection
+from jobkeel.app.backlog import longest_waits
+from jobkeel.app.operations import live_workers
+from jobkeel.broker import relay
 from jobkeel.errors import JobkeelError
-from jobkeel.model.lanes import parse_ready_lane
 from jobkeel.model.records import State
 from jobkeel.policy import leases, operations, rollups
-from jobkeel.policy.consequences import EVERY
-from jobkeel.policy.ledger import cell_value
 
+T = TypeVar("T")
 log = logging.getLogger("jobkeel")
 PATIENCE = 4.0  # Prometheus gives up on a scrape after ten seconds
 STILL_USEFUL = 30.0
@@ -26,36 +28,30 @@ class Reading:
     workers: list[leases.WorkerRecord]
     control: operations.Control
     runs: rollups.Rollup
-    outbox_lag: dict[str, float] = field(default_factory=dict)
+    broker_lag: float
 
 
-def read(app: App, connection: Connection) -> Reading:
-    store, ledger = connection.store, connection.ledger()
-    oldest: dict[str, float] = {}
-    for head in connection.read(lambda store: store.heads(1)):
-        queue = parse_ready_lane(head.lane).queue
-        for job in store.lane(head.lane, 1):
-            oldest[queue] = max(oldest.get(queue, 0.0), ledger.now - job.due)
-    cells = store.scan_cells(leases.WORKER, EVERY)
-    workers = [cell_value(cell, leases.WorkerRecord) for cell in cells]
+def read(app: App, name: str) -> Reading:
+    connection = app.connection(name)
+    ledger = connection.ledger()
     return Reading(
-        counts=store.counts(),
-        oldest_ready=oldest,
-        workers=[worker for worker in workers if not worker.lost and worker.expires > ledger.now],
+        counts=connection.read(lambda store: store.counts()),
+        oldest_ready=longest_waits(connection),
+        workers=live_workers(connection),
         control=operations.control(ledger),
         runs=rollups.total(ledger),
+        broker_lag=relay.lag(connection) if app.broker else 0.0,
     )
 
 
-class Reader:
-    """Reads one connection in a thread. Scrapes that overlap share one read."""
+class Reader(Generic[T]):
+    """Reads in a thread. Scrapes that overlap share one read."""
 
-    def __init__(self, app: App, name: str) -> None:
-        self._app = app
-        self._name = name
+    def __init__(self, look: Callable[[], T]) -> None:
+        self._look = look
         self._starting = threading.Lock()
         self._thread = threading.Thread()
-        self._latest: tuple[float, Reading | None] = (0.0, None)
+        self._latest: tuple[float, T | None] = (0.0, None)
 
     def start(self) -> None:
         with self._starting:
@@ -65,7 +61,7 @@ class Reader:
                 )
                 self._thread.start()
 
-    def result(self, deadline: float) -> Reading | None:
+    def result(self, deadline: float) -> T | None:
         """None if the store does not answer. One that is only slow gives its previous reading."""
         with self._starting:
             thread = self._thread
@@ -76,7 +72,7 @@ class Reader:
     def _read(self) -> None:
         reading = None
         try:
-            reading = read(self._app, self._app.connection(self._name))
+            reading = self._look()
         except JobkeelError as error:
             log.warning("Cannot read the metrics: %s", error)
         finally:

@@ -1,11 +1,8 @@
 """OpenTelemetry spans for enqueues and runs, by the conventions for messaging."""
 
-import os
-import sys
 import threading
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Any
 
 from opentelemetry import context as otel_context
@@ -27,7 +24,6 @@ def install(app: App) -> None:
     if _process not in app.middleware:
         app.middleware.insert(0, _process)
         app.producer.wrappers.insert(0, _send)
-        app.worker_services.append(_instrument_children)
 
 
 @contextmanager
@@ -139,11 +135,3 @@ def _flush() -> None:
         thread = threading.Thread(target=flush, daemon=True)
         thread.start()
         thread.join(FLUSH_PATIENCE)
-
-
-def _instrument_children(_: object) -> None:
-    """`opentelemetry-instrument` takes its hook off the path, but children and restarts need it."""
-    hook = Path(getattr(sys.modules.get("sitecustomize"), "__file__", None) or "").parent
-    paths = [path for path in os.environ.get("PYTHONPATH", "").split(os.pathsep) if path]
-    if hook.name == "auto_instrumentation" and str(hook) not in paths:
-        os.environ["PYTHONPATH"] = os.pathsep.join([str(hook), *paths])
