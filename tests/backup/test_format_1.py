@@ -8,7 +8,6 @@ import pytest
 
 from jobkeel.model.records import UNFINISHED
 from tests.backup.format_1.jobs import KEY, SOURCE
-from tests.support.backends import STORES
 from tests.support.commands import Commands
 from tests.support.waiting import wait_until
 
@@ -52,7 +51,6 @@ def finish(project, jobs):
     assert not jobs.monthly.enqueue(6).duplicate
 
 
-@pytest.mark.backends(*STORES)
 def test_a_backup(project):
     jobs = project.write(SOURCE)
     Commands(project)("restore", FOLDER / "backup.jsonl.gz")

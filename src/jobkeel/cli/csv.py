@@ -128,7 +128,8 @@ def _worker(url: str, name: str, processes: int, folder: Path) -> Iterator[subpr
     command = [sys.executable, "-m", "jobkeel", "-A", f"{csv_app.__name__}:app", "work", "--quiet"]
     command += ["--queue", csv_app.QUEUE, "--processes", str(processes), "--timeout", "0"]
     command += ["--grace", "0", "--stop-when-empty"]  # so it ends even if this process is killed
-    environment = {**os.environ, "JOBKEEL_URL": url, csv_app.NAME_VARIABLE: name}
+    own = {"JOBKEEL_URL": url, csv_app.NAME_VARIABLE: name, "TMPDIR": str(folder)}
+    environment = os.environ | own
     with (folder / "worker.log").open("wb") as log:
         # In its own folder, where no stray .py file beside the data can be imported.
         worker = subprocess.Popen(
