@@ -13,6 +13,7 @@ import psutil
 from jobkeel.errors import StoreError
 from jobkeel.policy.leases import WORKER, WorkerRecord
 from jobkeel.policy.ledger import cell_value
+from tests.chaos import journal
 from tests.chaos.terms import LEASE, Fault
 from tests.support.mishaps import freeze, write_lock_of
 
@@ -54,6 +55,8 @@ class Injector:
         self._threads = ThreadPoolExecutor(16)
         self._injections = []
         self._store, self._broker = threading.Lock(), threading.Lock()
+        self._file_lock = threading.Lock()  # a process's threads share its hold on SQLite's lock
+        self._absences = threading.Semaphore(len(cluster.workers) // 2)  # others must rescue
         self.faults = []
         self.problems = []
 
@@ -148,21 +151,30 @@ class Injector:
     def _term(self, chance):
         self._end_worker(chance, "term", signal.SIGTERM)
 
-    def _outlast_lease(self, process):
-        """Wait until the worker's jobs have been rescued, if there is anyone to do it."""
-        time.sleep(LEASE * 0.8)
-        deadline = monotonic() + LEASE
-        while monotonic() < deadline and not getattr(self._record_of(process), "lost", False):
-            time.sleep(0.1)
-        time.sleep(0.5)
+    @contextmanager
+    def _past_its_lease(self, chance):
+        """A worker that is in the middle of a job, and a wait until another has that job."""
+        if not self._absences.acquire(blocking=False):
+            yield None, None
+            return
+        with self._victim(self._cluster.workers, chance) as seat:
+            folder = self._cluster.folder
+            run = seat and _poll(lambda: journal.run_with_time_left(folder, seat.process.pid))
+
+            def outlast():
+                time.sleep(LEASE)
+                _poll(lambda: journal.has_run_again(folder, *run))
+
+            yield run and seat, outlast
+        self._absences.release()
 
     def _freeze(self, chance):
-        with self._victim(self._cluster.workers, chance) as seat:
+        with self._past_its_lease(chance) as (seat, outlast):
             if seat:
                 with self._fault("freeze", seat.process, lingers=NOTICED_WITHIN):
-                    with self._store:  # a process has one hold on SQLite's lock for all its threads
+                    with self._file_lock:
                         freeze(seat.process, self._cluster.backend)
-                    self._outlast_lease(seat.process)
+                    outlast()
                     seat.process.send_signal(signal.SIGCONT)
 
     def _cut(self, chance):
@@ -183,11 +195,11 @@ class Injector:
                     chance.choice(seat.proxies).silence()
 
     def _partition(self, chance):
-        with self._victim(self._cluster.workers, chance) as seat:
+        with self._past_its_lease(chance) as (seat, outlast):
             if seat:
                 partition = seat.host.partitioned()
                 with self._fault("partition", seat.process, lingers=GIVEN_UP_WITHIN), partition:
-                    self._outlast_lease(seat.process)
+                    outlast()
 
     @contextmanager
     def _outage(self, kind):
@@ -195,7 +207,7 @@ class Injector:
             yield
 
     def _lock_store(self, chance):
-        with self._outage("lock-store"), write_lock_of(self._cluster.backend):
+        with self._file_lock, self._outage("lock-store"), write_lock_of(self._cluster.backend):
             time.sleep(chance.uniform(0.2, LEASE + 1))
 
     def _restart_store(self, chance):
@@ -215,3 +227,11 @@ class Injector:
                 self._cluster.broker.kill()
                 self._cluster.broker.start()
             self._broker.release()
+
+
+def _poll(look):
+    """Another fault may keep it from happening, so this gives up without a word."""
+    deadline = monotonic() + 2 * LEASE
+    while not (found := look()) and monotonic() < deadline:
+        time.sleep(0.05)
+    return found

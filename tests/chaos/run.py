@@ -50,6 +50,7 @@ def run(store, settings, folder):
             _inject(cluster, injector, settings)
         finally:
             injector.finish()
+        injected = list(injector.faults)
         _wind_down(cluster, injector)
         (folder / "faults").write_text("".join(f"{fault}\n" for fault in injector.faults))
         orders = {unit for (unit,) in cluster.query("SELECT unit FROM orders")}
@@ -66,7 +67,7 @@ def run(store, settings, folder):
         for attempt in job.attempts
     )
     violations = checker.violations() + [f"process: {problem}" for problem in problems]
-    return Result(len(checker.jobs), mishaps, injector.faults, violations)
+    return Result(len(checker.jobs), mishaps, injected, violations)
 
 
 def _stored(cluster):

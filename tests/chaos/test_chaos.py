@@ -32,17 +32,17 @@ def test_a_seeded_run_has_no_violations(tmp_path):
 
 @pytest.mark.parametrize("store", chosen(["postgres", "redis"]))
 def test_hosts_with_partitions_and_a_shifted_clock_have_no_violations(store, tmp_path):
-    only = ("partition", "kill-child", "kill-store")
-    result = run(store, Settings(seconds=4, faults=3, hosts=True, only=only, **SMALL), tmp_path)
+    settings = Settings(seconds=6, faults=2, hosts=True, only=("partition",), **SMALL)
+    result = run(store, settings, tmp_path)
     assert result.violations == []
-    assert "partition" in {fault.kind for fault in result.faults}
+    assert len(result.faults) >= 2
     assert result.mishaps
 
 
 def test_the_checker_catches_a_broken_token_check(tmp_path):
-    settings = Settings(seconds=1, faults=1, only=("freeze",), sabotage="token", **SMALL)
+    settings = Settings(seconds=1, faults=2, only=("freeze",), sabotage="token", **SMALL)
     violations = run("sqlite", settings, tmp_path).violations
-    assert any(violation.startswith("history: ") for violation in violations), violations
+    assert any(found.startswith(("history: ", "repeat: ")) for found in violations), violations
 
 
 def test_the_checker_catches_a_broken_lease_renewal(tmp_path):

@@ -41,7 +41,7 @@ def slow(label: str, seconds: float) -> str:
 
 @app.job(name="waiting")
 async def waiting(label: str, seconds: float) -> str:
-    with run() as value:
+    with run(until=time.monotonic() + seconds) as value:
         await asyncio.sleep(seconds)
         return value
 

@@ -1,8 +1,11 @@
 """Which job runs next, and that no job holds up another while a slot is free."""
 
+from functools import partial
+
 import pytest
 
 from jobkeel import App
+from jobkeel.policy import submission
 from tests.faults.workload import (
     LONG_LEASE,
     about_processes,
@@ -206,3 +209,30 @@ def test_polling_alone_or_hints_alone_find_new_jobs(project, source, sleep):
     for name in "ab":
         assert jobs.quick.enqueue(name).result(30) == name
     assert jobs.quick.bind("delayed").enqueue(delay=0.3).result(30) == "delayed"
+
+
+LOCKED = """
+@app.job(unique=True)
+def once(number: int) -> int:
+    return number
+
+@app.job(limits=[Rate("steady", 1, per=0.1)])
+def steady() -> None: ...
+"""
+
+
+@pytest.mark.backends("postgres")
+def test_a_submission_that_waits_for_an_open_transaction_holds_up_no_limit(project):
+    import psycopg
+
+    jobs = write(project, LOCKED)
+    with psycopg.connect(project.backend.url) as transaction:
+        jobs.once.bind(1).enqueue(tx=transaction)
+        for number in (1, 2):
+            connection, waiting = jobs.app.producer.prepare([jobs.once.bind(number)], {})
+            connection.transact(partial(submission.defer, submission=waiting))
+        jobs.app.enqueue_many([jobs.steady.bind()] * 5)
+        project.worker()
+        wait_for_count(project, "succeeded", 6)
+        transaction.rollback()
+    wait_for_count(project, "succeeded", 7)

@@ -200,13 +200,15 @@ def test_jobs_flow_while_nobody_reads_the_workers_output(project):
 
 
 REFUSING = """
-from jobkeel.errors import StoreError
+from jobkeel.errors import StoreError, StoreUnavailable
 
 store = app.connection().store
 commit = store.commit
 
 def refusing(changes):
     results = [bytes(job.result) for _, job in changes.replaced]
+    if b'"blocked"' in results and not (HERE / "released-blocked").exists():
+        raise StoreUnavailable("not now")
     if b'"refused"' in results:
         raise StoreError("this value is not allowed")
     if b'"unlucky"' in results and not (HERE / "refused-once").exists():
@@ -231,3 +233,14 @@ def test_an_outcome_that_the_store_refuses_blocks_no_other(project):
     assert refused.type == "UnstorableOutcome"
     assert "this value is not allowed" in refused
     assert outcomes(handles[30]) == ["failed"]
+
+
+@about_processes
+def test_a_worker_that_cannot_store_outcomes_reports_no_progress(project):
+    jobs = write(project, REFUSING)
+    handle = jobs.quick.enqueue("blocked")
+    project.worker("--sleep", "0.05")
+    wait_until(lambda: any(0 < w.polled < w.renewed - 1.5 for w in jobs.app.workers()))
+    project.release("blocked")
+    assert handle.result(30) == "blocked"
+    wait_until(lambda: any(w.polled > w.renewed - 1 for w in jobs.app.workers()))

@@ -53,6 +53,8 @@ class Claimer:
                 self._claim_for_each_pool(completed)
         finally:
             link.claiming = False
+        if now < link.safe_until and not link.write_failing:
+            link.polled = now
         if is_able and link.has_more and self._claimed:
             return
         # A producer leaves out a hint that closely follows another.
@@ -66,7 +68,6 @@ class Claimer:
         if desk.stop_reason or link.closing.is_set() or now >= link.safe_until:
             return False
         is_due = link.hinted >= self._looked - SECOND_LOOK or now - self._looked >= ROUTINE_LOOK
-        link.polled = now
         link.has_more |= is_due  # for all it knows
         if desk.may_take <= 0 or len(link.finished) + link.writing > MOST_UNWRITTEN:
             return False

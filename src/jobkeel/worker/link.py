@@ -27,6 +27,7 @@ class Link:
         self.to_claim = threading.Event()
         self.to_write = threading.Event()
         self.to_upkeep = threading.Event()
+        self.to_submit = threading.Event()
         # Under the desk's lock
         self.held: set[Held] = set()  # from its claim until its outcome is stored
         self.finished: list[Held] = []
@@ -39,7 +40,8 @@ class Link:
         self.safe_until = 0.0  # a little earlier: no job starts after this
         self.steady_from = 0.0  # from when it has been in touch for long enough to rescue others
         self.hinted = 0.0
-        self.polled = 0.0
+        self.polled = 0.0  # when it last looked for work, or had no room, with nothing amiss
+        self.write_failing = False
         self.has_more = True  # the last look left jobs in the store
         self.doubt_until: float | None = None  # a claim got no answer, and may yet take effect
         self.drained_at: int | None = None  # `desk.completed` when it last found nothing to come
@@ -85,7 +87,7 @@ class Link:
 
     def close(self, timeout: float) -> None:
         self.closing.set()
-        for event in (self.to_claim, self.to_write, self.to_upkeep):
+        for event in (self.to_claim, self.to_write, self.to_upkeep, self.to_submit):
             event.set()
         deadline = monotonic() + timeout
         for thread in self._threads:

@@ -29,7 +29,7 @@ from jobkeel.worker.lease import Lease
 from jobkeel.worker.link import Link
 from jobkeel.worker.options import WorkerOptions
 from jobkeel.worker.process import KILL_AFTER, Child
-from jobkeel.worker.upkeep import Hints, Housekeeping, Upkeep
+from jobkeel.worker.upkeep import Deferred, Hints, Housekeeping, Upkeep
 from jobkeel.worker.writer import Writer
 
 log = logging.getLogger("jobkeel")
@@ -87,6 +87,7 @@ class Supervisor:
             link.start("upkeep", Upkeep(link).step)
             link.start("claim", Claimer(link).step)
             link.start("write", Writer(link).step)
+            link.start("deferred", Deferred(link).step)
             link.start("housekeeping", Housekeeping(link).step)
             if link.connection.listen is not None:
                 link.start("listener", Hints(link, link.connection.listen).step)

@@ -6,11 +6,13 @@ from functools import partial
 from time import monotonic
 
 from jobkeel.app.schedules import Schedule
+from jobkeel.errors import Conflict
 from jobkeel.model.lanes import SCHEDULED
 from jobkeel.model.records import Ending
-from jobkeel.policy import leases, operations, runs, timers
+from jobkeel.policy import gates, leases, operations, runs, timers
 from jobkeel.policy.consequences import CHUNK, EVERY
 from jobkeel.policy.ledger import Ledger, cell_value
+from jobkeel.policy.submission import DEFERRED
 from jobkeel.stores.protocol import Listener
 from jobkeel.worker.lease import RENEWALS
 from jobkeel.worker.link import Link
@@ -19,6 +21,7 @@ SHORTEST_ROUND = 0.05  # between rounds that hints ask for
 CHECK_INTERVAL = 0.2
 LONGEST_ROUND = 1.0
 HOUSEKEEPING_INTERVAL = 3.0
+TIMERS = 200  # in one round
 Chore = Callable[[float], float]  # takes the store's time, and returns when it is due again
 
 
@@ -64,7 +67,13 @@ class Upkeep:
         return first
 
     def _ring_timers(self, now: float) -> float:
-        cells = self._link.store.due_cells(now + LONGEST_ROUND, 200)
+        link = self._link
+        found = link.store.due_cells(now + LONGEST_ROUND, TIMERS)
+        cells = [cell for cell in found if not cell.key.startswith(DEFERRED)]
+        if len(cells) < len(found):
+            link.to_submit.set()
+            if len(found) == TIMERS:  # they must not crowd out the limits' timers
+                cells = link.store.due_cells(now + LONGEST_ROUND, TIMERS, gates.GATE)
         if due := [cell.key for cell in cells if cell.due is not None and cell.due <= now]:
             self._connection.transact(partial(timers.ring, keys=due))
         return min((cell.due or now for cell in cells), default=math.inf)
@@ -109,6 +118,28 @@ class Upkeep:
                 elif record is not None and record.cancelling:
                     child.stop(job, Ending.CANCELLED)
         return math.inf
+
+
+class Deferred:
+    """Submits what callers' transactions left to a worker. One may wait long for a locked key."""
+
+    def __init__(self, link: Link) -> None:
+        self._link = link
+
+    def step(self) -> None:
+        link = self._link
+        link.to_submit.wait()
+        link.to_submit.clear()
+        if link.closing.is_set():
+            return
+        now = link.connection.clock.now()
+        keys = [cell.key for cell in link.store.due_cells(now, TIMERS, DEFERRED)]
+        try:
+            link.connection.transact(partial(timers.ring, keys=keys), patience=0)
+        except Conflict:
+            for key in keys:
+                with link.surviving("upkeep"):
+                    link.connection.transact(partial(timers.ring, keys=[key]), patience=0)
 
 
 class Housekeeping:

@@ -50,7 +50,7 @@ class Writer:
             if unwritten:
                 link.held.update(unwritten)
                 link.finished += [job for job in jobs if job in unwritten]
-            link.writing = 0
+            link.writing, link.write_failing = 0, bool(unwritten)
         if link.has_more:
             link.to_claim.set()
         if not link.held and (desk.stop_reason or desk.options.stop_when_empty):
