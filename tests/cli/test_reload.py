@@ -1,0 +1,69 @@
+import signal
+import sys
+
+import pytest
+
+from tests.support.project import is_alive
+from tests.support.waiting import wait_until
+
+pytestmark = pytest.mark.backends("sqlite")
+
+JOBS = """
+@app.job(tries=1)
+def version(name: str = "") -> int:
+    mark("start")
+    if name:
+        hold(name)
+    return {}
+"""
+
+
+def test_a_change_lets_running_jobs_finish_and_a_syntax_error_is_outlived(project):
+    jobs = project.write(JOBS.format(1))
+    # With byte code, which an edit of equal size within one second would otherwise get.
+    worker = project.worker("--reload", PYTHONDONTWRITEBYTECODE=None)
+    running = jobs.version.enqueue("a")
+    project.wait_for_marks("start")
+    project.write(JOBS.format(2))
+    wait_until(lambda: "changed. Reloading." in worker.output)
+    project.release("a")
+    assert running.result(30) == 1
+    assert len(running.info().attempts) == 1
+    assert jobs.version.enqueue().result(30) == 2
+
+    (project.folder / f"{project.module_name}.py").write_text("def broken(:\n")
+    wait_until(lambda: "Waiting for a change." in worker.output)
+    assert "SyntaxError" in worker.output
+    meanwhile = jobs.version.enqueue()
+    project.write(JOBS.format(3))
+    assert meanwhile.result(30) == 3
+
+    worker.send_signal(signal.SIGINT)
+    assert worker.wait(30) == 0
+    assert not any(is_alive(mark["pid"]) for mark in project.marks())
+    assert "Traceback" not in worker.output
+
+
+def test_a_job_that_outlasts_the_grace_goes_back_and_runs_on_the_new_code(project):
+    jobs = project.write(JOBS.format(1))
+    project.worker("--reload", "--grace", "0.1")
+    handle = jobs.version.enqueue("a")
+    project.wait_for_marks("start")
+    project.write(JOBS.format(2))
+    project.wait_for_marks("start", 2)
+    project.release("a")
+    assert handle.result(30) == 2
+    assert [attempt.outcome for attempt in handle.info().attempts] == ["interrupted", "succeeded"]
+
+
+@pytest.mark.parametrize(
+    ("module", "flag", "extra"),
+    [("watchfiles", "--reload", "reload"), ("prometheus_client", "--metrics-port=0", "metrics")],
+)
+def test_a_missing_extra_is_named(project, module, flag, extra):
+    project.write("")
+    code = f"import sys; sys.modules[{module!r}] = None; from jobkeel.cli import main; main()"
+    process = project.start(sys.executable, "-c", code, "work", flag)
+    assert process.wait(30) == 1
+    assert f"[{extra}]" in process.output
+    assert "Traceback" not in process.output
