@@ -41,18 +41,24 @@ class Backend:
 
 
 @contextmanager
+def needing(server, variable):
+    try:
+        yield
+    except Exception as error:
+        unavailable(f"no {server} at JOBKEEL_TEST_{variable}: {error}")
+
+
+@contextmanager
 def sqlite(folder):
     yield Backend("sqlite", f"sqlite:///{folder}/jobs.db")
 
 
 @contextmanager
 def postgres(folder):
-    try:
+    with needing("PostgreSQL", "POSTGRES"):
         import psycopg
 
         psycopg.connect(POSTGRES_URL, connect_timeout=5).close()
-    except Exception as error:
-        unavailable(f"no PostgreSQL at JOBKEEL_TEST_POSTGRES: {error}")
     backend = Backend("postgres", POSTGRES_URL)
     try:
         yield backend
@@ -79,10 +85,8 @@ def connect_mysql(url=MYSQL_URL, **options):
 
 @contextmanager
 def mysql(folder):
-    try:
+    with needing("MySQL or MariaDB", "MYSQL"):
         connect_mysql().close()
-    except Exception as error:
-        unavailable(f"no MySQL or MariaDB at JOBKEEL_TEST_MYSQL: {error}")
     backend = Backend("mysql", MYSQL_URL)
     try:
         yield backend
@@ -101,11 +105,9 @@ def connect_redis(url=REDIS_URL):
 
 @contextmanager
 def redis(folder):
-    try:
+    with needing("Redis", "REDIS"):
         client = connect_redis()
         client.ping()
-    except Exception as error:
-        unavailable(f"no Redis at JOBKEEL_TEST_REDIS: {error}")
     backend = Backend("redis", REDIS_URL)
     with client:
         try:
