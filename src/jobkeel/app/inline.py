@@ -1,10 +1,8 @@
 """Running jobs in the caller, on a virtual clock: the `sync://` store and the test kit."""
 
-import asyncio
 import contextvars
 import math
 import time
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -119,10 +117,7 @@ def _conclude(ledger: Ledger, claimed: Record, outcome: Outcome, retry: Retry) -
 def _execute(job: "Job[..., Any]", context: Context) -> Outcome:
     execution.enter_context(context)
     if job.is_async:
-        # In a thread, as the caller may be inside an event loop already.
-        with ThreadPoolExecutor(1) as thread:
-            coroutine = execution.arun(job, context)
-            outcome = thread.submit(contextvars.copy_context().run, asyncio.run, coroutine).result()
+        outcome = job.app.complete(partial(execution.arun, job, context))
     else:
         outcome = execution.run(job, context)
     if outcome.error is not None and outcome.error.type == "KeyboardInterrupt":

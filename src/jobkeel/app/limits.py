@@ -49,11 +49,15 @@ class KeyMaker:
                 )
 
     def _fields(self, template: str) -> list[str]:
+        names, formatter = [], Formatter()
         try:
-            fields = [field for _, field, _, _ in Formatter().parse(template) if field is not None]
+            for _, field, specification, conversion in formatter.parse(template):
+                if field is not None:
+                    formatter.convert_field("", conversion)
+                    names += [re.split(r"[.\[]", field)[0], *self._fields(specification or "")]
         except ValueError as error:
             raise ConfigurationError(f"{self._job}: bad key {template!r}: {error}") from None
-        return [re.split(r"[.\[]", field)[0] for field in fields]
+        return names
 
     def __call__(self, arguments: Arguments) -> str:
         source = self._source

@@ -1,12 +1,13 @@
 """Best-effort listeners. What must happen belongs in a failure hook or a callback."""
 
 import logging
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from inspect import isawaitable
 from typing import TYPE_CHECKING, Any
 
 from jobkeel.app.info import JobInfo
+from jobkeel.app.managers import complete_in_thread
 from jobkeel.errors import ConfigurationError
 from jobkeel.policy.events import EVENTS, events
 from jobkeel.policy.ledger import Ledger
@@ -61,17 +62,6 @@ class Listeners:
         for listener in self.by_kind.get(event.kind, ()):
             try:
                 if isawaitable(answer := listener(event)):
-                    _complete(answer)
+                    complete_in_thread(lambda: answer)
             except (Exception, SystemExit):
                 log.exception("A listener for %r failed", event.kind)
-
-
-def _complete(answer: Awaitable[object]) -> None:
-    import asyncio
-    from concurrent.futures import ThreadPoolExecutor
-
-    async def wait() -> None:
-        await answer
-
-    with ThreadPoolExecutor(1) as thread:  # this thread may be running a loop already
-        thread.submit(asyncio.run, wait()).result()

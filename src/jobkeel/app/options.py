@@ -158,6 +158,9 @@ def check(options: JobOptions) -> None:
     checks.queue_name(options.get("queue", "default"))
     for alias in several(options.get("aliases", ())):
         checks.name(alias, "An alias")
+    for flag in ("fail_on_timeout", "encrypt", "http"):
+        if not isinstance(options.get(flag, False), bool):
+            raise ConfigurationError(f"{flag} must be True or False, got {options.get(flag)!r}")
     if timeout(options, Defaults()) is None and options.get("fail_on_timeout"):
         raise ConfigurationError("fail_on_timeout needs a timeout")
     for kind in several(options.get("fail_on", ())):

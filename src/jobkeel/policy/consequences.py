@@ -13,12 +13,18 @@ EVERY = 2**31 - 1
 
 def propagate(ledger: Ledger) -> None:
     while ledger.unsettled:
-        # Chains go first, so that the steps after a failure are skipped, and can be resumed,
-        # before a batch around them cancels what is left.
-        chains = [key for key in ledger.unsettled if key.startswith(groups.CHAIN)]
-        for key in chains or list(ledger.unsettled):
+        # The steps after a failure are skipped, and so can be resumed, before a batch around them
+        # cancels what is left. Only then is it clear which batches are complete.
+        first = [key for key in ledger.unsettled if key.startswith(groups.CHAIN)]
+        first = first or [key for key in ledger.unsettled if _must_cancel(ledger, key)]
+        for key in first or list(ledger.unsettled):
             del ledger.unsettled[key]
             _settle(ledger, key)
+
+
+def _must_cancel(ledger: Ledger, key: str) -> bool:
+    batch = ledger.cell(key, Batch) if key.startswith(groups.BATCH) else None
+    return batch is not None and batch.sweep is not None and key not in ledger.moved
 
 
 def _settle(ledger: Ledger, key: str) -> None:
@@ -120,10 +126,11 @@ def _advance_batch(ledger: Ledger, key: str, batch: Batch) -> None:
         batch.caught = True
         if batch.has_callbacks:
             _call_back(ledger, key, batch, "catch", _a_failure(ledger, key))
-    if batch.sweep is not None and key not in ledger.moved:
+    if _must_cancel(ledger, key):
         ledger.moved[key] = CHUNK
         _cancel_members(ledger, key, batch)
-    if batch.pending:
+        groups.touch(ledger, key)
+    elif batch.pending:
         batch.finished = None
     elif batch.started and batch.finished is None:
         batch.finished = ledger.now

@@ -1,7 +1,7 @@
 """The working copy on which rules decide."""
 
 import random
-from collections.abc import Callable, Iterable, Iterator, Set
+from collections.abc import Callable, Iterable, Iterator, Sequence, Set
 from typing import Any, TypeVar
 
 from msgspec import Raw, Struct, json
@@ -13,6 +13,7 @@ from jobkeel.model.ids import new_ids
 from jobkeel.model.records import Record
 
 T = TypeVar("T")
+HooksFor = Callable[[Record], Sequence[Record | str]]  # a name, where the options are unknown
 _versions = random.SystemRandom()
 
 
@@ -43,7 +44,7 @@ class Ledger:
         self.fresh = True
         self.joined = False  # it will be part of a caller's transaction, which may last long
         self.hints = False  # workers should hear of it
-        self.hooks_for: Callable[[Record], tuple[str, ...]] = lambda job: job.hooks
+        self.hooks_for: HooksFor = lambda job: job.hooks
         self.unsettled: dict[str, None] = {}  # gates and groups whose changes may move jobs
         self.moved: dict[str, int] = {}  # by gate or batch: each may move one chunk of jobs
         self.before: dict[str, Record] = {}

@@ -62,9 +62,10 @@ def finish(ledger: Ledger, job: Record, state: State, error: ErrorRecord | None 
         groups.count_ending(ledger, job)
     if state is State.FAILED:
         for hook in ledger.hooks_for(job):
+            if isinstance(hook, str):
+                hook = Record("", hook, NO_ARGUMENTS, queue=job.queue)
             # A hook sees the job's arguments, so its own errors may quote them.
-            draft = Record("", hook, NO_ARGUMENTS, queue=job.queue, encrypted=job.encrypted)
-            follow_up(ledger, draft, job)
+            follow_up(ledger, replace(hook, encrypted=hook.encrypted or job.encrypted), job)
     elif job.abandoned_by is None:
         job.expires = ledger.now + job.keep
 

@@ -16,6 +16,7 @@ class Control(Struct, omit_defaults=True):
     paused: set[str] = set()
     all_paused: bool = False
     restarts: int = 0
+    restarted: float = 0.0  # when the latest restart was ordered
 
     def is_paused(self, queue: str) -> bool:
         return self.all_paused or queue in self.paused
@@ -50,7 +51,8 @@ def resume(ledger: Ledger, queue: str | None) -> None:
 
 
 def restart(ledger: Ledger) -> None:
-    _edit_control(ledger).restarts += 1
+    orders = _edit_control(ledger)
+    orders.restarts, orders.restarted = orders.restarts + 1, ledger.now
 
 
 def retry(ledger: Ledger, stored: Record) -> None:

@@ -1,8 +1,9 @@
 """Ticks of cron and interval schedules. The stored cursor makes each tick fire once."""
 
 import math
+from bisect import bisect
 from collections.abc import Callable, Iterator
-from datetime import UTC, datetime, tzinfo
+from datetime import UTC, datetime, timedelta, timezone, tzinfo
 from itertools import islice, takewhile
 from typing import Literal
 
@@ -39,7 +40,7 @@ class Cron(Struct, frozen=True):
 
         try:
             first = next(self.after(datetime.now(UTC).timestamp()), None)
-        except CronSimError as error:
+        except (CronSimError, ValueError) as error:
             raise ConfigurationError(f"Bad cron line {self.line!r}: {error}") from None
         if first is None:
             raise ConfigurationError(f"Bad cron line {self.line!r}: it never fires")
@@ -48,14 +49,52 @@ class Cron(Struct, frozen=True):
         return f"{self.line} ({self.zone})"
 
     def after(self, moment: float) -> Iterator[float]:
-        from cronsim import CronSim
+        """A fixed time fires once on each day. A wildcard hour or minute follows the clock."""
+        fields = NICKNAMES.get(self.line, self.line).split()
+        if any(field.startswith("*") for field in fields[-5:-3]):
+            yield from _by_the_clock(" ".join(fields), moment, self.zone)
+        elif len(fields) != 6:
+            yield from _ticks(" ".join(fields), moment, self.zone)
+        else:  # cronsim keeps a fixed time to once a day only in a line without seconds
+            seconds = [s for s in islice(_ticks(f"{fields[0]} * * * * *", 59, UTC), 60) if s < 120]
+            for minute in _ticks(" ".join(fields[1:]), moment - 60, self.zone):
+                yield from (tick for s in seconds if (tick := minute + s - 60) > moment)
 
-        line = NICKNAMES.get(self.line, self.line)
-        for tick in CronSim(line, datetime.fromtimestamp(moment, self.zone)):
-            # From within a repeated hour, cronsim gives that hour's first pass again.
-            if tick.timestamp() > moment:
-                moment = tick.timestamp()
-                yield moment
+
+def _by_the_clock(line: str, moment: float, zone: tzinfo) -> Iterator[float]:
+    """One UTC offset at a time, as cronsim loses ticks at a change of half an hour."""
+    offset = _offset(zone, moment)
+    ticks = _ticks(line, moment, timezone(offset))
+    while (tick := next(ticks, None)) is not None:
+        if (change := _offset_change(zone, offset, int(moment), int(tick))) is None:
+            moment = tick
+            yield tick
+        else:
+            moment, offset = change, _offset(zone, change)
+            ticks = _ticks(line, change - 1, timezone(offset))
+
+
+def _ticks(line: str, moment: float, zone: tzinfo) -> Iterator[float]:
+    from cronsim import CronSim
+
+    for tick in CronSim(line, datetime.fromtimestamp(moment, zone)):
+        # From within a repeated hour, cronsim gives that hour's first pass again.
+        if tick.timestamp() > moment:
+            moment = tick.timestamp()
+            yield moment
+
+
+def _offset(zone: tzinfo, moment: float) -> timedelta:
+    return datetime.fromtimestamp(moment, zone).utcoffset() or timedelta()
+
+
+def _offset_change(zone: tzinfo, offset: timedelta, start: int, end: int) -> int | None:
+    """The second, up to `end`, at which the zone leaves this offset."""
+    for stop in (min(start + 86400, end), end):
+        if _offset(zone, stop) != offset:
+            seconds = range(start, stop + 1)
+            return start + bisect(seconds, False, key=lambda at: _offset(zone, at) != offset)
+    return None
 
 
 class Interval(Struct, frozen=True):

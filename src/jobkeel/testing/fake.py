@@ -17,6 +17,7 @@ from jobkeel.model.checks import Duration
 from jobkeel.model.plans import Plan, Submission, Workflow
 from jobkeel.model.records import Record
 from jobkeel.policy.ledger import Ledger
+from jobkeel.policy.submission import group_key
 from jobkeel.testing import matching
 from jobkeel.testing.matching import Expected, Where
 
@@ -34,12 +35,15 @@ class FakeQueue:
         self._registry = app.registry
         self._jobs: dict[str, Record] = {}
         self._workflows: dict[str, Workflow] = {}
+        self._sent: dict[str, Workflow] = {}  # by key; a caller's transaction may yet roll back
         self._clock = inline.VirtualClock()
         self.connection = app.open("default", "sync://")
         self.connection.clock, self.connection.inline = self._clock, False
-        self.connection.observers.append(self._record_jobs)
+        self.connection.observers.append(self._record)
 
-    def _record_jobs(self, ledger: Ledger) -> None:
+    def _record(self, ledger: Ledger) -> None:
+        stored = set(ledger.changed_cells)
+        self._workflows.update((key, self._sent.pop(key)) for key in [*self._sent] if key in stored)
         for job_id, job in ledger.after.items():
             before = ledger.before.get(job_id)
             is_new = before is None and job.finished is None  # a duplicate is born finished
@@ -48,13 +52,16 @@ class FakeQueue:
 
     @contextmanager
     def record_workflows(self, items: object, submission: Submission) -> Iterator[None]:
+        for plan in matching.workflows(submission.plans):
+            if group_key(plan) not in self._workflows:
+                self._sent[group_key(plan)] = plan
         yield
-        self._workflows.update((plan.id, plan) for plan in matching.workflows(submission.plans))
 
     def clear(self) -> None:
         """Make the assertions forget what was enqueued so far. The jobs stay in the queue."""
         self._jobs.clear()
         self._workflows.clear()
+        self._sent.clear()
 
     # Assertions
 
