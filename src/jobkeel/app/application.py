@@ -2,14 +2,14 @@
 
 import sys
 import threading
-from collections.abc import Callable, Coroutine, Iterable, Mapping
+from collections.abc import Awaitable, Callable, Coroutine, Iterable, Mapping
 from contextlib import AbstractContextManager, suppress
 from datetime import tzinfo
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ParamSpec, Protocol, TypeVar, Unpack, overload
 
-from jobkeel.app import built_in, schedules, settings, uploads
+from jobkeel.app import built_in, hooks, managers, schedules, settings, uploads
 from jobkeel.app.dependencies import Dependencies, Provider
 from jobkeel.app.job import AsyncJob, Call, Hook, Job
 from jobkeel.app.listeners import Listener, Listeners
@@ -136,7 +136,7 @@ class App(Operations):
             from jobkeel.app.inline import VirtualClock
 
             connection.clock, connection.inline = VirtualClock(), True
-        connection.hooks_for = self.registry.hooks_for
+        connection.hooks_for = partial(hooks.drafts_for, self.registry)
         connection.observers.append(partial(self.listeners.observe, name))
         uploads.attach(self, connection)
         if self.broker and not connection.inline:
@@ -195,6 +195,10 @@ class App(Operations):
     def prepare(self) -> None:
         """Called when a command or a worker's child has imported the App."""
 
+    def complete(self, function: Callable[[], Awaitable[R]]) -> R:
+        """Run an async job for a sync caller, who may be inside an event loop already."""
+        return managers.complete_in_thread(function)
+
     def migrate(self) -> int:
         """Bring every store to the present format, and return how many steps that took."""
         steps = sum(connection.store.migrate() for connection in self.connections())
@@ -202,6 +206,7 @@ class App(Operations):
 
     def close(self) -> None:
         """Close idle connections. The App opens new ones if it is used again."""
+        self.producer.close()
         for connection in self._connections.values():
             connection.close()
         for outbox in self._outboxes.values():
@@ -298,9 +303,11 @@ class App(Operations):
     def add_to_batch(self, batch_id: str, members: Iterable[Enqueueable[Any]]) -> None:
         """Add members at once. A batch that has finished is reopened."""
         name = self.find_batch(batch_id)[0].name
-        connection, added = self.producer.prepare(parts(members), {"connection": name})
+        items = parts(members)
+        connection, added = self.producer.prepare(items, {"connection": name})
         key = groups.BATCH + batch_id
-        connection.transact(partial(submission.add_members, key=key, plans=added.plans))
+        with self.producer.wrapped(items, added):
+            connection.transact(partial(submission.add_members, key=key, plans=added.plans))
 
     amigrate = twin(migrate)
     aadd_to_batch = twin(add_to_batch)

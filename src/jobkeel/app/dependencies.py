@@ -108,6 +108,7 @@ class Dependencies:
                 continue
             with self._lock:
                 if not self._lasting:
+                    atexit.unregister(self.close)
                     atexit.register(self.close)
                 values[name] = self._make(need.provider, self._stack, self._lasting)
         return values

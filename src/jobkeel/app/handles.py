@@ -110,7 +110,10 @@ class Handle(BaseHandle, Generic[R]):
     def info(self) -> JobInfo:
         for record in self.connection.read(lambda store: store.jobs([self.id])):
             return JobInfo(record, self.app.registry, self.connection.name)
-        raise JobNotFound(f"There is no job {self.id!r}. It may have been pruned or deleted.")
+        raise JobNotFound(
+            f"There is no job {self.id!r}. It was pruned or deleted, or its transaction has not "
+            "committed."
+        )
 
     def cancel(self) -> None:
         self.app.cancel(self.id)

@@ -93,7 +93,7 @@ class Job(Generic[P, R]):
     def __repr__(self) -> str:
         return f"<Job {self.name}>"
 
-    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
+    def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
         result: R = call_directly(self, args, kwargs)
         return result
 
@@ -160,7 +160,7 @@ class Job(Generic[P, R]):
 
 
 class AsyncJob(Job[P, R]):
-    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> Coroutine[Any, Any, R]:  # type: ignore[override]
+    def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> Coroutine[Any, Any, R]:  # type: ignore[override]
         result: Coroutine[Any, Any, R] = super().__call__(*args, **kwargs)  # type: ignore[assignment]
         return result
 

@@ -41,7 +41,9 @@ def import_root(source: Path) -> Path:
 
 def load_app(target: str) -> App:
     """Import `module:name`, `module` or `path/to/file.py:name`."""
-    where, _, attribute = target.rpartition(":") if ":" in target[2:] else (target, "", "")
+    where, _, attribute = target.rpartition(":")
+    if not where or {"/", "\\"} & set(attribute):  # there is no colon, or it follows a drive
+        where, attribute = target, ""
     if str(Path.cwd()) not in sys.path:
         sys.path.insert(0, str(Path.cwd()))
     if where.endswith(".py"):

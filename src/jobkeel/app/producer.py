@@ -1,8 +1,8 @@
 """The one path by which calls and workflows reach a store."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Awaitable, Callable, Iterable, Sequence
-from contextlib import AbstractContextManager, ExitStack
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import partial
 from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar, Unpack
 
@@ -201,15 +201,20 @@ class Producer:
         run: "Run | None" = None,
     ) -> list[H]:
         if self.wrappers:
-            with ExitStack() as stack:
-                for wrapper in self.wrappers:
-                    stack.enter_context(wrapper(items, submission))
+            with self.wrapped(items, submission):
                 receipts, is_stored = self._store(connection, submission, tx, run)
         else:
             receipts, is_stored = self._store(connection, submission, tx, run)
         if is_stored and connection.inline:
             self._run_inline(connection, submission)
         return [item.handle(connection, r) for item, r in zip(items, receipts, strict=True)]
+
+    @contextmanager
+    def wrapped(self, items: Sequence[Enqueueable[H]], submission: Submission) -> Iterator[None]:
+        with ExitStack() as stack:
+            for wrapper in self.wrappers:
+                stack.enter_context(wrapper(items, submission))
+            yield
 
     def _store(
         self, connection: Connection, submission: Submission, tx: object, run: "Run | None"
@@ -234,6 +239,10 @@ class Producer:
 
         joiner = self._joiners[connection.name] = Joiner(self._app, connection)
         return joiner
+
+    def close(self) -> None:
+        for joiner in list(self._joiners.values()):
+            joiner.close()
 
     def store_now(self, connection: Connection, submission: Submission) -> None:
         connection.submit(submission)

@@ -11,7 +11,6 @@ from jobkeel.app.limits import LimitOption
 from jobkeel.app.options import JobOptions, several
 from jobkeel.errors import ConfigurationError
 from jobkeel.model.lanes import ReadyLane
-from jobkeel.model.records import Record
 
 if TYPE_CHECKING:
     from jobkeel.app.application import App
@@ -79,11 +78,13 @@ class Registry:
                 f"The failure hook {function.__name__} must take one argument, a JobInfo"
             ) from None
 
+        direct: AnyJob = Job(app, function, {})  # it fills in `Depends`
+
         def run() -> None:
-            function(current().failure)
+            direct(current().failure)
 
         async def arun() -> None:
-            await function(current().failure)
+            await direct(current().failure)
 
         options: JobOptions = {"name": default_name(function)}
         if isinstance(hook, Job):
@@ -92,11 +93,6 @@ class Registry:
         job = self.add(app, arun if inspect.iscoroutinefunction(function) else run, options)
         job.is_hook = True
         return self._hook_names.setdefault(hook, job.name)
-
-    def hooks_for(self, record: Record) -> tuple[str, ...]:
-        """Today's hooks, or the stored ones where this process does not know the job."""
-        job = self.get(record.name)
-        return record.hooks if job is None else job.hooks
 
     def able_to_run(self, lane: ReadyLane) -> AnyJob | None:
         job = self.get(lane.name)

@@ -1,5 +1,6 @@
 """An App's settings: the argument, else the environment, else the default."""
 
+import math
 import os
 import re
 from pathlib import Path
@@ -21,9 +22,12 @@ def environment(name: str) -> str | None:
 def _number(name: str, default: float) -> float:
     text = environment(name)
     try:
-        return default if text is None else float(text)
+        value = default if text is None else float(text)
     except ValueError:
-        raise ConfigurationError(f"JOBKEEL_{name} must be a number, got {text!r}") from None
+        value = math.nan
+    if not math.isfinite(value):
+        raise ConfigurationError(f"JOBKEEL_{name} must be a number, got {text!r}")
+    return value
 
 
 def flag(name: str) -> bool:

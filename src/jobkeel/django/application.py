@@ -1,13 +1,14 @@
 """The project's App, made from `settings.JOBKEEL`."""
 
+import asyncio
 import sys
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from importlib import import_module
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import django
-from asgiref.sync import sync_to_async
+from asgiref.sync import async_to_sync, sync_to_async
 from django.apps import apps
 from django.conf import settings
 from django.core.exceptions import ImproperlyConfigured
@@ -21,6 +22,7 @@ from jobkeel.django.databases import url_of
 from jobkeel.errors import ConfigurationError
 from jobkeel.stores.protocol import Store
 
+R = TypeVar("R")
 APP_SETTINGS = ("URL", "BROKER", "CONNECTIONS", "OUTBOX", "SPAWN", "PREFIX", "LEASE", "MAX_SIZE")
 SETTINGS = (*APP_SETTINGS, "IMPORTS")
 
@@ -60,6 +62,10 @@ class DjangoApp(App):
         for module in filter(None, [*modules, *own_settings().get("IMPORTS", ())]):
             import_module(module)
 
+    def complete(self, function: Callable[[], Awaitable[R]]) -> R:
+        """The job's queries must run in the caller's thread, to see its transaction."""
+        return super().complete(function) if _is_in_loop() else async_to_sync(function)()
+
     def connection(self, name: str | None = None) -> Connection:
         is_real = self.stand_in is None and (name or DEFAULT) in self.targets
         if is_real and is_testing() and self.targets[name or DEFAULT] != "sync://":
@@ -93,6 +99,13 @@ class DjangoApp(App):
             return self.migrate()
         url = url_of(alias)
         return self.outbox_at(url).migrate() if url else 0
+
+
+def _is_in_loop() -> bool:
+    try:
+        return bool(asyncio.get_running_loop())
+    except RuntimeError:
+        return False
 
 
 def _outboxes() -> dict[str, bool]:

@@ -57,7 +57,13 @@ def _to_plain(value: Any) -> object:
         return str(value)
     if isinstance(value, str):
         return str.__str__(value)
-    raise TypeError(f"{type(value).__name__} is not a type that can be stored")
+    problem = f"{type(value).__name__} is not a type that can be stored"
+    if hasattr(value, "_sa_instance_state") or hasattr(value, "refresh_from_db"):
+        problem += (
+            ". A model goes by key where a parameter is annotated as it, or as a list of it, "
+            "on jobkeel.django.app or after jobkeel.sqlalchemy.install"
+        )
+    raise TypeError(problem)
 
 
 def _from_plain(kind: Any, plain: Any) -> object:

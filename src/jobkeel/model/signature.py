@@ -66,9 +66,9 @@ class Signature:
     def _annotations(self) -> dict[str, Any]:
         """Resolved at first use, as they may name classes that are defined after the job."""
         function = inspect.unwrap(self._function)
-        written = getattr(function, "__annotations__", {})
-        stored = {name: hint for name, hint in written.items() if name not in self.dependencies}
         try:
+            written = getattr(function, "__annotations__", {})
+            stored = {n: hint for n, hint in written.items() if n not in self.dependencies}
             hints = get_type_hints(
                 SimpleNamespace(__annotations__=stored),
                 getattr(function, "__globals__", {}),

@@ -1,7 +1,7 @@
 """`install`: one App's use of one sessionmaker."""
 
 from collections.abc import AsyncIterator, Iterator, Sequence
-from contextlib import asynccontextmanager, contextmanager, suppress
+from contextlib import asynccontextmanager, contextmanager, nullcontext, suppress
 from contextvars import ContextVar
 from typing import Any
 
@@ -20,9 +20,10 @@ from jobkeel.app.application import App
 from jobkeel.app.context import Context, current, running
 from jobkeel.app.managers import Manager
 from jobkeel.app.twins import in_thread
+from jobkeel.connection import log
 from jobkeel.errors import ConfigurationError, Fail
 from jobkeel.model.codec import Unstorable
-from jobkeel.sqlalchemy.tracking import Tracker
+from jobkeel.sqlalchemy.tracking import Tracker, note_writes
 from jobkeel.sqlalchemy.transaction import DIALECTS, is_in_memory
 from jobkeel.stores.sql.database import chunks
 
@@ -42,25 +43,83 @@ def install(app: App, maker: Maker, *, url: str | None = None) -> None:
 
 
 def job_session() -> Any:
-    """The running job's session, which its model arguments belong to. For use with `Depends`."""
+    """For `Depends`: the job's session, which its model arguments belong to. Commit it yourself."""
+    integration, is_async = _for_running_job()
+    scope = integration.scope
+
+    def provide() -> Iterator[Any]:
+        with nullcontext() if scope.sessions.get() is not None else scope.sync():
+            yield scope.session(is_async=False)
+
+    async def aprovide() -> AsyncIterator[Any]:
+        async with nullcontext() if scope.sessions.get() is not None else scope.concurrent():
+            yield scope.session(is_async=True)
+
+    return aprovide() if is_async else provide()
+
+
+def _for_running_job() -> "tuple[Integration, bool]":
+    """The installation of the job's own kind, if there is one, and whether the job is async."""
     context = current()
     job = context.app.registry.get(context.name)
-    integration = _integration(context.app, is_async=bool(job and job.is_async))
-    if (sessions := integration.sessions.get()) is None:
-        raise ConfigurationError(
-            "job_session() needs a job that a worker or the test kit runs. "
-            "In a direct call, pass the session yourself"
-        )
-    if not sessions:
-        sessions.append(integration.factory())
-    return sessions[0]
-
-
-def _integration(app: App, *, is_async: bool) -> "Integration":
-    installed = [orm for orm in app.orms if isinstance(orm, Integration)]
+    is_async = bool(job and job.is_async)
+    installed = [orm for orm in context.app.orms if isinstance(orm, Integration)]
     if not installed:
         raise ConfigurationError("Call jobkeel.sqlalchemy.install(app, sessionmaker) first")
-    return next((each for each in installed if each.is_async == is_async), installed[0])
+    chosen = next((each for each in installed if each.scope.is_async == is_async), installed[0])
+    if chosen.scope.is_async and not is_async:
+        raise Fail("Its session is async, so make the job async def")
+    return chosen, is_async
+
+
+class JobScope:
+    """Opens a job's session when it is first needed, and closes it with the job."""
+
+    def __init__(self, maker: Any, factory: Any) -> None:
+        self._maker, self._factory = maker, factory
+        self.is_async = issubclass(factory.class_, AsyncSession)
+        self.sessions: ContextVar[list[Any] | None] = ContextVar("job_sessions", default=None)
+
+    def session(self, *, is_async: bool) -> Any:
+        if self._maker is not self._factory and is_async == self.is_async:
+            return self._maker()  # the one that the job's own code gets from the registry
+        sessions = self.sessions.get()
+        assert sessions is not None
+        if not sessions:
+            sessions.append(self._factory())
+        return sessions[0]
+
+    @contextmanager
+    def _collecting(self) -> Iterator[list[Any]]:
+        sessions: list[Any] = []
+        token = self.sessions.set(sessions)
+        try:
+            yield sessions
+        finally:
+            self.sessions.reset(token)
+
+    @contextmanager
+    def sync(self) -> Iterator[None]:
+        with self._collecting() as sessions:
+            try:
+                yield
+            finally:
+                for session in sessions:
+                    session.close()
+                if isinstance(self._maker, scoped_session) and not current().is_inline:
+                    with suppress(RuntimeError):  # Flask's scope is a context, which has ended
+                        self._maker.remove()
+
+    @asynccontextmanager
+    async def concurrent(self) -> AsyncIterator[None]:
+        with self._collecting() as sessions:
+            try:
+                yield
+            finally:
+                for session in sessions:
+                    await (session.close() if self.is_async else in_thread(session.close))
+                if isinstance(self._maker, async_scoped_session) and not current().is_inline:
+                    await self._maker.remove()
 
 
 class Integration:
@@ -74,13 +133,12 @@ class Integration:
                 f"install takes a sessionmaker or an async_sessionmaker, got {type(maker).__name__}"
             )
         self.factory: Any = factory
-        self.is_async = issubclass(factory.class_, AsyncSession)
+        self.scope = JobScope(maker, factory)
         target: Any = factory
-        if self.is_async:  # events go on a class, and its default one is everybody's
+        if self.scope.is_async:  # events go on a class, and its default one is everybody's
             base = factory.kw.get("sync_session_class") or factory.class_.sync_session_class
             target = type(base.__name__, (base,), {})
             factory.configure(sync_session_class=target)
-        self.sessions: ContextVar[list[Any] | None] = ContextVar("job_sessions", default=None)
         app.producer.finders.append(Tracker(target).find)
         app.outbox_sources.append(self._outboxes)
         app.middleware.append(self._around_job)
@@ -92,6 +150,7 @@ class Integration:
         if self._engine is None:
             with suppress(UnboundExecutionError):
                 self._engine = engine = self.factory().get_bind().engine
+                note_writes(engine)
                 event.listen(engine, "checkout", self._refuse_dead_connection)
         return self._engine
 
@@ -99,6 +158,8 @@ class Integration:
         if self._url is not None:
             return {self._url: True}
         engine = self._find_engine()
+        if engine is None:
+            log.warning("The sessionmaker has no engine here, so give install() its url=")
         if engine is None or engine.name not in DIALECTS or is_in_memory(engine):
             return {}
         url = engine.url
@@ -118,39 +179,10 @@ class Integration:
             except Exception as error:
                 raise DisconnectionError from error
 
-    # Around a job
-
     def _around_job(self, context: Context) -> Manager[None]:
         self._find_engine()
-        job = self._app.registry.get(context.name)
-        return self._async_scope() if job and job.is_async else self._scope()
-
-    @contextmanager
-    def _scope(self) -> Iterator[None]:
-        sessions: list[Any] = []
-        token = self.sessions.set(sessions)
-        try:
-            yield
-        finally:
-            self.sessions.reset(token)
-            if sessions and not self.is_async:
-                sessions[0].close()
-            if isinstance(self.maker, scoped_session) and not current().is_inline:
-                with suppress(RuntimeError):  # Flask's scope is a context, which cleans up itself
-                    self.maker.remove()
-
-    @asynccontextmanager
-    async def _async_scope(self) -> AsyncIterator[None]:
-        sessions: list[Any] = []
-        token = self.sessions.set(sessions)
-        try:
-            yield
-        finally:
-            self.sessions.reset(token)
-            if isinstance(self.maker, async_scoped_session):
-                await self.maker.remove()
-            for session in sessions:
-                await (session.close() if self.is_async else in_thread(session.close))
+        is_async = self._app.registry[context.name].is_async
+        return self.scope.concurrent() if is_async else self.scope.sync()
 
     # Models
 
@@ -172,13 +204,10 @@ class Integration:
         return key[0] if len(key) == 1 else key
 
     def load(self, model: type, keys: Sequence[Any]) -> list[Any]:
-        session = job_session()
-        if isinstance(session, AsyncSession):
-            raise Fail(f"{model.__name__} comes from an async session, so make the job async def")
-        return _load(session, model, keys)
+        return _load(_for_running_job()[0].scope.session(is_async=False), model, keys)
 
     async def aload(self, model: type, keys: Sequence[Any]) -> list[Any]:
-        session = job_session()
+        session = _for_running_job()[0].scope.session(is_async=True)
         if isinstance(session, AsyncSession):
             return await session.run_sync(_load, model, keys)
         return await in_thread(_load, session, model, keys)

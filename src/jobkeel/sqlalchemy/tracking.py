@@ -8,10 +8,10 @@ from contextvars import ContextVar
 from typing import Any
 from weakref import ReferenceType, ref
 
-from sqlalchemy import Connection, event
+from sqlalchemy import Connection, Engine, event
 from sqlalchemy.orm import ORMExecuteState, Session, SessionTransaction, SessionTransactionOrigin
 
-from jobkeel.sqlalchemy.transaction import Hooks, InSession
+from jobkeel.sqlalchemy.transaction import Hooks, InSession, is_own_use
 from jobkeel.transactions.base import Transaction
 
 _WROTE = "jobkeel_wrote"
@@ -69,8 +69,7 @@ class Tracker:
     def _began(
         self, session: Session, transaction: SessionTransaction, connection: Connection
     ) -> None:
-        if not event.contains(connection.engine, "before_cursor_execute", _note_write):
-            event.listen(connection.engine, "before_cursor_execute", _note_write)
+        note_writes(connection.engine)
         if transaction.parent is None and (use := session.info.get(self)):
             connection.info[_WROTE] = False
             use.connections.append(connection.info)
@@ -80,7 +79,7 @@ class Tracker:
         self._touch(state.session)
 
     def _touch(self, session: Session, *_: object) -> None:
-        if use := session.info.get(self):
+        if (use := session.info.get(self)) and not is_own_use.get():
             use.user, uses = _user(), self._uses()
             if use not in uses:
                 self._used.set(tuple(map(ref, (*uses, use))))
@@ -94,6 +93,11 @@ class Tracker:
             session = use.session()
             if use.user is user and session is not None and _will_commit(session, use):
                 yield InSession(session)
+
+
+def note_writes(engine: Engine) -> None:
+    if not event.contains(engine, "before_cursor_execute", _note_write):
+        event.listen(engine, "before_cursor_execute", _note_write)
 
 
 def _note_write(connection: Connection, cursor: object, statement: str, *_: object) -> None:

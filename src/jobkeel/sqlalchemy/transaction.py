@@ -1,9 +1,11 @@
 """SQLAlchemy's connections and sessions as transactions."""
 
 from collections.abc import Callable, Sequence
+from contextvars import ContextVar
 from typing import Any
 
 from sqlalchemy import Connection, Engine, event
+from sqlalchemy.exc import UnboundExecutionError
 from sqlalchemy.ext.asyncio import AsyncConnection, AsyncSession, async_scoped_session
 from sqlalchemy.orm import Session, SessionTransaction, scoped_session
 from sqlalchemy.util import await_only, greenlet_spawn
@@ -14,6 +16,8 @@ from jobkeel.errors import ConfigurationError
 from jobkeel.transactions.base import Reply, Transaction, in_style
 
 DIALECTS = {"postgresql": "postgres", "mysql": "mysql", "mariadb": "mysql", "sqlite": "sqlite"}
+# An async enqueue may open the session's connection from a thread, which must not become its user.
+is_own_use = ContextVar("jobkeel_own_use", default=False)
 
 
 def adapt(tx: object) -> Transaction | None:
@@ -95,12 +99,22 @@ class InSession(Base):
     has_hook = True
 
     def __init__(self, session: Session) -> None:
-        bind = session.get_bind()
+        try:
+            bind = session.get_bind()
+        except UnboundExecutionError:
+            raise ConfigurationError(
+                "This session has no default engine, so say which connection the job commits "
+                "with: tx=session.connection(bind_arguments={'mapper': Model})"
+            ) from None
         super().__init__(session, bind.engine)
         self.is_open = not _commits_by_itself(bind)
 
     def _connect(self) -> Connection:
-        connection: Connection = self.connection.connection()
+        token = is_own_use.set(True)
+        try:
+            connection: Connection = self.connection.connection()
+        finally:
+            is_own_use.reset(token)
         return connection
 
     def on_commit(self, callback: Callable[[], None]) -> None:

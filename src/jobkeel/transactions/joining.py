@@ -1,6 +1,5 @@
 """An enqueue in a caller's transaction: where it is written, and what follows the commit."""
 
-from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING, Any
 from weakref import WeakKeyDictionary
@@ -32,8 +31,12 @@ class Joiner:
         self._app = app
         self.connection = connection
         self._destinations: WeakKeyDictionary[Any, Destination] = WeakKeyDictionary()
-        self._settlers: dict[Outbox | None, Settle] = {}
-        self._unsettled: WeakKeyDictionary[Any, list[object]] = WeakKeyDictionary()
+        self._announce = partial(same_database.announce_committed, connection)
+        self._relays: dict[Outbox, Settle] = {}
+        self._unrelayed: WeakKeyDictionary[Any, list[str]] = WeakKeyDictionary()
+
+    def close(self) -> None:
+        watcher.give_up([self._announce, *self._relays.values()])
 
     def submit(
         self, transaction: Transaction, run: Run, submission: Submission
@@ -51,32 +54,33 @@ class Joiner:
         destination = self._destination(transaction, session)
         if isinstance(destination, Outbox):
             row_id = destination.write(session, connection, submission)
-            self._after_commit(transaction, destination, row_id)
+            self._relay_later(transaction, destination, row_id)
             return [Receipt(plan.id, None) for plan in submission.plans]
         receipts, ledger = same_database.submit(connection, destination, session, submission)
-        if ledger.after or ledger.changed_cells:
-            self._after_commit(transaction, None, ledger)
+        if transaction.has_hook:
+            transaction.on_commit(partial(connection.committed, ledger))
+        elif ledger.after or ledger.changed_cells:
+            watcher.watch(transaction, self._announce, ledger)
         return receipts
 
     def _is_in_memory(self) -> bool:
         database = getattr(self.connection.store, "database", None)
         return isinstance(database, SqliteDatabase) and database.path is None
 
-    def _after_commit(self, transaction: Transaction, outbox: Outbox | None, what: object) -> None:
-        act: Callable[..., Any] = outbox.relay if outbox else same_database.announce_committed
-        settle = self._settlers.setdefault(outbox, partial(act, self.connection))
+    def _relay_later(self, transaction: Transaction, outbox: Outbox, row_id: str) -> None:
+        relay = self._relays.setdefault(outbox, partial(outbox.relay, self.connection))
         if not transaction.has_hook:
-            watcher.watch(transaction, settle, what)
+            watcher.watch(transaction, relay, row_id)
             return
-        # The first callback settles all that the transaction wrote, in a few round trips.
+        # The first callback relays all that the transaction wrote, in a few round trips.
         owner = transaction.connection
-        self._unsettled.setdefault(owner, []).append(what)
+        self._unrelayed.setdefault(owner, []).append(row_id)
 
-        def settle_all() -> None:
-            if written := self._unsettled.pop(owner, None):
-                settle_quietly(settle, written)
+        def relay_all() -> None:
+            if ids := self._unrelayed.pop(owner, None):
+                settle_quietly(relay, ids)
 
-        transaction.on_commit(settle_all)
+        transaction.on_commit(relay_all)
 
     def _destination(self, transaction: Transaction, session: Session) -> Destination:
         if transaction.dialect == "sqlite":  # its connections take no weak references

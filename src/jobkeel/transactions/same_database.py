@@ -99,6 +99,11 @@ class JoinedStore(SqlStore):
         self._committed = store
         self._session = session
 
+    def leave(self) -> None:
+        """A ledger outlives the enqueue, and must not keep or use the caller's connection."""
+        self.database, self._has_snapshot = self._committed.database, False
+        del self.view, self._session
+
     def _checked_database(self) -> Database:
         return self.database
 
@@ -142,6 +147,15 @@ def submit(
 ) -> tuple[list[Receipt], Ledger]:
     """Store it in the caller's transaction, locking no row that a worker may need."""
     joined = JoinedStore(store, session)
+    try:
+        return _submit(connection, joined, submission)
+    finally:
+        joined.leave()
+
+
+def _submit(
+    connection: Connection, joined: JoinedStore, submission: Submission
+) -> tuple[list[Receipt], Ledger]:
     keys = [draft.key for draft in submitting.drafts(submission.plans) if draft.key]
     joined.view.may_conflict = bool(keys or submission.key or not submission.fresh)
     deadline = time.monotonic() + PATIENCE

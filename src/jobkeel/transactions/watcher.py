@@ -9,7 +9,7 @@ import logging
 import os
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,14 +18,17 @@ from jobkeel.transactions.base import Transaction
 
 log = logging.getLogger("jobkeel")
 FIRST_LOOK = 0.25  # at a transaction that seems to be open still: it may be the next one
-LONGEST_WATCH = 3600.0
+LONGEST_PAUSE = 3.0
+LONGEST_HOLD = 2.0  # a connection that its owner has dropped must be collected, to free its locks
+LEFT_TO_WORKERS = "Committed jobs are safe, but will wait for a worker to find them"
+LONGEST_WATCH = 600.0
 # Takes what transactions wrote, acts on all that has been committed, and says which that was.
 Settle = Callable[[Sequence[Any]], Sequence[bool]]
 
 
 @dataclass(eq=False)
 class Watch:
-    transaction: Transaction
+    transaction: Transaction | None
     settle: Settle
     written: object
     since: float
@@ -53,6 +56,13 @@ class Watcher:
                 self._is_running = True
                 threading.Thread(target=self._repeat, name="jobkeel-commits", daemon=True).start()
 
+    def give_up(self, settles: Collection[Settle]) -> None:
+        """After one last look."""
+        if self._pid == os.getpid() and any(w.settle in settles for w in self._watches[:]):
+            self.look()
+            with self._lock:
+                self._watches = [watch for watch in self._watches if watch.settle not in settles]
+
     def _repeat(self) -> None:
         while True:
             time.sleep(0.01 + len(self._watches) * 1e-5)
@@ -70,10 +80,13 @@ class Watcher:
             groups: dict[Settle, list[Watch]] = {}
             for watch in self._watches[:]:
                 # Asked before the look, so that a commit cannot fall between the two.
-                if watch.transaction.has_ended() or now > watch.since + LONGEST_WATCH:
+                age, transaction = now - watch.since, watch.transaction
+                if age > LONGEST_WATCH or (transaction is not None and transaction.has_ended()):
                     done.add(watch)
+                elif age > LONGEST_HOLD:
+                    watch.transaction = None
                 if at_all or watch in done or watch.due <= now:
-                    watch.due = now + max(FIRST_LOOK, (now - watch.since) / 4)
+                    watch.due = now + min(max(FIRST_LOOK, age / 4), LONGEST_PAUSE)
                     groups.setdefault(watch.settle, []).append(watch)
             for settle, watches in groups.items():
                 committed = settle_quietly(settle, [watch.written for watch in watches])
@@ -87,10 +100,10 @@ def settle_quietly(settle: Settle, written: Sequence[Any]) -> Sequence[bool]:
     try:
         return settle(written)
     except StoreError as error:
-        log.warning("Committed jobs are safe, but will wait for a worker to find them: %s", error)
+        log.warning("%s: %s", LEFT_TO_WORKERS, error)
     except Exception:
-        log.exception("Committed jobs are safe, but will wait for a worker to find them")
-    return [False] * len(written)
+        log.exception(LEFT_TO_WORKERS)
+    return [True] * len(written)
 
 
 watcher = Watcher()

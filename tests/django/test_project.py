@@ -1,0 +1,157 @@
+"""Settings, commands, checks, requests, and Django's own test runner."""
+
+import json
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import psutil
+import pytest
+
+TESTS = """
+from contextlib import suppress
+from django.test import SimpleTestCase, TestCase, TransactionTestCase
+from shop.jobs import *
+
+class Both:
+    def test_commits_and_rollbacks(self):
+        bill.enqueue(1)
+        with suppress(KeyError), transaction.atomic():
+            bill.enqueue(2)
+            raise KeyError
+        with transaction.atomic():
+            with transaction.atomic():
+                bill.enqueue(3)
+            with suppress(KeyError), transaction.atomic():
+                bill.enqueue(4)
+                raise KeyError
+            self.assertEqual(billed(), [1])
+        self.assertEqual(billed(), [1, 3])
+
+    def test_each_test_starts_empty(self):
+        self.assertEqual(app.jobs(), [])
+        bill.enqueue(5)
+
+    async def test_from_async_code(self):
+        await bill.aenqueue(6)
+        self.assertEqual(len(await app.ajobs()), 1)
+
+    def test_jobs_see_the_tests_data(self):
+        with app.fake() as queue:
+            with transaction.atomic():
+                sale = Sale.objects.create(note="mine")
+                handles = read.enqueue(sale), notes.enqueue([sale])
+            queue.drain()
+            self.assertEqual([handle.result(0) for handle in handles], ["mine", ["mine"]])
+        self.assertEqual(Sale.objects.count(), 1)
+
+class Wrapped(Both, TestCase):
+    def test_captured_callbacks_enqueue_once(self):
+        with self.captureOnCommitCallbacks(execute=True), transaction.atomic():
+            bill.enqueue(1)
+            transaction.on_commit(lambda: bill.enqueue(2))
+        self.assertEqual(billed(), [1, 2])
+
+class Flushed(Both, TransactionTestCase):
+    pass
+
+class Simple(SimpleTestCase):
+    def test_needs_no_database(self):
+        self.assertEqual(bill.enqueue(1).info().state, "ready")
+"""
+
+
+@pytest.mark.parametrize("shop", ["sqlite", "postgres"], indirect=True)
+def test_djangos_tests_are_isolated_and_reach_no_real_store(shop):
+    shop.add("shop/tests.py", TESTS)
+    assert "Ran 10 tests" in shop.manage("test", "--noinput")
+    assert not (shop.folder / ".jobkeel").exists()
+    shop.script("assert app.jobs() == []")
+
+
+def test_the_manuals_first_steps_work_in_a_new_project(shop):
+    page = (Path(__file__).parents[2] / "docs" / "django.md").read_text()
+    steps = page.partition("\n## ")[2].partition("\n## ")[0]
+    files = re.findall(r"```python file=(\S+)\n(.*?)```", steps, re.DOTALL)
+    (commands,) = [block.splitlines() for block in re.findall(r"```sh\n(.*?)```", steps, re.DOTALL)]
+    assert sum(len(list(filter(None, source.splitlines()))) for _, source in files) < 10
+    assert len(commands) == 3 and commands[0].startswith("pip install")
+
+    shop.folder, shop.environment = shop.folder / "new", {}
+    shop.folder.mkdir()
+    shop.finish("-m", "django", "startproject", "mysite", ".")
+    shop.add("shop/__init__.py", "")
+    shop.add("mysite/settings.py", "INSTALLED_APPS += ['shop']\n")
+    for name, source in files[:2]:
+        shop.add(name, source)
+    shop.finish(*commands[1].split()[1:])
+    shop.manage("shell", "--command", files[2][1])
+    output = shop.finish(*commands[2].split()[1:], "--processes", 1, "--stop-when-empty")
+    assert "Hello, world" in output
+    assert (shop.folder / ".jobkeel" / "jobs.db").exists()
+
+
+def test_the_command_passes_on_options_and_errors(shop):
+    shop.script("Sale.objects.create()")
+    assert "work" in shop.manage("jobkeel", "--help")
+    shop.manage("jobkeel", "enqueue", "shop.jobs.read", "sale=1", "--settings", "settings")
+    listed = shop.finish("-m", "jobkeel", "-A", "jobkeel.django:app", "jobs", "--json")
+    assert [job["args"] for job in json.loads(listed)] == [{"sale": 1}]
+    assert "Traceback" not in shop.manage("jobkeel", "show", "nothing", status=1)
+
+
+def test_checks_name_what_is_wrong(shop):
+    shop.add("settings.py", "JOBKEEL |= {'URLL': 1, 'URL': 'sync://'}\n")
+    shop.add("shop/jobs.py", "@app.job\ndef broken(x: 'Missing'): pass\n")
+    output = shop.manage("check", "--deploy", status=1)
+    for expected in ("E002) JOBKEEL has no setting 'URLL'", "E003) shop.jobs.broken", "W002"):
+        assert expected in output
+
+
+def test_without_settings_the_command_says_so(tmp_path):
+    command = [sys.executable, "-m", "jobkeel", "-A", "jobkeel.django:app", "jobs"]
+    run = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert "DJANGO_SETTINGS_MODULE" in run.stderr
+    assert "Traceback" not in run.stderr
+
+
+def test_after_response_under_wsgi_and_asgi(shop):
+    shop.add(
+        "urls.py",
+        """
+        from django.http import JsonResponse
+        from django.urls import path
+        from shop.jobs import *
+
+        def plain(request):
+            with transaction.atomic():
+                handle = bill.bind(1).after_response()
+            return JsonResponse({"id": handle.id, "state": handle.info().state})
+
+        async def concurrent(request):
+            handle = await bill.bind(2).aafter_response()
+            return JsonResponse({"id": handle.id, "state": (await handle.ainfo()).state})
+
+        urlpatterns = [path("plain", plain), path("concurrent", concurrent)]
+        """,
+    )
+    shop.script(
+        """
+        from django.test import AsyncClient, Client
+
+        for get in (Client().get, lambda *a, **k: asyncio.run(AsyncClient().get(*a, **k))):
+            for url in ("/plain", "/concurrent"):
+                response = get(url, headers={"X-Request-ID": "r1"})
+                job = app.get(response.json()["id"])
+                assert (response.json()["state"], job.state) == ("scheduled", "ready")
+                assert response["X-Request-ID"] == job.correlation_id == "r1"
+        """
+    )
+
+
+def test_spawn_mode_starts_a_worker_after_the_commit(shop):
+    shop.add("settings.py", "JOBKEEL['SPAWN'] = True\n")
+    shop.add("shop/jobs.py", "@app.job\ndef wait():\n    mark('start')\n    hold('never')\n")
+    shop.script("with transaction.atomic():\n    wait.enqueue()\n")
+    psutil.Process(shop.wait_for_marks("start")[0]["pid"]).parent().kill()

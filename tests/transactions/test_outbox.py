@@ -1,0 +1,136 @@
+"""A caller's transaction in another database than the store."""
+
+import sqlite3
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+
+import pytest
+
+from jobkeel import App, ConfigurationError, SchemaError
+from jobkeel.transactions import joining, outbox
+from tests.support.servers import free_port
+from tests.support.waiting import wait_until
+
+JOBS = """
+@app.job
+def bill(n: int) -> int:
+    return n
+
+@app.job(unique=True)
+def once(n: int) -> int:
+    return n
+"""
+DIALECTS = pytest.mark.parametrize("dialect", ["sqlite", "postgres", "mysql"])
+
+
+@pytest.fixture
+def no_relay(monkeypatch):
+    """As if each producer died at its commit."""
+    monkeypatch.setattr(joining.watcher, "watch", lambda *_: None)
+
+
+@pytest.fixture
+def make_jobs(make_site):
+    def make(dialect, store="sqlite", *, migrate=True):
+        site, project = make_site(dialect, store)
+        project.environment["JOBKEEL_OUTBOX"] = site.url
+        jobs = project.write(JOBS)
+        if migrate:
+            assert jobs.app.migrate() >= 1
+            assert jobs.app.migrate() == 0
+        return site, project, jobs
+
+    return make
+
+
+@DIALECTS
+def test_an_unknown_database_is_refused_with_the_cure(make_site, dialect):
+    site, project = make_site(dialect, "sqlite")
+    jobs = project.write(JOBS)
+    with closing(site.connect()) as connection:
+        connection.cursor().execute(f"INSERT INTO {site.table} VALUES (1)")
+        with pytest.raises(ConfigurationError, match=r"App\(outbox=URL\) or JOBKEEL_OUTBOX"):
+            jobs.bill.bind(1).enqueue(tx=connection)
+        connection.commit()
+    assert site.rows() == [1]
+    assert jobs.app.jobs() == []
+
+
+def test_other_wrong_connections_are_refused(make_jobs, tmp_path):
+    _, _, jobs = make_jobs("sqlite")
+    for file, cure in (("jobs.db", "own file"), ("other.db", "outbox=URL")):
+        connection = sqlite3.connect(tmp_path / file)
+        with closing(connection), pytest.raises(ConfigurationError, match=cure):
+            jobs.bill.bind(1).enqueue(tx=connection)
+    with pytest.raises(ConfigurationError, match=r"tx= takes .* got builtins\.str"):
+        jobs.bill.bind(1).enqueue(tx="default")
+    with pytest.raises(ConfigurationError, match=r"SQL database, got 'redis://:\*\*\*@"):
+        App(outbox="redis://:secret@localhost")
+
+
+@pytest.mark.parametrize("dialect", ["postgres", "mysql"])
+def test_a_missing_table_is_named_and_aborts_nothing(make_jobs, dialect):
+    site, _, jobs = make_jobs(dialect, migrate=False)
+    with closing(site.connect()) as connection:
+        with pytest.raises(SchemaError, match="jobkeel migrate"):
+            jobs.bill.bind(1).enqueue(tx=connection)
+        connection.cursor().execute(f"INSERT INTO {site.table} VALUES (1)")
+        connection.commit()
+    assert site.rows() == [1]
+
+
+def test_sqlite_needs_no_migrate(make_jobs):
+    site, _, jobs = make_jobs("sqlite", migrate=False)
+    assert outbox.lag(jobs.app) == 0
+    with closing(site.connect()) as connection, connection:
+        jobs.bill.bind(1).enqueue(tx=connection)
+    wait_until(jobs.app.jobs)
+
+
+@DIALECTS
+def test_racing_and_repeated_relays_store_each_job_once_and_in_order(make_jobs, dialect, no_relay):
+    site, _, jobs = make_jobs(dialect)
+    app, table = jobs.app, f"{site.store.prefix}_outbox"
+    with closing(site.connect()) as connection:
+        handles = [jobs.bill.bind(n).enqueue(tx=connection) for n in range(outbox.PAGE + 10)]
+        connection.commit()
+    site.sql(f"CREATE TABLE {table}_copy AS SELECT * FROM {table}")
+    assert outbox.lag(app) > 0
+    (box,) = app.outboxes()
+    with ThreadPoolExecutor(3) as pool:
+        list(pool.map(box.sweep, [app.connection()] * 3))
+    assert [job.id for job in app.jobs(limit=1000)] == [h.id for h in reversed(handles)]
+    assert outbox.lag(app) == 0
+    # A relay that died before it deleted its rows must not bring back a job that is gone.
+    app.forget(handles[0].id)
+    site.sql(f"INSERT INTO {table} SELECT * FROM {table}_copy")
+    box.sweep(app.connection())
+    assert app.counts()["ready"] == len(handles) - 1
+    assert site.outbox_size() == 0
+
+
+def test_a_running_worker_sweeps_past_a_row_that_it_cannot_read(make_jobs, no_relay):
+    site, project, jobs = make_jobs("sqlite")
+    site.sql(f"INSERT INTO {site.store.prefix}_outbox VALUES (1, 'bad', 'default', 0, '{{')")
+    worker = project.worker()
+    assert jobs.bill.enqueue(0).result(30) == 0
+    with closing(site.connect()) as connection, connection:
+        first, second = (jobs.once.bind(1).enqueue(tx=connection) for _ in range(2))
+    assert first.result(30) == 1
+    assert second.info().state == "skipped"
+    assert "Row bad" in worker.output
+
+
+def test_an_enqueue_does_without_the_store(make_site, caplog):
+    site, project = make_site("postgres", "sqlite")
+    down = f"postgresql://nobody:secret@127.0.0.1:{free_port()}/jobs"
+    project.environment["JOBKEEL_OUTBOX"] = site.url
+    working = project.write(JOBS).app
+    working.migrate()
+    project.environment["JOBKEEL_URL"] = down
+    with site.connect() as connection:
+        handle = project.write(JOBS).bill.bind(1).enqueue(tx=connection)
+    wait_until(lambda: "Committed jobs are safe" in caplog.text)
+    assert "secret" not in caplog.text
+    working.outboxes()[0].sweep(working.connection())
+    assert working.get(handle.id).state == "ready"
