@@ -1,0 +1,384 @@
+"""A state machine that mixes every feature on a real store, and compares it with the reference."""
+
+import itertools
+import sys
+import time
+from collections import Counter
+from functools import partial
+
+import pytest
+from hypothesis import strategies as st
+from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
+from msgspec import json
+
+from jobkeel import Breaker, Concurrency, Conflict, Debounce, Rate, WrongState
+from jobkeel.model.changes import Cell, Changes
+from jobkeel.model.lanes import gate_lane, parse_ready_lane
+from jobkeel.model.plans import Addition, Outcome, Workflow
+from jobkeel.model.records import Ending, ErrorRecord, Record
+from jobkeel.policy import gates, groups, keys, leases, operations, runs, submission, timers
+from jobkeel.policy.ledger import cell_value
+from jobkeel.policy.retry import Retry
+from tests.conformance import reference
+from tests.conformance.reference import OPEN, Batch, Chain, Job
+from tests.support.policy import ManualClock
+
+SLOT, POOL = Concurrency("slot:{subject}", 1), Concurrency("pool", 2)
+RATE, BREAKER = Rate("rate", 2, per=4), Breaker("breaker", failures=2, cooldown=3)
+WAIT, MAX_WAIT = 2, 3
+KINDS = {
+    "plain": {},
+    "unique": {"unique": "{subject}", "limits": [POOL]},
+    "unique_until_started": {"unique": "{subject}", "unique_until": "started"},
+    "exclusive": {"limits": [SLOT, POOL]},
+    "rated": {"limits": [RATE, SLOT]},
+    "guarded": {"limits": [BREAKER, RATE, POOL]},
+    "debounced": {"debounce": Debounce("{subject}", WAIT, MAX_WAIT), "limits": [SLOT]},
+}
+RETRY = Retry(tries=reference.TRIES, backoff=lambda failures: reference.BACKOFF)
+WORKERS = ["first", "second"]
+
+subjects, delays = st.integers(0, 1), st.sampled_from([0, 0, 0, 2])
+steps = st.tuples(st.sampled_from(["plain", "plain", *list(KINDS)[:-1]]), subjects, delays)
+group_kinds = st.sampled_from(["chain", "chain", "batch", "cancelling batch"])
+inner = steps | st.tuples(group_kinds, st.lists(steps, max_size=3))
+parts = steps | st.tuples(group_kinds, st.lists(inner, max_size=3))
+workflows = st.tuples(group_kinds, st.lists(parts, min_size=1, max_size=3))
+endings = st.sampled_from(
+    ["succeeded", "fatal", "failed", "crashed"] * 2
+    + ["timed_out", "released", "skipped", "lost", "interrupted", "batch", "prepend", "append"]
+)
+picks = st.integers(0, 1000)
+
+
+def declare(app):
+    def work(subject: int, number: int) -> None: ...
+
+    for name, options in KINDS.items():
+        app.job(work, name=name, **options)
+    for name in ("then", "catch", "finally"):
+        app.job(lambda: None, name=name)
+    app.on_failure(app.job(lambda failed: None, name="hook"))
+
+
+def among(candidates, pick):
+    candidates = list(candidates)
+    return [candidates[pick % len(candidates)]] if candidates else []
+
+
+class Machine(RuleBasedStateMachine):
+    def __init__(self, app):
+        super().__init__()
+        self.app, self.connection = app, app.connection()
+        self.store, self.transact = self.connection.store, self.connection.transact
+        self.clock = self.connection.clock = ManualClock()
+        self.connection.inline = False
+        jobs, cells = self.read()
+        if jobs or cells:  # an example that failed left them
+            self.store.commit(Changes(deleted=list(jobs.values()), old_cells=list(cells.values())))
+        self.model = reference.Reference(self.clock.now())
+        self.numbers = itertools.count()
+        self.running, self.stale = {}, []
+        self.rated_starts, self.failures, self.open_until, self.trial = [], 0, None, None
+
+    def read(self):
+        items = list(self.store.snapshot())
+        jobs = {item.id: item for item in items if isinstance(item, Record)}
+        return jobs, {item.key: item for item in items if isinstance(item, Cell)}
+
+    def known_jobs(self, *states):
+        return [job for job in self.model.jobs.values() if job.state in states and not job.deleted]
+
+    def batches(self):
+        return [group for group in self.model.groups.values() if isinstance(group, Batch)]
+
+    # Enqueueing
+
+    def build(self, shape):
+        registry = self.app.registry
+        if shape[0] in KINDS:
+            name, subject, delay = shape
+            return registry[name].bind(subject, next(self.numbers)).with_options(delay=delay)
+        kind, members = shape[0], map(self.build, shape[1])
+        then, catch, finally_ = (registry[name].bind() for name in ("then", "catch", "finally"))
+        if kind == "chain":
+            return self.app.chain(*members, catch=catch)
+        return self.app.batch(
+            members, then=then, catch=catch, finally_=finally_, cancel_on_failure=kind != "batch"
+        )
+
+    def prepare(self, *shapes):
+        return self.app.producer.prepare([*map(self.build, shapes)], {})[1]
+
+    def node(self, plan):
+        if not isinstance(plan, Workflow):
+            return Job(id=plan.id, name=plan.name, delay=plan.delay, **json.decode(plan.args))
+        members = [*map(self.node, plan.members)]
+        if plan.kind == "chain":
+            return Chain(id=plan.id, members=members)
+        return Batch(id=plan.id, members=members, cancel_on_failure=plan.cancel_on_failure)
+
+    @initialize(shape=workflows)
+    def begin(self, shape):
+        self.enqueue_workflow(shape)
+
+    @precondition(lambda self: len(self.known_jobs(*OPEN)) < 8)
+    @rule(shape=workflows)
+    def enqueue_workflow(self, shape):
+        prepared = self.prepare(shape)
+        self.connection.submit(prepared)
+        self.model.add(self.node(prepared.plans[0]))
+        prepared.fresh = False
+        assert self.connection.submit(prepared)[0].duplicate
+
+    @rule(names=st.lists(st.sampled_from(list(KINDS)), min_size=1, max_size=3), subject=subjects)
+    def enqueue_jobs(self, names, subject):
+        model, prepared = self.model, self.prepare(*[(name, subject, 0) for name in names])
+        for plan, receipt in zip(prepared.plans, self.connection.submit(prepared), strict=True):
+            job = self.node(plan)
+            holder = model.keys.get(job.key)
+            if job.name == "debounced":
+                job.due, job.latest_start = model.now + WAIT, model.now + MAX_WAIT
+                if holder and (holder.has_run or holder.state == "running"):
+                    holder = model.free_key(holder)
+                elif holder:
+                    holder.number, holder.due = job.number, min(job.due, holder.latest_start)
+            assert (receipt.id, receipt.duplicate) == ((holder or job).id, holder is not None)
+            if holder is None:
+                model.add(job)
+
+    @rule(pick=picks, shape=inner)
+    def add_to_batch(self, pick, shape):
+        for batch in among(self.batches(), pick):
+            plans = self.prepare(shape).plans
+            self.transact(partial(submission.add_members, key=groups.BATCH + batch.id, plans=plans))
+            self.model.add(self.node(plans[0]), batch)
+
+    # Workers
+
+    @rule(worker=st.sampled_from(WORKERS), pick=picks, count=st.integers(1, 3))
+    def claim(self, worker, pick, count):
+        lanes = sorted(head.lane for head in self.store.heads(1))
+        lanes = [lane for lane in lanes if parse_ready_lane(lane).name in KINDS]
+        quotas = dict.fromkeys(among(lanes, pick) if pick % 3 == 2 else lanes, count)
+        claimed = self.store.claim(worker, quotas, time.time() + 3600) if quotas else []
+        for record in sorted(claimed, key=lambda record: record.serial):
+            if self.transact(partial(runs.screen, claimed=record)):
+                self.running[record.id] = record
+                self.check_start(self.model.jobs[record.id], json.decode(record.args))
+
+    def check_start(self, job, arguments):
+        now, limits = self.model.now, KINDS[job.name].get("limits", [])
+        assert job.state == "pending" and job.has_turn and job.due <= now
+        assert arguments == {"subject": job.subject, "number": job.number}
+        self.model.start(job)
+        running = [(o, KINDS[o.name].get("limits", [])) for o in self.known_jobs("running")]
+        assert sum(POOL in theirs for _, theirs in running) <= POOL.limit
+        assert sum(SLOT in theirs for o, theirs in running if o.subject == job.subject) <= 1
+        if RATE in limits:
+            self.rated_starts.append(now)
+            assert sum(start > now - RATE.per for start in self.rated_starts) <= RATE.limit
+        if BREAKER in limits and self.open_until is not None:
+            assert now >= self.open_until and self.trial is None
+            self.trial = job
+
+    def end_run(self, job, ending):
+        self.stale.append(self.running.pop(job.id))
+        self.model.end_run(job, ending)
+        is_trial, has_failed = self.trial is job, ending in ("failed", "fatal", "timed_out")
+        counts = job.name == "guarded" and (is_trial or self.open_until is None)
+        if counts and (has_failed or ending == "succeeded"):
+            self.failures = self.failures + 1 if has_failed else 0
+            trips = self.failures >= BREAKER.failures
+            self.open_until = self.model.now + BREAKER.cooldown if trips else None
+        self.trial = None if is_trial else self.trial
+
+    @precondition(lambda self: self.running)
+    @rule(pick=picks, chosen=st.lists(endings, min_size=1, max_size=4), shape=inner)
+    def write_outcomes(self, pick, chosen, shape):
+        """Several in one commit, as a worker does."""
+        outcomes = {}
+        for ending in chosen:
+            for job in among(self.known_jobs("running"), pick):
+                kind = {"fatal": "failed"}.get(ending, ending)
+                if ending in ("batch", "prepend", "append"):
+                    outcome = Outcome(Ending.SUCCEEDED)
+                    outcome.additions = self.add_from(job, ending, shape)
+                    ending = "succeeded"
+                else:
+                    outcome = Outcome(Ending(kind), final=ending == "fatal", error=ErrorRecord("E"))
+                    outcome.delay = reference.BACKOFF * (ending == "released")
+                outcomes[job.id] = outcome
+                self.end_run(job, ending)
+
+        def conclude(ledger):
+            current = ledger.jobs(outcomes)
+            for job_id, outcome in outcomes.items():
+                runs.conclude(ledger, current[job_id], outcome, RETRY)
+
+        self.transact(conclude)
+
+    def add_from(self, job, where, shape):
+        plans = self.prepare(shape).plans
+        node = self.node(plans[0])
+        around = job.around(Batch if where == "batch" else Chain)
+        if around:
+            position = around[0].step + 1 if where == "prepend" else None
+            self.model.add(node, around[0], position)
+        elif where == "batch":
+            return ()
+        else:
+            chain = Chain(id=f"after {job.id}", members=[node], has_callbacks=False)
+            self.model.add(chain, job.parent)
+        return (Addition(where, plans),)
+
+    @rule(pick=picks, chosen=st.lists(endings, min_size=1, max_size=4), shape=inner)
+    def work(self, pick, chosen, shape):
+        self.claim(WORKERS[0], pick, 2)
+        self.write_outcomes(pick, chosen, shape)
+
+    @precondition(lambda self: self.running)
+    @rule(pick=picks)
+    def note_start(self, pick):
+        for job_id in among(self.running, pick):
+            self.transact(lambda ledger: runs.note(ledger, ledger.job(job_id), ledger.now, None))  # noqa: B023
+
+    @precondition(lambda self: self.running)
+    @rule(worker=st.sampled_from(WORKERS))
+    def lose_worker(self, worker):
+        record = leases.WorkerRecord(id=worker, host="", pid=0, started=0)
+        self.transact(partial(leases.renew, worker=record, lease=0))
+        for rescued in self.transact(partial(leases.rescue, worker_id=worker)):
+            self.end_run(self.model.jobs[rescued.id], rescued.attempts[-1].outcome)
+        assert worker not in [record.worker for record in self.running.values()]
+
+    @precondition(lambda self: self.stale)
+    @rule(pick=picks, ending=st.sampled_from([Ending.SUCCEEDED, Ending.FAILED]))
+    def write_stale_outcome(self, pick, ending):
+        [claimed] = among(self.stale, pick)
+        assert not runs.is_same_run(claimed, self.connection.ledger().job(claimed.id))
+        conclude = partial(runs.conclude, claimed=claimed, outcome=Outcome(ending), retry=RETRY)
+        with pytest.raises(Conflict):
+            self.transact(conclude, patience=0)
+
+    @rule(seconds=st.integers(1, 5))
+    def pass_time(self, seconds):
+        self.clock.moment = self.model.now = self.clock.now() + seconds
+        self.transact(timers.admit_due)
+        due = self.store.due_cells(self.clock.now(), 1000)
+        self.transact(partial(timers.ring, keys=[cell.key for cell in due]))
+
+    # Operators
+
+    def act(self, action, job, is_allowed, effect):
+        def decide(ledger):
+            action(ledger, ledger.job(job.id))
+
+        if is_allowed:
+            self.transact(decide)
+            effect(job)
+        else:
+            with pytest.raises(WrongState):
+                self.transact(decide)
+
+    @rule(pick=picks)
+    def cancel(self, pick):
+        for job in among(self.known_jobs(*OPEN, "failed"), pick):
+            self.act(operations.cancel, job, job.state in OPEN, self.model.cancel)
+
+    @rule(pick=picks)
+    def delete(self, pick):
+        for job in among(self.known_jobs(*OPEN, "failed", "skipped"), pick):
+            self.act(operations.delete, job, job.state != "running", self.model.delete)
+
+    @precondition(lambda self: self.known_jobs(*reference.BROKEN))
+    @rule(pick=picks)
+    def retry(self, pick):
+        failed = self.known_jobs("failed") if pick % 2 == 0 else []
+        for job in among(failed or self.known_jobs(*reference.BROKEN), pick // 2):
+            self.act(operations.retry, job, self.model.may_retry(job), self.model.retry)
+
+    @rule(pick=picks)
+    def cancel_batch(self, pick):
+        for batch in among([batch for batch in self.batches() if not batch.complete], pick):
+            self.app.cancel_batch(batch.id)
+            batch.cancelled = True
+
+    # What must always hold
+
+    @invariant()
+    def agrees_with_the_reference(self):
+        self.model.settle()
+        jobs, cells = self.read()
+        self.check_jobs(jobs)
+        self.check_batches()
+        self.check_keys(cells)
+        self.check_gates(jobs.values(), cells)
+
+    def check_jobs(self, jobs):
+        own = {job.id: job for job in self.model.jobs.values() if not job.deleted}
+        assert {job.id for job in jobs.values() if job.name in KINDS} == own.keys()
+        for job in own.values():
+            record, allowed = jobs[job.id], [job.state]
+            if job.state == "pending" and not job.has_turn:
+                allowed = ["waiting"]
+            elif job.state == "pending" and job.due > self.model.now:
+                allowed = ["scheduled"]
+            elif job.state == "pending":
+                is_parked = record.lane in [gate_lane(limit.gate) for limit in record.limits]
+                allowed = ["waiting" if is_parked else "ready"]
+            assert record.state in allowed and record.cancelling == job.cancelling, job
+        follow_ups = Counter(
+            (job.name, job.failure.id if job.name == "hook" else job.subject.partition(":")[2])
+            for job in jobs.values()
+            if job.name not in KINDS
+        )
+        assert follow_ups == self.model.follow_ups
+
+    def check_batches(self):
+        infos = {info.id: info for info in self.app.batches(1000)}
+        for batch in self.batches():
+            info, states = infos[batch.id], Counter(job.state for job in batch.jobs())
+            assert (info.total, info.pending) == (states.total(), sum(states[s] for s in OPEN))
+            for state in ("succeeded", "failed", "cancelled", "skipped"):
+                assert getattr(info, state) == states[state]
+
+    def check_keys(self, cells):
+        held = [cell for key, cell in cells.items() if key.startswith(keys.KEY)]
+        holders = sorted(cell_value(cell, keys.Holder).job for cell in held)
+        assert holders == sorted(job.id for job in self.model.keys.values())
+
+    def check_gates(self, jobs, cells):
+        for key in {limit.gate for job in jobs for limit in job.limits}:
+            holders = [job for job in jobs if key in job.permits]
+            waiters = [job for job in jobs if job.lane == gate_lane(key)]
+            if key not in cells:
+                assert not holders and not waiters
+                continue
+            gate = cell_value(cells[key], gates.Gate)
+            assert (gate.holders, gate.waiters) == (len(holders), len(waiters))
+            assert all(job.state in ("waiting", "ready", "running") for job in holders)
+            assert not waiters or gate.room(self.model.now) <= 0, "a job waits for nothing"
+
+    def finish(self):
+        """Every job ends, and in time nothing at all is left."""
+        for _ in range(200):
+            if not self.known_jobs(*OPEN):
+                break
+            self.claim(WORKERS[0], 0, 100)
+            self.model.settle()
+            self.write_outcomes(0, ["succeeded"] * len(self.running), None)
+            self.model.settle()
+            self.pass_time(5)
+        assert not self.known_jobs(*OPEN)
+        self.agrees_with_the_reference()
+        self.app.forget_all(state=["ready", "succeeded", "failed", "cancelled"])
+        self.pass_time(4 * 86400)
+        self.transact(lambda ledger: [*map(ledger.delete, self.store.expired(ledger.now, 1000))])
+        jobs, cells = self.read()
+        assert not jobs
+        assert not [key for key in cells if not key.startswith((leases.WORKER, "rollup"))]
+
+    def teardown(self):
+        if sys.exception() is None:
+            self.finish()

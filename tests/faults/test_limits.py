@@ -1,0 +1,74 @@
+"""Limits with real workers, judged by what the jobs themselves write down."""
+
+from itertools import pairwise
+
+from tests.support.waiting import wait_until
+
+
+def test_a_slot_outlasts_every_timer_and_is_freed_by_its_holders_death(project):
+    jobs = project.write("""
+        @app.job(limits=[Concurrency("one")], tries=1)
+        def exclusive(n: int) -> None:
+            mark("start", n=n, worker=app.get(current().id).worker)
+            hold(n)
+            mark("end", n=n)
+
+        @app.job
+        def plain() -> None: ...
+    """)
+    app = jobs.app
+    handles = [jobs.exclusive.enqueue(n) for n in range(3)]
+    tokens = [handle.info().record.token for handle in handles[1:]]
+    workers = {worker.pid: worker for worker in (project.worker(), project.worker())}
+    holder = project.wait_for_marks("start")[0]["worker"]
+
+    def lease():
+        return next(worker for worker in app.workers() if worker.id == holder)
+
+    first = lease()
+    jobs.plain.enqueue().result(30)  # the parked jobs take no slot from it
+    wait_until(lambda: lease().renewed > first.expires + 0.5)
+    assert [handle.info().record.token for handle in handles[1:]] == tokens  # never claimed
+    workers[first.pid].crash()
+    project.wait_for_marks("start", 2)
+    for n in range(3):
+        project.release(n)
+    handles[-1].result(30)
+    log = [f"{mark['event']} {mark['n']}" for mark in project.marks()]
+    assert log == ["start 0", "start 0", "end 0", "start 1", "end 1", "start 2", "end 2"]
+
+
+def test_a_rate_and_a_breaker_hold_across_workers_and_spend_no_tries(project):
+    jobs = project.write("""
+        @app.job(limits=[Rate("mailer", 5, per=0.3)], tries=1)
+        def mail(n: int) -> None:
+            mark("mail")
+            if n == 0:
+                hold("first")  # a long run must not keep the window from moving on
+
+        @app.job(limits=[Breaker("psp", failures=2, cooldown=0.5)], tries=1)
+        def pay(way: str) -> None:
+            mark("pay", way=way)
+            hold(way)
+            if way != "up":
+                raise OSError
+    """)
+    app = jobs.app
+    mails = app.enqueue_many(map(jobs.mail.bind, range(40)))
+    project.worker(), project.worker()
+    starts = sorted(mark["time"] for mark in project.wait_for_marks("mail", 40))
+    project.release("first")
+    assert min(later - earlier for earlier, later in zip(starts, starts[5:], strict=False)) >= 0.3
+    wait_until(lambda: app.counts()["succeeded"] == 40)
+    assert {len(handle.info().attempts) for handle in mails} == {1}
+
+    project.release("down")
+    for _ in range(2):
+        project.wait_for_state(jobs.pay.enqueue("down"), "failed")
+    parked = app.enqueue_many(jobs.pay.bind(way) for way in ["down", "up", "up", "up"])
+    project.wait_for_marks("pay", 4)
+    assert [job.info().state for job in parked] == ["failed", "running", "waiting", "waiting"]
+    project.release("up")
+    assert [job.result(30) for job in parked[1:]] == [None] * 3
+    times = [mark["time"] for mark in project.marks("pay")]
+    assert len(times) == 6 and all(b - a >= 0.5 for a, b in pairwise(times[1:4]))

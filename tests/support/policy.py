@@ -1,0 +1,76 @@
+"""For tests of the policy, in which the test plays the worker."""
+
+import math
+from functools import partial
+
+from msgspec import json
+
+from jobkeel import App
+from jobkeel.app import options
+from jobkeel.model.plans import Outcome
+from jobkeel.model.records import Ending
+from jobkeel.policy import runs, timers
+
+
+class ManualClock:
+    """It moves only when a test sets `moment`."""
+
+    def __init__(self, moment=1_800_000_000.0):
+        self.moment = moment
+
+    def now(self):
+        return self.moment
+
+
+class Bench:
+    """An App in memory whose jobs never run: the test says how each run ends."""
+
+    def __init__(self):
+        self.app = App("sync://")
+        self.connection = self.app.connection()
+        self.connection.inline = False
+        self.clock = self.connection.clock = ManualClock()
+        self.store, self.transact = self.connection.store, self.connection.transact
+
+    def job(self, name="job", **options):
+        def work(n: int = 0, key: str = "") -> int: ...
+
+        return self.app.job(work, name=name, **options)
+
+    def claim(self, count=1000):
+        """Start up to `count` ready jobs of each lane."""
+        quotas = {head.lane: count for head in self.store.heads(1)}
+        claimed = self.store.claim("worker", quotas, math.inf) if quotas else []
+        claimed.sort(key=lambda record: record.serial)
+        return [job for job in claimed if self.transact(partial(runs.screen, claimed=job))]
+
+    def end(self, job, ending="succeeded", **fields):
+        def conclude(ledger):
+            record = ledger.job(job.id)
+            assert record.state == "running"
+            retry = options.retry_policy(self.app.registry[record.name].options, options.Defaults())
+            outcome = Outcome(Ending(ending), started=ledger.now, **fields)
+            runs.conclude(ledger, record, outcome, retry)
+
+        self.transact(conclude)
+
+    def run(self, ending="succeeded", **fields):
+        """Start every ready job, end each in this way, and return their arguments `n`."""
+        claimed = self.claim()
+        for job in claimed:
+            self.end(job, ending, **fields)
+        return [json.decode(job.args).get("n") for job in claimed]
+
+    def wait(self, seconds):
+        """Let time pass, and do a worker's upkeep."""
+        self.clock.moment += seconds
+        self.transact(timers.admit_due)
+        while due := self.store.due_cells(self.clock.now(), 1000):
+            self.transact(partial(timers.ring, keys=[cell.key for cell in due]))
+        self.transact(lambda ledger: [*map(ledger.delete, self.store.expired(ledger.now, 10**6))])
+
+    def states(self, **filters):
+        return [job.state for job in reversed(self.app.jobs(limit=None, **filters))]
+
+    def is_empty(self):
+        return not list(self.store.snapshot())
