@@ -3,6 +3,7 @@ import re
 import shlex
 import signal
 import subprocess
+import sys
 from collections import Counter
 from configparser import ConfigParser
 
@@ -209,6 +210,19 @@ def test_the_cron_line_empties_the_queue_and_never_runs_without_its_secrets(proj
     assert first.wait(60) == 0
     assert first.output == ""  # or cron would send mail
     assert handle.result(0) == [AWKWARD, str(project.folder)]
+
+
+def test_an_app_that_a_pyproject_further_up_names_is_found_again(project):
+    jobs = project.write(JOBS.format(1))
+    target = project.environment.pop("JOBKEEL_APP")
+    (project.folder / "pyproject.toml").write_text(f'[tool.jobkeel]\napp = "{target}"\n')
+    (project.folder / "below").mkdir()
+    script = f"cd below && {shlex.quote(sys.executable)} -m jobkeel config cron --processes=1"
+    printing = project.start("sh", "-c", script)
+    assert printing.wait(60) == 0
+    handle = jobs.step.enqueue(1)
+    assert bare(project, *cron_command(printing.output)).wait(60) == 0
+    assert handle.info().state == "succeeded"
 
 
 def test_under_cron_a_worker_with_schedules_stays_up(project):

@@ -56,6 +56,22 @@ def test_a_job_that_outlasts_the_grace_goes_back_and_runs_on_the_new_code(projec
     assert [attempt.outcome for attempt in handle.info().attempts] == ["interrupted", "succeeded"]
 
 
+def test_a_script_that_imports_the_code_first_outlives_an_error_too(project):
+    """As manage.py does, before it hands over to the command."""
+    jobs = project.write(JOBS.format(1))
+    script = f"import {project.module_name}\nfrom jobkeel.cli import main\nmain()"
+    (project.folder / "manage.py").write_text(script)
+    worker = project.start(sys.executable, "manage.py", "work", "--reload", "--processes", "1")
+    assert jobs.version.enqueue().result(30) == 1
+    (project.folder / f"{project.module_name}.py").write_text("import no_such_module\n")
+    wait_until(lambda: "Waiting for a change." in worker.output)
+    assert "no_such_module" in worker.output
+    project.write(JOBS.format(2))
+    assert jobs.version.enqueue().result(30) == 2
+    worker.send_signal(signal.SIGINT)
+    assert worker.wait(30) == 0
+
+
 @pytest.mark.parametrize(
     ("module", "flag", "extra"),
     [("watchfiles", "--reload", "reload"), ("prometheus_client", "--metrics-port=0", "metrics")],

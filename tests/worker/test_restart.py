@@ -1,6 +1,8 @@
 """`jobkeel restart`: workers finish their jobs and come back by themselves on the new code."""
 
+import shutil
 import signal
+import sys
 
 import pytest
 
@@ -74,3 +76,26 @@ def test_an_order_that_comes_while_the_old_code_is_loading_is_not_missed(project
     name = f"{project.module_name}.new"
     wait_until(lambda: any(name in each.names for each in jobs.app.workers()), 15)
     assert worker.poll() is None
+
+
+@pytest.mark.backends("sqlite")
+def test_a_restart_follows_a_symlink_to_the_new_release(project):
+    current = project.folder / "current"
+    for number in (2, 1):
+        jobs = project.write(JOBS.format(number))
+        (project.folder / str(number)).mkdir()
+        shutil.copy(jobs.__file__, project.folder / str(number))
+    current.symlink_to("1")
+    script = 'cd current && exec "$0" -m jobkeel "$@"'
+    printing = project.start("sh", "-c", script, sys.executable, "config", "supervisor")
+    assert printing.wait(60) == 0
+    assert f"directory={current}\n" in printing.output
+    assert f" PWD={current} " in printing.output
+
+    worker = project.start("sh", "-c", script, sys.executable, "work", "--processes=1")
+    assert jobs.version.enqueue().result(30) == 1
+    current.unlink()
+    current.symlink_to("2")
+    jobs.app.restart()
+    wait_until(lambda: "Stopped (restart)" in worker.output)
+    assert jobs.version.enqueue().result(30) == 2

@@ -161,6 +161,12 @@ def _cron(service: Service) -> str:
 WRITERS = {"supervisor": _supervisor, "systemd": _systemd, "pm2": _pm2, "cron": _cron}
 
 
+def named_working_directory() -> Path:
+    """The working directory as the shell names it, which may be a symlink to the latest release."""
+    named = Path(os.environ.get("PWD", ""))
+    return named if named.is_absolute() and named.resolve() == Path.cwd() else Path.cwd()
+
+
 def _environment() -> tuple[dict[str, str], list[str]]:
     """The variables that the App was loaded with: the printable ones, and the secrets' names."""
     variables = {
@@ -174,8 +180,10 @@ def _environment() -> tuple[dict[str, str], list[str]]:
         for name, value in variables.items()
         if _SECRET_NAME.search(name) or _SECRET_VALUE.search(value) or redact(value) != value
     ]
-    root = settings.project_root(None)
-    if root != Path.cwd() and str(root) in sys.path:  # a pyproject.toml further up named the App
+    # The App may have been found through a manage.py or a pyproject.toml in another folder.
+    script = Path(sys.argv[0]).resolve()
+    root = script.parent if script.name == "manage.py" else settings.project_root(None)
+    if root != Path.cwd() and str(root) in sys.path:
         paths = filter(None, [str(root), variables.get("PYTHONPATH")])
         variables["PYTHONPATH"] = os.pathsep.join(paths)
     return {name: value for name, value in variables.items() if name not in secrets}, secrets
@@ -211,15 +219,18 @@ def config(
         raise click.UsageError(f"--name takes letters, digits, '.', '_' and '-', got {name!r}")
     app = invocation.app
     environment, secrets = _environment()
+    folder = named_working_directory()
+    if folder != Path.cwd():
+        environment["PWD"] = str(folder)  # so that a restart follows the symlink anew
     env_file = env_file or (Path("jobkeel.env") if secrets else None)
     service = Service(
         name=name,
         user=user or getpass.getuser(),
-        folder=Path.cwd(),
+        folder=folder,
         command=[sys.executable, "-m", "jobkeel", "-A", invocation.target, "work", *flags],
         environment=environment,
         secrets=secrets,
-        env_file=env_file and env_file.absolute(),
+        env_file=env_file and folder / env_file,
         stop_time=stop_time(chosen["grace"]),
         has_schedules=bool(app.schedules),
     )

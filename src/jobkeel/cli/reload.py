@@ -1,11 +1,16 @@
 """`work --reload`: the worker replaces its own process when a Python file changes."""
 
 import logging
+import runpy
 import sys
 import threading
-from contextlib import suppress
+import time
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from importlib.util import cache_from_source, find_spec
 from pathlib import Path
+from typing import NoReturn
 
 import click
 
@@ -83,7 +88,34 @@ def run_reloading() -> None:
     context = click.get_current_context()
     invocation = context.find_object(Invocation)
     assert invocation is not None
-    watcher = Watcher(_folders(invocation.target))
+    if sys.orig_argv[1:2] == sys.argv[:1] and sys.argv[0].endswith(".py"):
+        sys.orig_argv[1:1] = ["-c", f"from {__name__} import run_script; run_script()"]
+    with _watching(_places(invocation.target)) as watcher:
+        try:
+            app = invocation.app
+        except ConfigurationError as error:
+            _restart_after_change(watcher, str(error))
+        app.worker_services.append(watcher.restart_on_change)
+        context.invoke(context.command, **{**context.params, "reload": False})
+
+
+def run_script() -> None:
+    """Run a script such as manage.py, which imports the user's code before any command starts."""
+    del sys.argv[0]
+    sys.path[0] = str(Path(sys.argv[0]).resolve().parent)
+    with _watching([sys.argv[0]]) as watcher:
+        try:
+            runpy.run_path(sys.argv[0], run_name="__main__")
+        except Exception as error:
+            _restart_after_change(watcher, "".join(traceback.format_exception(error, limit=-1)))
+
+
+@contextmanager
+def _watching(places: list[str]) -> Iterator[Watcher]:
+    """Watch the project around the working directory, and these places if they lie elsewhere."""
+    root, paths = settings.project_root(None), [Path(place).resolve() for place in places]
+    folders = {path if path.is_dir() else path.parent for path in paths if path.exists()}
+    watcher = Watcher({root, *(folder for folder in folders if not folder.is_relative_to(root))})
     watcher.start()
     try:
         watcher.watching.wait()  # from before the import, so that no change falls in between
@@ -91,27 +123,30 @@ def run_reloading() -> None:
             raise ConfigurationError(
                 f"Cannot watch for changes: {watcher.failure}. Set WATCHFILES_FORCE_POLLING=true"
             )
-        try:
-            app = invocation.app
-        except ConfigurationError as error:
-            click.echo(f"Error: {printable(str(error))}\nWaiting for a change.", err=True)
-            watcher.join()
-            system.replace_process([sys.executable, *sys.orig_argv[1:]])
-        app.worker_services.append(watcher.restart_on_change)
-        context.invoke(context.command, **{**context.params, "reload": False})
+        yield watcher
     finally:
         watcher.closing.set()
         watcher.join()
 
 
-def _folders(target: str) -> set[Path]:
-    """The project around the working directory, and the App's package if it lies elsewhere."""
+def _restart_after_change(watcher: Watcher, error: str) -> NoReturn:
+    click.echo("\n".join([*map(printable, error.splitlines()), "Waiting for a change."]), err=True)
+    try:
+        while watcher.is_alive():
+            time.sleep(LOOK_INTERVAL)
+    except KeyboardInterrupt:
+        sys.exit(1)
+    system.replace_process([sys.executable, *sys.orig_argv[1:]])
+
+
+def _places(target: str) -> list[str]:
+    """Where the App's code lies, found without importing it."""
     where = target.rpartition(":")[0] if ":" in target[2:] else target
-    places = [where] if where.endswith(".py") else []
+    if where.endswith(".py"):
+        return [where]
+    if where.startswith("jobkeel."):  # a framework's App: the project is where its script is
+        return sys.argv[:1] if sys.argv[0].endswith("manage.py") else []
     with suppress(ImportError, ValueError):
-        if not places and (spec := find_spec(where.partition(".")[0])):
-            places = [*(spec.submodule_search_locations or filter(None, [spec.origin]))]
-    paths = [Path(place).resolve() for place in places]
-    folders = {path if path.is_dir() else path.parent for path in paths if path.exists()}
-    root = settings.project_root(None)
-    return {root, *(folder for folder in folders if not folder.is_relative_to(root))}
+        if spec := find_spec(where.partition(".")[0]):
+            return [*(spec.submodule_search_locations or filter(None, [spec.origin]))]
+    return []

@@ -39,7 +39,8 @@ class SystemCollector:
 
     def collect(self) -> Iterator[Metric]:
         deadline = monotonic() + PATIENCE
-        for reader in (*self._readers.values(), self._outbox):
+        self._outbox.start()
+        for reader in self._readers.values():
             reader.start()
         by_name = {name: reader.result(deadline) for name, reader in self._readers.items()}
         up: Samples = {(name,): reading is not None for name, reading in by_name.items()}
