@@ -57,6 +57,7 @@ class Injector:
         self._store, self._broker = threading.Lock(), threading.Lock()
         self._file_lock = threading.Lock()  # a process's threads share its hold on SQLite's lock
         self._absences = threading.Semaphore(len(cluster.workers) // 2)  # others must rescue
+        self._outages = []  # under way, or waiting for their turn
         self.faults = []
         self.problems = []
 
@@ -66,6 +67,8 @@ class Injector:
             return
         drawn = self._random.choices(self._kinds, [WEIGHTS[kind] for kind in self._kinds])[0]
         kind = self._first.pop() if self._first else drawn
+        if kind in self._outages:
+            return
         act = getattr(self, "_" + kind.replace("-", "_"))
         self._injections.append(self._threads.submit(act, random.Random(self._random.random())))
 
@@ -203,8 +206,10 @@ class Injector:
 
     @contextmanager
     def _outage(self, kind):
+        self._outages.append(kind)
         with self._store, self._fault(kind, lingers=NOTICED_WITHIN, is_outage=True):
             yield
+        self._outages.remove(kind)
 
     def _lock_store(self, chance):
         with self._file_lock, self._outage("lock-store"), write_lock_of(self._cluster.backend):

@@ -3,6 +3,7 @@
 import threading
 from contextlib import closing, contextmanager, suppress
 
+import psutil
 import pytest
 
 from jobkeel.errors import StoreUnavailable
@@ -180,3 +181,34 @@ def test_a_lost_reply_to_a_claim_or_to_an_outcome_repeats_nothing(project, proxy
     wait_until(lambda: proxy.dropped_replies == 2)
     assert [outcomes(handle) for handle in handles] == [["succeeded"]] * 2
     assert len(starts(project)) == 2
+
+
+@pytest.mark.backends("postgres", "mysql", "redis")
+def test_reconnecting_leaks_nothing(project, proxy):
+    jobs = write(project)
+    worker = psutil.Process(project.worker("--quiet", JOBKEEL_URL=proxy.url, **LONG_LEASE).pid)
+
+    def size_after(cuts):
+        for _ in range(cuts):
+            proxy.cut()
+            assert jobs.quick.enqueue("a").result(60) == "a"
+        return worker.num_fds() + worker.num_threads()
+
+    jobs.quick.enqueue().result(60)
+    before = size_after(0)
+    assert size_after(15) < before + 10  # its pool may happen to hold a few more
+
+
+@pytest.mark.backends("postgres")
+def test_a_worker_that_is_stopped_during_an_outage_exits_and_says_what_it_leaves(project, proxy):
+    handle = write(project, ENDING).ending.enqueue("a")
+    worker = project.worker("--grace", "0", JOBKEEL_URL=proxy.url)
+    wait_for_start(project, "a")
+    with proxy.outage():
+        project.release("a")
+        project.wait_for_marks("end")
+        worker.terminate()
+        assert worker.wait(60) == 0
+    assert "The outcome of 1 job(s) could not be stored" in worker.output
+    project.worker()
+    assert handle.result(60) == 2

@@ -35,8 +35,8 @@ class Lease:
         elif link.connection.store_clock.now() > link.lease_expires - self.length / 2:
             # An outage, or a leap of the store's clock, may have hit all workers, so they get time.
             link.steady_from = now + self.length / 3 + RECONNECT_ALLOWANCE
-        link.lease_expires = expires
         link.lease_until = until
+        link.lease_expires = expires  # after the above, which a claim in doubt must not find older
         link.safe_until = until - self.length / RENEWALS
         if had_lapsed:
             link.hint()

@@ -274,6 +274,9 @@ class Supervisor:
             link.close(timeout=1.0)
             with suppress(Exception):
                 lease.give_up()
+        if unstored := sum(len(link.held) for link in desk.links):
+            message = "The outcome of %d job(s) could not be stored. They will run again."
+            desk.log.send(log.warning, message, unstored)
         self._listeners.catch_up(2.0)
         desk.log.catch_up(5.0)
 

@@ -17,6 +17,7 @@ from jobkeel.stores.protocol import Listener
 from jobkeel.worker.lease import RENEWALS
 from jobkeel.worker.link import Link
 
+IMPORTED = monotonic()  # the command imports the worker before the App
 SHORTEST_ROUND = 0.05  # between rounds that hints ask for
 CHECK_INTERVAL = 0.2
 LONGEST_ROUND = 1.0
@@ -33,7 +34,10 @@ class Upkeep:
         self._desk = link.desk
         self._connection = link.connection
         self._began = link.connection.clock.now()
-        self._restarts = operations.control(link.connection.ledger()).restarts
+        control = operations.control(link.connection.ledger())
+        # An order that came while the App was loading may be for newer code than was loaded.
+        is_recent = control.restarted > IMPORTED + link.connection.store_clock.offset
+        self._restarts = control.restarts - is_recent
         own = [s for s in link.desk.app.schedules if s.connection is link.connection]
         timed: list[Chore] = [self._rescue, *(partial(self._fire, schedule) for schedule in own)]
         self._timed = dict.fromkeys(timed, 0.0)
