@@ -33,16 +33,16 @@ def attach(app: "App", connection: Connection) -> None:
 
 
 def _deleted_imports(ledger: Ledger) -> list[str]:
-    return [job_id for job_id in ledger._deleted if ledger.after[job_id].name == CSV_IMPORT]
+    return [job_id for job_id in ledger.deleted if ledger.after[job_id].name == CSV_IMPORT]
 
 
 def _list_orphans(ledger: Ledger) -> None:
-    if ledger._deleted:
+    if ledger.deleted:
         uploads.orphan(ledger, _deleted_imports(ledger))
 
 
 def _remove_orphans(connection: Connection, ledger: Ledger) -> None:
-    if ledger._deleted:
+    if ledger.deleted:
         keys = [LITTER + job_id for job_id in _deleted_imports(ledger)]
         _remove(connection, {key: file for key in keys if (file := ledger.cell(key, Upload))})
 

@@ -3,6 +3,7 @@
 import ipaddress
 import os
 import secrets
+import signal
 import tempfile
 import threading
 from contextlib import suppress
@@ -83,16 +84,18 @@ def serve(
         raise click.BadParameter("must be an ASCII path such as /jobs", param_hint="--root-path")
     generated = None if environment("TOKEN") else secrets.token_urlsafe(24)
     web = create_app(invocation.app, token=generated, **options)
+    invocation.app.connections()  # a missing driver should stop the start
     logs.configure(log_format, quiet=False)
-    with server.listen(host, port) as listener:
+    # Once it has shut down, uvicorn raises its signal again. Both kinds are a clean exit.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with suppress(KeyboardInterrupt), server.listen(host, port) as listener:
         address = server.address(listener)
         if log_format == "json":
             login = {"login": f"{address}/login?token={generated}"} if generated else {}
             logs.log.info("Serving", extra={"jobkeel": {"address": address, **login}})
         else:
             _announce("jobkeel serve", address, generated)
-        with suppress(KeyboardInterrupt):
-            server.server(web, trusted_proxy, root_path).run([listener])
+        server.server(web, trusted_proxy, root_path).run([listener])
 
 
 @click.command()

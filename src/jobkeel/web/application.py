@@ -10,7 +10,7 @@ from starlette.staticfiles import StaticFiles
 
 from jobkeel.app.application import App
 from jobkeel.app.settings import environment
-from jobkeel.errors import StoreError
+from jobkeel.errors import JobkeelError
 from jobkeel.web import problems
 from jobkeel.web.access import Authorize
 from jobkeel.web.api import jobs as job_routes
@@ -68,7 +68,7 @@ def readyz(site: TheSite) -> dict[str, str]:
     try:
         for connection in site.app.connections():
             connection.read(lambda store: store.now())
-    except StoreError as error:
+    except JobkeelError as error:
         # Anyone may ask, so the cause, which names hosts, goes only to the log.
         problems.log.warning("Not ready: %s", error)
         headers = {"Retry-After": problems.RETRY_AFTER}

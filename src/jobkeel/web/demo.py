@@ -122,5 +122,7 @@ def start(folder: Path) -> None:
             (folder / name).write_text(text, encoding="utf-8")
             csv_import.enqueue(str(folder / name))
     new_order()
-    app.enqueue_many([refund.bind(48_213), sync_stock.bind("Oslo"), catalogue.bind()], priority=1)
+    refund.enqueue(48_213)
+    sync_stock.enqueue("Oslo")
+    catalogue.enqueue()
     monthly_report.enqueue(5)

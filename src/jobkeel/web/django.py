@@ -1,6 +1,9 @@
 """The dashboard and the API as a Django view, under WSGI or ASGI."""
 
+import asyncio
 from collections.abc import Callable
+from functools import partial
+from itertools import chain
 from typing import Unpack
 
 from asgiref.sync import async_to_sync
@@ -20,17 +23,27 @@ CHUNK = 64 * 1024
 
 
 def urls(
-    app: App, *, authorize: Callable[[HttpRequest], Verdict], **options: Unpack[WebOptions]
+    app: App,
+    *,
+    authorize: Callable[[HttpRequest], Verdict | HttpResponse],
+    **options: Unpack[WebOptions],
 ) -> list[URLPattern]:
-    """Patterns to `include` under a path. `authorize` returns True or a `Caller` to let one in."""
+    """Patterns to `include` under a path.
+
+    `authorize` gets each request. It returns True or a `Caller` to let it in, or a response.
+    """
     web = create_app(app, authorize=lambda request: request.scope["jobkeel.verdict"], **options)
 
-    @csrf_exempt  # the dashboard checks a token of its own
     def view(request: HttpRequest, rest: str) -> HttpResponse:
+        verdict = authorize(request)
+        if isinstance(verdict, HttpResponse):
+            return verdict
         response = HttpResponse()
+        chunks = chain(iter(partial(request.read, CHUNK), b""), [b""])
 
         async def receive() -> Message:
-            body = request.read(CHUNK)
+            if (body := next(chunks, None)) is None:
+                await asyncio.Event().wait()  # all that could follow is a disconnect
             return {"type": "http.request", "body": body, "more_body": bool(body)}
 
         async def send(message: Message) -> None:
@@ -57,11 +70,12 @@ def urls(
                 for name, value in request.headers.items()
             ],
             "client": (request.META.get("REMOTE_ADDR", ""), 0),
-            "jobkeel.verdict": authorize(request),
+            "jobkeel.verdict": verdict,
         }
         async_to_sync(web)(scope, receive, send)
         return response
 
     for alias in settings.DATABASES:
         transaction.non_atomic_requests(alias)(view)
-    return [re_path(r"^(?P<rest>.*)\Z", view, name="jobkeel")]
+    # The dashboard checks a CSRF token of its own.
+    return [re_path(r"^(?P<rest>.*)\Z", csrf_exempt(view), name="jobkeel")]

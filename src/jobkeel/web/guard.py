@@ -1,8 +1,6 @@
 """What every request passes before its body is read: who calls, how large, and safe headers."""
 
 import inspect
-import re
-import uuid
 from urllib.parse import urlencode
 
 from starlette.concurrency import run_in_threadpool
@@ -12,6 +10,7 @@ from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from jobkeel import middleware
 from jobkeel.app.context import correlation_id
 from jobkeel.web import access, problems
 from jobkeel.web.access import Caller
@@ -19,7 +18,7 @@ from jobkeel.web.site import API, Site, local_path
 
 PUBLIC = ("/healthz", "/readyz", "/login", "/logout", f"{API}/openapi.json")
 UPLOADS = ("/csv", f"{API}/jobs/csv")
-ENVELOPE = 64 * 1024  # room for all of a body that is not the file or the arguments
+FORM_SIZE = 64 * 1024  # apart from its file
 SAFE_HEADERS = {
     "content-security-policy": "default-src 'none'; script-src 'self'; style-src 'self'; "
     "img-src 'self'; connect-src 'self'; form-action 'self'; base-uri 'none'; "
@@ -29,7 +28,6 @@ SAFE_HEADERS = {
     "referrer-policy": "same-origin",
     "cache-control": "no-store",
 }
-_CORRELATION_ID = re.compile(r"[!-~]{1,200}")
 
 
 class Guard:
@@ -42,8 +40,8 @@ class Guard:
             await self._inner(scope, receive, send)
             return
         request = Request(scope)
-        given = correlation_id.get() or request.headers.get("x-correlation-id", "")
-        chosen = given if _CORRELATION_ID.fullmatch(given) else uuid.uuid4().hex
+        given = request.headers.get("x-correlation-id") or correlation_id.get()
+        chosen = middleware.Request(lambda name: given or request.headers.get(name)).id
 
         async def send_with_headers(message: Message) -> None:
             if message["type"] == "http.response.start":
@@ -64,8 +62,8 @@ class Guard:
         if path in PUBLIC or path.startswith("/static/"):
             return None
         token = access.bearer_token(request)
-        caller = request.scope["jobkeel.caller"] = await self._identify(request, token)
         try:
+            caller = request.scope["jobkeel.caller"] = await self._identify(request, token)
             if caller is None:
                 return self._turn_away(request)
             if request.method not in ("GET", "HEAD", "OPTIONS"):
@@ -107,19 +105,19 @@ class Guard:
         """Cut the body off as soon as it is known to be too large."""
         site, path = self._site, local_path(request)
         if path in UPLOADS:
-            limit = site.settings.max_upload
+            limit, most = site.settings.max_upload, site.settings.max_upload + FORM_SIZE
         else:
-            limit = site.app.max_size if path == f"{API}/jobs" else 0
+            limit = most = site.app.max_size if path == f"{API}/jobs" else FORM_SIZE
         declared = request.headers.get("content-length", "")
         announced, received = int(declared[:20]) if declared.isdecimal() else 0, 0
 
         async def receive_within_limit() -> Message:
             nonlocal received
-            if announced <= limit + ENVELOPE:
+            if announced <= most:
                 message = await receive()
                 received += len(message.get("body", b""))
-                if received <= limit + ENVELOPE:
+                if received <= most:
                     return message
-            raise problems.too_large(limit or ENVELOPE)
+            raise problems.too_large(limit)
 
         return receive_within_limit

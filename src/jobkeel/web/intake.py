@@ -14,6 +14,7 @@ from jobkeel.app.inline import run_submitted
 from jobkeel.app.job import Call
 from jobkeel.csv_import.options import CsvOptions
 from jobkeel.errors import ConfigurationError, InvalidArguments, JobFailed, MissingExtra, StoreError
+from jobkeel.model import checks
 from jobkeel.model.ids import digest
 from jobkeel.model.plans import Receipt
 from jobkeel.policy import admission
@@ -119,6 +120,9 @@ def _options(form: FormData, max_columns: int, max_field_bytes: int) -> CsvOptio
     given = {name: form[name] for name in CSV_OPTIONS if form.get(name)}
     limits = {"max_columns": max_columns, "max_field_bytes": max_field_bytes}
     try:
-        return msgspec.convert(given | limits, CsvOptions, strict=False)
+        options = msgspec.convert(given | limits, CsvOptions, strict=False)
     except (msgspec.ValidationError, UnicodeError) as error:
         raise InvalidArguments(f"A CSV option is wrong: {error}") from None
+    for name in ("header_line", "first_line", "last_line"):
+        checks.whole_number(getattr(options, name) or 0, name, 0)
+    return options

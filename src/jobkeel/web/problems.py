@@ -40,11 +40,11 @@ def too_large(limit: int) -> HTTPException:
 
 
 def rate_headers(allowance: Allowance) -> dict[str, str]:
-    values = {name.title(): str(value) for name, value in allowance._asdict().items()}
-    return {f"{start}-{name}": values[name] for start in _RATE_HEADERS for name in values}
-
-
-_RATE_HEADERS = ("RateLimit", "X-RateLimit")
+    return {
+        f"{start}-{name.title()}": str(value)
+        for start in ("RateLimit", "X-RateLimit")
+        for name, value in allowance._asdict().items()
+    }
 
 
 def is_for_program(request: Request) -> bool:
@@ -76,6 +76,9 @@ def describe(error: Exception) -> tuple[dict[str, Any], dict[str, str]]:
 
 def answer(request: Request, error: Exception) -> Response:
     document, headers = describe(error)
+    # The router names the methods of only the first route that has this path.
+    if "Allow" in headers and (methods := request.app.openapi()["paths"].get(local_path(request))):
+        headers["Allow"] = ", ".join(methods).upper()
     if is_for_program(request):
         return Response(json.dumps(document), document["status"], headers, MEDIA_TYPE)
     is_get = request.method == "GET"

@@ -28,6 +28,7 @@ SUBMISSION = {
     },
     **refusals(400, 413, 429),
 }
+_decode_exactly = msgspec.json.Decoder(float_hook=lambda text: msgspec.Raw(text.encode())).decode
 
 
 class NewJob(msgspec.Struct, forbid_unknown_fields=True):
@@ -60,16 +61,17 @@ def _submit(request: Request, body: bytes, key: str | None) -> Response:
     job = site_of(request).app.registry.get(new.name)
     if job is None or not job.options.get("http"):
         raise InvalidArguments(f"There is no job named {new.name!r:.200} that has http=True.")
-    job.signature.from_json(plain)
-    # Decoded from the text itself, as a Decimal would lose digits by way of a float.
-    call: Call[Any] = Call(job, job.signature.decode(msgspec.json.encode(new.args)))
+    arguments = job.signature.from_json(plain)
+    # Decoded again from the text itself, as a Decimal loses digits by way of a float.
+    exact = job.signature.decode(msgspec.json.encode(new.args))
+    arguments.update((name, exact[name]) for name in exact.keys() - job.signature.models.keys())
+    call: Call[Any] = Call(job, arguments)
     if new.delay is not None:
         call = call.with_options(delay=new.delay)
-    content = msgspec.json.encode([_exact(body).get("args", {}), new.delay or 0.0], order="sorted")
+    content = msgspec.json.encode(
+        [_decode_exactly(body).get("args", {}), new.delay or 0.0], order="sorted"
+    )
     return _accepted(request, intake.Intake(request, call, key, content.decode()).submit())
-
-
-_exact = msgspec.json.Decoder(float_hook=lambda text: msgspec.Raw(text.encode())).decode
 
 
 @router.post(

@@ -1,0 +1,189 @@
+import html
+import re
+import threading
+from decimal import Decimal
+
+import pytest
+
+from jobkeel import Concurrency, current
+from jobkeel.model.records import State
+from jobkeel.policy import leases
+from jobkeel.web import queues
+from jobkeel.web.dashboard import failures
+from tests.support.backends import STORES
+from tests.support.waiting import wait_until
+
+pytestmark = pytest.mark.backends("sqlite")
+MARKUP = """<i>x</i>"'{{ 7 }}"""
+
+
+def text_of(response):
+    assert response.status_code == 200, response.text
+    return " ".join(html.unescape(re.sub("<[^>]*>", " ", response.text)).split())
+
+
+def listed(response):
+    return re.findall(r'<tr id="job-(.*?)"', response.text)
+
+
+def test_empty_pages_say_what_to_do(api):
+    for path, advice in {
+        "/": "jobkeel work",
+        "/jobs": "jobkeel enqueue",
+        "/jobs?q=absent": "No job matches",
+        "/failed": "No failed jobs",
+        "/batches": "app.batch(",
+        "/queues": "jobkeel enqueue",
+        "/workers": "jobkeel work",
+        "/schedules": "app.schedule(",
+    }.items():
+        assert advice in text_of(api.get(path))
+
+
+@pytest.mark.backends(*STORES)
+def test_every_link_leads_to_a_page_where_users_text_is_text(api, app, jobs):
+    @app.job(name=MARKUP, queue=MARKUP, tags=[MARKUP], tries=1)
+    def marked(text: str, fails: bool) -> str:
+        if fails:
+            raise ValueError(text)
+        return text
+
+    marked.bind(MARKUP, False).enqueue(id=MARKUP)
+    app.batch([app.chain(marked.bind(MARKUP, True), jobs.add.bind(1))], name=MARKUP).enqueue()
+    app.schedule(60, jobs.add.bind(1), name=MARKUP)
+    api.upload(b"<i>x</i>,b\n1,\n", filename="<i>")
+    jobs.run()
+    seen, unseen = set(), {"/"}
+    while unseen:
+        seen.add(path := unseen.pop())
+        page = api.get(path)
+        assert page.status_code == 200, path
+        if path.startswith(("/api", "/static")):
+            continue
+        assert "<i>" not in page.text, path
+        links = map(html.unescape, re.findall(r'href="(/.*?)"', page.text))
+        unseen |= {link for link in links if "&" not in link} - seen
+    assert MARKUP in text_of(api.get("/failed"))
+    assert len([path for path in seen if path.startswith("/jobs/")]) == 4
+
+
+def test_the_search_finds_by_part_of_a_name_by_tag_and_by_id(api, jobs):
+    added = jobs.add.bind(1).enqueue(id="order-77", tags=["vip"]).id
+    paid = jobs.pay.enqueue(Decimal(1)).id
+    for query, expected in {
+        "q=PA": [paid],
+        "q=vip": [added],
+        "q=order-": [added],
+        f"q={paid[:12]}": [paid],
+        "q=a&queue=money": [paid],
+        "q=a&state=failed": [],
+        "q=%00": [],
+    }.items():
+        assert listed(api.get(f"/jobs?{query}")) == expected, query
+
+
+def test_older_jobs_are_a_link_away(api, app, jobs):
+    ids = [handle.id for handle in app.enqueue_many(map(jobs.add.bind, range(60)))]
+    first = api.get("/jobs?q=add")
+    second = api.get(html.unescape(re.search(r'href="([^"]*)" rel="next"', first.text)[1]))
+    assert listed(first) + listed(second) == ids[::-1]
+
+
+def test_a_jobs_page_says_why_it_waits(api, app, jobs):
+    def reason(handle):
+        return text_of(api.get(f"/jobs/{handle.id}"))
+
+    def worker(**fields):
+        record = leases.WorkerRecord(id="w", host="h", pid=1, started=0, **fields)
+        app.connection().transact(lambda ledger: leases.renew(ledger, record, 600))
+
+    job = jobs.add.enqueue(1)
+    assert "No worker is running" in reason(job)
+    worker(queues=["money"])
+    assert "serves the queue 'default'" in reason(job)
+    worker(names=["pay"])
+    assert "No running worker knows 'add'" in reason(job)
+    app.pause("default")
+    assert "is paused" in reason(job)
+    assert "is due in 10 min" in reason(jobs.add.bind(1).enqueue(delay=600))
+    step = app.chain(jobs.add.bind(1), jobs.add.bind(2)).enqueue().jobs()[1]
+    assert "an earlier step" in reason(step)
+    limited = app.job(lambda: None, name="limited", limits=[Concurrency("door", 1)])
+    assert "concurrency limit 'door'" in reason([limited.enqueue() for _ in range(2)][1])
+
+
+def test_a_chain_shows_in_running_order(api, app, jobs):
+    @app.job(name="first")
+    def first() -> None:
+        current().chain.prepend(jobs.fail.bind("no"))
+
+    chain = app.chain(first.bind(), jobs.add.bind(1)).enqueue()
+    jobs.run()
+    page = text_of(api.get(f"/jobs/{chain.jobs()[0].id}"))
+    assert "Chain first Succeeded fail Failed add Skipped" in page
+
+
+def test_failures_group_by_error_and_a_groups_buttons_reach_all_of_it(
+    operator, app, jobs, monkeypatch
+):
+    monkeypatch.setattr(failures, "PAGE", 4)
+    monkeypatch.setattr(failures, "MOST_JOBS", 4)
+    app.enqueue_many([jobs.fail.bind(f"no order {number}") for number in range(995, 1005)])
+    other = jobs.fail.enqueue("disk full")
+    jobs.run()
+    page = operator.get("/failed")
+    assert re.findall(r'class="amount">(\d+)', page.text) == ["3", "1"]
+    assert "cover 4 of the failed jobs" in text_of(page)
+    group = re.search(r'name="target" value="(\w+) fail"', page.text)[1]
+    assert len(listed(operator.get(f"/failed?name=fail&group={group}"))) == 3
+
+    assert "10 jobs will run again" in operator.press("retry-group", f"{group} fail").text
+    jobs.run()
+    assert "Deleted 10 jobs" in operator.press("delete-group", f"{group} fail").text
+    assert [job.id for job in app.jobs()] == [other.id]
+
+
+def test_buttons_act_and_say_so_once(operator, app, jobs):
+    app.schedule(60, jobs.add.bind(1), name="often")
+    batch = app.batch([jobs.fail.bind("no"), jobs.add.bind(1)]).enqueue()
+    jobs.run()
+    failed = app.jobs(state="failed")[0].id
+    for action, target, state in [
+        ("retry-batch", batch.id, "ready"),
+        ("cancel", failed, "cancelled"),
+        ("retry", failed, "ready"),
+        ("cancel-batch", batch.id, "cancelled"),
+    ]:
+        assert 'class="notice"' in operator.press(action, target).text
+        assert app.get(failed).state == state
+    assert "cannot be cancelled" in operator.press("cancel", failed).text
+    assert 'class="notice"' not in operator.get("/").text
+    operator.press("delete", failed)
+    jobs.fail.enqueue("again")
+    for action in ("retry-failed", "delete-failed"):
+        jobs.run()
+        assert "1 job" in text_of(operator.press(action))
+    operator.press("run-schedule", "often")
+    assert [job.state for job in app.jobs()] == ["ready", "succeeded"]
+    operator.press("pause", "default")
+    assert app.paused().paused == {"default"}
+    operator.press("resume", "default")
+    assert not app.paused().paused
+
+
+def test_slow_counts_are_served_from_the_last_look(app, monkeypatch):
+    monkeypatch.setattr(queues, "QUICK", 1e-9)
+    backlog, may_answer = iter(range(50_000, 60_000)), threading.Event()
+
+    def count():
+        may_answer.wait(60)
+        return {"default": {State.READY: next(backlog)}}
+
+    monkeypatch.setattr(app, "queues", count)
+    census = queues.Census(app)
+    may_answer.set()
+    first = census.counts()
+    may_answer.clear()
+    assert census.counts() == first
+    may_answer.set()
+    wait_until(lambda: census.counts() != first)
