@@ -49,7 +49,8 @@ class PrivateRabbit(Server):
         )
         (self.folder / "advanced.config").write_text("[{rabbit, [{channel_tick_interval, 200}]}].")
         self._mapper = subprocess.Popen(
-            [program("epmd"), "-port", str(self._mapper_port), "-address", "127.0.0.1"]
+            [program("epmd"), "-port", str(self._mapper_port), "-address", "127.0.0.1"],
+            stderr=subprocess.DEVNULL,
         )
         wait_until(lambda: _accepts(self._mapper_port))
 

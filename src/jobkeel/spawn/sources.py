@@ -24,7 +24,8 @@ class Sources:
         loaded = {getattr(m, "__dict__", {}).get("__file__") for m in list(sys.modules.values())}
         files = {file for file in loaded if isinstance(file, str)}
         standard = str(Path(os.__file__).parent) + os.sep
-        installed = {file for file in files if "-packages" in file}
+        library = str(Path(__file__).parents[1]) + os.sep
+        installed = {file for file in files if "-packages" in file or file.startswith(library)}
         own = {file for file in files - installed if not file.startswith(standard)}
         beside = {str(f) for folder in {Path(f).parent for f in own} for f in folder.glob("*.py")}
         # An upgrade writes every file of a package anew, so one of them is enough.
