@@ -10,10 +10,9 @@ from typing import Protocol, TypeVar
 from jobkeel.errors import Conflict, StoreError, StoreUnavailable
 from jobkeel.model.ids import new_id
 from jobkeel.model.plans import Receipt, Submission
-from jobkeel.model.records import Record
 from jobkeel.policy import submission as submitting
 from jobkeel.policy.consequences import propagate
-from jobkeel.policy.ledger import Ledger
+from jobkeel.policy.ledger import HooksFor, Ledger
 from jobkeel.stores.protocol import Listener, Store
 
 T = TypeVar("T")
@@ -63,7 +62,7 @@ class Connection:
         self.store_clock = StoreClock(store)
         self.clock = clock or self.store_clock
         self.inline = False  # its jobs run in the caller
-        self.hooks_for: Callable[[Record], tuple[str, ...]] | None = None
+        self.hooks_for: HooksFor | None = None
         # Called with each decision's ledger: just before its commit, and once it has committed.
         self.finishers: list[Callable[[Ledger], None]] = []
         self.observers: list[Callable[[Ledger], None]] = []

@@ -63,11 +63,10 @@ def test_a_killed_childs_job_runs_again_without_waiting_for_a_lease(project, mod
 SLOW = """
 @app.job
 def slow(name: str) -> None:
-    started(name)
-    while not (HERE / "released-all").exists() and int(name) % 20 == 0:
-        time.sleep(0.01)
-        if current().attempt > 1:
-            break
+    if int(name) % 20 == 0 and not (HERE / name).exists():
+        (HERE / name).touch()
+        mark("stuck", worker=os.getppid())
+        hold("all")
 """
 
 
@@ -77,8 +76,7 @@ def test_workers_that_are_killed_in_turn_rescue_each_other(project):
     workers = [project.worker() for _ in range(3)]
 
     def is_stuck(worker):
-        own = [mark for mark in project.marks("start") if mark["worker"] == worker.pid]
-        return any(int(mark["name"]) % 20 == 0 and mark["attempt"] == 1 for mark in own)
+        return any(mark["worker"] == worker.pid for mark in project.marks("stuck"))
 
     for _ in range(4):
         victim = wait_until(lambda: next(filter(is_stuck, workers), None), 60)
