@@ -265,3 +265,9 @@ def file_system_type(path: Path) -> str | None:
         Path(place.replace(r"\040", " ")): kind for _, place, kind, *_ in map(str.split, lines)
     }
     return next((types[folder] for folder in (path, *path.parents) if folder in types), None)
+
+
+def named_working_directory() -> Path:
+    """The working directory as the shell names it, which may be a symlink to the latest release."""
+    named = Path(os.environ.get("PWD", ""))
+    return named if named.is_absolute() and named.resolve() == Path.cwd() else Path.cwd()

@@ -12,6 +12,7 @@ from pathlib import Path
 
 import click
 
+from jobkeel import system
 from jobkeel.app import settings
 from jobkeel.cli.root import Invocation, pass_invocation
 from jobkeel.cli.work import work
@@ -161,12 +162,6 @@ def _cron(service: Service) -> str:
 WRITERS = {"supervisor": _supervisor, "systemd": _systemd, "pm2": _pm2, "cron": _cron}
 
 
-def named_working_directory() -> Path:
-    """The working directory as the shell names it, which may be a symlink to the latest release."""
-    named = Path(os.environ.get("PWD", ""))
-    return named if named.is_absolute() and named.resolve() == Path.cwd() else Path.cwd()
-
-
 def _environment() -> tuple[dict[str, str], list[str]]:
     """The variables that the App was loaded with: the printable ones, and the secrets' names."""
     variables = {
@@ -219,7 +214,7 @@ def config(
         raise click.UsageError(f"--name takes letters, digits, '.', '_' and '-', got {name!r}")
     app = invocation.app
     environment, secrets = _environment()
-    folder = named_working_directory()
+    folder = system.named_working_directory()
     if folder != Path.cwd():
         environment["PWD"] = str(folder)  # so that a restart follows the symlink anew
     env_file = env_file or (Path("jobkeel.env") if secrets else None)

@@ -1,8 +1,10 @@
 """The `work` command."""
 
+import os
 import sys
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import click
@@ -81,7 +83,7 @@ def work(invocation: Invocation, /, **flags: Any) -> None:
 
         run_reloading()
         return
-    began = time.time()
+    began, folder = time.time(), system.named_working_directory()
     app = invocation.app
     logs.configure(options.log_format, quiet=options.quiet)
     supervisor = Supervisor(app, options)
@@ -97,6 +99,8 @@ def work(invocation: Invocation, /, **flags: Any) -> None:
     logs.log.info("Stopped (%s) after %d job(s).", reason, supervisor.desk.completed)
     if reason == "restart":
         sys.stdout.flush()
+        with suppress(OSError):
+            os.chdir(folder)  # a link, such as `current`, may lead to a new release by now
         system.replace_process([sys.executable, *sys.orig_argv[1:]])
 
 
