@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 if TYPE_CHECKING:
     import subprocess
 
+CHILD_MARK = "JOBKEEL_CHILD"  # in the environment of all that a worker's child starts
 MOUNTS = Path("/proc/self/mounts")
 
 if sys.platform == "win32":
@@ -234,6 +235,29 @@ def die_with(lifeline: Pipe) -> None:
         fcntl.fcntl(lifeline.fileno(), fcntl.F_SETOWN, -os.getpgrp())
         fcntl.fcntl(lifeline.fileno(), fcntl.F_SETSIG, signal.SIGKILL)
         fcntl.fcntl(lifeline.fileno(), fcntl.F_SETFL, os.O_ASYNC)
+
+
+def kill_strays(mark: str, program: str) -> None:
+    """On Linux, kill what a child started, even if it has left the child's group and its parent.
+
+    Another program inherits `mark` in its environment, and a fork has `program` as its own.
+    """
+    signs = {"environ": f"{CHILD_MARK}={mark}\0".encode(), "cmdline": f"\0{program}\0".encode()}
+    killed: set[int] = set()
+    while found := _processes_with(signs) - killed:  # one may have started another meanwhile
+        for pid in found:
+            with suppress(OSError):
+                os.kill(pid, signal.SIGKILL)
+        killed |= found
+
+
+def _processes_with(signs: dict[str, bytes]) -> set[int]:
+    found = set()
+    for process in Path("/proc").glob("[0-9]*"):
+        with suppress(OSError):
+            if any(sign in (process / name).read_bytes() for name, sign in signs.items()):
+                found.add(int(process.name))
+    return found
 
 
 def memory_in_use() -> int:

@@ -24,7 +24,6 @@ from jobkeel.policy.ledger import Ledger
 from jobkeel.spawn import recipe
 from jobkeel.spawn.post import Post
 from jobkeel.spawn.recipe import Recipe, Whereabouts
-from jobkeel.worker import strays
 
 log = logging.getLogger("jobkeel")
 CHILDREN = 4
@@ -134,7 +133,7 @@ def _start(plan: Recipe) -> None:
     if added := [str(root) for root in roots if not root.is_relative_to(sys.prefix)]:
         paths = [environment.get("PYTHONPATH", "").split(os.pathsep), added]
         environment["PYTHONPATH"] = os.pathsep.join(dict.fromkeys(filter(None, chain(*paths))))
-    environment.pop(strays.VARIABLE, None)  # or it would be stopped with the job that started it
+    environment.pop(system.CHILD_MARK, None)  # or it would be stopped with the job that started it
     command = [recipe.interpreter(), "-P", "-m", "jobkeel.spawn.worker"]
     output = os.open(Post(Path(plan.post)).log, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
     try:

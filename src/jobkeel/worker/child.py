@@ -12,7 +12,6 @@ from jobkeel import system
 from jobkeel.app.loading import load_app
 from jobkeel.errors import JobkeelError
 from jobkeel.telemetry import logs
-from jobkeel.worker import strays
 from jobkeel.worker.protocol import ORDERS, Inbox, Order, Setup
 from jobkeel.worker.runner import Runner, SoloRunner, ThreadRunner
 
@@ -50,7 +49,7 @@ def _harden_output() -> None:
 
 
 def main(mark: str) -> None:
-    os.environ[strays.VARIABLE] = mark
+    os.environ[system.CHILD_MARK] = mark
     pipes = orders_pipe, news_pipe, lifeline = system.inherited_pipes()
     system.die_with(lifeline)
     _shield_from_stop_signals(pipes)

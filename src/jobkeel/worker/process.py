@@ -1,5 +1,6 @@
 """The supervisor's side of one child: its process, its pipes, and the jobs that it was given."""
 
+import os
 import signal
 import sys
 from collections.abc import Callable
@@ -12,7 +13,7 @@ from jobkeel import system
 from jobkeel.model.lanes import ALONE_IN_PROCESS
 from jobkeel.model.plans import Outcome
 from jobkeel.model.records import Ending, ErrorRecord
-from jobkeel.worker import protocol, strays
+from jobkeel.worker import protocol
 from jobkeel.worker.held import HOLD, HORIZON, Held, Kind
 from jobkeel.worker.protocol import NEWS, Assign, Inbox, Message, Report, Setup, frame
 
@@ -28,7 +29,7 @@ class Child:
         orders, self.orders = system.pipe(blocking_read=True, blocking_write=False)
         self.news, news = system.pipe(blocking_read=False, blocking_write=True)
         lifeline, self._lifeline = system.pipe(blocking_read=True, blocking_write=True)
-        self._mark = strays.new_mark()
+        self._mark = os.urandom(8).hex()
         command = [sys.executable, "-P", "-c", PROGRAM.format(self._mark)]
         try:
             self.process = system.start_child(command, [orders, news, lifeline])
@@ -246,7 +247,7 @@ class Child:
         # A child that has reported a stopped job starts no other.
         running = [] if self.solo and self._stopped else self.running()
         if running or self._stopped:
-            strays.kill_marked(self._mark)
+            system.kill_strays(self._mark, PROGRAM.format(self._mark))
         for job, outcome in self._stopped:
             self._done(job, outcome)
         for job in self.jobs.values():
