@@ -173,6 +173,7 @@ def test_async_twins_do_no_io_on_the_loop(app, monkeypatch):
         monkeypatch.setattr(store, name, spy)
 
     async def use():
+        await app.aclose()
         await app.amigrate()
         handles = [await job.aenqueue(1), await job.bind(2).aenqueue(delay=5)]
         handles += [await job.bind(3).aenqueue_if(True), *await app.aenqueue_many([job.bind(4)])]
@@ -212,3 +213,14 @@ def test_an_app_is_safe_across_threads_and_forks(app):
     app.close()
     assert [fork.exitcode for fork in forks] == [0, 0]
     assert app.counts()["ready"] == 40
+
+
+@sqlite
+def test_a_chain_whose_broken_step_was_deleted_has_no_result(app):
+    job = app.job(double)
+    chain = app.chain(job.bind(1), job.bind(2)).enqueue()
+    first = chain.jobs()[0].id
+    app.cancel(first)
+    app.forget(first)
+    with pytest.raises(JobFailed, match="was skipped"):
+        chain.result(0)

@@ -9,6 +9,8 @@ from pathlib import Path
 import psutil
 import pytest
 
+from tests.support.servers import free_port
+
 TESTS = """
 from contextlib import suppress
 from django.test import SimpleTestCase, TestCase, TransactionTestCase
@@ -107,6 +109,28 @@ def test_checks_name_what_is_wrong(shop):
     output = shop.manage("check", "--deploy", status=1)
     for expected in ("E002) JOBKEEL has no setting 'URLL'", "E003) shop.jobs.broken", "W002"):
         assert expected in output
+
+
+def test_checks_name_a_bad_url_and_a_store_that_is_down(shop):
+    shop.add("settings.py", f"JOBKEEL['URL'] = 'redis://:secret@127.0.0.1:{free_port()}'\n")
+    output = shop.manage("check", "--database", "default")
+    assert "jobkeel.W001" in output and "secret" not in output
+    shop.add("settings.py", "JOBKEEL['URL'] = 'nonsense'\nINSTALLED_APPS.remove('shop')\n")
+    assert "E001) 'nonsense' is not a store URL" in shop.manage("check", status=1)
+
+
+def test_with_no_store_a_job_runs_at_the_commit(shop):
+    shop.add("settings.py", "JOBKEEL['URL'] = 'sync://'\n")
+    shop.script(
+        """
+        for n in (1, 2):
+            with transaction.atomic():
+                bill.enqueue(n)
+                assert billed() == []
+                transaction.set_rollback(n == 1)
+        """
+    )
+    assert [mark["n"] for mark in shop.marks("bill")] == [2]
 
 
 def test_without_settings_the_command_says_so(tmp_path):

@@ -253,3 +253,32 @@ def test_a_connection_that_its_owner_drops_is_let_go(shop, monkeypatch):
     connection = weakref.ref(connection)
     wait_until(lambda: gc.collect() >= 0 and connection() is None)
     assert shop.jobs.once.enqueue(1).duplicate is False
+
+
+@on_postgres
+def test_a_serialization_failure_is_the_drivers_own_error(shop):
+    first, second = shop.connect(), shop.connect()
+    for connection in (first, second):
+        connection.isolation_level = psycopg.IsolationLevel.SERIALIZABLE
+        connection.execute(f"SELECT * FROM {shop.site.table}")
+    shop.write(first, 1)
+    shop.write(second, 2)
+    first.commit()
+    with pytest.raises(psycopg.errors.SerializationFailure):
+        shop.jobs.once.bind(1).enqueue(tx=second)
+
+
+@pytest.mark.backends("rabbitmq", "pgbouncer")
+def test_through_a_broker_or_a_pooler(project):
+    jobs = project.write(JOBS)
+    project.worker()
+    assert jobs.plain.enqueue(0).result(30) == 0
+    with psycopg.connect(project.backend.url, prepare_threshold=None) as connection:
+        jobs.plain.bind(1).enqueue(tx=connection)
+        connection.rollback()
+        calls = [jobs.plain.bind(2), jobs.once.bind(3), jobs.limited.bind(4)]
+        handles = [call.enqueue(tx=connection) for call in calls]
+    assert [(each.duplicate, each.result(30)) for each in handles] == [
+        (False, n) for n in (2, 3, 4)
+    ]
+    assert len(jobs.app.jobs()) == 4

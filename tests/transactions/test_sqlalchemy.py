@@ -332,3 +332,34 @@ def test_with_flask_sqlalchemy_a_model_belongs_to_db_session(project):
     assert [info.state for info in jobs.app.jobs()] == ["succeeded"]
     with jobs.site.app_context():
         assert [sale.note for sale in jobs.Sale.query] == ["stamped"]
+
+
+@pytest.mark.filterwarnings("ignore:Using `httpx`")
+@pytest.mark.parametrize("path", ["plain", "concurrent"])
+def test_a_model_from_a_fastapi_dependency_brings_its_transaction(shop, path):
+    import fastapi
+    from fastapi.testclient import TestClient
+
+    def first_sale():
+        with shop.Session.begin() as session:
+            yield session.get(shop.Sale, 1)
+
+    api, need = fastapi.FastAPI(), fastapi.Depends(first_sale)
+
+    @api.get("/plain")
+    def plain(fail: bool, sale=need):
+        shop.stamp.enqueue(sale)
+        assert not fail
+
+    @api.get("/concurrent")
+    async def concurrent(fail: bool, sale=need):
+        await shop.stamp.aenqueue(sale)
+        assert not fail
+
+    with shop.Session.begin() as session:
+        session.add(shop.Sale())
+    with TestClient(api, raise_server_exceptions=False) as client:
+        assert client.get(f"/{path}?fail=true").status_code == 500
+        assert shop.app.jobs() == []
+        assert client.get(f"/{path}?fail=false").status_code == 200
+    assert len(shop.app.jobs()) == 1

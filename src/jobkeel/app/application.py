@@ -310,6 +310,7 @@ class App(Operations):
             connection.transact(partial(submission.add_members, key=key, plans=added.plans))
 
     amigrate = twin(migrate)
+    aclose = twin(close)
     aadd_to_batch = twin(add_to_batch)
 
 

@@ -203,6 +203,9 @@ class ChainHandle(BaseHandle):
         for state in (State.FAILED, State.CANCELLED):
             if broken := [step for step in steps if step.state is state]:
                 raise failure_of(broken[0])
+        for step in steps:
+            if step.record.abandoned_by:  # the step that stopped the chain was deleted
+                raise failure_of(step)
         last = max(reversed(steps), key=lambda step: step.record.finished or 0, default=None)
         return last and last.result
 

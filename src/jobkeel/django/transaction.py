@@ -59,9 +59,7 @@ class DjangoTransaction(Transaction):
     def run(self, sql: str, parameters: Sequence[object]) -> Reply:
         with self.connection.cursor() as cursor:
             cursor.execute(in_style(sql, "format"), list(parameters))
-            rows, count = reply_of(cursor)
-        # psycopg2 gives binary columns as views.
-        return Reply([[bytes(v) if type(v) is memoryview else v for v in r] for r in rows], count)
+            return reply_of(cursor)
 
     def on_commit(self, callback: Callable[[], None]) -> None:
         connection = self.connection

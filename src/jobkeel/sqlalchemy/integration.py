@@ -139,7 +139,8 @@ class Integration:
             base = factory.kw.get("sync_session_class") or factory.class_.sync_session_class
             target = type(base.__name__, (base,), {})
             factory.configure(sync_session_class=target)
-        app.producer.finders.append(Tracker(target).find)
+        self._tracker = Tracker(target)
+        app.producer.finders.append(self._tracker.find)
         app.outbox_sources.append(self._outboxes)
         app.middleware.append(self._around_job)
         app.orms.append(self)
@@ -195,6 +196,8 @@ class Integration:
 
     def key_of(self, instance: Any) -> object:
         state = inspect(instance)
+        if state.session is not None:
+            self._tracker.follow_model(state.session)
         if state.pending and async_session(state.session) is None:
             state.session.flush()
         if state.identity is None:

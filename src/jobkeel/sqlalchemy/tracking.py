@@ -31,6 +31,10 @@ def _user() -> object:
         return threading.current_thread()
 
 
+def _is_pooled(user: object) -> bool:
+    return isinstance(user, threading.Thread) and type(user).__module__.startswith("anyio.")
+
+
 class Use:
     """One transaction of a session, and who used it last."""
 
@@ -83,6 +87,12 @@ class Tracker:
             use.user, uses = _user(), self._uses()
             if use not in uses:
                 self._used.set(tuple(map(ref, (*uses, use))))
+
+    def follow_model(self, session: Session) -> None:
+        """FastAPI loads a model in one thread of its pool, and hands it on with its session."""
+        use, user = session.info.get(self), _user()
+        if use and _is_pooled(use.user) and (_is_pooled(user) or isinstance(user, asyncio.Task)):
+            self._touch(session)
 
     def _uses(self) -> list[Use]:
         return [use for each in self._used.get() if (use := each()) and not use.is_over]

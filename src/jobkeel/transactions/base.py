@@ -86,7 +86,9 @@ class CallerSession:
         self._run = run
 
     def query(self, sql: str, parameters: Sequence[object] = ()) -> Sequence[Sequence[Any]]:
-        return self._reply(sql, parameters).rows
+        rows = self._reply(sql, parameters).rows
+        # psycopg2 gives binary columns as views.
+        return [[bytes(v) if type(v) is memoryview else v for v in row] for row in rows]
 
     def execute(self, sql: str, parameters: Sequence[object] = ()) -> int:
         return self._reply(sql, parameters).changed

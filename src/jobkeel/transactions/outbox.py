@@ -110,9 +110,9 @@ class Outbox:
         """Move those of these rows that are committed, and say which those were."""
         moved: set[str] = set()
         for chunk in chunks(ids, PAGE) if self._path is None or self.exists() else ():
-            rows = self._read(f"id IN ({marks(len(chunk))})", chunk)
-            self._move(connection, rows)
-            moved.update(text(row[1]) for row in rows)
+            if rows := self._read(f"id IN ({marks(len(chunk))})", chunk):
+                self._move(connection, rows)
+                moved.update(text(row[1]) for row in rows)
         return [row_id in moved for row_id in ids]
 
     def sweep(self, connection: Connection) -> None:
@@ -148,18 +148,23 @@ class Outbox:
             return session.query(f"{sql} LIMIT {PAGE}", parameters)
 
     def _move(self, connection: Connection, rows: Sequence[Row]) -> None:
-        submissions = {}
-        for _, row_id, body in rows:
-            try:
-                submissions[text(row_id)] = _decode(body)
-            except DecodeError as error:
-                log.warning("Row %s of %s cannot be read: %s", text(row_id), self.table, error)
-        if not submissions:
+        try:
+            submissions = [_decode(row[2]) for row in rows]
+            connection.transact(partial(_submit_all, submissions=submissions))
+        except (StoreUnavailable, SchemaError):
+            raise
+        except (StoreError, DecodeError) as error:
+            if len(rows) == 1:
+                log.warning("Row %s stays in %s for now: %s", text(rows[0][1]), self.table, error)
+                return
+            # So that one row which the store refuses holds up no other.
+            self._move(connection, rows[: len(rows) // 2])
+            self._move(connection, rows[len(rows) // 2 :])
             return
-        connection.transact(partial(_submit_all, submissions=list(submissions.values())))
+        moved = [text(row[1]) for row in rows]
         with self._session() as session:
             # One by one on MySQL, where a scan would wait for the rows of open transactions.
-            for ids in chunks(list(submissions), 1 if self.dialect == "mysql" else PAGE):
+            for ids in chunks(moved, 1 if self.dialect == "mysql" else PAGE):
                 session.execute(f"DELETE FROM {self.table} WHERE id IN ({marks(len(ids))})", ids)
 
     def lag(self) -> float:
