@@ -15,11 +15,11 @@ import sys, django
 from django.conf import settings
 from django.http import HttpResponseRedirect
 from django.urls import include, path
-from jobkeel import App
 from jobkeel.web import Caller, server
 from jobkeel.web.django import urls
 
 settings.configure(
+    INSTALLED_APPS=["jobkeel.django"],
     ROOT_URLCONF=__name__, SECRET_KEY="test", ALLOWED_HOSTS=["127.0.0.1"],
     DATABASES={"default": {"ENGINE": "django.db.backends.sqlite3", "NAME": "site.db",
                            "ATOMIC_REQUESTS": True}},
@@ -27,6 +27,7 @@ settings.configure(
                 "django.middleware.csrf.CsrfViewMiddleware"],
 )
 django.setup()
+from jobkeel.django import app
 
 def authorize(request):
     if "user" not in request.COOKIES:
@@ -34,7 +35,7 @@ def authorize(request):
     verdicts = {"admin": True, "auditor": Caller("auditor", read_only=True)}
     return verdicts.get(request.COOKIES["user"])
 
-urlpatterns = [path("ops/jobs/", include(urls(App(), authorize=authorize)))]
+urlpatterns = [path("ops/jobs/", include(urls(app, authorize=authorize)))]
 
 if sys.argv[1] == "wsgi":
     from wsgiref.simple_server import make_server

@@ -15,7 +15,7 @@ from jobkeel.web.site import TheSite
 router = APIRouter(tags=["operations"], responses=schemas.COMMON)
 BATCH_ACTION: dict[str, Any] = {
     "status_code": 202,
-    "response_model": schemas.Batch,
+    "response_model": BatchInfo,
     "responses": refusals(404, 409),
 }
 QUEUE_ACTION: dict[str, Any] = {
@@ -31,7 +31,7 @@ def list_batches(site: TheSite, cursor: str = "", limit: Limit = DEFAULT_LIMIT) 
     return {"items": batches, "next_cursor": next_cursor}
 
 
-@router.get("/batches/{id:jobkeel_name}", response_model=schemas.Batch, responses=refusals(404))
+@router.get("/batches/{id:jobkeel_name}", response_model=BatchInfo, responses=refusals(404))
 def get_batch(site: TheSite, id: str) -> BatchInfo:
     return site.app.get_batch(id)
 

@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, Field
 
+from jobkeel.app.info import BatchInfo
 from jobkeel.model import checks
 from jobkeel.model.records import Ending, State
 from jobkeel.web.problems import MEDIA_TYPE
@@ -63,25 +64,8 @@ class JobPage(BaseModel):
     next_cursor: str | None
 
 
-class Batch(BaseModel):
-    id: str
-    name: str | None
-    connection: str
-    total: int
-    pending: int
-    succeeded: int
-    failed: int
-    cancelled: int
-    skipped: int
-    progress: float
-    finished: bool
-    was_cancelled: bool
-    created: datetime
-    finished_at: datetime | None
-
-
 class BatchPage(BaseModel):
-    items: list[Batch]
+    items: list[BatchInfo]
     next_cursor: str | None
 
 
