@@ -24,7 +24,7 @@ from tests.conformance.reference import OPEN, Batch, Chain, Job
 from tests.support.policy import ManualClock
 
 SLOT, POOL = Concurrency("slot:{subject}", 1), Concurrency("pool", 2)
-RATE, BREAKER = Rate("rate", 2, per=4), Breaker("breaker", failures=2, cooldown=3)
+RATE, BREAKER = Rate("rate", 2, per=4), Breaker("breaker", failures=1, cooldown=3)
 WAIT, MAX_WAIT = 2, 3
 KINDS = {
     "plain": {},
@@ -39,7 +39,7 @@ RETRY = Retry(tries=reference.TRIES, backoff=lambda failures: reference.BACKOFF)
 WORKERS = ["first", "second"]
 
 subjects, delays = st.integers(0, 1), st.sampled_from([0, 0, 0, 2])
-steps = st.tuples(st.sampled_from(["plain", "plain", *list(KINDS)[:-1]]), subjects, delays)
+steps = st.tuples(st.sampled_from(["plain", "guarded", *list(KINDS)[:-1]]), subjects, delays)
 group_kinds = st.sampled_from(["chain", "chain", "batch", "cancelling batch"])
 inner = steps | st.tuples(group_kinds, st.lists(steps, max_size=3))
 parts = steps | st.tuples(group_kinds, st.lists(inner, max_size=3))

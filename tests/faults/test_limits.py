@@ -52,6 +52,10 @@ def test_a_rate_and_a_breaker_hold_across_workers_and_spend_no_tries(project):
             hold(way)
             if way != "up":
                 raise OSError
+
+        @app.job(limits=[Breaker("dead", failures=2, cooldown=3600)], tries=1)
+        def hopeless() -> None:
+            raise OSError
     """)
     app = jobs.app
     mails = app.enqueue_many(map(jobs.mail.bind, range(40)))
@@ -72,3 +76,9 @@ def test_a_rate_and_a_breaker_hold_across_workers_and_spend_no_tries(project):
     assert [job.result(30) for job in parked[1:]] == [None] * 3
     times = [mark["time"] for mark in project.marks("pay")]
     assert len(times) == 6 and all(b - a >= 0.5 for a, b in pairwise(times[1:4]))
+
+    # Jobs that were ready before a breaker opened stop too, but for the few already under way.
+    app.enqueue_many([jobs.hopeless.bind()] * 100)
+    wait_until(lambda: not app.jobs(state=["ready", "running"]))
+    assert 2 <= len(app.jobs(name=jobs.hopeless.name, state="failed")) <= 10
+    assert app.counts()["waiting"] >= 90

@@ -218,6 +218,24 @@ def test_an_encrypted_workflow_leaves_no_clear_copy_and_listeners_hear_of_it(pro
 
 
 @pytest.mark.backends("sqlite")
+def test_a_job_that_releases_itself_lets_others_run_and_keeps_its_worker_from_leaving(project):
+    jobs = project.write("""
+        @app.job(max_releases=200)
+        def impatient() -> None:
+            if current().attempt < 4 or not (HERE / "marks").exists():
+                raise Release
+
+        @app.job
+        def awaited() -> None:
+            mark("awaited")
+    """)
+    app = jobs.app
+    app.enqueue_many([jobs.impatient.bind(), jobs.awaited.bind()])
+    assert project.worker("--stop-when-empty").wait(60) == 0
+    assert [job.state for job in app.jobs()] == ["succeeded", "succeeded"]
+
+
+@pytest.mark.backends("sqlite")
 def test_a_hook_outlives_its_worker_and_the_failed_job(project):
     jobs = project.write("""
         @app.job(tries=1)

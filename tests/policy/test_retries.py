@@ -115,8 +115,26 @@ def test_a_job_that_keeps_releasing_itself_lets_the_next_one_run(bench):
     first, second = job.enqueue(1), job.enqueue(2)
     bench.end(bench.claim(1)[0], "released")
     assert [claimed.id for claimed in bench.claim(1)] == [second.id]
-    bench.wait(1)
+    bench.wait(0)
     assert first.info().state == "ready"
+
+
+def test_a_drain_runs_the_job_that_a_releasing_one_waits_for(jobkeel_app, jobkeel_queue):
+    @jobkeel_app.job
+    def impatient() -> None:
+        if not awaited.info().finished:
+            raise Release
+
+    handle, awaited = impatient.enqueue(), jobkeel_app.job(lambda: None, name="awaited").enqueue()
+    jobkeel_queue.drain()
+    assert [attempt.outcome for attempt in handle.info().attempts] == ["released", "succeeded"]
+
+
+def test_a_retry_with_no_backoff_is_ready_even_if_the_clock_stepped_back(bench):
+    handle = bench.job(backoff=0).enqueue()
+    bench.clock.moment -= 1
+    bench.run("failed")
+    assert handle.info().state == "ready"
 
 
 def test_only_a_failed_or_cancelled_job_is_retried(bench):

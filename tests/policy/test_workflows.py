@@ -191,3 +191,17 @@ def test_the_sync_store_runs_a_whole_workflow_in_the_caller():
     with pytest.raises(JobFailed, match="ZeroDivisionError"):
         app.batch([invert.bind(0), invert.bind(1)], finally_=add.bind(5)).enqueue()
     assert [job.result for job in app.jobs(limit=3)] == [5, 1, None]
+
+
+def test_the_sync_store_runs_what_a_job_enqueues_after_it():
+    app, log = App("sync://"), []
+
+    @app.job(unique=True)
+    def count_down(n: int) -> None:
+        if n:
+            assert count_down.enqueue(n).duplicate
+            count_down.enqueue(n - 1)
+        log.append(n)
+
+    count_down.enqueue(2)
+    assert log == [2, 1, 0]

@@ -63,15 +63,17 @@ def run_submitted(app: "App", connection: Connection, submitted: Submission) -> 
 def drain(app: "App", connection: Connection, until: float = math.inf) -> list[Record]:
     """Run jobs until none can run by `until`. Return each run's job, as the run left it."""
     ran = []
+    connection.transact(timers.admit_due)
     while True:
-        connection.transact(timers.admit_due)
         if due := connection.store.due_cells(connection.clock.now(), CHUNK):
             connection.transact(partial(timers.ring, keys=[cell.key for cell in due]))
         elif position := min(_runnable(app, connection), default=None):
             for claimed in connection.store.claim(WORKER, {position.lane: 1}, math.inf):
                 if connection.transact(partial(runs.screen, claimed=claimed)):
                     ran.append(_run(app, connection, claimed))
-        elif not _skip_ahead(connection, until):
+        elif _skip_ahead(connection, until):
+            connection.transact(timers.admit_due)  # only now, so that a released job comes last
+        else:
             return ran
 
 

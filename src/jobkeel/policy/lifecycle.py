@@ -38,10 +38,15 @@ def admit(ledger: Ledger, job: Record) -> None:
         job.due = ledger.now
     # A caller's transaction must not lock a gate that workers need, so a worker admits it.
     if job.due > ledger.now or (ledger.joined and job.limits):
-        job.state, ledger.hints = State.SCHEDULED, True
-        ledger.place(job, SCHEDULED, job.due)
+        schedule(ledger, job)
     else:
         make_ready(ledger, job)
+
+
+def schedule(ledger: Ledger, job: Record) -> None:
+    """Leave the job for a worker's upkeep to admit, once it is due."""
+    job.state, ledger.hints = State.SCHEDULED, True
+    ledger.place(job, SCHEDULED, job.due)
 
 
 def make_ready(ledger: Ledger, job: Record) -> None:

@@ -8,7 +8,6 @@ from jobkeel.policy.ledger import Ledger
 from jobkeel.policy.retry import CRASH_BUDGET, Retry
 
 KEPT_ATTEMPTS = 100
-SHORTEST_RELEASE = 0.01  # a ready job keeps its place in line, and would get ahead of all others
 _FAILURES = (Ending.FAILED, Ending.TIMED_OUT)
 
 
@@ -68,7 +67,7 @@ def conclude(ledger: Ledger, claimed: Record, outcome: Outcome, retry: Retry) ->
     elif ending in _FAILURES:
         _after_failure(ledger, job, outcome, retry)
     elif ending is Ending.RELEASED:
-        _after_release(ledger, job, max(outcome.delay, SHORTEST_RELEASE), retry)
+        _after_release(ledger, job, outcome.delay, retry)
     else:
         _after_mishap(ledger, job, outcome)
 
@@ -123,9 +122,13 @@ def _run_again(ledger: Ledger, job: Record, delay: float, retry: Retry) -> bool:
     if not retry.has_time(job, ledger.now + delay):
         return False
     gates.leave(ledger, job)
-    job.delay = delay
+    job.delay, job.due = delay, min(job.due, ledger.now)  # the clock may have stepped back
     job.progress = job.progress_message = None
-    lifecycle.admit(ledger, job)
+    if not delay and job.attempts[-1].outcome is Ending.RELEASED:
+        # Made ready at once, it would keep its place in line, and never let the next job run.
+        lifecycle.schedule(ledger, job)
+    else:
+        lifecycle.admit(ledger, job)
     return True
 
 
