@@ -1,16 +1,26 @@
 """The docs' samples run, and their links lead somewhere."""
 
+import inspect
 import os
 import re
 import subprocess
 import sys
+import tomllib
 from pathlib import Path
 
 import pytest
 
+import jobkeel
+from jobkeel.app.operations import Filters
+from jobkeel.app.options import JobOptions
+
 ROOT = Path(__file__).parent.parent
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), *ROOT.glob("deploy/*.md")])
 SAMPLE = re.compile(r"^```python( file=\S+)?\n(.*?)^```", re.MULTILINE | re.DOTALL)
+
+
+def read(name):
+    return (ROOT / "docs" / name).read_text()
 
 
 def named(pages):
@@ -52,3 +62,15 @@ def test_the_readme_lists_every_page():
     assert [
         page.name for page in ROOT.glob("docs/*.md") if f"(docs/{page.name})" not in readme
     ] == []
+
+
+def test_the_reference_has_every_public_name_and_option():
+    words = set(re.findall(r"\w+", " ".join(re.findall(r"`[^`]*`", read("reference.md")))))
+    assert {*jobkeel.__all__, *JobOptions.__annotations__, *Filters.__annotations__} <= words
+
+
+def test_the_settings_page_has_every_argument_and_extra():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    extras = project["optional-dependencies"].keys() - {"all", "dev"}
+    words = set(re.findall(r"`(\w+)`", read("settings.md")))
+    assert {*inspect.signature(jobkeel.App).parameters, *extras} <= words
