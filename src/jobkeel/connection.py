@@ -35,16 +35,15 @@ class StoreClock:
 
     def __init__(self, store: Store) -> None:
         self._store = store
-        self.offset = 0.0  # store time minus monotonic time; it errs on the early side
+        self.offset = 0.0  # store time minus monotonic time; it starts on the early side
         self._read = (-CLOCK_LIFETIME, 0.0)
 
     def refresh(self) -> None:
         asked = time.monotonic()
         moment = self._store.now()
         answered = time.monotonic()
-        # A slow answer says little, so an offset that still fits it is kept.
-        if not moment - answered <= self.offset <= moment - asked:
-            self.offset = moment - answered
+        # A slow answer says little, so the offset moves only as far as it must to fit it.
+        self.offset = min(max(self.offset, moment - answered), moment - asked)
         self._read = (answered, time.time())
 
     def now(self) -> float:

@@ -92,7 +92,7 @@ POISON = """
 @both(tries=1)
 def mixed(name: str = "") -> str:
     if name == "poison":
-        os.kill(os.getpid(), signal.SIGSEGV)
+        ctypes.string_at(0)
     return name
 """
 
