@@ -64,7 +64,8 @@ def test_the_demo_shows_every_kind_of_work_and_leaves_nothing(project, app, tmp_
         wait_until(lambda: found("jobs", name="orders.refund", state="failed"), 60)
         wait_until(lambda: any(job["attempts"] for job in found("jobs", name="stock.sync")), 60)
         wait_until(lambda: found("jobs", name="orders.invoice", state="succeeded"), 60)
-        assert found("batches") and found("schedules") and len(found("workers")) == 1
+        wait_until(lambda: found("batches"), 60)
+        assert found("schedules") and len(found("workers")) == 1
     process.terminate()
     assert process.wait() == 0
     assert list(temporary.iterdir()) == app.jobs() == []
