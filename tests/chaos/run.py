@@ -81,14 +81,15 @@ def _inject(cluster, injector, settings):
     while _stored(cluster) < 50 and monotonic() - waited < STUCK_AFTER:
         time.sleep(0.1)
     began = monotonic()
-    # A fault finds no victim when others have them all, so a few more are tried.
-    interval = min(1.0, settings.seconds / max(1, settings.faults) / 1.1)
+    interval = min(1.0, settings.seconds / max(1, settings.faults))
     while (elapsed := monotonic() - began) < 5 * settings.seconds + STUCK_AFTER:
         is_enough = elapsed >= settings.seconds and len(injector.faults) >= settings.faults
         if is_enough and _stored(cluster) >= settings.jobs:
             return
         injector.inject()
-        time.sleep(interval)
+        # A fault finds no victim when others have them all, so the next one makes up for it.
+        is_behind = len(injector.faults) < settings.faults * elapsed / settings.seconds
+        time.sleep(interval / 3 if is_behind else interval)
     injector.problems.append("the run never reached its least number of jobs and faults")
 
 

@@ -144,12 +144,14 @@ def test_a_leap_of_the_stores_clock_causes_no_rescue(project, tmp_path):
     clock = ShiftedClock(tmp_path / "clock", 0)
     jobs = write(project)
     handles = [jobs.held.enqueue(name) for name in "ab"]
-    project.worker(**clock.environment)
-    project.worker(**clock.environment)
+    late, _ = project.worker(**clock.environment), project.worker(**clock.environment)
     project.wait_for_marks("start", 2)
     let_leases_pass(project, 0.5)
+    freeze(late, project.backend)  # so that the other one is sure to see the leap first
     clock.set(600)
-    wait_until(lambda: sum(w.renewed > time.time() + 500 for w in jobs.app.workers()) == 2)
+    wait_until(lambda: any(w.renewed > time.time() + 500 for w in jobs.app.workers()))
+    let_leases_pass(project, 0.3)
+    late.send_signal(signal.SIGCONT)
     project.release("a")
     project.release("b")
     assert [handle.result(30) for handle in handles] == ["a 1", "b 1"]

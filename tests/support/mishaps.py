@@ -1,6 +1,7 @@
 """Things that go wrong around a worker: a freeze, a wrong clock, a store that is out of reach."""
 
 import fcntl
+import os
 import signal
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
@@ -47,7 +48,8 @@ class ShiftedClock:
         self._folder = folder
         folder.mkdir(exist_ok=True)
         (folder / "sitecustomize.py").write_text(SHIFTING)
-        self.environment = {"PYTHONPATH": str(folder)}
+        folders = filter(None, [str(folder), os.environ.get("PYTHONPATH")])
+        self.environment = {"PYTHONPATH": os.pathsep.join(folders)}
         self.set(seconds)
 
     def set(self, seconds):
