@@ -20,9 +20,8 @@ log = logging.getLogger("jobkeel")
 
 PATIENCE = 5.0  # for conflicts; with one more commit that gets no reply, it stays under 10 s
 RESERVE_AFTER = 3  # conflicts
-NOTIFY_INTERVAL = (
-    0.01  # a worker looks again this long after a hint, so closer hints can be left out
-)
+# A worker looks again this long after a hint, so closer hints can be left out.
+NOTIFY_INTERVAL = 0.01
 CLOCK_LIFETIME = 10.0
 
 

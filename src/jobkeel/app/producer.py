@@ -47,6 +47,8 @@ class PlanBuilder:
         return draft
 
     def connection(self) -> Connection:
+        if len(self.connections) <= 1:
+            return self.app.connection(*self.connections)
         used = {self.app.connection(name): job for name, job in self.connections.items()}
         if len(used) > 1:
             where = " and ".join(f"{job} to {each.name!r}" for each, job in used.items())
@@ -54,7 +56,7 @@ class PlanBuilder:
                 "A workflow or a bulk enqueue is one atomic write, so it must stay on one "
                 f"connection, but this sends {where}. Pass connection=, or split it."
             )
-        return next(iter(used)) if used else self.app.connection()
+        return next(iter(used))
 
 
 class Enqueueable(ABC, Generic[H]):

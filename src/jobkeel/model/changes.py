@@ -63,6 +63,7 @@ class Changes(Struct, kw_only=True):
     old_cells: list[Cell] = []  # as read; they are removed
     new_cells: list[Cell] = []  # their keys must be free once the old cells are gone
     fresh: bool = False  # the added ids were just generated, so no finished job can have one
+    fresh_cells: bool = False  # so were the new cells' keys, so writing them waits for nobody
 
     def __bool__(self) -> bool:
         return bool(self.added or self.replaced or self.deleted or self.old_cells or self.new_cells)

@@ -2,20 +2,20 @@
 
 import os
 import time
-from base64 import b32hexencode
 from collections.abc import Iterator
 from hashlib import sha256
 from itertools import product
 
-_SUFFIXES = ["".join(pair) for pair in product("0123456789abcdefghijklmnopqrstuv", repeat=2)]
+_PAIRS = ["".join(pair) for pair in product("0123456789abcdefghijklmnopqrstuv", repeat=2)]
 
 
 def new_ids() -> Iterator[str]:
     """Endless ids. A run of 1,024 shares its millisecond and its 45 random bits."""
     while True:
-        number = (time.time_ns() // 1_000_000) << 51 | int.from_bytes(os.urandom(7)) >> 5
-        prefix = b32hexencode(number.to_bytes(12))[:18].decode().lower()
-        for suffix in _SUFFIXES:
+        number = (time.time_ns() // 1_000_000) << 45 | int.from_bytes(os.urandom(6)) >> 3
+        # Base 32, by table: the standard library's encoder would be a tenth of an enqueue.
+        prefix = "".join([_PAIRS[number >> shift & 1023] for shift in range(80, -1, -10)])
+        for suffix in _PAIRS:
             yield prefix + suffix
 
 

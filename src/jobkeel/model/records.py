@@ -164,6 +164,7 @@ def tag_label(tag: str) -> str:
     return f"tag:{tag}"
 
 
+_RUNNING = State.RUNNING  # before Python 3.12, looking up a member is slow
 encode_record = json.Encoder().encode
 _decode_record = json.Decoder(Record).decode
 
@@ -174,7 +175,7 @@ def load_record(body: bytes, serial: int, token: int, worker: str | None) -> Rec
     record.serial = serial
     record.token = token
     if worker and record.worker is None:
-        record.state = State.RUNNING
+        record.state = _RUNNING
         record.worker = worker
         record.claim = token
     return record

@@ -51,7 +51,8 @@ class Ledger:
         self.after: dict[str, Record] = {}
         self._reader = reader
         self._owner = owner
-        self._ids: Iterator[str] = new_ids()
+        self._ids: Iterator[str] | None = None
+        self._generated: set[str] = set()
         self._deleted: set[str] = set()
         self._placed: dict[str, list[Record]] = {}
         self._stored_cells: dict[str, Cell | None] = {}
@@ -59,6 +60,7 @@ class Ledger:
         self._dues: dict[str, float | None] = {}  # has a key for each changed cell
 
     def new_id(self) -> str:
+        self._ids = self._ids or new_ids()
         return next(self._ids)
 
     # Jobs
@@ -136,6 +138,7 @@ class Ledger:
     def expect_new_cell(self, key: str) -> None:
         """Skip the read of a key that was just generated."""
         self._stored_cells.setdefault(key, None)
+        self._generated.add(key)
 
     def cell(self, key: str, kind: type[T]) -> T | None:
         """The cell's one working copy. Changes to it are saved only by `save_cell`."""
@@ -192,8 +195,10 @@ class Ledger:
                     changes.deleted.append(stored)
                 else:
                     changes.replaced.append((stored, job))
-        for key in self.changed_cells:
-            self._change_cell(changes, key)
+        if self._dues:
+            changes.fresh_cells = self._dues.keys() <= self._generated
+            for key in self.changed_cells:
+                self._change_cell(changes, key)
         return changes
 
     def _change_cell(self, changes: Changes, key: str) -> None:

@@ -8,6 +8,8 @@ from jobkeel.policy.ledger import Ledger
 from jobkeel.policy.retry import CRASH_BUDGET, Retry
 
 KEPT_ATTEMPTS = 100
+# Every run meets these, and before Python 3.12, looking up a member is slow.
+_RETURNED, _SUCCESS, _SUCCEEDED = Ending.RETURNED, Ending.SUCCEEDED, State.SUCCEEDED
 _FAILURES = (Ending.FAILED, Ending.TIMED_OUT)
 
 
@@ -51,15 +53,15 @@ def conclude(ledger: Ledger, claimed: Record, outcome: Outcome, retry: Retry) ->
     """Turn a run's outcome into the job's next state."""
     job = ledger.edit(claimed)
     ending = outcome.ending
-    if ending is not Ending.RETURNED:
+    if ending is not _RETURNED:
         _record_attempt(ledger, job, outcome)
     job.worker = job.started = None
     job.claim = 0
-    if ending is Ending.SUCCEEDED:
+    if ending is _SUCCESS:
         job.result = outcome.result
         if outcome.additions:
             submission.add_from_job(ledger, job, outcome.additions)
-        _complete(ledger, job, State.SUCCEEDED, None)
+        _complete(ledger, job, _SUCCEEDED, None)
     elif job.cancelling or ending is Ending.CANCELLED:
         lifecycle.finish(ledger, job, State.CANCELLED)
     elif ending is Ending.SKIPPED:

@@ -46,9 +46,10 @@ class Pool(Generic[C]):
     def give_back(self, connection: C) -> None:
         idle, now = self._own_idle(), time.monotonic()
         idle.append((connection, now))
-        with suppress(IndexError):  # another thread took them meanwhile
-            if now - idle[0][1] > self._longest_idle:
-                discard(idle.pop(0)[0])
+        if len(idle) > 1:
+            with suppress(IndexError):  # another thread took them meanwhile
+                if now - idle[0][1] > self._longest_idle:
+                    discard(idle.pop(0)[0])
 
     def clear(self) -> None:
         idle = self._own_idle()

@@ -17,6 +17,7 @@ HORIZON = 0.05  # how much work, in seconds for each slot, is claimed ahead of n
 QUICK = HORIZON / 2
 HOLD = 0.2  # a job that was claimed ahead and has not started by then goes back
 OVERHEAD = 0.00002  # what a child spends on a job besides the job's own time
+BYTE_TIME = 1e-8  # what passing on a byte costs. It keeps a claim of large jobs to a few megabytes
 
 
 class Kind:

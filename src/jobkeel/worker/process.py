@@ -14,7 +14,7 @@ from jobkeel.model.lanes import ALONE_IN_PROCESS
 from jobkeel.model.plans import Outcome
 from jobkeel.model.records import Ending, ErrorRecord
 from jobkeel.worker import protocol
-from jobkeel.worker.held import HOLD, HORIZON, Held, Kind
+from jobkeel.worker.held import BYTE_TIME, HOLD, HORIZON, Held, Kind
 from jobkeel.worker.protocol import NEWS, Assign, Inbox, Message, Report, Setup, frame
 
 KILL_AFTER = 2.0
@@ -167,7 +167,8 @@ class Child:
                 if outcome.started and outcome.finished:
                     kind = job.kind
                     kind.measured += 1
-                    kind.measured_time += outcome.finished - outcome.started
+                    size = len(job.record.args) + len(outcome.result)
+                    kind.measured_time += outcome.finished - outcome.started + size * BYTE_TIME
                     measured.add(kind)
                 if job.stop is None:
                     self._done(job, outcome)

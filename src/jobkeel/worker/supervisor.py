@@ -5,6 +5,7 @@ import logging
 import math
 import selectors
 import signal
+import sys
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -70,7 +71,7 @@ class Supervisor:
         try:
             self._start_threads()
             on_start()
-            gc.freeze()
+            _tune_interpreter()
             self._loop()
         finally:
             self._close()
@@ -279,6 +280,13 @@ class Supervisor:
             desk.log.send(log.warning, message, unstored)
         self._listeners.catch_up(2.0)
         desk.log.catch_up(5.0)
+
+
+def _tune_interpreter() -> None:
+    gc.freeze()
+    gc.set_threshold(20_000)  # a batch makes thousands of objects, and no cycles
+    # A thread that has a store's answer must not wait long to send its next statement.
+    sys.setswitchinterval(0.0003)
 
 
 def _holds(record: Record, kind: str) -> bool:

@@ -19,6 +19,7 @@ from jobkeel.worker.link import Link
 
 IMPORTED = monotonic()  # the command imports the worker before the App
 SHORTEST_ROUND = 0.05  # between rounds that hints ask for
+CLAIM_FIRST = 0.005  # a hint wakes the claimer too, and a new job is waiting for that
 CHECK_INTERVAL = 0.2
 LONGEST_ROUND = 1.0
 HOUSEKEEPING_INTERVAL = 3.0
@@ -59,8 +60,8 @@ class Upkeep:
             link.to_claim.set()
         wait = min(due, *self._timed.values()) - clock.now()
         if wait > 0 and link.to_upkeep.wait(min(wait, self._desk.options.sleep, LONGEST_ROUND)):
-            remaining = min(due - clock.now(), began + SHORTEST_ROUND - monotonic())
-            link.closing.wait(max(0, remaining))
+            pause = max(CLAIM_FIRST, began + SHORTEST_ROUND - monotonic())
+            link.closing.wait(max(0, min(due - clock.now(), pause)))
 
     def _admit_due(self, now: float) -> float:
         first = min(

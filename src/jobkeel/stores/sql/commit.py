@@ -11,12 +11,13 @@ from operator import attrgetter
 from jobkeel.errors import Conflict
 from jobkeel.model.changes import Changes
 from jobkeel.model.records import Record, encode_record
-from jobkeel.stores.sql.database import MOST_BYTES, Database, Row, Session, chunks
+from jobkeel.stores.sql.database import MOST_BYTES, Database, Row, Session, chunks, insertion
 
 NEW_LIVE = "id, name, queue, state, lane, place, token, worker, body"
 LIVE = f"serial, {NEW_LIVE}"
 DONE = "serial, id, name, queue, state, finished, expires, token, body"
 TALLY = "queue, state, name, amount"
+CELL = "name, version, due, value"
 PAGE = 2000
 
 
@@ -55,9 +56,9 @@ class Commit:
         # Rows are built first, to keep the transaction short.
         added = _live_rows(changes.added)
         followed = [job for job in changes.added if job.finished or job.places or job.tags]
-        if self._is_one_insert(added) and not followed:
+        if not followed and self._is_one_statement(added):
             with self._database.writing(single=True) as session:
-                self._database.insert(session, self._database.live, NEW_LIVE, added)
+                self._insert_at_once(session, added)
             return
         old = [before for before, _ in changes.replaced] + changes.deleted
         old.sort(key=attrgetter("id"))
@@ -86,15 +87,33 @@ class Commit:
             self._delete_labels(session)
             self._insert(session, "tallies", TALLY, counted)
 
-    def _is_one_insert(self, added: list[Row]) -> bool:
+    def _is_one_statement(self, added: list[Row]) -> bool:
         changes = self._changes
-        if changes.replaced or changes.deleted or changes.old_cells or changes.new_cells:
+        if changes.replaced or changes.deleted or changes.old_cells:
+            return False
+        if changes.new_cells and not (
+            len(added) == len(changes.new_cells) == 1
+            and changes.fresh_cells
+            and self._database.chains_inserts
+        ):
             return False
         return (
             changes.fresh
             and 0 < len(added) <= 1000
             and sum([len(row[-1]) for row in added]) <= MOST_BYTES
         )
+
+    def _insert_at_once(self, session: Session, added: list[Row]) -> None:
+        """The usual enqueue, in one round trip. With a broker it has one cell too."""
+        if not self._changes.new_cells:
+            self._database.insert(session, self._database.live, NEW_LIVE, added)
+            return
+        cell, cell_values = insertion(f"{self._prefix}_cells", CELL, self._cell_rows())
+        job, job_values = insertion(self._database.live, NEW_LIVE, added)
+        session.execute(f"WITH cell AS ({cell}) {job}", cell_values + job_values)
+
+    def _cell_rows(self) -> list[Row]:
+        return [(cell.key, cell.version, cell.due, cell.value) for cell in self._changes.new_cells]
 
     def _insert(self, session: Session, table: str, columns: str, rows: Sequence[Row]) -> None:
         if rows:
@@ -110,8 +129,7 @@ class Commit:
         for chunk in chunks([(cell.key, cell.version) for cell in self._changes.old_cells], PAGE):
             if self._database.delete_pairs(session, table, "name, version", chunk) != len(chunk):
                 raise Conflict("a cell changed after it was read")
-        rows = [(cell.key, cell.version, cell.due, cell.value) for cell in self._changes.new_cells]
-        self._insert(session, "cells", "name, version, due, value", rows)
+        self._insert(session, "cells", CELL, self._cell_rows())
 
     def _refuse_finished_ids(self, session: Session) -> None:
         """Runs after the insert, which waited for any job of the same id that was finishing."""

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
+from itertools import chain
 from typing import Any, Protocol, TypeVar
 
 from jobkeel.model.changes import Position
@@ -38,6 +39,15 @@ def marks(count: int) -> str:
     return ",".join("?" * count)
 
 
+def flat(rows: Sequence[Row]) -> list[object]:
+    return list(chain.from_iterable(rows))
+
+
+def insertion(table: str, columns: str, rows: Sequence[Row]) -> tuple[str, list[object]]:
+    values = ",".join([f"({marks(len(rows[0]))})"] * len(rows))
+    return f"INSERT INTO {table} ({columns}) VALUES {values}", flat(rows)
+
+
 def statement_sized(rows: Sequence[Row], most: int) -> Iterator[Sequence[Row]]:
     """Split rows, whose last column is the only one that can be large."""
     for chunk in chunks(rows, most):
@@ -57,6 +67,7 @@ class Database(ABC):
     description: str
     now: str  # an expression for seconds since the epoch
     migrates_itself = False
+    chains_inserts = False  # WITH can hold an INSERT
     ordered_join = "JOIN"
     kind_index = ""  # a hint to use it
 
@@ -108,17 +119,13 @@ class Database(ABC):
         return f"{column} IN ({marks(len(values))})", values
 
     def insert(self, session: Session, table: str, columns: str, rows: Sequence[Row]) -> None:
-        width = len(rows[0])
-        for chunk in statement_sized(rows, min(1000, MOST_PARAMETERS // width)):
-            values = ",".join([f"({marks(width)})"] * len(chunk))
-            parameters = [value for row in chunk for value in row]
-            session.execute(f"INSERT INTO {table} ({columns}) VALUES {values}", parameters)
+        for chunk in statement_sized(rows, min(1000, MOST_PARAMETERS // len(rows[0]))):
+            session.execute(*insertion(table, columns, chunk))
 
     def delete_pairs(self, session: Session, table: str, columns: str, pairs: Sequence[Row]) -> int:
         """Delete by primary key, where the second column still has the given value."""
         values = ",".join(["(?,?)"] * len(pairs))
-        parameters = [value for pair in pairs for value in pair]
-        return session.execute(f"DELETE FROM {table} WHERE ({columns}) IN ({values})", parameters)
+        return session.execute(f"DELETE FROM {table} WHERE ({columns}) IN ({values})", flat(pairs))
 
     def delete_jobs(self, session: Session, table: str, jobs: Sequence[Record]) -> int:
         pairs = [(job.serial, job.token) for job in jobs]

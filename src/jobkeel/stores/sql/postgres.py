@@ -94,6 +94,7 @@ class PostgresSession:
 class PostgresDatabase(Database):
     title = "PostgreSQL"
     dialect = "postgres"
+    chains_inserts = True
     now = "extract(epoch FROM clock_timestamp())::float8"
 
     def __init__(self, url: str, prefix: str) -> None:

@@ -11,11 +11,21 @@ from pathlib import Path
 
 from jobkeel.errors import ConfigurationError, Conflict, StoreError, StoreFull, StoreUnavailable
 from jobkeel.stores.pool import Pool
-from jobkeel.stores.sql.database import Database, Row, Session
+from jobkeel.stores.sql.database import Database, Row, Session, flat, insertion
 from jobkeel.stores.sql.sqlite_lock import DEADLINE, fork_guard, write_lock
 from jobkeel.stores.sql.watcher import Watcher
 
 OLDEST = (3, 35)  # for RETURNING
+SETTINGS = {
+    "page_size": 8192,  # it counts only for a new file
+    "synchronous": "FULL",
+    "fullfsync": "ON",
+    "wal_autocheckpoint": 4000,
+    "journal_size_limit": 64 * 2**20,
+    # Each job leaves a deleted row behind, and some builds would write zeros over every one.
+    "secure_delete": "FAST",
+    "temp_store": "MEMORY",
+}
 
 
 class SqliteSession:
@@ -48,6 +58,15 @@ def _translate(error: sqlite3.Error | OSError, description: str) -> StoreError:
     return StoreError(f"The store {description} cannot be used: {error}")
 
 
+def _in_few_sizes(rows: Sequence[Row]) -> Iterator[Sequence[Row]]:
+    """Compiling a statement of many rows costs as much as running it, so its sizes must repeat."""
+    start = 0
+    for size in (256, 64, 16, 4, 1):
+        while len(rows) - start >= size:
+            yield rows[start : start + size]
+            start += size
+
+
 class SqliteDatabase(Database):
     title = "SQLite"
     dialect = "sqlite"
@@ -78,15 +97,14 @@ class SqliteDatabase(Database):
                 timeout=DEADLINE,
                 isolation_level=None,
                 check_same_thread=False,
-                cached_statements=32,
+                cached_statements=128,
             )
         except sqlite3.Error as error:
             raise _translate(error, self.description) from error
         connection.create_function("jobkeel_now", 0, time.time)
         session = SqliteSession(connection, self.description)
-        for setting in ("synchronous = FULL", "fullfsync = ON", "wal_autocheckpoint = 4000"):
-            session.query(f"PRAGMA {setting}")
-        session.query(f"PRAGMA journal_size_limit = {64 * 2**20}")
+        for name, value in SETTINGS.items():
+            session.query(f"PRAGMA {name} = {value}")
         return session
 
     def _prepare_file(self) -> None:
@@ -161,10 +179,17 @@ class SqliteDatabase(Database):
     def delete_pairs(self, session: Session, table: str, columns: str, pairs: Sequence[Row]) -> int:
         # Without the SELECT, SQLite scans the table; without the casts, it seeks by one column.
         first = "CAST(column1 AS TEXT)" if isinstance(pairs[0][0], str) else "column1"
-        rows = ",".join(["(?,?)"] * len(pairs))
-        values = f"SELECT {first}, CAST(column2 AS INTEGER) FROM (VALUES {rows})"
-        parameters = [value for pair in pairs for value in pair]
-        return session.execute(f"DELETE FROM {table} WHERE ({columns}) IN ({values})", parameters)
+        deleted = 0
+        for chunk in _in_few_sizes(pairs):
+            rows = ",".join(["(?,?)"] * len(chunk))
+            values = f"SELECT {first}, CAST(column2 AS INTEGER) FROM (VALUES {rows})"
+            sql = f"DELETE FROM {table} WHERE ({columns}) IN ({values})"
+            deleted += session.execute(sql, flat(chunk))
+        return deleted
+
+    def insert(self, session: Session, table: str, columns: str, rows: Sequence[Row]) -> None:
+        for chunk in _in_few_sizes(rows):
+            session.execute(*insertion(table, columns, chunk))
 
     def claim(self, worker: str, quotas: Mapping[str, int], until: float) -> Sequence[Row]:
         sql = (

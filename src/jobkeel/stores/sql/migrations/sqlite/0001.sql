@@ -12,7 +12,7 @@ CREATE TABLE {prefix}_live (
     body BLOB NOT NULL
 );
 
-CREATE INDEX {prefix}_live_lane ON {prefix}_live (lane, place);
+CREATE INDEX {prefix}_live_lane ON {prefix}_live (lane, place) WHERE worker IS NULL;
 
 CREATE TABLE {prefix}_done (
     serial INTEGER PRIMARY KEY,
