@@ -41,7 +41,7 @@ def stamp(number):
         times[number] = time.monotonic()
 
 
-def wait_for(condition, timeout=600, pause=0.01):
+def wait_for(condition, timeout=150, pause=0.01):
     deadline = time.monotonic() + timeout
     while not (value := condition()):
         if time.monotonic() > deadline:

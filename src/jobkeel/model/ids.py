@@ -7,6 +7,7 @@ from hashlib import sha256
 from itertools import product
 
 _PAIRS = ["".join(pair) for pair in product("0123456789abcdefghijklmnopqrstuv", repeat=2)]
+_SHIFTS = tuple(range(80, -1, -10))
 
 
 def new_ids() -> Iterator[str]:
@@ -14,7 +15,7 @@ def new_ids() -> Iterator[str]:
     while True:
         number = (time.time_ns() // 1_000_000) << 45 | int.from_bytes(os.urandom(6)) >> 3
         # Base 32, by table: the standard library's encoder would be a tenth of an enqueue.
-        prefix = "".join([_PAIRS[number >> shift & 1023] for shift in range(80, -1, -10)])
+        prefix = "".join([_PAIRS[number >> shift & 1023] for shift in _SHIFTS])
         for suffix in _PAIRS:
             yield prefix + suffix
 

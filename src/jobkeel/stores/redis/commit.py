@@ -16,6 +16,7 @@ Members = defaultdict[str, list[str | int]]  # by key
 _score = lru_cache(maxsize=64)(repr)
 
 
+@lru_cache(maxsize=4096)
 def _register(key: str) -> str | None:
     return "groups" if key.startswith(GROUP) else "lanes" if key.startswith(READY_LANE) else None
 
@@ -120,6 +121,7 @@ class Commit:
         for key, members in self._joining.items():
             writes.append(("ZADD", key, members))
         for key in (*self._joining, *self._arriving):
-            self.fills_lanes = self.fills_lanes or key.startswith(LANE)
+            if key.startswith(LANE):
+                self.fills_lanes = True
             if register := _register(key):
                 writes.append(("SADD", register, (key,)))

@@ -11,14 +11,13 @@ from operator import attrgetter
 from jobkeel.errors import Conflict
 from jobkeel.model.changes import Changes
 from jobkeel.model.records import Record, encode_record
-from jobkeel.stores.sql.database import MOST_BYTES, Database, Row, Session, chunks, insertion
+from jobkeel.stores.sql.database import MOST_BYTES, PAGE, Database, Row, Session, chunks, insertion
 
 NEW_LIVE = "id, name, queue, state, lane, place, token, worker, body"
 LIVE = f"serial, {NEW_LIVE}"
 DONE = "serial, id, name, queue, state, finished, expires, token, body"
 TALLY = "queue, state, name, amount"
-CELL = "name, version, due, value"
-PAGE = 2000
+NEW_CELL = "name, version, due, value"
 
 
 def _live_rows(jobs: Sequence[Record]) -> list[Row]:
@@ -108,7 +107,7 @@ class Commit:
         if not self._changes.new_cells:
             self._database.insert(session, self._database.live, NEW_LIVE, added)
             return
-        cell, cell_values = insertion(f"{self._prefix}_cells", CELL, self._cell_rows())
+        cell, cell_values = insertion(f"{self._prefix}_cells", NEW_CELL, self._cell_rows())
         job, job_values = insertion(self._database.live, NEW_LIVE, added)
         session.execute(f"WITH cell AS ({cell}) {job}", cell_values + job_values)
 
@@ -129,7 +128,7 @@ class Commit:
         for chunk in chunks([(cell.key, cell.version) for cell in self._changes.old_cells], PAGE):
             if self._database.delete_pairs(session, table, "name, version", chunk) != len(chunk):
                 raise Conflict("a cell changed after it was read")
-        self._insert(session, "cells", CELL, self._cell_rows())
+        self._insert(session, "cells", NEW_CELL, self._cell_rows())
 
     def _refuse_finished_ids(self, session: Session) -> None:
         """Runs after the insert, which waited for any job of the same id that was finishing."""

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
+from functools import lru_cache
 from itertools import chain
 from typing import Any, Protocol, TypeVar
 
@@ -15,6 +16,7 @@ T = TypeVar("T")
 Row = Sequence[Any]
 LIVE_RECORD = "body, serial, token, worker"
 DONE_RECORD = "body, serial, token, NULL"
+PAGE = 2000  # the most keys in one statement
 MOST_PARAMETERS = 30_000  # SQLite and asyncpg allow 32,766
 MOST_BYTES = 4 * 2**20  # a quarter of MySQL's default packet, as escaping can double it
 
@@ -44,8 +46,13 @@ def flat(rows: Sequence[Row]) -> list[object]:
 
 
 def insertion(table: str, columns: str, rows: Sequence[Row]) -> tuple[str, list[object]]:
-    values = ",".join([f"({marks(len(rows[0]))})"] * len(rows))
-    return f"INSERT INTO {table} ({columns}) VALUES {values}", flat(rows)
+    return _insert_statement(table, columns, len(rows)), flat(rows)
+
+
+@lru_cache(maxsize=64)
+def _insert_statement(table: str, columns: str, rows: int) -> str:
+    values = ",".join([f"({marks(columns.count(',') + 1)})"] * rows)
+    return f"INSERT INTO {table} ({columns}) VALUES {values}"
 
 
 def statement_sized(rows: Sequence[Row], most: int) -> Iterator[Sequence[Row]]:
@@ -115,7 +122,7 @@ class Database(ABC):
         return self.reading(patient=True)
 
     def among(self, column: str, values: Sequence[str]) -> tuple[str, Sequence[object]]:
-        """A condition, and its parameters, for up to 2,000 values."""
+        """A condition, and its parameters, for up to a PAGE of values."""
         return f"{column} IN ({marks(len(values))})", values
 
     def insert(self, session: Session, table: str, columns: str, rows: Sequence[Row]) -> None:

@@ -17,15 +17,15 @@ from jobkeel.stores.sql.watcher import Watcher
 
 OLDEST = (3, 35)  # for RETURNING
 SETTINGS = {
-    "page_size": 8192,  # it counts only for a new file
     "synchronous": "FULL",
     "fullfsync": "ON",
-    "wal_autocheckpoint": 4000,
+    "wal_autocheckpoint": 200,  # pages; a commit that makes the log grow costs twice as much
     "journal_size_limit": 64 * 2**20,
     # Each job leaves a deleted row behind, and some builds would write zeros over every one.
     "secure_delete": "FAST",
     "temp_store": "MEMORY",
 }
+WORKER_LOG_PAGES = 4000
 
 
 class SqliteSession:
@@ -61,10 +61,10 @@ def _translate(error: sqlite3.Error | OSError, description: str) -> StoreError:
 def _in_few_sizes(rows: Sequence[Row]) -> Iterator[Sequence[Row]]:
     """Compiling a statement of many rows costs as much as running it, so its sizes must repeat."""
     start = 0
-    for size in (256, 64, 16, 4, 1):
-        while len(rows) - start >= size:
-            yield rows[start : start + size]
-            start += size
+    while remaining := len(rows) - start:
+        size = min(4 ** ((remaining.bit_length() - 1) // 2), 256)
+        yield rows[start : start + size]
+        start += size
 
 
 class SqliteDatabase(Database):
@@ -197,6 +197,8 @@ class SqliteDatabase(Database):
             f"WHERE serial IN ({self.front('serial')}) RETURNING body, serial, token"
         )
         with self.writing(single=len(quotas) == 1) as session:
+            # A worker's batches write the same pages again and again: a longer log saves copies.
+            session.query(f"PRAGMA wal_autocheckpoint = {WORKER_LOG_PAGES}")
             if self.path is not None and time.time() > until:
                 return []
             return [row for quota in quotas.items() for row in session.query(sql, (worker, *quota))]

@@ -13,11 +13,18 @@ from jobkeel.model.records import Record, State, load_record
 from jobkeel.stores.protocol import LAST_CHARACTER, Listener
 from jobkeel.stores.sql import schema
 from jobkeel.stores.sql.commit import TALLY, Commit
-from jobkeel.stores.sql.database import DONE_RECORD, LIVE_RECORD, Database, Row, Session, chunks
+from jobkeel.stores.sql.database import (
+    DONE_RECORD,
+    LIVE_RECORD,
+    PAGE,
+    Database,
+    Row,
+    Session,
+    chunks,
+)
 from jobkeel.stores.sql.search import LIVE_STATE, OF_KIND, Search, kinds
 
 CELL = "name, version, value, due"
-PAGE = 2000
 
 
 def _records(rows: Sequence[Row]) -> list[Record]:
