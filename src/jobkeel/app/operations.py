@@ -270,9 +270,13 @@ class Operations(ABC):
         queues = {queue for order in orders for queue in order.paused}
         return operations.Control(queues, any(order.all_paused for order in orders))
 
-    def workers(self) -> list[WorkerRecord]:
+    def workers(self, connection: str | None = None) -> list[WorkerRecord]:
         """The workers whose leases are live."""
-        found = {worker.id: worker for each in self.connections() for worker in live_workers(each)}
+        found = {
+            worker.id: worker
+            for each in self.connections(connection)
+            for worker in live_workers(each)
+        }
         return sorted(found.values(), key=lambda worker: worker.started)
 
     aget = twin(get)
