@@ -97,7 +97,7 @@ class DjangoApp(App):
             return 0
         if alias == DEFAULT_DB_ALIAS:
             return self.migrate()
-        url = url_of(alias)
+        url = _outbox_url(alias)
         return self.outbox_at(url).migrate() if url else 0
 
 
@@ -108,12 +108,20 @@ def _is_in_loop() -> bool:
         return False
 
 
+def _outbox_url(alias: str) -> str | None:
+    """A database that has no URL gets no outbox. An enqueue in its transaction asks for one."""
+    try:
+        return url_of(alias)
+    except ConfigurationError:
+        return None
+
+
 def _outboxes() -> dict[str, bool]:
     if is_testing():
         return {}
     aliases = [a for a in connections if not connections[a].settings_dict["TEST"].get("MIRROR")]
     # Another database gets its table only from `migrate --database`, as it may not be ours.
-    found = {url_of(alias): alias == DEFAULT_DB_ALIAS for alias in reversed(aliases)}
+    found = {_outbox_url(alias): alias == DEFAULT_DB_ALIAS for alias in reversed(aliases)}
     return {url: is_default for url, is_default in reversed(found.items()) if url}
 
 

@@ -1,10 +1,13 @@
 """Django's databases as URLs."""
 
+import ssl
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote, urlencode
 
 from django.db import connections
+
+from jobkeel.errors import ConfigurationError
 
 DIALECTS = {"postgresql": "postgres", "mysql": "mysql", "sqlite": "sqlite"}
 # The options that Django or psycopg itself reads. libpq takes all the others.
@@ -17,7 +20,20 @@ _NOT_FOR_LIBPQ = {
     "prepare_threshold",
     "server_side_binding",
 }
-_MYSQL_TLS = {"ca": "ssl_ca", "cert": "ssl_cert", "key": "ssl_key"}
+_MYSQL_TLS = {
+    "ca": "ssl_ca",
+    "cert": "ssl_cert",
+    "key": "ssl_key",
+    "check_hostname": "ssl_verify_identity",
+}
+_MYSQL_OPTIONS = {*_MYSQL_TLS.values(), "ssl_verify_cert", "ssl_disabled", "unix_socket"}
+_MYSQL_MODES = {
+    "DISABLED": {"ssl_disabled": True},
+    "PREFERRED": {},
+    "REQUIRED": {"ssl_verify_cert": False, "ssl_verify_identity": False},
+    "VERIFY_CA": {"ssl_verify_cert": True, "ssl_verify_identity": False},
+    "VERIFY_IDENTITY": {"ssl_verify_cert": True, "ssl_verify_identity": True},
+}
 
 
 def url_of(alias: str) -> str | None:
@@ -35,9 +51,7 @@ def url_of(alias: str) -> str | None:
         if role := options.get("assume_role"):
             query["options"] = f"{query.get('options', '')} -c role={role}".strip()
     else:
-        tls = options.get("ssl") or {}
-        query = {name: tls[key] for key, name in _MYSQL_TLS.items() if key in tls}
-        query |= {k: options[k] for k in ("unix_socket", "read_default_file") if k in options}
+        query = _mysql_query(alias, options)
         if host.startswith("/"):
             query["unix_socket"], host = host, ""
         host = host or "localhost"
@@ -49,3 +63,38 @@ def url_of(alias: str) -> str | None:
     port = f":{config['PORT']}" if config["PORT"] else ""
     suffix = f"?{urlencode(query, quote_via=quote)}" if query else ""
     return f"{connection.vendor}://{login}{host}{port}/{name}{suffix}"
+
+
+def _mysql_query(alias: str, options: dict[str, Any]) -> dict[str, Any]:
+    """mysqlclient's and PyMySQL's options as a URL's, never with less TLS than they ask for."""
+
+    def refusal(what: str) -> ConfigurationError:
+        return ConfigurationError(
+            f"jobkeel's own connections cannot follow {what} in DATABASES[{alias!r}]['OPTIONS']. "
+            'Give the database as a URL in JOBKEEL["URL"]'
+        )
+
+    given = {name: value for name, value in options.items() if value is not None}
+    tls = given.pop("ssl", None) or {}
+    mode = str(given.pop("ssl_mode", "REQUIRED" if tls is True else "PREFERRED")).upper()
+    if mode not in _MYSQL_MODES:
+        raise refusal(f"the ssl_mode {mode!r}")
+    if not isinstance(tls, dict | bool):
+        raise refusal(f"an ssl of type {type(tls).__name__}")
+    for key, value in tls.items() if isinstance(tls, dict) else ():
+        if value is not None:
+            given.setdefault(_MYSQL_TLS.get(key, f"ssl[{key!r}]"), value)
+    for name in sorted(given.keys() - _MYSQL_OPTIONS):
+        if name.startswith(("ssl", "read_default")):
+            raise refusal(name)
+    query = {name: given[name] for name in given if name in _MYSQL_OPTIONS} | _MYSQL_MODES[mode]
+    verifies = query.get("ssl_verify_cert") or query.get("ssl_verify_identity")
+    needs_tls = (tls or verifies or mode == "REQUIRED") and not query.get("ssl_disabled")
+    if needs_tls and not query.get("ssl_ca"):
+        # Without a file of authorities, PyMySQL checks no name and may settle for plain text.
+        query["ssl_ca"] = ssl.get_default_verify_paths().cafile
+        query.setdefault("ssl_verify_cert", bool(verifies))
+        query.setdefault("ssl_verify_identity", False)
+        if query["ssl_ca"] is None:
+            raise refusal("TLS without a file of certificate authorities")
+    return query

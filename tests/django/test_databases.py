@@ -1,0 +1,67 @@
+"""The MySQL options that jobkeel's own connections take from Django's."""
+
+import ssl
+from types import SimpleNamespace
+
+import pymysql
+import pytest
+
+from jobkeel import ConfigurationError
+from jobkeel.django import databases
+from jobkeel.stores.sql.mysql import connection_options
+from tests.support.servers import self_signed
+
+
+@pytest.fixture
+def url_for(monkeypatch, tmp_path):
+    monkeypatch.setenv("SSL_CERT_FILE", str(self_signed(tmp_path)[0]))
+    monkeypatch.chdir(tmp_path)
+
+    def url(options):
+        config = {"HOST": "", "PORT": "", "USER": "", "PASSWORD": "", "NAME": "shop"}
+        database = SimpleNamespace(vendor="mysql", settings_dict=config | {"OPTIONS": options})
+        monkeypatch.setattr(databases, "connections", {"default": database})
+        return databases.url_of("default")
+
+    return url
+
+
+@pytest.mark.parametrize(
+    ("options", "checks_certificate", "checks_name"),
+    [
+        ({"ssl_mode": "REQUIRED"}, False, False),
+        ({"ssl_mode": "VERIFY_CA"}, True, False),
+        ({"ssl_mode": "VERIFY_CA", "ssl": {"ca": "certificate.pem"}}, True, False),
+        ({"ssl_mode": "VERIFY_IDENTITY"}, True, True),
+        ({"ssl": {"ca": "certificate.pem"}}, True, True),
+        ({"ssl": {"check_hostname": False}}, False, False),
+        ({"ssl_verify_identity": True}, True, True),
+        ({"ssl_ca": "certificate.pem", "ssl_verify_cert": True}, True, True),
+    ],
+)
+def test_tls_is_required_as_the_options_say(url_for, options, checks_certificate, checks_name):
+    driver = pymysql.connect(**connection_options(url_for(options)), defer_connect=True)
+    assert driver.client_flag & pymysql.constants.CLIENT.SSL
+    assert (driver.ctx.verify_mode == ssl.CERT_REQUIRED) == checks_certificate
+    assert driver.ctx.check_hostname == checks_name
+
+
+def test_tls_may_be_left_open_or_turned_off(url_for):
+    assert url_for({"charset": "utf8mb4", "ssl_mode": "PREFERRED"}) == "mysql://localhost/shop"
+    assert connection_options(url_for({"ssl_mode": "DISABLED"}))["ssl_disabled"]
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"read_default_file": "my.cnf"},
+        {"ssl_mode": "STRICT"},
+        {"ssl": {"capath": "certificates"}},
+        {"ssl": ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)},
+        {"ssl_key_password": "hunter2"},
+    ],
+)
+def test_what_cannot_be_followed_is_refused_with_the_cure(url_for, options):
+    with pytest.raises(ConfigurationError, match=r'JOBKEEL\["URL"\]') as caught:
+        url_for(options)
+    assert "hunter2" not in str(caught.value)
