@@ -35,6 +35,16 @@ def test_enqueue_reads_each_value_by_its_annotation(shop, run):
     assert str(arguments["price"]) == "1.10"
 
 
+@pytest.mark.parametrize("words", [["prices=[{}]"], ["--args", '{{"prices": [{}]}}']])
+def test_enqueue_keeps_every_digit_of_a_decimal(shop, run, words):
+    @shop.app.job(name="total")
+    def total(prices: list[Decimal]): ...
+
+    digits = "12345678901234567890.123456789010"
+    job_id = run("enqueue", "total", *(word.format(digits) for word in words)).stdout.strip()
+    assert list(map(str, shop.app.get(job_id).args["prices"])) == [digits]
+
+
 def test_enqueue_takes_options_and_repeats_safely(shop, run):
     flags = ["--queue", "q", "--priority", "5", "--delay", "1h", "--tag", "t", "--id", "one"]
     command = ["enqueue", "shop.add", "--args", '{"a": 2}', *flags]
@@ -55,6 +65,10 @@ def test_enqueue_takes_options_and_repeats_safely(shop, run):
         (["add", "1", "2", "3"], 1, "too many"),
         (["add", "--args", "[1]"], 2, "JSON object"),
         (["add", "1", "--at", "2030-01-01"], 2, "time zone"),
+        (["add", "1", "--at", "9999-12-31T23:59:59.999999Z"], 1, "within 1,000 years"),
+        (["add", "1", "--at", "0001-01-01T00:00+05:00"], 1, "within 1,000 years"),
+        (["add", "a=1e999"], 1, "cannot be read"),
+        (["mail", "to=\udcff"], 1, "cannot be read"),
         (["add", "1", "--connection", "nowhere"], 1, "no connection"),
     ],
 )

@@ -7,6 +7,7 @@ import threading
 import uuid
 import weakref
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import pytest
 import sqlalchemy as sa
@@ -216,6 +217,47 @@ def test_an_unsaved_or_wrong_model_is_refused(shop):
             shop.stamp.enqueue(wrong)
     with pytest.raises(InvalidArguments, match="must be Sale, got Line"):
         shop.notes.bind([shop.Line()])
+
+
+def test_a_model_from_another_database_is_refused(shop, tmp_path):
+    from jobkeel.sqlalchemy import install
+
+    engine = sa.create_engine(f"sqlite:///{tmp_path}/other.db", poolclass=sa.NullPool)
+    shop.Base.metadata.create_all(engine)
+    install(shop.app, other := shop.sessionmaker(engine))
+    refused = pytest.raises(InvalidArguments, match=r"from the database .*other\.db, but the job")
+    for maker in (other, partial(shop.Session, bind=engine)):
+        with maker() as session:
+            session.add(sale := shop.Sale())
+            session.commit()
+            with refused:
+                shop.stamp.enqueue(sale)
+        with refused:  # and once it is detached
+            shop.notes.enqueue([sale])
+    assert shop.app.jobs() == []
+    with shop.Session.begin() as session:
+        session.add(sale := shop.Sale())
+    assert shop.notes.enqueue([sale]).info().args == {"sales": [1]}
+
+
+def test_after_a_failed_flush_an_enqueue_waits_for_the_rollback(shop):
+    with shop.Session.begin() as session:
+        session.add(shop.Sale(id=1))
+    with shop.Session() as session:
+        session.add(shop.Sale(id=1))
+        with pytest.raises(sa.exc.IntegrityError):
+            session.flush()
+        with pytest.raises(ConfigurationError, match="Roll back first, or pass tx=False"):
+            shop.bill.enqueue(1)
+        shop.bill.bind(2).enqueue(tx=False)
+        session.rollback()
+        shop.bill.enqueue(3)
+        session.add(shop.Sale(id=2))
+        with pytest.raises(sa.exc.IntegrityError), session.begin_nested():
+            session.add(shop.Sale(id=1))
+        shop.bill.enqueue(4)
+        session.commit()
+    assert shop.billed() == [2, 3, 4]
 
 
 @on_postgres

@@ -18,9 +18,9 @@ from jobkeel.cli.values import DURATION, MOMENT, Parsed
 from jobkeel.errors import ConfigurationError, InvalidArguments
 
 
-def _json_object(text: str) -> dict[str, Any]:
+def _json_object(text: str) -> dict[str, msgspec.Raw]:
     try:
-        return msgspec.json.decode(text, type=dict[str, Any])
+        return msgspec.json.decode(text, type=dict[str, msgspec.Raw])
     except (msgspec.DecodeError, RecursionError) as error:
         raise ValueError(f'expected a JSON object, such as {{"month": 6}} ({error})') from None
 
@@ -110,6 +110,6 @@ def _value(job: AnyJob, name: str, text: str) -> Any:
             msgspec.convert(text, annotation)
             return text
     try:
-        return msgspec.json.decode(text)
+        return msgspec.json.decode(text, type=msgspec.Raw)
     except (ValueError, RecursionError):
         return text

@@ -22,7 +22,7 @@ class DjangoOrm:
     def key_names(self, model: Any) -> Sequence[str]:
         return [*(field.attname for field in model._meta.pk_fields), "pk"]
 
-    def key_of(self, instance: Any) -> object:
+    def key_of(self, instance: Any, *, is_async: bool) -> object:
         name, state = instance._meta.object_name, instance._state
         if instance.pk is None or state.adding:
             raise Unstorable(f"is a {name} that is not saved. Save it first")

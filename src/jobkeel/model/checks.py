@@ -1,6 +1,7 @@
 """Checks on the durations, moments and names that users pass."""
 
 import math
+import time
 from datetime import datetime, timedelta
 
 from jobkeel.errors import ConfigurationError
@@ -26,7 +27,10 @@ def timestamp(moment: datetime, what: str) -> float:
         raise ConfigurationError(
             f"{what} is a naive datetime ({moment}). Give it a time zone, such as tzinfo=UTC"
         )
-    return moment.timestamp()
+    number = moment.timestamp()
+    if abs(number - time.time()) > LONGEST:
+        raise ConfigurationError(f"{what} must be within 1,000 years of now, got {moment}")
+    return number
 
 
 def whole_number(value: int, what: str, least: int, most: int = 2**31 - 1) -> int:

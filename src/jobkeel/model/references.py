@@ -17,8 +17,8 @@ class Orm(Protocol):
     def key_names(self, model: type) -> Sequence[str]:
         """The attributes that give the key."""
 
-    def key_of(self, instance: Any) -> object:
-        """Its key, as plain JSON. Raises `Unstorable` if it has no row."""
+    def key_of(self, instance: Any, *, is_async: bool) -> object:
+        """Its key, as plain JSON. Raises `Unstorable` if a job of this kind would miss its row."""
 
     def load(self, model: type, keys: Sequence[Any]) -> list[Any]:
         """One instance for each key, or None where the row is gone."""
@@ -34,6 +34,7 @@ class ModelParameter:
     model: type
     container: type | None
     is_optional: bool
+    is_async: bool  # whether the job is
 
     @property
     def stored_annotation(self) -> Any:
@@ -53,7 +54,8 @@ class ModelParameter:
     def _refer(self, instance: object) -> Reference:
         if not isinstance(instance, self.model):
             raise Unstorable(f"must be {self.model.__name__}, got {type(instance).__name__}")
-        return Reference(self.orm.key_of(instance), self.orm.key_names(self.model), instance)
+        key = self.orm.key_of(instance, is_async=self.is_async)
+        return Reference(key, self.orm.key_names(self.model), instance)
 
     def from_keys(self, stored: Any) -> object:
         names = self.orm.key_names(self.model)
@@ -71,7 +73,7 @@ def _bare(annotation: Any) -> Any:
     return get_args(annotation)[0] if get_origin(annotation) is Annotated else annotation
 
 
-def model_parameter(annotation: Any, orms: Sequence[Orm]) -> ModelParameter | None:
+def model_parameter(annotation: Any, orms: Sequence[Orm], is_async: bool) -> ModelParameter | None:
     annotation, is_optional = _bare(annotation), False
     if get_origin(annotation) in (Union, UnionType):
         choices = [choice for choice in get_args(annotation) if choice is not NoneType]
@@ -85,5 +87,5 @@ def model_parameter(annotation: Any, orms: Sequence[Orm]) -> ModelParameter | No
         annotation = _bare(inner[0])
     for orm in orms if isinstance(annotation, type) else ():
         if orm.owns(annotation):
-            return ModelParameter(orm, annotation, container, is_optional)
+            return ModelParameter(orm, annotation, container, is_optional, is_async)
     return None

@@ -7,7 +7,7 @@ from functools import cached_property
 from types import SimpleNamespace
 from typing import Any, TypedDict, get_type_hints
 
-from msgspec import Raw
+from msgspec import Raw, json
 
 from jobkeel.errors import ConfigurationError, InvalidArguments, InvalidResult
 from jobkeel.model import codec
@@ -92,7 +92,10 @@ class Signature:
     @cached_property
     def models(self) -> dict[str, ModelParameter]:
         """The parameters whose values are stored by key."""
-        found = {n: model_parameter(self._annotations[n], self._orms) for n in self.parameters}
+        is_async = inspect.iscoroutinefunction(self._function)
+        found = {
+            n: model_parameter(self._annotations[n], self._orms, is_async) for n in self.parameters
+        }
         return {name: model for name, model in found.items() if model is not None}
 
     @cached_property
@@ -184,13 +187,19 @@ class Signature:
             raise InvalidArguments(f"{self._name}: missing a required argument: {missing}")
         return arguments
 
-    def from_json(self, plain: Mapping[str, Any]) -> Arguments:
-        """Typed arguments from the JSON that a command line or a request gives."""
-        if unknown := sorted(plain.keys() - self.parameters.keys()):
+    def from_json(self, given: Mapping[str, Any]) -> Arguments:
+        """Typed arguments from the JSON that a command line or a request gives.
+
+        Pass each value as `Raw` text, as a Decimal loses digits by way of a float.
+        """
+        if unknown := sorted(given.keys() - self.parameters.keys()):
             known = ", ".join(self.parameters) or "none"
             raise InvalidArguments(f"{self._name}: unknown argument {unknown[0]!r}; it has {known}")
         try:
-            data = Codec(Any).encode(dict(plain), 2**62)
+            data = json.encode(given)
+            Codec(Any).encode(json.decode(data), 2**62)
+        except (ValueError, RecursionError) as error:
+            raise InvalidArguments(f"{self._name}: an argument cannot be read: {error}") from None
         except Unstorable as error:
             raise InvalidArguments(f"{self._name}: an argument {error}") from None
         arguments = self.decode(data)

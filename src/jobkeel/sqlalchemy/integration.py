@@ -23,6 +23,7 @@ from jobkeel.app.twins import in_thread
 from jobkeel.connection import log
 from jobkeel.errors import ConfigurationError, Fail
 from jobkeel.model.codec import Unstorable
+from jobkeel.sqlalchemy.origins import refuse_stranger, remember_origins
 from jobkeel.sqlalchemy.tracking import Tracker, note_writes
 from jobkeel.sqlalchemy.transaction import DIALECTS, is_in_memory
 from jobkeel.stores.sql.database import chunks
@@ -37,9 +38,23 @@ def install(app: App, maker: Maker, *, url: str | None = None) -> None:
 
     jobkeel reaches the database by the engine's URL. Give `url` where that is not enough.
     """
-    installed = [orm for orm in app.orms if isinstance(orm, Integration)]
-    if all(other.maker is not maker for other in installed):
+    if all(other.maker is not maker for other in _installed(app)):
         Integration(app, maker, url)
+    if len(installed := _installed(app)) > 1:
+        for each in installed:
+            remember_origins(each.session_class)
+
+
+def _installed(app: App) -> "list[Integration]":
+    return [orm for orm in app.orms if isinstance(orm, Integration)]
+
+
+def _for_kind(app: App, is_async: bool) -> "Integration":
+    """The first installation of a job's own kind, if there is one."""
+    installed = _installed(app)
+    if not installed:
+        raise ConfigurationError("Call jobkeel.sqlalchemy.install(app, sessionmaker) first")
+    return next((each for each in installed if each.scope.is_async == is_async), installed[0])
 
 
 def job_session() -> Any:
@@ -59,14 +74,11 @@ def job_session() -> Any:
 
 
 def _for_running_job() -> "tuple[Integration, bool]":
-    """The installation of the job's own kind, if there is one, and whether the job is async."""
+    """The job's installation, and whether the job is async."""
     context = current()
     job = context.app.registry.get(context.name)
     is_async = bool(job and job.is_async)
-    installed = [orm for orm in context.app.orms if isinstance(orm, Integration)]
-    if not installed:
-        raise ConfigurationError("Call jobkeel.sqlalchemy.install(app, sessionmaker) first")
-    chosen = next((each for each in installed if each.scope.is_async == is_async), installed[0])
+    chosen = _for_kind(context.app, is_async)
     if chosen.scope.is_async and not is_async:
         raise Fail("Its session is async, so make the job async def")
     return chosen, is_async
@@ -139,6 +151,7 @@ class Integration:
             base = factory.kw.get("sync_session_class") or factory.class_.sync_session_class
             target = type(base.__name__, (base,), {})
             factory.configure(sync_session_class=target)
+        self.session_class = target if self.scope.is_async else factory.class_
         self._tracker = Tracker(target)
         app.producer.finders.append(self._tracker.find)
         app.outbox_sources.append(self._outboxes)
@@ -194,8 +207,10 @@ class Integration:
         mapper: Any = inspect(model)
         return [mapper.get_property_by_column(column).key for column in mapper.primary_key]
 
-    def key_of(self, instance: Any) -> object:
+    def key_of(self, instance: Any, *, is_async: bool) -> object:
         state = inspect(instance)
+        loader = _for_kind(self._app, is_async).factory()
+        refuse_stranger(state, getattr(loader, "sync_session", loader))
         if state.session is not None:
             self._tracker.follow_model(state.session)
         if state.pending and async_session(state.session) is None:

@@ -11,6 +11,7 @@ from weakref import ReferenceType, ref
 from sqlalchemy import Connection, Engine, event
 from sqlalchemy.orm import ORMExecuteState, Session, SessionTransaction, SessionTransactionOrigin
 
+from jobkeel.errors import ConfigurationError
 from jobkeel.sqlalchemy.transaction import Hooks, InSession, is_own_use
 from jobkeel.transactions.base import Transaction
 
@@ -43,6 +44,7 @@ class Use:
         self.user: object = None
         self.connections: list[dict[Any, Any]] = []  # the `info` of each
         self.is_over = False
+        self.awaits_rollback = False  # a flush has failed
 
 
 class Tracker:
@@ -56,6 +58,7 @@ class Tracker:
         self._used: ContextVar[tuple[ReferenceType[Use], ...]] = ContextVar("sessions", default=())
         event.listen(target, "after_transaction_create", self._created)
         event.listen(target, "after_transaction_end", self._ended)
+        event.listen(target, "after_soft_rollback", self._rolled_back)
         event.listen(target, "after_begin", self._began)
         event.listen(target, "do_orm_execute", self._executing)
         for name in ("after_attach", "before_flush"):
@@ -67,8 +70,14 @@ class Tracker:
         self._touch(session)
 
     def _ended(self, session: Session, transaction: SessionTransaction) -> None:
-        if transaction.parent is None and (use := session.info.pop(self, None)):
-            use.is_over = True
+        if use := session.info.get(self):
+            use.awaits_rollback = False
+            if transaction.parent is None:
+                session.info.pop(self).is_over = True
+
+    def _rolled_back(self, session: Session, transaction: SessionTransaction) -> None:
+        if use := session.info.get(self):
+            use.awaits_rollback = not session.is_active
 
     def _began(
         self, session: Session, transaction: SessionTransaction, connection: Connection
@@ -101,7 +110,14 @@ class Tracker:
         user = _user()
         for use in self._uses():
             session = use.session()
-            if use.user is user and session is not None and _will_commit(session, use):
+            if use.user is not user or session is None:
+                continue
+            if use.awaits_rollback:
+                raise ConfigurationError(
+                    "A flush of the open session has failed, so no job can commit with it. "
+                    "Roll back first, or pass tx=False"
+                )
+            if _will_commit(session, use):
                 yield InSession(session)
 
 

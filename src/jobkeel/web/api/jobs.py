@@ -55,17 +55,12 @@ def _accepted(request: Request, accepted: intake.Accepted) -> Response:
 def _submit(request: Request, body: bytes, key: str | None) -> Response:
     try:
         new = msgspec.json.decode(body, type=NewJob)
-        plain = {name: msgspec.json.decode(value) for name, value in new.args.items()}
     except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
         raise InvalidArguments(f"The body is not a job: {error}") from None
     job = site_of(request).app.registry.get(new.name)
     if job is None or not job.options.get("http"):
         raise InvalidArguments(f"There is no job named {new.name!r:.200} that has http=True.")
-    arguments = job.signature.from_json(plain)
-    # Decoded again from the text itself, as a Decimal loses digits by way of a float.
-    exact = job.signature.decode(msgspec.json.encode(new.args))
-    arguments.update((name, exact[name]) for name in exact.keys() - job.signature.models.keys())
-    call: Call[Any] = Call(job, arguments)
+    call: Call[Any] = Call(job, job.signature.from_json(new.args))
     if new.delay is not None:
         call = call.with_options(delay=new.delay)
     content = msgspec.json.encode(
