@@ -1,4 +1,5 @@
 import gzip
+import io
 import itertools
 import threading
 import tracemalloc
@@ -8,14 +9,16 @@ from pathlib import Path
 import pytest
 
 from jobkeel import App
+from jobkeel.app import uploads
 from jobkeel.backup import restoring
 from jobkeel.backup.archive import BackupError
 from jobkeel.backup.restoring import restore
 from jobkeel.backup.saving import save
-from jobkeel.errors import StoreUnavailable
+from jobkeel.errors import StoreUnavailable, WrongState
 from jobkeel.model.changes import Cell
 from jobkeel.model.records import UNFINISHED
 from jobkeel.policy import consequences, operations, timers
+from jobkeel.policy.uploads import adopt
 from tests.support import staging
 from tests.support.backends import STORES, chosen, open_backend
 from tests.support.commands import Commands
@@ -240,7 +243,7 @@ def test_a_restore_that_dies_at_any_commit_goes_on_from_there(tmp_path, file, mo
                     break
                 except StoreUnavailable:
                     pass
-            unfinished = list(filter(restoring.unfinished_restore, new.connections()))
+            unfinished = [c for c in new.connections() if operations.is_restoring(c.ledger())]
             assert all(new.paused(each.name).all_paused for each in unfinished)
             if unfinished:
                 restore(new.connections(), file)
@@ -270,7 +273,25 @@ def test_an_unfinished_restore_is_reported_and_guarded(source, project, file, mo
         run("restore", file, code=1)
     for words in (["resume"], ["doctor"], ["backup", f"{file}.3"], ["restore", other]):
         assert "again with the same file" in run(*words, code=1).output
+    with pytest.raises(WrongState, match="again with the same file"):
+        app.resume()
+    assert app.paused().all_paused
     assert "Restored 1 job" in run("restore", file).stdout
+
+
+@pytest.mark.parametrize("flags", [[], ["--move"]])
+def test_only_a_move_takes_over_the_uploaded_files(source, project, file, tmp_path, flags):
+    source.registry["csv-import"].bind("a.csv", uploaded=True).enqueue(id="a")
+    uploads.save(source.connection(), str(tmp_path), "a", io.BytesIO(b"n\n1\n"))
+    source.connection().transact(lambda ledger: adopt(ledger, "a"))
+    save(source.connections(), file)
+    copy = project.write("").app
+    Commands(project)("restore", file, *flags)
+    assert uploads.location(copy.connection(), "a") == str(tmp_path / "a.csv")
+    copy.forget("a")
+    uploads.sweep(copy.connection())
+    assert (tmp_path / "a.csv").exists() == (not flags)
+    assert uploads.location(copy.connection(), "a") is None
 
 
 def test_memory_stays_flat(source, app, file):

@@ -10,7 +10,7 @@ from configparser import ConfigParser
 import pytest
 
 from tests.support.project import Project
-from tests.support.scraping import program
+from tests.support.servers import program
 from tests.support.waiting import wait_until
 
 pytestmark = pytest.mark.backends("sqlite")
@@ -156,7 +156,7 @@ def test_stop_times_follow_the_grace_and_no_secret_is_printed(project, manager, 
 def test_systemd_accepts_the_unit_and_its_command_works(project):
     jobs = project.write(JOBS.format(1))
     flags = ["--queue", "50% $off,default", "--once"]
-    unit = printed(project, "systemd", *flags, JOBKEEL_NOTE=AWKWARD)
+    unit = printed(project, "systemd", *flags, JOBKEEL_NOTE=AWKWARD, JOBKEEL_SECRET="x")
     path = project.folder.parent / "jobkeel-worker.service"
     path.write_text(unit)
     verify = [program("systemd-analyze"), "verify", path]
@@ -173,6 +173,17 @@ def test_systemd_accepts_the_unit_and_its_command_works(project):
     command = shlex.split(service["ExecStart"].replace("$$", "$"))
     assert bare(project, "env", *variables, *command).wait(60) == 0
     assert handle.result(0) == [AWKWARD, service["WorkingDirectory"]]
+
+
+def test_the_systemd_unit_never_starts_without_its_secrets(project):
+    project.write("")
+    unit = printed(project, "systemd", JOBKEEL_SECRET="x")
+    (line,) = re.findall(r"(?m)^ExecStartPre=(.*)", unit)
+    guard = shlex.split(line.replace("%%", "%").replace("$$", "$"))
+    refused = subprocess.run(guard, env={}, capture_output=True, text=True)
+    assert refused.returncode != 0
+    assert f"JOBKEEL_SECRET: set it in {project.folder}/jobkeel.env" in refused.stderr
+    assert subprocess.run(guard, env={"JOBKEEL_SECRET": "x"}).returncode == 0
 
 
 def test_node_loads_the_pm2_file_and_its_command_works(project):

@@ -74,6 +74,12 @@ def test_with_no_app_the_error_names_the_cure(tmp_path, monkeypatch):
     invoke("nonsense", code=2)
 
 
+def test_an_endless_value_is_a_usage_error(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert "200 bytes" in invoke("init", "--module", "a" * 300, code=2).stderr
+    assert "not a size" in invoke("work", "--max-memory", "9" * 400, code=2).stderr
+
+
 def test_help_groups_every_command_and_needs_no_extra(tmp_path):
     assert sorted(" ".join(SECTIONS.values()).split()) == sorted(NAMES)
     script = (

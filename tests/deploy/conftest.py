@@ -6,7 +6,8 @@ import subprocess
 import pytest
 import yaml
 
-from tests.support.scraping import DEPLOY, program
+from tests.support.scraping import DEPLOY
+from tests.support.servers import program
 
 
 class Compose:

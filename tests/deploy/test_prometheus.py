@@ -11,8 +11,8 @@ from urllib.request import urlopen
 import pytest
 import yaml
 
-from tests.support.scraping import DEPLOY, program
-from tests.support.servers import free_port
+from tests.support.scraping import DEPLOY
+from tests.support.servers import free_port, program
 from tests.support.waiting import wait_until
 
 RULES = DEPLOY / "prometheus/alerts.yaml"

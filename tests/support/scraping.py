@@ -1,18 +1,11 @@
-"""Reading Prometheus metrics, and finding the programs that operators use."""
+"""Reading Prometheus metrics."""
 
-import shutil
 from pathlib import Path
 from urllib.request import urlopen
 
 from prometheus_client.parser import text_string_to_metric_families
 
-from tests.support.waiting import unavailable
-
 DEPLOY = Path(__file__).parents[2] / "deploy"
-
-
-def program(name):
-    return shutil.which(name) or unavailable(f"{name} is not installed")
 
 
 class Scrape:

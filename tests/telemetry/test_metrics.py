@@ -9,8 +9,8 @@ import pytest
 from jobkeel import App
 from jobkeel.telemetry import metrics
 from tests.support.proxy import Proxy
-from tests.support.scraping import Scrape, program
-from tests.support.servers import free_port
+from tests.support.scraping import Scrape
+from tests.support.servers import free_port, program
 from tests.support.waiting import wait_until
 
 JOBS = """

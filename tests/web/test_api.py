@@ -142,6 +142,7 @@ def test_batches_can_be_listed_retried_and_cancelled(api, app, jobs):
 def test_queues_can_be_paused_and_schedules_run(api, app, jobs):
     app.schedule("0 3 * * *", jobs.pay.bind(Decimal(1)), name="nightly")
     [schedule] = api.get("/api/v1/schedules").json()["items"]
+    assert "0 3 * * *" in schedule["timetable"]
     assert schedule["next_run"].endswith("T03:00:00Z")
     assert app.get(api.post("/api/v1/schedules/nightly/run").json()["id"]).name == "pay"
     assert_problem(api.post("/api/v1/schedules/absent/run"), 404)
@@ -149,7 +150,7 @@ def test_queues_can_be_paused_and_schedules_run(api, app, jobs):
     assert api.post("/api/v1/queues/money/pause").status_code == 202
     [queue] = api.get("/api/v1/queues").json()["items"]
     assert (queue["name"], queue["paused"], queue["counts"]["ready"]) == ("money", True, 1)
-    assert queue["oldest_wait"] > 0
+    assert queue["wait"] > 0
     assert api.post("/api/v1/queues/money/resume").json()["paused"] is False
     assert_problem(api.post("/api/v1/queues/a,b/pause"), 422)
 

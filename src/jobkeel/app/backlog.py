@@ -1,5 +1,6 @@
 """How each queue stands: its jobs, and how long they have waited for a worker."""
 
+from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 from msgspec import Struct
@@ -10,12 +11,15 @@ from jobkeel.model.records import State
 if TYPE_CHECKING:
     from jobkeel.app.application import App
 
+Counts = dict[str, dict[State, int]]
+
 
 class QueueSummary(Struct):
     name: str
     counts: dict[State, int]
     wait: float | None  # None if no job is ready
     paused: bool
+    workers: int
 
 
 def longest_waits(connection: Connection) -> dict[str, float]:
@@ -27,9 +31,15 @@ def longest_waits(connection: Connection) -> dict[str, float]:
     return waits
 
 
-def queue_summaries(app: "App", connection: str | None = None) -> list[QueueSummary]:
-    """The queues that have jobs or are paused."""
-    counts, control = app.queues(connection), app.paused(connection)
+def queue_summaries(
+    app: "App",
+    connection: str | None = None,
+    names: Iterable[str] = (),
+    counts: Counts | None = None,
+) -> list[QueueSummary]:
+    """The named queues, or else those that have jobs or are paused."""
+    counts = app.queues(connection) if counts is None else counts
+    control, workers = app.paused(connection), app.workers(connection)
     waits = [longest_waits(each) for each in app.connections(connection)]
     return [
         QueueSummary(
@@ -37,6 +47,7 @@ def queue_summaries(app: "App", connection: str | None = None) -> list[QueueSumm
             counts.get(name) or dict.fromkeys(State, 0),
             max((each[name] for each in waits if name in each), default=None),
             control.is_paused(name),
+            sum(worker.serves(name) for worker in workers),
         )
-        for name in sorted(counts.keys() | control.paused)
+        for name in dict.fromkeys(names) or sorted(counts.keys() | control.paused)
     ]

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from datetime import UTC, tzinfo
 from typing import Any
 
+from jobkeel.app.info import moment
 from jobkeel.app.job import Call
 from jobkeel.app.producer import Enqueueable
 from jobkeel.app.workflows import Composite
@@ -54,6 +55,15 @@ class Schedule:
     def last_run(self) -> float | None:
         cursor = self.connection.ledger().cell(schedules.cursor_key(self.identity), Cursor)
         return cursor.last_fired if cursor else None
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "name": self.name,
+            "timetable": str(self.timetable),
+            "missed": self.missed,
+            "next_run": moment(self.next_run()),
+            "last_run": moment(self.last_run()),
+        }
 
     def run_now(self) -> str:
         """Enqueue its work once, beside the timetable, and return the id."""

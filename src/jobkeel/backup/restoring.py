@@ -11,7 +11,8 @@ from functools import partial
 from itertools import islice
 from pathlib import Path
 
-from msgspec import Struct, json
+from msgspec import Raw, json
+from msgspec.structs import replace
 
 from jobkeel.backup.archive import Archive, BackupError, Value
 from jobkeel.connection import Connection
@@ -22,11 +23,11 @@ from jobkeel.model.records import DEFAULT_KEEP, Ending, Record, State
 from jobkeel.policy import groups, lifecycle, operations, runs
 from jobkeel.policy.consequences import CHUNK
 from jobkeel.policy.ledger import Ledger
-from jobkeel.policy.operations import CONTROL, Control
+from jobkeel.policy.operations import CONTROL, RESTORE, RESTORE_AGAIN, Control, RestoreMarker
 from jobkeel.policy.retry import Retry
 from jobkeel.policy.submission import DEFERRED
+from jobkeel.policy.uploads import UPLOAD, Upload
 
-RESTORE = "restore"
 WAS_RUNNING = "u"  # the lane of the jobs that were running, until all else is there
 PATIENCE = 60.0
 LARGEST_COMMIT = 4 * 2**20
@@ -34,24 +35,10 @@ REMEMBER_FOR = 30 * 86400.0
 Chunk = list[Value | Record]
 
 
-class Marker(Struct):
-    backup: str
-    loaded: int = 0  # how many of the connection's entries are in
-    orders: Control | None = None  # the pauses that the backup holds
-    cancelling: list[str] = []  # batches that were halfway through a cancel
-    done: bool = False
-
-
-def unfinished_restore(connection: Connection) -> Marker | None:
-    marker = connection.ledger().cell(RESTORE, Marker)
-    return marker if marker and not marker.done else None
-
-
 def refuse_if_restoring(connection: Connection) -> None:
-    if unfinished_restore(connection):
+    if operations.is_restoring(connection.ledger()):
         raise BackupError(
-            f"A restore into {connection.store.description} has not finished. If it has stopped, "
-            "run jobkeel restore again with the same file."
+            f"A restore into {connection.store.description} has not finished. {RESTORE_AGAIN}"
         )
 
 
@@ -66,8 +53,13 @@ def distinct_stores(connections: list[Connection]) -> list[Connection]:
     return list(firsts.values())
 
 
-def restore(connections: list[Connection], path: Path, only: str | None = None) -> Counter[str]:
-    """Load the backup, or `only` one connection of it. Return the number of jobs by connection."""
+def restore(
+    connections: list[Connection], path: Path, only: str | None = None, *, move: bool = False
+) -> Counter[str]:
+    """Load the backup, or `only` one connection of it. Return the number of jobs by connection.
+
+    Uploaded files stay the original store's, unless this is a `move`.
+    """
     try:
         file = path.open("rb")
     except OSError as error:
@@ -84,12 +76,20 @@ def restore(connections: list[Connection], path: Path, only: str | None = None) 
             for loader in loaders.values():
                 loader.begin()
             for name, loader in loaders.items():
-                loader.load(entry for owner, entry in archive if owner == name)
+                entries = (entry for owner, entry in archive if owner == name)
+                loader.load(entries if move else map(_borrowing, entries))
             for loader in loaders.values():
                 loader.finish()
         except StoreError as error:
             raise type(error)(f"{error} The restore stopped halfway: run it again.") from error
     return jobs
+
+
+def _borrowing(entry: Value | Record) -> Value | Record:
+    if not (isinstance(entry, Value) and entry.key.startswith(UPLOAD)):
+        return entry
+    upload = replace(json.decode(entry.value, type=Upload), borrowed=True)
+    return replace(entry, value=Raw(json.encode(upload)))
 
 
 def _loaders(
@@ -119,7 +119,7 @@ class Loader:
         self._connection = Connection(connection.name, connection.store, connection.clock)
         self._connection.finishers = connection.finishers
         self._backup = backup
-        self.found = self._connection.ledger().cell(RESTORE, Marker)
+        self.found = self._connection.ledger().cell(RESTORE, RestoreMarker)
         # Where this restore goes on from, if it does not start afresh
         self.marker = self.found if self.found and self.found.backup == backup else None
 
@@ -137,9 +137,9 @@ class Loader:
 
     def begin(self) -> None:
         def decide(ledger: Ledger) -> None:
-            if ledger.cell(RESTORE, Marker) != self.found:
+            if ledger.cell(RESTORE, RestoreMarker) != self.found:
                 raise _overtaken()
-            ledger.save_cell(RESTORE, Marker(self._backup))
+            ledger.save_cell(RESTORE, RestoreMarker(self._backup))
             operations.pause(ledger, None)
 
         if self.marker is None:
@@ -152,8 +152,8 @@ class Loader:
             self._connection.transact(store_chunk, patience=PATIENCE)
             position += len(chunk)
 
-    def _marker_in(self, ledger: Ledger) -> Marker:
-        marker = ledger.cell(RESTORE, Marker)
+    def _marker_in(self, ledger: Ledger) -> RestoreMarker:
+        marker = ledger.cell(RESTORE, RestoreMarker)
         if marker is None or marker.backup != self._backup:
             raise _overtaken()
         return marker
@@ -204,7 +204,7 @@ def _overtaken() -> BackupError:
     return BackupError("Another restore is writing to this store. Let that one finish.")
 
 
-def _put_cell(ledger: Ledger, cell: Value, marker: Marker) -> None:
+def _put_cell(ledger: Ledger, cell: Value, marker: RestoreMarker) -> None:
     if cell.key == CONTROL:
         marker.orders = json.decode(cell.value, type=Control)
     elif cell.key.startswith((groups.BATCH, groups.CHAIN)):

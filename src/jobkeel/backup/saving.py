@@ -13,13 +13,14 @@ from msgspec import Raw, json
 
 from jobkeel.backup import archive
 from jobkeel.backup.archive import BackupError, Entry, Header, Section, Value
-from jobkeel.backup.restoring import RESTORE, distinct_stores, refuse_if_restoring
+from jobkeel.backup.restoring import distinct_stores, refuse_if_restoring
 from jobkeel.broker import outbox
 from jobkeel.connection import Connection
 from jobkeel.model.ids import new_id
 from jobkeel.model.records import Record, encode_record
 from jobkeel.policy.leases import WORKER
 from jobkeel.policy.ledger import cell_value
+from jobkeel.policy.operations import RESTORE
 from jobkeel.policy.uploads import LITTER
 from jobkeel.stores.protocol import FORMAT
 

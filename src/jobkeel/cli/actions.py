@@ -8,10 +8,11 @@ import click
 from jobkeel.app.application import App
 from jobkeel.app.operations import PRUNABLE, Filters
 from jobkeel.cli.choosing import filter_options, filters_from, full_job_id, state_option
-from jobkeel.cli.output import counted, say
+from jobkeel.cli.output import say
 from jobkeel.cli.root import Invocation, pass_invocation
 from jobkeel.errors import JobNotFound, WrongState
 from jobkeel.model.records import BROKEN, FINISHED, State
+from jobkeel.wording import counted
 
 QUEUED = (State.WAITING, State.SCHEDULED, State.READY)
 MOST_COUNTED = 1000

@@ -5,8 +5,9 @@ from pathlib import Path
 import click
 
 from jobkeel.backup import restoring, saving
-from jobkeel.cli.output import connection_option, counted, say
+from jobkeel.cli.output import connection_option, say
 from jobkeel.cli.root import Invocation, pass_invocation
+from jobkeel.wording import counted
 
 file_argument = click.argument("file", type=click.Path(path_type=Path, readable=False))
 
@@ -23,15 +24,16 @@ def backup(invocation: Invocation, file: Path, connection: str | None) -> None:
 
 @click.command()
 @file_argument
+@click.option("--move", is_flag=True, help="The original store is gone: take over its uploads.")
 @connection_option
 @pass_invocation
-def restore(invocation: Invocation, file: Path, connection: str | None) -> None:
+def restore(invocation: Invocation, file: Path, move: bool, connection: str | None) -> None:
     """Load a backup into an empty store of any kind.
 
     If a restore stops halfway, run it again: it goes on from there.
     """
     app = invocation.app
-    jobs = restoring.restore(app.connections(connection), file, connection)
+    jobs = restoring.restore(app.connections(connection), file, connection, move=move)
     say(f"Restored {counted(jobs.total(), 'job')} from {file}.")
     orders = app.paused(connection)
     if orders.all_paused or orders.paused:

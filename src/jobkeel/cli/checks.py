@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from jobkeel.app.backlog import QueueSummary, queue_summaries
+from jobkeel.app.backlog import queue_summaries
 from jobkeel.app.listeners import Event
 from jobkeel.app.operations import live_workers
 from jobkeel.cli import output
@@ -46,14 +46,12 @@ def monitor(
     For each one that is, it calls the App's queue_busy listeners, and then exits with 1.
     """
     app = invocation.app
-    known = {queue.name: queue for queue in queue_summaries(app, connection)}
     reports: list[dict[str, Any]] = []
-    for name in dict.fromkeys([name for names in queues for name in names] or known):
-        queue = known.get(name) or QueueSummary(name, dict.fromkeys(State, 0), None, paused=False)
+    for queue in queue_summaries(app, connection, [name for names in queues for name in names]):
         size, wait = queue.counts[State.READY] + queue.counts[State.WAITING], queue.wait or 0.0
         reasons = [f"over {most:,} jobs"] if size > most else []
         reasons += [f"over {max_wait:g} s"] if max_wait is not None and wait > max_wait else []
-        details = {"queue": name, "size": size, "wait": wait, "reason": " and ".join(reasons)}
+        details = {"queue": queue.name, "size": size, "wait": wait, "reason": " and ".join(reasons)}
         reports.append({**details, "busy": bool(reasons)})
         if reasons:
             app.listeners.emit(Event("queue_busy", details=details))

@@ -46,13 +46,16 @@ class Service:
     has_schedules: bool
 
     @property
+    def guards(self) -> list[str]:
+        """Without its URL a worker would quietly serve another store, so it must not start."""
+        return [f': "${{{name}:?set it in $0}}"' for name in self.secrets]
+
+    @property
     def launch(self) -> list[str]:
         """The command and its environment. Each stage execs the next, so signals get through."""
         words = ["/usr/bin/env", *(f"{name}={value}" for name, value in self.environment.items())]
         if self.env_file is not None:
-            # Without its URL a worker would quietly serve another store, so it must not start.
-            checks = [f': "${{{name}:?set it in $0}}"' for name in self.secrets]
-            steps = ["set -a", '{ [ ! -e "$0" ] || . "$0"; }', *checks, 'exec "$@"']
+            steps = ["set -a", '{ [ ! -e "$0" ] || . "$0"; }', *self.guards, 'exec "$@"']
             words += ["/bin/sh", "-c", " && ".join(steps), str(self.env_file)]
         return [*words, *self.command]
 
@@ -91,12 +94,20 @@ def _systemd_word(word: str) -> str:
     return '"' + word.replace("\\", "\\\\").replace('"', '\\"') + '"'
 
 
+def _systemd_command(program: str, *arguments: str) -> str:
+    words = [program, *(argument.replace("$", "$$") for argument in arguments)]
+    return " ".join(map(_systemd_word, words))
+
+
 def _systemd(service: Service) -> str:
-    program, *arguments = service.command
-    command = [program, *(argument.replace("$", "$$") for argument in arguments)]
-    variables = [f"Environment={_systemd_word(f'{k}={v}')}" for k, v in service.environment.items()]
-    variables += [f"EnvironmentFile={service.env_file}"] if service.env_file else []
-    environment = "".join(f"{line}\n" for line in variables)
+    lines = [f"Environment={_systemd_word(f'{k}={v}')}" for k, v in service.environment.items()]
+    lines += [f"EnvironmentFile={service.env_file}"] if service.env_file else []
+    if service.guards:
+        guard = _systemd_command(
+            "/bin/sh", "-c", " && ".join(service.guards), str(service.env_file)
+        )
+        lines.append(f"ExecStartPre={guard}")
+    preparation = "".join(f"{line}\n" for line in lines)
     return f"""\
 # Save as /etc/systemd/system/{service.name}.service, then run:
 # systemctl daemon-reload && systemctl enable --now {service.name}
@@ -110,7 +121,7 @@ StartLimitIntervalSec=0
 [Service]
 User={service.user}
 WorkingDirectory={service.folder}
-{environment}ExecStart={" ".join(map(_systemd_word, command))}
+{preparation}ExecStart={_systemd_command(*service.command)}
 Restart=always
 RestartSec=2
 # Only the worker gets the signal. It gives its jobs --grace, then stores what became of them.

@@ -20,12 +20,13 @@ from jobkeel.app import settings
 from jobkeel.app.application import App
 from jobkeel.app.info import JobInfo
 from jobkeel.cli import csv_app, output
-from jobkeel.cli.output import Styled, counted, say
+from jobkeel.cli.output import Styled, say
 from jobkeel.csv_import.options import CsvOptionError, CsvOptions
 from jobkeel.errors import JobkeelError, MissingExtra
 from jobkeel.model.ids import new_id
 from jobkeel.model.records import BROKEN, UNFINISHED, State
 from jobkeel.stores import urls
+from jobkeel.wording import counted
 
 LOOK_EVERY = 0.03
 

@@ -10,10 +10,11 @@ import click
 from jobkeel.app.info import HIDDEN, JobInfo
 from jobkeel.cli import output
 from jobkeel.cli.choosing import filter_options, filters_from, full_job_id, state_option
-from jobkeel.cli.output import Styled, json_option, local_time, relative, say, shorten, table
+from jobkeel.cli.output import Styled, json_option, local_time, relative, say, table
 from jobkeel.cli.root import Invocation, pass_invocation
 from jobkeel.model.records import State
 from jobkeel.telemetry.logs import duration
+from jobkeel.wording import shorten
 
 USUAL_LIMIT = 100
 OTHER_COLUMNS = 56

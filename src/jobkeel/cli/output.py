@@ -39,10 +39,6 @@ def print_json(value: object) -> None:
     click.echo(json.dumps(msgspec.to_builtins(value)).replace("\x7f", r"\u007f"))
 
 
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
-
-
 def span(seconds: float) -> str:
     for unit, size in (("d", 86400), ("h", 3600), ("min", 60)):
         if seconds >= 2 * size:
@@ -59,10 +55,6 @@ def relative(moment: datetime | None) -> str:
 
 def local_time(moment: datetime | None) -> str:
     return "" if moment is None else f"{moment.astimezone():%Y-%m-%d %H:%M:%S %Z}"
-
-
-def shorten(text: str, most: int) -> str:
-    return text if len(text) <= most else f"{text[: most - 3]}..."
 
 
 def state_cell(state: str) -> Styled:

@@ -11,12 +11,13 @@ import click
 
 from jobkeel.app import settings
 from jobkeel.app.application import App
-from jobkeel.cli.output import counted, say
+from jobkeel.cli.output import say
 from jobkeel.cli.root import Invocation, pass_invocation
 from jobkeel.cli.values import Parsed
 from jobkeel.errors import ConfigurationError
 from jobkeel.model import checks
 from jobkeel.stores.urls import kind_of
+from jobkeel.wording import counted
 
 FIRST_MODULE = '''\
 """Background jobs. Run them with: jobkeel work"""
@@ -42,7 +43,7 @@ def _python_name(text: str) -> str:
     name = re.sub(r"(?<=[a-z0-9])(?=[A-Z])|-", "_", text).lower()
     if not name.isidentifier() or keyword.iskeyword(name):
         raise ValueError(f"{text!r} cannot be a name in Python. Use one such as send_invoice")
-    return name
+    return checks.name(name, "A name")
 
 
 PYTHON_NAME = Parsed("name", _python_name)

@@ -9,12 +9,12 @@ import msgspec
 from jobkeel.app.application import App
 from jobkeel.app.backlog import queue_summaries
 from jobkeel.app.info import moment
-from jobkeel.backup.restoring import refuse_if_restoring
 from jobkeel.cli import output
-from jobkeel.cli.output import Styled, connection_option, counted, json_option, say, span, table
+from jobkeel.cli.output import Styled, connection_option, json_option, say, span, table
 from jobkeel.cli.root import Invocation, pass_invocation
 from jobkeel.cli.values import QUEUE_NAMES
 from jobkeel.model.records import State
+from jobkeel.wording import counted
 
 if TYPE_CHECKING:
     from rich.console import RenderableType
@@ -140,8 +140,6 @@ def pause(invocation: Invocation, queues: tuple[list[str], ...], connection: str
 @pass_invocation
 def resume(invocation: Invocation, queues: tuple[list[str], ...], connection: str | None) -> None:
     """Undo a pause of these queues, or of all."""
-    for each in invocation.app.connections(connection):
-        refuse_if_restoring(each)
     for queue in _each(queues):
         invocation.app.resume(queue, connection)
         say(f"Resumed {queue or 'all queues'}.")

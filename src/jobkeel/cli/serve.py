@@ -13,12 +13,12 @@ from typing import Any
 import click
 
 from jobkeel.app.settings import environment
+from jobkeel.app.web_settings import Settings
 from jobkeel.cli.root import Invocation, pass_invocation
-from jobkeel.cli.values import DURATION, SIZE, Parsed
+from jobkeel.cli.values import COUNT, DURATION, SIZE, Parsed
 from jobkeel.errors import ConfigurationError
 from jobkeel.telemetry import logs
 
-COUNT = click.IntRange(min=1)
 PORT = click.IntRange(0, 65535)
 DEFAULT_HOST, DEFAULT_PORT = "127.0.0.1", 8000
 NETWORK = Parsed("address", lambda text: str(ipaddress.ip_network(text)))
@@ -37,21 +37,29 @@ def _announce(title: str, address: str, generated_token: str | None) -> None:
 @click.option(
     "--max-pending",
     type=COUNT,
-    default=1000,
+    default=Settings.max_pending,
     show_default=True,
     help="Unfinished submitted jobs, above which the answer is 503.",
 )
 @click.option(
     "--rate-limit",
     type=COUNT,
-    default=60,
+    default=Settings.rate_limit,
     show_default=True,
     help="Submissions a minute for each client.",
 )
 @click.option("--uploads", metavar="FOLDER|URL", help="Where uploads go. Workers must reach it.")
-@click.option("--max-upload", type=SIZE, default="10M", show_default=True)
-@click.option("--max-columns", type=COUNT, default=1000, show_default=True, help="Of a CSV file.")
-@click.option("--max-field-bytes", type=COUNT, default=2**20, show_default=True)
+@click.option(
+    "--max-upload", type=SIZE, default=f"{Settings.max_upload // 2**20}M", show_default=True
+)
+@click.option(
+    "--max-columns",
+    type=COUNT,
+    default=Settings.max_columns,
+    show_default=True,
+    help="Of a CSV file.",
+)
+@click.option("--max-field-bytes", type=COUNT, default=Settings.max_field_bytes, show_default=True)
 @click.option(
     "--trusted-proxy",
     type=NETWORK,

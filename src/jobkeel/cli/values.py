@@ -35,8 +35,8 @@ def _duration(text: str) -> float:
 
 def _size(text: str) -> int:
     match = re.fullmatch(r"(\d+\.?\d*)\s*(?:([kmg])(?:i?b)?)?", text.strip().lower())
-    if match is None:
-        raise ValueError(f"{text!r} is not a size, such as 256 (megabytes) or 2G")
+    if match is None or float(match[1]) > 2**40:
+        raise ValueError(f"{text!r:.80} is not a size, such as 256 (megabytes) or 2G")
     return int(float(match[1]) * _BYTES[match[2] or ""])
 
 
@@ -68,6 +68,7 @@ def _moment(text: str) -> datetime:
     return moment
 
 
+COUNT = click.IntRange(min=1)
 MOMENT = Parsed("time", _moment)
 QUEUE_NAMES = Parsed("queues", lambda text: [checks.queue_name(q.strip()) for q in text.split(",")])
 DURATION = Parsed("duration", _duration)

@@ -12,7 +12,7 @@ import click
 from jobkeel import system
 from jobkeel.app.options import DEFAULT_TIMEOUT, Defaults
 from jobkeel.cli.root import Invocation, pass_invocation
-from jobkeel.cli.values import DURATION, DURATIONS, QUEUES, RANGE, SIZE
+from jobkeel.cli.values import COUNT, DURATION, DURATIONS, QUEUES, RANGE, SIZE
 from jobkeel.policy.retry import DEFAULT_TRIES
 from jobkeel.spawn import copies
 from jobkeel.stores.urls import needing_extra
@@ -20,7 +20,6 @@ from jobkeel.telemetry import logs
 from jobkeel.worker.options import WorkerOptions
 from jobkeel.worker.supervisor import Supervisor
 
-COUNT = click.IntRange(min=1)
 MOST_COPIES = 8
 
 

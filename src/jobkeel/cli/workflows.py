@@ -1,12 +1,12 @@
 """Commands about batches and schedules."""
 
 import time
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import click
 
 from jobkeel.app.application import App
-from jobkeel.app.info import BatchInfo, moment
+from jobkeel.app.info import BatchInfo
 from jobkeel.app.schedules import Schedule
 from jobkeel.cli import output
 from jobkeel.cli.choosing import full_batch_id
@@ -94,7 +94,7 @@ def schedules(invocation: Invocation, run: str | None, as_json: bool) -> None:
         else:
             say(enqueued)
         return
-    found = list(map(_described, invocation.app.schedules))
+    found = [schedule.to_dict() for schedule in invocation.app.schedules]
     if as_json:
         output.print_json(found)
     elif found:
@@ -110,16 +110,6 @@ def schedules(invocation: Invocation, run: str | None, as_json: bool) -> None:
         output.draw(table(["Name~", "Timetable~", "Next run", ">Last run"], rows))
     else:
         say("No schedules. Declare one with app.schedule(...)")
-
-
-def _described(schedule: Schedule) -> dict[str, Any]:
-    return {
-        "name": schedule.name,
-        "timetable": str(schedule.timetable),
-        "missed": schedule.missed,
-        "next_run": moment(schedule.next_run()),
-        "last_run": moment(schedule.last_run()),
-    }
 
 
 def _schedule_named(app: App, name: str) -> Schedule:

@@ -73,7 +73,7 @@ def _connection(app: App, name: str, long_transaction: float) -> Iterator[Findin
 
 
 def _serving(workers: list[WorkerRecord], queue: str) -> list[WorkerRecord]:
-    return [worker for worker in workers if not worker.queues or queue in worker.queues]
+    return [worker for worker in workers if worker.serves(queue)]
 
 
 def _queues(connection: Connection, workers: list[WorkerRecord]) -> Iterator[Finding]:

@@ -33,6 +33,9 @@ class WorkerRecord(Struct, kw_only=True):
     stopping: bool = False
     lost: bool = False  # its jobs have been rescued
 
+    def serves(self, queue: str) -> bool:
+        return not self.queues or queue in self.queues
+
 
 def renew(ledger: Ledger, worker: WorkerRecord, lease: float) -> float:
     worker.renewed, worker.expires = ledger.now, ledger.now + lease

@@ -7,7 +7,8 @@ from jobkeel.model.records import BROKEN, FINISHED, Record, State
 from jobkeel.policy import groups, keys, lifecycle
 from jobkeel.policy.ledger import Ledger
 
-CONTROL = "control"
+CONTROL, RESTORE = "control", "restore"
+RESTORE_AGAIN = "If it has stopped, run jobkeel restore again with the same file."
 
 
 class Control(Struct, omit_defaults=True):
@@ -20,6 +21,19 @@ class Control(Struct, omit_defaults=True):
 
     def is_paused(self, queue: str) -> bool:
         return self.all_paused or queue in self.paused
+
+
+class RestoreMarker(Struct):
+    backup: str
+    loaded: int = 0  # how many of the connection's entries are in
+    orders: Control | None = None  # the pauses that the backup holds
+    cancelling: list[str] = []  # batches that were halfway through a cancel
+    done: bool = False
+
+
+def is_restoring(ledger: Ledger) -> bool:
+    marker = ledger.cell(RESTORE, RestoreMarker)
+    return marker is not None and not marker.done
 
 
 def control(ledger: Ledger) -> Control:
@@ -41,6 +55,8 @@ def pause(ledger: Ledger, queue: str | None) -> None:
 
 
 def resume(ledger: Ledger, queue: str | None) -> None:
+    if is_restoring(ledger):
+        raise WrongState(f"A restore has not finished, so the queues stay paused. {RESTORE_AGAIN}")
     orders = _edit_control(ledger)
     if queue is None:
         orders.all_paused, orders.paused = False, set()

@@ -14,6 +14,7 @@ TIME_TO_ARRIVE = 900.0
 class Upload(Struct):
     url: str
     remove_at: float = 0.0  # for litter
+    borrowed: bool = False  # it is the file of the store that this one is a copy of
 
 
 def expect(ledger: Ledger, job_id: str, url: str) -> None:
@@ -42,7 +43,8 @@ def orphan(ledger: Ledger, job_ids: Iterable[str]) -> None:
     for owned, litter in keys.items():
         if upload := ledger.cell(owned, Upload):
             ledger.delete_cell(owned)
-            ledger.save_cell(litter, upload)
+            if not upload.borrowed:
+                ledger.save_cell(litter, upload)
 
 
 def forget(ledger: Ledger, keys: list[str]) -> None:

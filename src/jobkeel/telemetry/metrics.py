@@ -116,8 +116,7 @@ def _serving(queue: str, readings: list[Reading]) -> int:
     """A worker on one connection does nothing for the queue's jobs on another."""
     holding = [r for r in readings if any((queue, state) in r.counts for state in State)]
     numbers = [
-        sum(not worker.queues or queue in worker.queues for worker in reading.workers)
-        for reading in holding or readings
+        sum(worker.serves(queue) for worker in reading.workers) for reading in holding or readings
     ]
     return min(numbers) if holding else max(numbers)
 

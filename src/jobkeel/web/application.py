@@ -10,6 +10,7 @@ from starlette.staticfiles import StaticFiles
 
 from jobkeel.app.application import App
 from jobkeel.app.settings import environment
+from jobkeel.app.web_settings import Settings, WebOptions
 from jobkeel.errors import JobkeelError
 from jobkeel.web import problems
 from jobkeel.web.access import Authorize
@@ -18,7 +19,6 @@ from jobkeel.web.api import resources, schemas
 from jobkeel.web.dashboard import actions, login, pages
 from jobkeel.web.dashboard import jobs as job_pages
 from jobkeel.web.guard import Guard
-from jobkeel.web.settings import Settings, WebOptions
 from jobkeel.web.site import API, Site, TheSite
 
 probes = APIRouter()

@@ -61,9 +61,7 @@ class Intake:
             return accepted
 
         site, connection = self._site, self._connection
-        with ExitStack() as stack:
-            for wrapper in site.app.producer.wrappers:
-                stack.enter_context(wrapper([self._call], self._submission))
+        with site.app.producer.wrapped([self._call], self._submission), ExitStack() as stack:
             # Taking turns only saves conflicts: the store keeps the limits exact.
             if site.admitting.acquire(timeout=TURN_WAIT):
                 stack.callback(site.admitting.release)

@@ -60,19 +60,6 @@ def batch_page(app: App, cursor: str, limit: int) -> tuple[list[BatchInfo], str 
     return found[:limit], found[limit - 1].id if len(found) > limit else None
 
 
-def schedules(app: App) -> list[dict[str, object]]:
-    return [
-        {
-            "name": each.name,
-            "when": str(each.timetable),
-            "missed": each.missed,
-            "last_run": each.last_run(),
-            "next_run": each.next_run(),
-        }
-        for each in app.schedules
-    ]
-
-
 def schedule(app: App, name: str) -> Schedule:
     for each in app.schedules:
         if each.name == name:

@@ -1,29 +1,18 @@
-"""How each queue stands."""
+"""The counts of jobs that the pages and the API show."""
 
 import threading
 from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import dataclass
 from time import monotonic
 
 from jobkeel.app.application import App
-from jobkeel.app.backlog import longest_waits
+from jobkeel.app.backlog import Counts, QueueSummary, queue_summaries
 from jobkeel.errors import StoreError
 from jobkeel.model.records import UNFINISHED, State
 
 QUICK = 0.1
 SMALL_BACKLOG = 10_000
 OLDEST_COUNTS = 60.0
-Counts = dict[str, dict[State, int]]
-
-
-@dataclass
-class QueueStatus:
-    name: str
-    counts: dict[State, int]
-    oldest_wait: float | None
-    paused: bool
-    workers: int
 
 
 class Census:
@@ -59,20 +48,8 @@ class Census:
         finally:
             self._counting.release()
 
-    def queues(self, names: list[str] | None = None) -> list[QueueStatus]:
-        app, counts = self._app, self.counts()
-        control, workers = app.paused(), app.workers()
-        waits = list(map(longest_waits, app.connections()))
-        return [
-            QueueStatus(
-                name,
-                counts.get(name, dict.fromkeys(State, 0)),
-                max((each[name] for each in waits if name in each), default=None),
-                control.is_paused(name),
-                sum(not worker.queues or name in worker.queues for worker in workers),
-            )
-            for name in names or sorted({*counts, *control.paused})
-        ]
+    def queues(self, names: list[str] | None = None) -> list[QueueSummary]:
+        return queue_summaries(self._app, names=names or (), counts=self.counts())
 
 
 def totals(queues: Iterable[dict[State, int]]) -> dict[State, int]:

@@ -8,10 +8,10 @@ from starlette.convertors import PathConvertor, register_url_convertor
 
 from jobkeel.app import uploads
 from jobkeel.app.application import App
+from jobkeel.app.web_settings import Settings
 from jobkeel.errors import ConfigurationError
 from jobkeel.web.access import Authorize, Caller, Tokens
 from jobkeel.web.queues import Census
-from jobkeel.web.settings import Settings
 
 API = "/api/v1"
 

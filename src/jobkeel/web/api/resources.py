@@ -4,12 +4,12 @@ from typing import Any
 
 from fastapi import APIRouter
 
+from jobkeel.app.backlog import QueueSummary
 from jobkeel.app.info import BatchInfo
 from jobkeel.web import listing
 from jobkeel.web.api import schemas
 from jobkeel.web.api.jobs import DEFAULT_LIMIT, Limit
 from jobkeel.web.api.schemas import refusals
-from jobkeel.web.queues import QueueStatus
 from jobkeel.web.site import TheSite
 
 router = APIRouter(tags=["operations"], responses=schemas.COMMON)
@@ -55,13 +55,13 @@ def list_queues(site: TheSite) -> object:
 
 
 @router.post("/queues/{name:path}/pause", **QUEUE_ACTION)
-def pause_queue(site: TheSite, name: str) -> QueueStatus:
+def pause_queue(site: TheSite, name: str) -> QueueSummary:
     site.app.pause(name)
     return site.census.queues([name])[0]
 
 
 @router.post("/queues/{name:path}/resume", **QUEUE_ACTION)
-def resume_queue(site: TheSite, name: str) -> QueueStatus:
+def resume_queue(site: TheSite, name: str) -> QueueSummary:
     site.app.resume(name)
     return site.census.queues([name])[0]
 
@@ -73,7 +73,7 @@ def list_workers(site: TheSite) -> object:
 
 @router.get("/schedules", response_model=schemas.Schedules)
 def list_schedules(site: TheSite) -> object:
-    return {"items": listing.schedules(site.app)}
+    return {"items": [each.to_dict() for each in site.app.schedules]}
 
 
 @router.post(

@@ -72,7 +72,7 @@ class BatchPage(BaseModel):
 class Queue(BaseModel):
     name: str
     counts: dict[State, int]
-    oldest_wait: float | None = Field(description="Seconds; null when no job is ready")
+    wait: float | None = Field(description="Seconds; null when no job is ready")
     paused: bool
     workers: int
 
@@ -101,7 +101,7 @@ class Workers(BaseModel):
 
 class Schedule(BaseModel):
     name: str
-    when: str
+    timetable: str
     missed: str
     last_run: datetime | None
     next_run: datetime | None

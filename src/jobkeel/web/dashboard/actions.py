@@ -13,8 +13,9 @@ from jobkeel.policy import operations
 from jobkeel.web import access, intake, listing
 from jobkeel.web.dashboard import failures
 from jobkeel.web.dashboard.login import Field, from_own_page
-from jobkeel.web.dashboard.rendering import counted, go_to
+from jobkeel.web.dashboard.rendering import go_to
 from jobkeel.web.site import TheSite
+from jobkeel.wording import counted
 
 router = APIRouter()
 

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from jobkeel.policy.rollups import Histogram, Period, Tally
-from jobkeel.web.dashboard.rendering import counted, span
+from jobkeel.web.dashboard.rendering import span
+from jobkeel.wording import counted
 
 HEIGHT, SLOT = 100, 10
 _SPANS = (*(m * 10.0**p for p in range(-3, 1) for m in (1, 2, 4, 6)), 10, 20, 40, 60, 100)

@@ -114,7 +114,7 @@ def _why_waiting(app: App, job: JobInfo) -> str | None:
     if app.paused(job.connection).is_paused(job.queue):
         return f"The queue {job.queue!r} is paused."
     workers = live_workers(app.connection(job.connection))
-    serving = [worker for worker in workers if not worker.queues or job.queue in worker.queues]
+    serving = [worker for worker in workers if worker.serves(job.queue)]
     if not workers:
         return "No worker is running. Start one with: jobkeel work"
     if not serving:

@@ -98,7 +98,8 @@ def workers(request: Request, site: TheSite) -> Response:
 
 @router.get("/schedules")
 def schedules(request: Request, site: TheSite) -> Response:
-    return render(request, "schedules.html", schedules=listing.schedules(site.app))
+    schedules = [each.to_dict() for each in site.app.schedules]
+    return render(request, "schedules.html", schedules=schedules)
 
 
 @router.get("/csv")

@@ -15,6 +15,7 @@ from starlette.responses import HTMLResponse, RedirectResponse, Response
 from jobkeel.telemetry.logs import duration
 from jobkeel.web import access
 from jobkeel.web.site import caller_of, local_path, site_of
+from jobkeel.wording import counted, shorten
 
 LONGEST_SHOWN = 20_000
 YEAR = 365 * 86400
@@ -45,16 +46,8 @@ def relative(moment: datetime | float) -> str:
     return f"in {length}" if ahead > 0 else f"{length} ago"
 
 
-def cut(text: str, most: int = LONGEST_SHOWN) -> str:
-    return text if len(text) <= most else f"{text[:most]}…"
-
-
 def pretty(data: msgspec.Raw) -> str:
-    return cut(msgspec.json.format(bytes(data), indent=2).decode())
-
-
-def counted(count: int, noun: str, plural: str = "") -> str:
-    return f"{count:,} {noun if count == 1 else plural or f'{noun}s'}"
+    return shorten(msgspec.json.format(bytes(data), indent=2).decode(), LONGEST_SHOWN)
 
 
 @cache
@@ -67,7 +60,7 @@ def _templates() -> jinja2.Environment:
         lstrip_blocks=True,
         auto_reload=False,
     )
-    filters = (size, span, as_datetime, relative, cut, pretty, counted)
+    filters = (size, span, as_datetime, relative, shorten, pretty, counted)
     environment.filters.update({each.__name__: each for each in filters}, number="{:,}".format)
     return environment
 
@@ -107,5 +100,5 @@ def go_to(request: Request, place: str, notice: str = "") -> Response:
     is_inside = place.startswith("/") and place[1:2] not in ("/", "\\") and place.isprintable()
     response = RedirectResponse(access.root_of(request) + (place if is_inside else "/"), 303)
     if notice:
-        access.set_cookie(request, response, "notice", quote(cut(notice, 250), safe=""), 60)
+        access.set_cookie(request, response, "notice", quote(shorten(notice, 250), safe=""), 60)
     return response

@@ -1,4 +1,4 @@
-"""The limits and places of one API and dashboard."""
+"""The limits and places of one API and dashboard. `serve --help` reads them with no extra."""
 
 from dataclasses import dataclass
 from typing import TypedDict
