@@ -53,6 +53,11 @@ class StoreClock:
         return time.monotonic() + self.offset
 
 
+def _deserves_second_try(began: float) -> bool:
+    """A connection that died while idle fails at once. A slow failure would only be repeated."""
+    return time.monotonic() - began <= 1.0
+
+
 class Connection:
     def __init__(self, name: str, store: Store, clock: Clock | None = None) -> None:
         self.name = name
@@ -147,9 +152,9 @@ class Connection:
         try:
             return self.transact(lambda ledger: submitting.submit(ledger, submission))
         except StoreUnavailable:
-            if time.monotonic() - began > 1.0:
+            if not _deserves_second_try(began):
                 raise
-        # A connection that died while idle fails at once. So can one that lost only the reply.
+        # The first try may have lost only its reply.
         was_fresh, submission.fresh = submission.fresh, False
         receipts = self.transact(lambda ledger: submitting.submit(ledger, submission), patience=1)
         for plan, receipt in zip(submission.plans, receipts, strict=True):
@@ -163,6 +168,6 @@ class Connection:
         try:
             return look(self.store)
         except StoreUnavailable:
-            if time.monotonic() - began > 1.0:
+            if not _deserves_second_try(began):
                 raise
         return look(self.store)

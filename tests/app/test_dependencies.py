@@ -134,3 +134,25 @@ def test_a_worker_makes_a_lasting_value_once_for_concurrent_jobs(project):
         jobs.broken.enqueue()
         queue.drain()
     assert [mark["b"] for mark in project.marks("hook")] == [1]
+
+
+POOLED = """
+from jobkeel import Depends
+
+async def pool():
+    yield "pool"
+    mark("closed")
+
+@app.job
+async def pooled(*, value=Depends(pool, scope="process")) -> str:
+    return value
+"""
+
+
+@pytest.mark.backends("sqlite")
+def test_a_lasting_async_generator_is_finished_when_its_process_exits(project):
+    jobs = project.write(POOLED)
+    handles = [jobs.pooled.enqueue() for _ in range(2)]
+    assert project.worker("--stop-when-empty").wait(60) == 0
+    assert [handle.result(0) for handle in handles] == ["pool"] * 2
+    assert len(project.marks("closed")) == 1

@@ -224,3 +224,16 @@ def test_a_chain_whose_broken_step_was_deleted_has_no_result(app):
     app.forget(first)
     with pytest.raises(JobFailed, match="was skipped"):
         chain.result(0)
+
+
+def test_a_kept_call_follows_routes_and_hooks_that_are_declared_later():
+    app = App("sync://", connections={"other": "sync://"})
+    job = app.job(double)
+    call = job.bind(1)
+    pinned = call.with_options(queue="own", connection="default").with_options(priority=1)
+    app.route(job, queue="routed", connection="other")
+    job.on_failure(lambda info: None)
+    routed, kept = call.enqueue(), pinned.enqueue()
+    assert (routed.info().queue, routed.connection.name) == ("routed", "other")
+    assert (kept.info().queue, kept.connection.name) == ("own", "default")
+    assert routed.info().record.hooks == kept.info().record.hooks == job.hooks != ()

@@ -194,3 +194,12 @@ def test_a_callers_transaction_leaves_the_gate_to_a_worker(bench):
     assert [bench.transact(partial(join, n=n)) for n in range(2)] == [[], []]
     bench.wait(0)
     assert bench.states() == ["ready", "waiting"]
+
+
+@pytest.mark.parametrize("unique", [True, "{x}"])
+def test_a_key_is_made_from_the_arguments_as_they_arrive(bench, unique):
+    @bench.app.job(unique=unique)
+    def scale(x: float = 1, unfit: int = None) -> None: ...  # noqa: RUF013
+
+    assert len({scale.enqueue(1).id, scale.enqueue(1.0).id, scale.enqueue().id}) == 1
+    assert not scale.enqueue(1.5).duplicate

@@ -308,6 +308,18 @@ class App(Operations):
         key = groups.BATCH + batch_id
         with self.producer.wrapped(items, added):
             connection.transact(partial(submission.add_members, key=key, plans=added.plans))
+        if connection.inline:
+            from jobkeel.app.inline import run_submitted
+
+            run_submitted(self, connection, added)
+
+    def _run_inline_jobs(self) -> None:
+        for connection in self.connections():
+            if connection.inline:
+                from jobkeel.app.inline import drain, is_draining
+
+                if not is_draining(connection):
+                    drain(self, connection)
 
     amigrate = twin(migrate)
     aclose = twin(close)

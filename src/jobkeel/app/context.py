@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable
 from contextvars import ContextVar
 from datetime import datetime
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal
 
 from msgspec import json
@@ -12,8 +13,9 @@ from jobkeel.app.twins import twin
 from jobkeel.encryption import seal_text, unseal
 from jobkeel.errors import ConfigurationError, JobkeelError
 from jobkeel.model.plans import Addition
-from jobkeel.model.records import Record
+from jobkeel.model.records import Previous, Record
 from jobkeel.policy import groups
+from jobkeel.policy.ledger import cell_value
 from jobkeel.policy.submission import innermost
 
 if TYPE_CHECKING:
@@ -89,11 +91,20 @@ class Context:
     @property
     def previous(self) -> Any:
         """The result of the preceding chain step. None after a batch or a skipped step."""
-        if (previous := self.record.previous) is None:
+        if (previous := self._previous) is None:
             return None
         data = unseal(previous.result, previous.encrypted)
         job = self.app.registry.get(previous.name)
         return job.signature.decode_result(data) if job else json.decode(data)
+
+    @cached_property
+    def _previous(self) -> Previous | None:
+        previous = self.record.previous
+        if previous is None or (key := previous.cell) is None:
+            return previous
+        for cell in self.app.connection(self.connection).read(lambda store: store.cells([key])):
+            return cell_value(cell, Previous)
+        raise JobkeelError(f"The result of {previous.name} has been pruned with its chain.")
 
     @property
     def failure(self) -> JobInfo | None:

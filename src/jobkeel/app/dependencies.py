@@ -77,8 +77,7 @@ class Dependencies:
         self._lasting: dict[object, Any] = {}
         self._stack = ExitStack()
         # What is made on a loop works only on that loop.
-        self._loops: dict[asyncio.AbstractEventLoop, dict[object, Any]] = {}
-        self._loop_stack = AsyncExitStack()
+        self._loops: dict[asyncio.AbstractEventLoop, tuple[dict[object, Any], AsyncExitStack]] = {}
 
     @contextmanager
     def override(self, provider: Provider, replacement: Provider) -> Iterator[None]:
@@ -150,11 +149,12 @@ class Dependencies:
             return self.resolve({"": Dependency(provider, "process")}, self._stack, {})[""]
         with self._lock:
             self._loops = {loop: own for loop, own in self._loops.items() if not loop.is_closed()}
-            tasks = self._loops.setdefault(asyncio.get_running_loop(), {})
+            loop = asyncio.get_running_loop()
+            tasks, stack = self._loops.setdefault(loop, ({}, AsyncExitStack()))
         task = tasks.get(key)
         if task is None or (task.done() and (task.cancelled() or task.exception())):
             # In an empty context, so that it is no part of the job that happened to ask first.
-            making = self._amake(provider, self._loop_stack, {})
+            making = self._amake(provider, stack, {})
             task = tasks[key] = asyncio.create_task(making, context=Context())
         return await asyncio.shield(task)
 
@@ -162,6 +162,13 @@ class Dependencies:
         provider = self.overrides.get(provider, provider)
         is_own = inspect.iscoroutinefunction(provider) or inspect.isasyncgenfunction(provider)
         return is_own or any(self._is_async(need.provider) for need in _needs(provider).values())
+
+    async def close_loop(self, loop: "asyncio.AbstractEventLoop") -> None:
+        """Finish the async generators that last as long as this loop."""
+        with self._lock:
+            own = self._loops.pop(loop, None)
+        if own is not None:
+            await own[1].aclose()
 
     def close(self) -> None:
         """Finish the sync generators that last as long as the process."""

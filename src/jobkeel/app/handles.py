@@ -15,6 +15,7 @@ from jobkeel.model.checks import Duration
 from jobkeel.model.records import UNFINISHED, State
 from jobkeel.policy import groups
 from jobkeel.policy.consequences import EVERY
+from jobkeel.policy.ledger import cell_value
 
 if TYPE_CHECKING:
     from jobkeel.app.application import App
@@ -186,28 +187,44 @@ class ChainHandle(BaseHandle):
         self.app.cancel_all(chain=self.id)
 
     def result(self, timeout: Duration | None = None) -> Any:
-        """The result of the step that ended last. Raises `JobFailed` if the chain stopped."""
-        return self._result_of(Waiter(self, self._ended, timeout).wait())
+        """The result of the step that ended last. Raises `JobFailed` if the chain stopped.
+
+        Raises `JobNotFound` if the steps that would tell have been pruned or deleted.
+        """
+        return self._result_of(*Waiter(self, self._ended, timeout).wait())
 
     async def aresult(self, timeout: Duration | None = None) -> Any:
-        return self._result_of(await Waiter(self, self._ended, timeout).await_())
+        return self._result_of(*await Waiter(self, self._ended, timeout).await_())
 
-    def _ended(self) -> list[JobInfo] | None:
+    def _chain(self) -> groups.Chain:
+        for cell in self.connection.read(lambda store: store.cells([groups.CHAIN + self.id])):
+            return cell_value(cell, groups.Chain)
+        raise JobNotFound(
+            f"There is no chain {self.id!r}. It was pruned, or its transaction has not committed."
+        )
+
+    def _ended(self) -> tuple[groups.Chain, list[JobInfo]] | None:
         if self._members(groups.CHAIN + self.id, UNFINISHED, 1):
             return None
-        steps = self.jobs()
-        is_stored = bool(steps) or self.duplicate is not None
-        return steps if is_stored and all(step.finished for step in steps) else None
+        chain, steps = self._chain(), self.jobs()
+        is_over = chain.finished is not None and all(step.finished for step in steps)
+        return (chain, steps) if is_over and chain == self._chain() else None
 
-    def _result_of(self, steps: list[JobInfo]) -> Any:
+    def _result_of(self, chain: groups.Chain, steps: list[JobInfo]) -> Any:
         for state in (State.FAILED, State.CANCELLED):
             if broken := [step for step in steps if step.state is state]:
                 raise failure_of(broken[0])
         for step in steps:
             if step.record.abandoned_by:  # the step that stopped the chain was deleted
                 raise failure_of(step)
-        last = max(reversed(steps), key=lambda step: step.record.finished or 0, default=None)
-        return last and last.result
+        if chain.steps:
+            raise JobNotFound(f"Chain {self.id} stopped at a step that was pruned or deleted.")
+        if chain.last is None:
+            return None
+        for step in steps:
+            if step.id == chain.last:
+                return step.result
+        raise JobNotFound(f"The last step of chain {self.id} was pruned or deleted.")
 
     ajobs = twin(jobs)
     acancel = twin(cancel)

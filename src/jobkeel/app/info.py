@@ -10,7 +10,7 @@ from msgspec import Raw, json
 
 from jobkeel.encryption import unseal, unseal_text
 from jobkeel.errors import JobkeelError
-from jobkeel.model.lanes import gate_lane
+from jobkeel.model.lanes import gate_lane, parameter_names
 from jobkeel.model.records import Ending, ErrorRecord, Record, State
 from jobkeel.policy import groups
 from jobkeel.policy.submission import innermost
@@ -104,15 +104,15 @@ class JobInfo:
     def args(self) -> dict[str, Any]:
         """By name. They have their annotated types if this App knows the job."""
         data = unseal(self.record.args, self.record.encrypted)
-        if self._job is not None and self.parameters <= self._job.signature.parameters.keys():
+        if self._job is not None and self._job.accepts(self.parameters):
             with suppress(JobkeelError):
                 return self._job.signature.decode(data)
         plain: dict[str, Any] = json.decode(data)
         return plain
 
     @property
-    def parameters(self) -> set[str]:
-        return set(filter(None, self.record.parameters.split(",")))
+    def parameters(self) -> frozenset[str]:
+        return parameter_names(self.record.parameters)
 
     @property
     def result(self) -> Any:

@@ -7,7 +7,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from jobkeel.app import execution, options
-from jobkeel.app.context import Context, running
+from jobkeel.app.context import Context
 from jobkeel.app.handles import failure_of
 from jobkeel.app.info import JobInfo
 from jobkeel.connection import Connection
@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 
 MOST_RERUNS = 100
 WORKER = "inline"
+_draining = contextvars.ContextVar[tuple[Connection, ...]]("jobkeel_draining", default=())
 
 
 class VirtualClock:
@@ -44,9 +45,14 @@ class VirtualClock:
         self._offset += max(0.0, moment - self.now())
 
 
+def is_draining(connection: Connection) -> bool:
+    """Whether the caller is inside a job that a drain of this connection is running."""
+    return connection in _draining.get()
+
+
 def run_submitted(app: "App", connection: Connection, submitted: Submission) -> None:
     """Run what was just enqueued, and raise the first failure."""
-    if (enqueuer := running.get()) is not None and enqueuer.id:
+    if is_draining(connection):
         return  # what a job enqueues runs after it
     ids = [draft.id for draft in submission.drafts(submitted.plans)]
     while True:
@@ -100,8 +106,13 @@ def _run(app: "App", connection: Connection, claimed: Record) -> Record:
     job = app.registry[claimed.name]
     context = Context(app, claimed, connection.name)
     started = connection.clock.now()
-    app.listeners.emit_started(context)
-    outcome = contextvars.copy_context().run(_execute, job, context)
+    try:
+        app.listeners.emit_started(context)
+        outcome = contextvars.copy_context().run(_execute, job, context, connection)
+    except KeyboardInterrupt:
+        stopped = Outcome(Ending.CANCELLED, started)
+        connection.transact(partial(_conclude, claimed=claimed, outcome=stopped, retry=Retry()))
+        raise
     outcome.started, outcome.finished = started, connection.clock.now()
     if claimed.runs >= MOST_RERUNS and outcome.ending in (Ending.FAILED, Ending.RELEASED):
         endless = ErrorRecord("TooManyRuns", f"still not done after {MOST_RERUNS} reruns")
@@ -116,7 +127,8 @@ def _conclude(ledger: Ledger, claimed: Record, outcome: Outcome, retry: Retry) -
     return ledger.after[job.id]
 
 
-def _execute(job: "Job[..., Any]", context: Context) -> Outcome:
+def _execute(job: "Job[..., Any]", context: Context, connection: Connection) -> Outcome:
+    _draining.set((*_draining.get(), connection))
     execution.enter_context(context)
     if job.is_async:
         outcome = job.app.complete(partial(execution.arun, job, context))

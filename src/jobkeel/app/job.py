@@ -4,6 +4,7 @@ import functools
 import inspect
 import sys
 from collections.abc import Callable, Coroutine
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic, ParamSpec, Self, TypeVar, Unpack
 
@@ -17,8 +18,8 @@ from jobkeel.app.limits import KeyMaker, LimitOption, in_gate_order
 from jobkeel.app.options import CallOptions, JobOptions, Middleware, several
 from jobkeel.app.producer import Enqueueable, PlanBuilder
 from jobkeel.encryption import seal
-from jobkeel.errors import ConfigurationError
-from jobkeel.model import checks
+from jobkeel.errors import ConfigurationError, InvalidArguments
+from jobkeel.model import checks, codec
 from jobkeel.model.ids import digest
 from jobkeel.model.plans import Receipt
 from jobkeel.model.records import NULL, Key, Record
@@ -80,7 +81,9 @@ class Job(Generic[P, R]):
         self.fail_on: tuple[type[BaseException], ...] = several(options.get("fail_on", ()))
         self.middleware: tuple[Middleware, ...] = several(options.get("middleware", ()))
         self.limits: tuple[LimitOption, ...] = several(options.get("limits", ()))
-        self.known_parameters: set[str] = set()  # stored sets of names that were found to fit
+        # Whether it knows all these names of stored arguments
+        self.accepts = frozenset(self.signature.parameters).issuperset
+        self._defaults: Arguments | None = None
         self.own_hooks: list[str] = []
         self._limit_keys = [KeyMaker(limit.key, self.name, self.signature) for limit in self.limits]
         debounce, unique = options.get("debounce"), options.get("unique", False)
@@ -141,7 +144,9 @@ class Job(Generic[P, R]):
     def add_keys(self, draft: Record, arguments: Arguments) -> None:
         if not self._has_key and not self.limits:
             return
-        arguments = self.signature.with_defaults(arguments)
+        if self._defaults is None:
+            self._defaults = self._typed_defaults(arguments)
+        arguments = self._defaults | self._as_they_arrive(arguments)
         pairs = zip(self.limits, self._limit_keys, strict=True)
         draft.limits = in_gate_order(
             [limit.resolve(key(arguments), secret=self.encrypted) for limit, key in pairs]
@@ -149,6 +154,21 @@ class Job(Generic[P, R]):
         if self._has_key:
             text = self._key(arguments) if self._key else self.signature.canonical(arguments)
             draft.key = self._key_record(KEY + digest(self.name, text))
+
+    def _as_they_arrive(self, arguments: Arguments) -> Arguments:
+        """So that 1 and 1.0 give one key for a float. Keys may use a model's attributes."""
+        signature = self.signature
+        models = {name: arguments[name] for name in signature.models.keys() & arguments.keys()}
+        return signature.decode(codec.encode(arguments)) | models
+
+    def _typed_defaults(self, arguments: Arguments) -> Arguments:
+        """The defaults as they would arrive if they were passed, beside any valid arguments."""
+        defaults = self.signature.with_defaults({})
+        for name in defaults.keys() - self.signature.models.keys():
+            with suppress(InvalidArguments):  # a default need not fit its annotation
+                data = self.signature.encode(arguments | {name: defaults[name]}, sys.maxsize)
+                defaults[name] = self.signature.decode(data)[name]
+        return defaults
 
     def _key_record(self, cell: str) -> Key:
         if debounce := self.options.get("debounce"):
@@ -168,12 +188,14 @@ class AsyncJob(Job[P, R]):
 class Call(Enqueueable[Handle[R]]):
     """A job with checked arguments. Each enqueue of it makes a new job."""
 
-    __slots__ = ("_connection", "_draft", "app", "arguments", "job")
+    __slots__ = ("_connection", "_draft", "_queue", "_template", "app", "arguments", "job")
 
     def __init__(self, job: Job[..., R], arguments: Arguments) -> None:
         self.app, self.job, self.arguments = job.app, job, arguments
-        template, self._connection = job.template
-        draft = self._draft = replace(template)
+        self._connection: str | None = None  # these two, as options give them
+        self._queue: str | None = None
+        self._template = job.template[0]
+        draft = self._draft = replace(self._template)
         data = job.signature.encode(arguments, job.app.max_size)
         draft.args = seal(data) if job.encrypted else Raw(data)
         draft.parameters = ",".join(sorted(arguments))
@@ -188,12 +210,17 @@ class Call(Enqueueable[Handle[R]]):
         call = object.__new__(type(self))
         call.app, call.job, call.arguments = self.app, self.job, self.arguments
         call._connection = options.get("connection") or self._connection
-        call._draft = replace(self._draft)
+        call._queue = options.get("queue") or self._queue
+        call._template, call._draft = self._template, replace(self._draft)
         option_rules.apply_call_options(call._draft, options)
         return call
 
     def plan(self, builder: PlanBuilder) -> Record:
-        return builder.draft(self.app, self._draft, self._connection)
+        template, routed_to = self.job.template
+        draft = builder.draft(self.app, self._draft, self._connection or routed_to)
+        if template is not self._template:  # a route or a hook was declared after `bind`
+            draft.queue, draft.hooks = self._queue or template.queue, template.hooks
+        return draft
 
     def handle(self, connection: "Connection", receipt: Receipt) -> Handle[R]:
         return Handle(self.job, connection, receipt.id, receipt.duplicate)

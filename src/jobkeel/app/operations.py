@@ -134,11 +134,21 @@ def _prune(ledger: Ledger, job: Record) -> None:
     operations.delete(ledger, job)
 
 
+def _cancel_newcomer(ledger: Ledger, job: Record) -> None:
+    if job.cancelling:
+        raise WrongState(f"Job {job.id} is being cancelled.")
+    operations.cancel(ledger, job)
+
+
 class Operations(ABC):
     registry: Registry
 
     @abstractmethod
     def connections(self, name: str | None = None) -> list[Connection]: ...
+
+    @abstractmethod
+    def _run_inline_jobs(self) -> None:
+        """Run the jobs of the connections that have no workers."""
 
     def _find(self, job_id: str) -> tuple[Connection, Record]:
         for connection in self.connections() if checks.is_name(job_id) else ():
@@ -188,6 +198,7 @@ class Operations(ABC):
     def retry(self, job_id: str) -> None:
         """Run a failed or cancelled job again, with whole budgets. Its chain or batch resumes."""
         self._act(job_id, operations.retry)
+        self._run_inline_jobs()
 
     def cancel(self, job_id: str) -> None:
         """Cancel an unfinished job. A running one is stopped, within about a second."""
@@ -203,10 +214,17 @@ class Operations(ABC):
 
     def retry_all(self, **filters: Unpack[Filters]) -> int:
         """Retry the matching failed jobs, and return how many."""
-        return self._act_on_all(filters, (State.FAILED,), operations.retry)
+        count = self._act_on_all(filters, (State.FAILED,), operations.retry)
+        self._run_inline_jobs()
+        return count
 
     def cancel_all(self, **filters: Unpack[Filters]) -> int:
-        return self._act_on_all(filters, UNFINISHED, operations.cancel)
+        total = count = self._act_on_all(filters, UNFINISHED, operations.cancel)
+        # Between two pages, a step may have added others, which are newer than the cursor.
+        while count and filters.get("chain") is not None:
+            count = self._act_on_all(filters, UNFINISHED, _cancel_newcomer)
+            total += count
+        return total
 
     def forget_all(self, **filters: Unpack[Filters]) -> int:
         """Delete the matching jobs: by default, finished ones. Running ones are left."""

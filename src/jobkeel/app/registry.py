@@ -96,7 +96,7 @@ class Registry:
 
     def able_to_run(self, lane: ReadyLane) -> AnyJob | None:
         job = self.get(lane.name)
-        return job if job and lane.parameters <= job.signature.parameters.keys() else None
+        return job if job and job.accepts(lane.parameters) else None
 
     def add_route(self, pattern: str, route: Route) -> None:
         self._routes.pop(pattern, None)

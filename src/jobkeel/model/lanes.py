@@ -48,9 +48,14 @@ def ready_lane(job: Record) -> str:
 
 
 @lru_cache(maxsize=4096)
+def parameter_names(parameters: str) -> frozenset[str]:
+    return frozenset(filter(None, parameters.split(",")))
+
+
+@lru_cache(maxsize=4096)
 def parse_ready_lane(lane: str) -> ReadyLane:
     _, queue, name, parameters, care = lane.split(SEPARATOR)
-    return ReadyLane(queue, name, frozenset(filter(None, parameters.split(","))), care)
+    return ReadyLane(queue, name, parameter_names(parameters), care)
 
 
 def gate_lane(gate: str) -> str:

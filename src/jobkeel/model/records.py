@@ -92,12 +92,13 @@ class Place(Struct, frozen=True, array_like=True, gc=False):
     step: int = 0
 
 
-class Previous(Struct, frozen=True, array_like=True, gc=False):
+class Previous(Struct, frozen=True, array_like=True, omit_defaults=True, gc=False):
     """The result of the preceding chain step, and the name that says how to decode it."""
 
     name: str
     result: Raw
     encrypted: bool
+    cell: str | None = None  # holds the result instead, if it is large and many jobs get it
 
 
 class Record(Struct, omit_defaults=True, gc=False, tag="job", tag_field="is"):

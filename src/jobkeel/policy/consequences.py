@@ -2,13 +2,23 @@
 
 from jobkeel.model.changes import Query
 from jobkeel.model.lanes import gate_lane, step_lane
-from jobkeel.model.records import DEFAULT_KEEP, UNFINISHED, ErrorRecord, Place, Record, State
+from jobkeel.model.records import (
+    DEFAULT_KEEP,
+    NULL,
+    UNFINISHED,
+    ErrorRecord,
+    Place,
+    Previous,
+    Record,
+    State,
+)
 from jobkeel.policy import gates, groups, lifecycle
 from jobkeel.policy.groups import Batch, Chain, Group, Step
 from jobkeel.policy.ledger import Ledger
 
 CHUNK = 1000  # the most jobs that one step moves when a timer can move the rest
 EVERY = 2**31 - 1
+LARGEST_COPY = 1000  # bytes of a result that each of several jobs may carry
 
 
 def propagate(ledger: Ledger) -> None:
@@ -84,15 +94,28 @@ def _start_step(ledger: Ledger, key: str, chain: Chain) -> None:
     for group in nested:
         groups.start_in_turn(ledger, group)
     waiting = ledger.lane(step_lane(key, number), EVERY) if step.pending else []
+    cancelled = []
+    if step.broken and previous is not None:  # they may yet be retried
+        found = ledger.search(Query(label=key, states=(State.CANCELLED,), limit=EVERY))
+        cancelled = [job for job in found if Place(key, number) in job.places]
+    if previous and len(waiting) + len(cancelled) > 1 and len(previous.result) > LARGEST_COPY:
+        previous = _share(ledger, chain, previous)
     lifecycle.preload(ledger, waiting)
     for stored in waiting:
         job = ledger.edit(stored)
         job.previous = previous
         lifecycle.admit(ledger, job)
-    if step.broken and previous is not None:  # it was cancelled, and may yet be retried
-        for stored in ledger.search(Query(label=key, states=(State.CANCELLED,), limit=EVERY)):
-            if Place(key, number) in stored.places:
-                ledger.edit(stored).previous = previous
+    for stored in cancelled:
+        ledger.edit(stored).previous = previous
+
+
+def _share(ledger: Ledger, chain: Chain, previous: Previous) -> Previous:
+    """Store a result once, and return what points to it."""
+    cell = groups.PREVIOUS + ledger.new_id()
+    ledger.expect_new_cell(cell)
+    ledger.save_cell(cell, previous)
+    chain.result_cells += (cell,)
+    return Previous(previous.name, NULL, previous.encrypted, cell)
 
 
 def _stop_chain(ledger: Ledger, key: str, chain: Chain, broken: Step) -> None:

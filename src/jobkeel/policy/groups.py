@@ -7,7 +7,7 @@ from msgspec import Struct
 from jobkeel.model.records import BROKEN, Place, Previous, Record, State
 from jobkeel.policy.ledger import Ledger
 
-CHAIN, BATCH, CALLBACKS = "chain:", "batch:", "callbacks:"
+CHAIN, BATCH, CALLBACKS, PREVIOUS = "chain:", "batch:", "callbacks:", "previous:"
 
 
 class Step(Struct, array_like=True, omit_defaults=True):
@@ -30,6 +30,8 @@ class Chain(Group, kw_only=True):
     numbered: int = 0
     stopped: bool = False
     previous: Previous | None = None
+    last: str | None = None  # the job that ran to its end last, whose result is the chain's
+    result_cells: tuple[str, ...] = ()  # they go when the chain goes
 
     def count(self, step: int, state: State | None, change: int) -> None:
         if counts := self.steps.get(step):
@@ -100,6 +102,7 @@ def hand_on(ledger: Ledger, job: Record) -> None:
             has_result = False
         elif isinstance(chain := touch(ledger, place.group), Chain) and place.step in chain.steps:
             chain.previous = Previous(job.name, job.result, job.encrypted) if has_result else None
+            chain.last = job.id
 
 
 def barrier(ledger: Ledger, places: tuple[Place, ...]) -> Place | None:

@@ -2,6 +2,7 @@
 
 import random
 from collections.abc import Callable, Iterable, Iterator, Sequence, Set
+from itertools import islice
 from typing import Any, TypeVar
 
 from msgspec import Raw, Struct, json
@@ -55,6 +56,8 @@ class Ledger:
         self._generated: set[str] = set()
         self._deleted: set[str] = set()
         self._placed: dict[str, list[Record]] = {}
+        self._by_label: dict[str, list[str]] | None = None
+        self._indexed = 0  # how many working copies are in it
         self._stored_cells: dict[str, Cell | None] = {}
         self._values: dict[str, Any] = {}
         self._dues: dict[str, float | None] = {}  # has a key for each changed cell
@@ -124,7 +127,18 @@ class Ledger:
         """What the store finds and this ledger has not changed, then the copies that match."""
         stored = self.stored_matches(query) if stored is None else stored
         unchanged = [job for job in stored if job.id not in self.after]
-        return unchanged + [job for job in self.after.values() if query.matches(job)]
+        copies = self.after.values() if query.label is None else self._labelled(query.label)
+        return unchanged + [job for job in copies if query.matches(job)]
+
+    def _labelled(self, label: str) -> list[Record]:
+        """Working copies are only ever added, so the index catches up from the end."""
+        index = self._by_label = self._by_label or {}
+        new = list(islice(reversed(self.after.values()), len(self.after) - self._indexed))
+        self._indexed = len(self.after)
+        for job in reversed(new):
+            for each in job.labels:
+                index.setdefault(each, []).append(job.id)
+        return [self.after[job_id] for job_id in index.get(label, ())]
 
     # Cells
 

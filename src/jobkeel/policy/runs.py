@@ -1,5 +1,7 @@
 """What happens to a claimed job: before it starts, while it runs, and when its run ends."""
 
+from msgspec.structs import replace
+
 from jobkeel.model.plans import Outcome
 from jobkeel.model.records import Attempt, Ending, ErrorRecord, Record, State
 from jobkeel.policy import gates, groups, keys, lifecycle, submission
@@ -52,6 +54,8 @@ def note(
 def conclude(ledger: Ledger, claimed: Record, outcome: Outcome, retry: Retry) -> None:
     """Turn a run's outcome into the job's next state."""
     job = ledger.edit(claimed)
+    if job.cancelling and outcome.additions:  # they would carry on what was cancelled
+        outcome = replace(outcome, ending=Ending.CANCELLED)
     ending = outcome.ending
     if ending is not _RETURNED:
         _record_attempt(ledger, job, outcome)

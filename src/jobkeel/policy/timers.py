@@ -42,13 +42,20 @@ def _ring_group(ledger: Ledger, key: str) -> None:
     if isinstance(group, groups.Batch) and group.sweep is not None:
         groups.touch(ledger, key)
         return
-    outermost = group.places[0].group if group.places else key
-    if ledger.search(Query(label=outermost, states=UNFINISHED + BROKEN, limit=1)):
+    if group.places:
+        # It stays as long as the outermost group, which alone searches for all the nested ones.
+        outermost = group.places[0].group
+        ring(ledger, [outermost])
+        if groups.look(ledger, outermost) is not None:
+            ledger.save_cell(key, group, ledger.due(outermost) or ledger.now + DEFAULT_KEEP)
+            return
+    elif ledger.search(Query(label=key, states=UNFINISHED + BROKEN, limit=1)):
         ledger.save_cell(key, group, ledger.now + DEFAULT_KEEP)
         return
     if isinstance(group, groups.Chain) and group.stopped:
         for job in ledger.search(Query(label=key, states=(State.SKIPPED,), limit=EVERY)):
             if job.abandoned_by == key:
                 ledger.delete(job)
-    ledger.delete_cell(key)
-    ledger.delete_cell(groups.CALLBACKS + key)
+    results = group.result_cells if isinstance(group, groups.Chain) else ()
+    for cell in (key, groups.CALLBACKS + key, *results):
+        ledger.delete_cell(cell)

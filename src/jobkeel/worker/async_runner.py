@@ -88,6 +88,7 @@ class AsyncRunner(Runner):
             # A job's task or callback can end the loop's run with these, or with loop.stop().
             with suppress(SystemExit, KeyboardInterrupt):
                 self._loop.run_forever()
+        self._loop.run_until_complete(self.app.dependencies.close_loop(self._loop))
 
     def accept(self, assign: Assign | None) -> None:
         self._loop.call_soon_threadsafe(self._start, assign)

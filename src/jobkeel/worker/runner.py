@@ -17,6 +17,7 @@ from jobkeel.app.application import App
 from jobkeel.app.context import Context
 from jobkeel.app.execution import Stopped
 from jobkeel.app.job import Job
+from jobkeel.model.lanes import parameter_names
 from jobkeel.model.plans import Outcome
 from jobkeel.model.records import Ending, Record
 from jobkeel.worker import protocol
@@ -80,7 +81,7 @@ class Runner(ABC):
         job = self.app.registry.get(record.name)
         if self.declining or ticket in self.stopped or monotonic() > assign.start_by:
             self.send(Report(ticket, Outcome(Ending.RETURNED)))
-        elif job is None or not _has_parameters(job, record.parameters):
+        elif job is None or not job.accepts(parameter_names(record.parameters)):
             # The code on disk changed after the supervisor started.
             self.send(Report(ticket, Outcome(Ending.RETURNED, delay=UNKNOWN_JOB_DELAY)))
         else:
@@ -124,14 +125,6 @@ def _exit_code(outcome: Outcome) -> int:
 
 def failure(error: BaseException, record: Record) -> Outcome:
     return Outcome(Ending.FAILED, error=execution.describe(error, secret=record.encrypted))
-
-
-def _has_parameters(job: Job[..., Any], parameters: str) -> bool:
-    if parameters not in job.known_parameters:
-        if not set(filter(None, parameters.split(","))) <= job.signature.parameters.keys():
-            return False
-        job.known_parameters.add(parameters)
-    return True
 
 
 class SyncRunner(Runner):

@@ -40,6 +40,10 @@ class Writer:
                 self._write_outcomes(part, unwritten)
             if notes:
                 self._write_notes(notes)
+        except Exception:
+            for job in notes:
+                job.noted = False  # so that the supervisor asks again
+            raise
         finally:
             self._after_writing(jobs, unwritten)
 
@@ -102,12 +106,7 @@ class Writer:
             raise
 
     def _write_notes(self, jobs: list[Held]) -> None:
-        try:
-            written = self._commit(jobs, _note)
-        except Exception:
-            for job in jobs:
-                job.noted = False
-            raise
+        written = self._commit(jobs, _note)
         for job in jobs:
             if runs.is_same_run(job.record, record := written.get(job.record.id)) and record:
                 job.record, job.outdated = record, False
