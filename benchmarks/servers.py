@@ -52,7 +52,7 @@ def wipe(backend):
     elif backend == "redis":
         import redis
 
-        redis.Redis.from_url(REDIS).flushdb()
+        redis.Redis.from_url(REDIS, socket_timeout=120).flushdb()
     elif backend == "mysql":
         from urllib.parse import unquote, urlsplit
 

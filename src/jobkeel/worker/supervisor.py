@@ -37,6 +37,7 @@ log = logging.getLogger("jobkeel")
 TICK, DOZE = 0.05, 1.0
 NOTE_AFTER = 0.5  # a run that lasts this long is recorded as started
 NOTE_INTERVAL = 0.2
+GATHER, FULL_WRITE = 0.025, 200
 ECHO = 0.05  # the same signal again within this time is not a second one
 LAST_WRITES = 3.0  # after the grace and the kill, for outcomes to reach the store
 
@@ -57,7 +58,7 @@ class Supervisor:
         self._last_signal = (0, 0.0)
         self._grace_ends: float | None = None
         self._winding_down = False
-        self._noted = 0.0
+        self._noted = self._woke_writers = 0.0
 
     def run(self, on_start: Callable[[], None] = lambda: None) -> str:
         """Work until there is a reason to stop, and return it."""
@@ -157,8 +158,11 @@ class Supervisor:
             for child in pool.children:
                 self._watch_pipes(child)
                 deepest = max(deepest, len(child.jobs) - child.slots)
+        # While quick jobs stand in line, more outcomes are about to come, and can share a write.
+        is_due = not deepest or now - self._woke_writers >= GATHER
+        self._woke_writers = now if is_due else self._woke_writers
         for link in desk.links:
-            if link.finished or link.notes:
+            if link.notes or len(link.finished) > (0 if is_due else FULL_WRITE):
                 link.to_write.set()
             if heard and link.has_more:
                 link.to_claim.set()
