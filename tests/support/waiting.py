@@ -7,7 +7,7 @@ import pytest
 
 
 def wait_until(condition, timeout=30.0, what=None):
-    """Return the first true value of `condition()`. The timeout only ends a test that has failed."""
+    """Return the first true value of `condition()`. The timeout only ends a failed test."""
     deadline = time.monotonic() + timeout
     while not (value := condition()):
         if time.monotonic() > deadline:
