@@ -95,3 +95,10 @@ def test_a_missing_driver_names_its_extra():
     output = subprocess.check_output([sys.executable, "-c", script], text=True)
     extras = ("postgres", "mysql", "redis")
     assert output.splitlines() == [f"pip install 'jobkeel[{extra}]'" for extra in extras]
+
+
+def test_a_mysql_name_is_checked_against_the_systems_authorities(monkeypatch, tmp_path):
+    (authorities := tmp_path / "authorities.pem").touch()
+    monkeypatch.setenv("SSL_CERT_FILE", str(authorities))
+    options = connection_options("mysql://host/db?ssl_verify_identity=true")
+    assert (options["ssl_ca"], options["ssl_verify_cert"]) == (str(authorities), True)

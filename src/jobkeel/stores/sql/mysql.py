@@ -1,6 +1,7 @@
 """The MySQL and MariaDB dialect."""
 
 import re
+import ssl
 import sys
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
@@ -87,6 +88,11 @@ def connection_options(url: str) -> dict[str, Any]:
             options[name] = switch(url, name, value)
         elif name != "charset":  # common in shared URLs; ours is always utf8mb4
             raise invalid(url, f"its options can be {', '.join(TEXT_OPTIONS + SWITCHES)}")
+    if options.get("ssl_verify_identity") and "ssl_ca" not in options:
+        # With no file of authorities, the driver would check no name.
+        options["ssl_ca"] = ssl.get_default_verify_paths().cafile
+        if options["ssl_ca"] is None:
+            raise invalid(url, "ssl_verify_identity needs ssl_ca, a file of authorities")
     if "ssl_ca" in options:  # the driver would read the file, and then verify nothing
         options.setdefault("ssl_verify_cert", True)
         options.setdefault("ssl_verify_identity", options["ssl_verify_cert"])
