@@ -141,6 +141,7 @@ class Producer:
         self.offload: Callable[..., Awaitable[Any]] = in_thread
         self.thread_finders: list[Callable[[], Iterable[Transaction]]] = []
         self._joiners: dict[str, Joiner] = {}
+        self.has_enqueued = False
 
     def prepare(
         self, items: Sequence[Enqueueable[H]], options: CallOptions, given_id: str | None = None
@@ -202,6 +203,7 @@ class Producer:
         tx: object = None,
         run: "Run | None" = None,
     ) -> list[H]:
+        self.has_enqueued = True
         if self.wrappers:
             with self.wrapped(items, submission):
                 receipts, is_stored = self._store(connection, submission, tx, run)

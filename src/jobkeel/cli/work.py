@@ -85,6 +85,11 @@ def work(invocation: Invocation, /, **flags: Any) -> None:
     began, folder = time.time(), system.named_working_directory()
     app = invocation.app
     logs.configure(options.log_format, quiet=options.quiet)
+    if app.producer.has_enqueued:
+        logs.log.warning(
+            "Your code enqueues a job when it is imported, so this worker and each of its children "
+            'enqueue it again. Put that code in a function, or under: if __name__ == "__main__":'
+        )
     supervisor = Supervisor(app, options)
     run = _turn(supervisor, flags, began)
     if run is None:
