@@ -2,7 +2,7 @@
 
 from jobkeel.stores.urls import needing_extra
 
-with needing_extra("The REST API and dashboard", "web"):
+with needing_extra("The dashboard, with its REST API,", "web"):
     from jobkeel.web.access import Caller
     from jobkeel.web.application import create_app
 
