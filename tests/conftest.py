@@ -1,4 +1,5 @@
 import os
+import signal
 
 import pytest
 
@@ -15,6 +16,8 @@ def _no_settings_from_outside():
 
 
 def pytest_configure(config):
+    # A shell ignores SIGINT for a background job, and the tests' processes would inherit that.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     config.addinivalue_line("markers", "backends(*names): run only on these back ends")
 
 

@@ -237,6 +237,28 @@ def die_with(lifeline: Pipe) -> None:
         fcntl.fcntl(lifeline.fileno(), fcntl.F_SETFL, os.O_ASYNC)
 
 
+def outlast_stop_signals() -> None:
+    """In this process alone. SIG_IGN would pass to subprocesses, and a handler to forked copies."""
+    for number in STOP_SIGNALS:
+        signal.signal(number, lambda *_: None)
+    if sys.platform != "win32":
+        saved = threading.local()
+
+        # A signal that reached a copy before it had dropped the handler would be lost.
+        def hold_back() -> None:
+            saved.mask = signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
+
+        def let_through() -> None:
+            signal.pthread_sigmask(signal.SIG_SETMASK, saved.mask)
+
+        def in_copy() -> None:
+            for number in STOP_SIGNALS:
+                signal.signal(number, signal.SIG_DFL)
+            let_through()
+
+        on_fork(before=hold_back, after_in_parent=let_through, after_in_child=in_copy)
+
+
 def kill_strays(mark: str, program: str) -> None:
     """On Linux, kill what a child started, even if it has left the child's group and its parent.
 

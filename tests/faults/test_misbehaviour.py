@@ -128,6 +128,12 @@ def meddling(name: str = "") -> str:
         if not (copy := os.fork()):
             sys.exit(3)
         return str(os.waitstatus_to_exitcode(os.waitpid(copy, 0)[1]))
+    elif name == "terminates its forks":
+        for _ in range(30):
+            if not (copy := os.fork()):
+                time.sleep(120)
+            os.kill(copy, signal.SIGTERM)
+            os.waitpid(copy, 0)
     elif name == "pool":
         with multiprocessing.get_context("fork").Pool(2) as pool:
             return str(sum(pool.map(square, range(4))))
@@ -154,7 +160,7 @@ def test_jobs_may_print_close_fork_and_signal(project, mode):
         "pool": "14",
         "terminates": "-15",
     }
-    for name in ("prints", "closes", *expected, "signals", "last"):
+    for name in ("prints", "closes", *expected, "terminates its forks", "signals", "last"):
         assert meddling.enqueue(name).result(60) == expected.get(name, name)
     assert len({mark["pid"] for mark in project.marks("start")}) == 1
     assert "after closes" in worker.output

@@ -5,11 +5,12 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
-from sqlalchemy import URL, event
+from sqlalchemy import URL
 from sqlalchemy.exc import UnboundExecutionError
 from sqlalchemy.orm import InstanceState, Session
 
 from jobkeel.model.codec import Unstorable
+from jobkeel.sqlalchemy.tracking import listen_once
 
 _ORIGIN = "jobkeel_origin"
 _PORTS = {"postgresql": 5432, "mysql": 3306, "mariadb": 3306}
@@ -28,8 +29,7 @@ def _database(url: URL) -> str:
 
 def remember_origins(session_class: Any) -> None:
     """For models that outlive their session."""
-    if not event.contains(session_class, "persistent_to_detached", _remember):
-        event.listen(session_class, "persistent_to_detached", _remember, raw=True)
+    listen_once(session_class, "persistent_to_detached", _remember, raw=True)
 
 
 def _remember(session: Session, state: InstanceState[Any]) -> None:

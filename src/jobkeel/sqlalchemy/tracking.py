@@ -3,10 +3,10 @@
 import asyncio
 import re
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from typing import Any
-from weakref import ReferenceType, ref
+from weakref import ReferenceType, WeakKeyDictionary, ref
 
 from sqlalchemy import Connection, Engine, event
 from sqlalchemy.orm import ORMExecuteState, Session, SessionTransaction, SessionTransactionOrigin
@@ -15,6 +15,7 @@ from jobkeel.errors import ConfigurationError
 from jobkeel.sqlalchemy.transaction import Hooks, InSession, is_own_use
 from jobkeel.transactions.base import Transaction
 
+_listened: WeakKeyDictionary[Any, set[str]] = WeakKeyDictionary()
 _WROTE = "jobkeel_wrote"
 _WRITES = re.compile(
     r"(?:\s|--[^\n]*\n|/\*.*?\*/)*+(?:"
@@ -121,9 +122,15 @@ class Tracker:
                 yield InSession(session)
 
 
+def listen_once(target: Any, name: str, listener: Callable[..., None], **options: Any) -> None:
+    # Not event.contains: it goes by id(), and so can mistake a new target for a collected one.
+    if name not in (names := _listened.setdefault(target, set())):
+        names.add(name)
+        event.listen(target, name, listener, **options)
+
+
 def note_writes(engine: Engine) -> None:
-    if not event.contains(engine, "before_cursor_execute", _note_write):
-        event.listen(engine, "before_cursor_execute", _note_write)
+    listen_once(engine, "before_cursor_execute", _note_write)
 
 
 def _note_write(connection: Connection, cursor: object, statement: str, *_: object) -> None:

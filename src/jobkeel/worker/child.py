@@ -2,7 +2,6 @@
 
 import io
 import os
-import signal
 import sys
 import threading
 from collections.abc import Iterator
@@ -25,20 +24,6 @@ def _orders(pipe: system.Pipe) -> Iterator[Order]:
     os._exit(1)
 
 
-def _shield_from_stop_signals(pipes: list[system.Pipe]) -> None:
-    """Outlast a signal that is meant for the worker. SIG_IGN would pass to a job's subprocesses."""
-    for number in system.STOP_SIGNALS:
-        signal.signal(number, lambda *_: None)
-
-    def in_forked_copy() -> None:
-        for pipe in pipes:
-            pipe.close()
-        for number in system.STOP_SIGNALS:
-            signal.signal(number, signal.SIG_DFL)
-
-    system.on_fork(after_in_child=in_forked_copy)
-
-
 def _harden_output() -> None:
     """What one job prints or closes must not make the next one's print fail."""
     for stream in (sys.stdout, sys.stderr):
@@ -52,7 +37,9 @@ def main(mark: str) -> None:
     os.environ[system.CHILD_MARK] = mark
     pipes = orders_pipe, news_pipe, lifeline = system.inherited_pipes()
     system.die_with(lifeline)
-    _shield_from_stop_signals(pipes)
+    system.outlast_stop_signals()  # they are meant for the supervisor
+    for pipe in pipes:
+        system.on_fork(after_in_child=pipe.close)
     _harden_output()
     orders = _orders(orders_pipe)
     setup = next(orders)
