@@ -135,3 +135,15 @@ def test_claims_recover_unaided_after_a_long_transaction(backend, store):
         # At worst, a claim steps once over each job that has passed since the transaction began.
         assert FEW < meter.rows_read(lambda: claim(store, 1)) < SIZE * 1.1
     wait_until(lambda: meter.rows_read(lambda: claim(store, 1)) < 10, timeout=120)
+
+
+@pytest.mark.backends("postgres")
+def test_a_burst_after_a_vacuum_of_the_empty_table_finishes_by_key(store):
+    """With statistics of no rows in many pages, a join would pair each job with every other."""
+    stop_gathering_statistics(store.database)
+    add(store, *(job() for _ in range(SIZE)))
+    store.commit(finishing(claim(store, SIZE)))
+    on_every_table(store.database, "VACUUM ANALYZE {}")
+    add(store, *(job() for _ in range(SIZE)))
+    meter, changes = Meter(store), finishing(claim(store, FEW))
+    assert meter.rows_read(lambda: store.commit(changes)) <= 2 * FEW

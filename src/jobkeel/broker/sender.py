@@ -20,6 +20,7 @@ from jobkeel.errors import StoreError
 log = logging.getLogger("jobkeel")
 MOST_HELD = 20_000  # entries in memory; the rest wait in the store for a worker's sweep
 ROUND = 0.01  # under load, a round's tickets share a message
+STREAM, STREAMING_ROUND = 5, 0.04  # each message costs the broker and the workers a round too
 DELETE_INTERVAL = 0.2
 RECONNECT_PAUSE = 1.0
 IDLE_AFTER = 60.0
@@ -80,6 +81,7 @@ class Sender:
         self._used = monotonic()
         while not self._ends():
             self._wake.clear()
+            is_streaming = len(self._unsent) > STREAM
             try:
                 self._send()
                 self._delete_confirmed()
@@ -89,7 +91,7 @@ class Sender:
                 log.exception("The relay to the broker failed")
                 self._drop_all()
             if self._held or not self._closing:
-                time.sleep(ROUND)
+                time.sleep(STREAMING_ROUND if is_streaming else ROUND)
             if not (self._held or self._hint or self._closing):
                 self._wake.wait(IDLE_AFTER)
 

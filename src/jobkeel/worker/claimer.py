@@ -34,7 +34,7 @@ class Claimer:
         self._pause = 0.0
         self._reconcile_at = 0.0
         self._looked = 0.0
-        self._claimed = False
+        self._claimed = self._fell_short = False
         self._paces: dict[Pool, float | None] = {}  # of the pools that had work at the last look
 
     def step(self) -> None:
@@ -85,8 +85,12 @@ class Claimer:
         lanes = self._open_lanes()
         link.has_more = bool(lanes)
         self._paces = {}
+        self._fell_short = False
         for pool in desk.pools:
             self._claim(pool, lanes.get(pool, {}))
+        if self._fell_short and sum(map(len, lanes.values())) == 1:
+            # It took all there was. Waiting for the next hint lets a stream of jobs gather.
+            link.has_more = False
         link.drained_at = completed if is_last_look and not lanes else None
         if link.drained_at is not None:
             desk.wake()
@@ -139,6 +143,7 @@ class Claimer:
         earlier_doubt, link.doubt_until = link.doubt_until, link.lease_until
         records = link.store.claim(desk.worker_id, Counter(order), until)
         self._claimed |= bool(records)
+        self._fell_short = 0 < len(records) < len(order)
         records = self._screen(_in_order(records, order))
         now = monotonic()
         jobs = [Held(r, link, served[r.lane].kind, r.lane in quick, now + HOLD) for r in records]

@@ -91,6 +91,19 @@ class PostgresSession:
                 copy.write_row(row)
 
 
+def _delete_by_key(
+    session: Session, table: str, columns: str, pairs: Sequence[Row], ending: str
+) -> int:
+    """`ending` keeps the subquery a look-up. As a join, stale statistics make it quadratic."""
+    arrays = ", ".join(f"{SPLIT}::{TYPES.get(name, 'text')}[]" for name in columns.split(", "))
+    return session.execute(
+        f"DELETE FROM {table} WHERE ctid = ANY(ARRAY("
+        f"SELECT found.ctid FROM unnest({arrays}) AS given(first, second), LATERAL ("
+        f"SELECT ctid FROM {table} WHERE ({columns}) = (first, second) {ending}) AS found))",
+        [JOINER.join(map(str, column)) for column in zip(*pairs, strict=True)],
+    )
+
+
 class PostgresDatabase(Database):
     title = "PostgreSQL"
     dialect = "postgres"
@@ -182,16 +195,14 @@ class PostgresDatabase(Database):
             super().insert(session, table, columns, rows)
 
     def delete_pairs(self, session: Session, table: str, columns: str, pairs: Sequence[Row]) -> int:
-        arrays = ", ".join(f"{SPLIT}::{TYPES.get(name, 'text')}[]" for name in columns.split(", "))
-        return session.execute(
-            f"DELETE FROM {table} USING unnest({arrays}) AS given(first, second) "
-            f"WHERE ({columns}) = (first, second)",
-            [JOINER.join(map(str, column)) for column in zip(*pairs, strict=True)],
-        )
+        return _delete_by_key(session, table, columns, pairs, "OFFSET 0")
 
     def delete_jobs(self, session: Session, table: str, jobs: Sequence[Record]) -> int:
         self._deleted += len(jobs)
-        return self.delete_pairs(session, table, "id, token", [(job.id, job.token) for job in jobs])
+        # Only a claim changes a row in place, so only an unclaimed one must be checked under lock.
+        ending = "OFFSET 0" if all(job.worker for job in jobs) else "FOR UPDATE"
+        pairs = [(job.id, job.token) for job in jobs]
+        return _delete_by_key(session, table, "id, token", pairs, ending)
 
     def lane(self, session: Session, lane: str, limit: int, until: float) -> Sequence[Row]:
         sql = f"SELECT {LIVE_RECORD} FROM {self.prefix}_lane(?, ?, ?)"
