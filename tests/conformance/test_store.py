@@ -204,6 +204,17 @@ def test_thousands_at_once(store):
     assert (list(store.snapshot()), store.counts()) == ([], {})
 
 
+def test_a_large_label_gives_its_newest_matches_however_rare(store):
+    states = [State.FAILED] * 3 + [State.READY] * 3 + [State.SUCCEEDED] * 600
+    tagged = [job(state=state, tags=("large",)) for state in states]
+    stored = add(store, *tagged, job(state=State.FAILED), job(state=State.FAILED, tags=("other",)))
+    for wanted in (tuple(State), (State.FAILED,), (State.READY,), (State.READY, State.FAILED)):
+        for before in (None, stored[2].serial, stored[400].serial):
+            query = Query(label="tag:large", states=wanted, before=before, limit=5)
+            expected = [each.id for each in reversed(stored) if query.matches(each)][:5]
+            assert [each.id for each in store.search(query)] == expected
+
+
 def test_a_search_spans_many_names(store):
     jobs = [job(state=State.SUCCEEDED, name=f"name{n * 7 % 130}") for n in range(390)]
     stored = add(store, *jobs)[::-1]

@@ -82,6 +82,18 @@ def test_the_search_finds_by_part_of_a_name_by_tag_and_by_id(api, jobs):
         assert listed(api.get(f"/jobs?{query}")) == expected, query
 
 
+def test_a_search_that_matches_many_names_finds_old_and_new_jobs(api, app):
+    kinds = [app.job(lambda: None, name=f"export{number}") for number in range(6)]
+    other = app.job(lambda: None, name="other")
+    old = kinds[0].enqueue().id
+    app.enqueue_many([other.bind()] * 600)
+    assert listed(api.get("/jobs?q=export")) == [old]
+    new = [handle.id for handle in app.enqueue_many([kind.bind() for kind in kinds] * 20)]
+    found = listed(api.get("/jobs?q=export"))
+    assert len(found) > 10
+    assert found == new[::-1][: len(found)]
+
+
 def test_older_jobs_are_a_link_away(api, app, jobs):
     ids = [handle.id for handle in app.enqueue_many(map(jobs.add.bind, range(60)))]
     first = api.get("/jobs?q=add")

@@ -3,6 +3,7 @@
 import heapq
 import re
 from collections.abc import Callable, Iterable
+from functools import partial
 from itertools import islice
 from typing import NamedTuple
 
@@ -16,9 +17,11 @@ from jobkeel.app.schedules import Schedule
 from jobkeel.connection import Connection
 from jobkeel.model import checks
 from jobkeel.model.changes import Query
-from jobkeel.model.records import State
+from jobkeel.model.records import Record, State
+from jobkeel.stores.protocol import Store
 
 CURSOR = r"^([0-9]{1,18}(-[0-9]{1,18})*)?$"
+FEW_ALTERNATIVES = 4
 Alternatives = Callable[[Query], Iterable[Query]]
 
 
@@ -39,8 +42,7 @@ def page(
     def newest(connection: Connection) -> list[JobInfo]:
         query = query_for(filters, tuple(State), connection)
         query = replace(query, before=positions[connection.name] or None, limit=limit + 1)
-        queries = list(alternatives(query))
-        found = connection.read(lambda store: [j for each in queries for j in store.search(each)])
+        found = connection.read(partial(_any_of, query, list(alternatives(query))))
         ordered = sorted({job.serial: job for job in found}.items(), reverse=True)
         return [JobInfo(job, app.registry, connection.name) for _, job in ordered]
 
@@ -52,6 +54,16 @@ def page(
     jobs = list(islice(merged, limit))
     positions.update((job.connection, job.record.serial) for job in jobs)
     return Page(jobs, "-".join(map(str, positions.values())) if next(merged, None) else None)
+
+
+def _any_of(query: Query, alternatives: list[Query], store: Store) -> list[Record]:
+    if len(alternatives) > FEW_ALTERNATIVES:
+        # So many tend to fill a page among the newest jobs, which takes one search.
+        newest = store.search(replace(query, limit=10 * query.limit))
+        found = [job for job in newest if any(each.matches(job) for each in alternatives)]
+        if len(found) >= query.limit:
+            return found[: query.limit]
+    return [job for each in alternatives for job in store.search(each)]
 
 
 def batch_page(app: App, cursor: str, limit: int) -> tuple[list[BatchInfo], str | None]:
