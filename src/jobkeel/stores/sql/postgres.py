@@ -187,6 +187,11 @@ class PostgresDatabase(Database):
     def among(self, column: str, values: Sequence[str]) -> tuple[str, Sequence[object]]:
         return f"{column} = ANY({SPLIT})", (JOINER.join(values),)
 
+    def labelled(self, table: str) -> str:
+        # OFFSET keeps the subquery a look-up, so that the planner cannot start from the jobs.
+        found = f"SELECT * FROM {table} WHERE id = job OFFSET 0"
+        return f"{self.prefix}_labels CROSS JOIN LATERAL ({found}) AS found"
+
     def insert(self, session: Session, table: str, columns: str, rows: Sequence[Row]) -> None:
         if len(rows) > 4 and isinstance(session, PostgresSession):
             for chunk in statement_sized(rows, 10_000):

@@ -71,7 +71,7 @@ class Search:
         if not edge or len(rows) == query.limit:
             return rows
         if not unfinished and query.id_prefix is None and self._count(finished) <= FEW_FINISHED:
-            return self._by_kind(finished)
+            return sorted(self._by_kind(finished), key=itemgetter(1), reverse=True)
         return self._tables(unfinished, finished)
 
     def _count(self, states: list[State]) -> int:
