@@ -204,6 +204,14 @@ def test_thousands_at_once(store):
     assert (list(store.snapshot()), store.counts()) == ([], {})
 
 
+@pytest.mark.parametrize("count", [2, 5, 115, 1000])
+def test_a_bulk_insert_that_fails_at_its_last_row_stores_nothing(store, count):
+    add(store, job("taken"))
+    with pytest.raises(Conflict):
+        store.commit(Changes(added=[*(job() for _ in range(count - 1)), job("taken")], fresh=True))
+    assert store.counts() == {("default", State.READY): 1}
+
+
 def test_a_large_label_gives_its_newest_matches_however_rare(store):
     states = [State.FAILED] * 3 + [State.READY] * 3 + [State.SUCCEEDED] * 600
     tagged = [job(state=state, tags=("large",)) for state in states]

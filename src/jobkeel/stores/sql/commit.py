@@ -98,7 +98,7 @@ class Commit:
             return False
         return (
             changes.fresh
-            and 0 < len(added) <= 1000
+            and 0 < len(added) <= self._database.rows_in_one_insert
             and sum([len(row[-1]) for row in added]) <= MOST_BYTES
         )
 

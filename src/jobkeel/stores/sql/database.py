@@ -74,6 +74,7 @@ class Database(ABC):
     description: str
     now: str  # an expression for seconds since the epoch
     migrates_itself = False
+    rows_in_one_insert = 1000  # `insert` never splits so few, if they are not large
     chains_inserts = False  # WITH can hold an INSERT
     ordered_join = "JOIN"
     kind_index = ""  # a hint to use it

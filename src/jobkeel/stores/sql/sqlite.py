@@ -72,6 +72,7 @@ class SqliteDatabase(Database):
     dialect = "sqlite"
     now = "jobkeel_now()"  # SQLite's own clock gives only milliseconds
     migrates_itself = True
+    rows_in_one_insert = 1
     ordered_join = "CROSS JOIN"
 
     def __init__(self, path: Path | None, prefix: str) -> None:
