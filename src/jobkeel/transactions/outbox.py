@@ -109,10 +109,12 @@ class Outbox:
     def relay(self, connection: Connection, ids: Sequence[str]) -> list[bool]:
         """Move those of these rows that are committed, and say which those were."""
         moved: set[str] = set()
-        for chunk in chunks(ids, PAGE) if self._path is None or self.exists() else ():
-            if rows := self._read(f"id IN ({marks(len(chunk))})", chunk):
-                self._move(connection, rows)
-                moved.update(text(row[1]) for row in rows)
+        pages = list(chunks(ids, PAGE)) if self._path is None or self.exists() else []
+        # Read from the last page, so that a commit in between cannot show later rows alone.
+        found = [self._read(f"id IN ({marks(len(page))})", page) for page in reversed(pages)]
+        for rows in filter(None, reversed(found)):
+            self._move(connection, rows)
+            moved.update(text(row[1]) for row in rows)
         return [row_id in moved for row_id in ids]
 
     def sweep(self, connection: Connection) -> None:

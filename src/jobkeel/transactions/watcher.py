@@ -78,7 +78,9 @@ class Watcher:
         with self._looking:
             now, done = time.monotonic(), set()
             groups: dict[Settle, list[Watch]] = {}
+            is_due: set[Settle] = set()
             for watch in self._watches[:]:
+                groups.setdefault(watch.settle, []).append(watch)
                 # Asked before the look, so that a commit cannot fall between the two.
                 age, transaction = now - watch.since, watch.transaction
                 if age > LONGEST_WATCH or (transaction is not None and transaction.has_ended()):
@@ -87,8 +89,10 @@ class Watcher:
                     watch.transaction = None
                 if at_all or watch in done or watch.due <= now:
                     watch.due = now + min(max(FIRST_LOOK, age / 4), LONGEST_PAUSE)
-                    groups.setdefault(watch.settle, []).append(watch)
-            for settle, watches in groups.items():
+                    is_due.add(watch.settle)
+            # Those that are not due go along, or a later enqueue could overtake an earlier one.
+            for settle in is_due:
+                watches = groups[settle]
                 committed = settle_quietly(settle, [watch.written for watch in watches])
                 done.update(watch for watch, seen in zip(watches, committed, strict=True) if seen)
             with self._lock:
