@@ -4,7 +4,7 @@ import time
 import pytest
 
 from jobkeel import App
-from jobkeel.app import operations
+from jobkeel.app import selection
 from jobkeel.errors import BatchNotFound, ConfigurationError, JobNotFound, WrongState
 from tests.support import staging
 from tests.support.backends import STORES
@@ -19,7 +19,7 @@ def call(app):
 
 @pytest.fixture
 def small_pages(monkeypatch):
-    monkeypatch.setattr(operations, "CHUNK", 3)
+    monkeypatch.setattr(selection, "CHUNK", 3)
 
 
 def ids(jobs):

@@ -3,7 +3,7 @@
 import pytest
 
 from jobkeel import Fail, JobNotFound, current
-from jobkeel.app import operations
+from jobkeel.app import selection
 from jobkeel.model.changes import Query
 from jobkeel.model.plans import Addition
 from jobkeel.model.records import DEFAULT_KEEP, encode_record
@@ -24,7 +24,7 @@ def test_a_cancelled_step_that_succeeds_adds_no_steps(bench):
 
 
 def test_a_cancel_reaches_steps_that_are_added_between_its_pages(bench, monkeypatch):
-    monkeypatch.setattr(operations, "CHUNK", 2)
+    monkeypatch.setattr(selection, "CHUNK", 2)
     step = bench.job()
     chain = bench.app.chain(*map(step.bind, range(3))).enqueue()
     running = bench.claim()

@@ -6,7 +6,8 @@ from typing import Any
 import click
 
 from jobkeel.app.application import App
-from jobkeel.app.operations import PRUNABLE, Filters
+from jobkeel.app.operations import PRUNABLE
+from jobkeel.app.selection import Filters
 from jobkeel.cli.choosing import filter_options, filters_from, full_job_id, state_option
 from jobkeel.cli.output import say
 from jobkeel.cli.root import Invocation, pass_invocation

@@ -6,7 +6,7 @@ from typing import Any, TypeVar, cast
 import click
 
 from jobkeel.app.application import App
-from jobkeel.app.operations import Filters
+from jobkeel.app.selection import Filters
 from jobkeel.cli.output import connection_option
 from jobkeel.cli.values import DURATION
 from jobkeel.errors import BatchNotFound, ConfigurationError, JobNotFound

@@ -12,8 +12,8 @@ from starlette.exceptions import HTTPException
 
 from jobkeel.app.application import App
 from jobkeel.app.info import BatchInfo, JobInfo
-from jobkeel.app.operations import Filters, query_for
 from jobkeel.app.schedules import Schedule
+from jobkeel.app.selection import Filters, query_for
 from jobkeel.connection import Connection
 from jobkeel.model import checks
 from jobkeel.model.changes import Query

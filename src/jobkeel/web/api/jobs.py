@@ -9,7 +9,7 @@ from starlette.concurrency import run_in_threadpool
 from starlette.responses import Response
 
 from jobkeel.app.job import Call
-from jobkeel.app.operations import Filters
+from jobkeel.app.selection import Filters
 from jobkeel.errors import InvalidArguments, JobNotFound, WrongState
 from jobkeel.model.records import State
 from jobkeel.web import access, intake, listing, problems

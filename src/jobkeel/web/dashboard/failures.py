@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from jobkeel.app.application import App
 from jobkeel.app.info import JobInfo
-from jobkeel.app.operations import Action, Filters, Selection
+from jobkeel.app.selection import Action, Filters, Selection
 from jobkeel.errors import WrongState
 from jobkeel.model.ids import digest
 from jobkeel.model.records import Record, State

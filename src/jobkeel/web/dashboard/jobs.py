@@ -11,7 +11,8 @@ from starlette.responses import Response
 from jobkeel.app import uploads
 from jobkeel.app.application import App
 from jobkeel.app.info import BatchInfo, JobInfo
-from jobkeel.app.operations import Filters, live_workers
+from jobkeel.app.operations import live_workers
+from jobkeel.app.selection import Filters
 from jobkeel.errors import BatchNotFound
 from jobkeel.model import checks
 from jobkeel.model.changes import Query

@@ -8,7 +8,7 @@ from starlette.responses import Response
 
 from jobkeel.app import uploads
 from jobkeel.app.application import App
-from jobkeel.app.operations import Filters
+from jobkeel.app.selection import Filters
 from jobkeel.model.records import State
 from jobkeel.policy import rollups
 from jobkeel.policy.rollups import PERIODS, Rollup, Tally, combined
