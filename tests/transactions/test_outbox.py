@@ -109,6 +109,69 @@ def test_racing_and_repeated_relays_store_each_job_once_and_in_order(make_jobs, 
     assert site.outbox_size() == 0
 
 
+@pytest.mark.parametrize("dialect", ["postgres", "mysql"])
+def test_a_commit_in_the_middle_of_a_sweep_keeps_its_order(
+    make_jobs, dialect, no_relay, monkeypatch
+):
+    monkeypatch.setattr(outbox, "PAGE", 2)
+    site, _, jobs = make_jobs(dialect)
+    connection = jobs.app.connection()
+    with closing(site.connect()) as slow, closing(site.connect()) as quick:
+        first = jobs.once.bind(1).enqueue(tx=slow)
+        for n in range(outbox.PAGE):
+            jobs.bill.bind(n).enqueue(tx=quick)
+        quick.commit()
+        second = jobs.once.bind(1).enqueue(tx=slow)
+        connection.observers.append(lambda ledger: slow.commit())
+        for _ in range(2):
+            jobs.app.outboxes()[0].sweep(connection)
+    assert [first.info().state, second.info().state] == ["ready", "skipped"]
+
+
+def test_a_commit_in_the_middle_of_a_relay_keeps_its_order(make_jobs, monkeypatch):
+    monkeypatch.setattr(outbox, "PAGE", 1)
+    ids = []
+    monkeypatch.setattr(joining.watcher, "watch", lambda *watched: ids.append(watched[-1]))
+    site, _, jobs = make_jobs("sqlite")
+    (box,) = jobs.app.outboxes()
+    with closing(site.connect()) as connection:
+        handles = [jobs.once.bind(1).enqueue(tx=connection) for _ in range(2)]
+
+        def read_then_commit(*arguments, read=box._read):
+            rows = read(*arguments)
+            connection.commit()
+            return rows
+
+        monkeypatch.setattr(box, "_read", read_then_commit)
+        for _ in range(2):
+            box.relay(jobs.app.connection(), ids)
+    assert [handle.info().state for handle in handles] == ["ready", "skipped"]
+
+
+def test_a_sweep_gets_past_whole_pages_of_rows_that_stay(make_jobs, no_relay, monkeypatch):
+    monkeypatch.setattr(outbox, "PAGE", 2)
+    site, _, jobs = make_jobs("sqlite")
+    for n in range(1, 4):
+        site.sql(f"INSERT INTO {site.store.prefix}_outbox VALUES ({n}, {n}, 'default', 0, '{{')")
+    with closing(site.connect()) as connection, connection:
+        for n in range(4):
+            jobs.bill.bind(n).enqueue(tx=connection)
+    jobs.app.outboxes()[0].sweep(jobs.app.connection())
+    assert (jobs.app.counts()["ready"], site.outbox_size()) == (4, 3)
+
+
+def test_a_transaction_that_locks_out_readers_is_relayed_whole_and_in_order(make_jobs, caplog):
+    site, _, jobs = make_jobs("sqlite")
+    with closing(site.connect()) as connection, connection:
+        connection.execute("BEGIN EXCLUSIVE")  # as any that outgrows SQLite's cache becomes
+        first = jobs.once.bind(1).enqueue(tx=connection)
+        wait_until(lambda: "Committed jobs are safe" in caplog.text)
+        second = jobs.once.bind(1).enqueue(tx=connection)
+    wait_until(jobs.app.jobs)
+    stored = [(job.id, job.state) for job in jobs.app.jobs()]
+    assert stored == [(second.id, "skipped"), (first.id, "ready")]
+
+
 def test_a_running_worker_sweeps_past_a_row_that_it_cannot_read(make_jobs, no_relay):
     site, project, jobs = make_jobs("sqlite")
     site.sql(f"INSERT INTO {site.store.prefix}_outbox VALUES (1, 'bad', 'default', 0, '{{')")

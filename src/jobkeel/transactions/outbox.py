@@ -119,12 +119,14 @@ class Outbox:
 
     def sweep(self, connection: Connection) -> None:
         """Move every row that is for this connection."""
-        last, is_more = 0, self.exists()
+        passed, is_more = 0, self.exists()
         while is_more and (
-            rows := self._read("target = ? AND serial > ?", (connection.name, last))
+            rows := self._read("target = ? AND serial > ?", (connection.name, passed))
         ):
-            self._move(connection, rows)
-            last, is_more = rows[-1][0], len(rows) == PAGE
+            # Only rows that stay are passed: a transaction that commits now may have earlier ones.
+            if staying := self._move(connection, rows):
+                passed = staying[-1][0]
+            is_more = len(rows) == PAGE
 
     def start_sweeping(self, link: Any) -> None:
         """For a worker's link, in case a process died between its commit and its relay."""
@@ -149,7 +151,8 @@ class Outbox:
         with self._session() as session:  # a connection that died while idle fails at once
             return session.query(f"{sql} LIMIT {PAGE}", parameters)
 
-    def _move(self, connection: Connection, rows: Sequence[Row]) -> None:
+    def _move(self, connection: Connection, rows: Sequence[Row]) -> list[Row]:
+        """Return the rows that stay, as they cannot be read or the store refuses them."""
         try:
             submissions = [_decode(row[2]) for row in rows]
             connection.transact(partial(_submit_all, submissions=submissions))
@@ -158,16 +161,16 @@ class Outbox:
         except (StoreError, DecodeError) as error:
             if len(rows) == 1:
                 log.warning("Row %s stays in %s for now: %s", text(rows[0][1]), self.table, error)
-                return
+                return list(rows)
             # So that one row which the store refuses holds up no other.
-            self._move(connection, rows[: len(rows) // 2])
-            self._move(connection, rows[len(rows) // 2 :])
-            return
+            half = len(rows) // 2
+            return self._move(connection, rows[:half]) + self._move(connection, rows[half:])
         moved = [text(row[1]) for row in rows]
         with self._session() as session:
             # One by one on MySQL, where a scan would wait for the rows of open transactions.
             for ids in chunks(moved, 1 if self.dialect == "mysql" else PAGE):
                 session.execute(f"DELETE FROM {self.table} WHERE id IN ({marks(len(ids))})", ids)
+        return []
 
     def lag(self) -> float:
         if not self.exists():

@@ -88,11 +88,12 @@ class Watcher:
                 elif age > LONGEST_HOLD:
                     watch.transaction = None
                 if at_all or watch in done or watch.due <= now:
-                    watch.due = now + min(max(FIRST_LOOK, age / 4), LONGEST_PAUSE)
                     is_due.add(watch.settle)
             # Those that are not due go along, or a later enqueue could overtake an earlier one.
             for settle in is_due:
                 watches = groups[settle]
+                for watch in watches:
+                    watch.due = now + min(max(FIRST_LOOK, (now - watch.since) / 4), LONGEST_PAUSE)
                 committed = settle_quietly(settle, [watch.written for watch in watches])
                 done.update(watch for watch, seen in zip(watches, committed, strict=True) if seen)
             with self._lock:
@@ -105,9 +106,10 @@ def settle_quietly(settle: Settle, written: Sequence[Any]) -> Sequence[bool]:
         return settle(written)
     except StoreError as error:
         log.warning("%s: %s", LEFT_TO_WORKERS, error)
+        return [False] * len(written)  # on SQLite, the open transaction itself may be in the way
     except Exception:
         log.exception(LEFT_TO_WORKERS)
-    return [True] * len(written)
+        return [True] * len(written)
 
 
 watcher = Watcher()
