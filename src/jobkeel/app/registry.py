@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from jobkeel.app.context import current
 from jobkeel.app.job import AsyncJob, Job, default_name
-from jobkeel.app.limits import LimitOption
 from jobkeel.app.options import JobOptions, several
 from jobkeel.errors import ConfigurationError
 from jobkeel.model.lanes import ReadyLane
@@ -31,7 +30,6 @@ class Registry:
         self.get = self.by_name.get
         self._hook_names: dict[object, str] = {}
         self._routes: dict[str, Route] = {}
-        self._limits: dict[tuple[str, object], tuple[LimitOption, str]] = {}
 
     def __getitem__(self, name: str) -> AnyJob:
         return self.by_name[name]
@@ -47,7 +45,7 @@ class Registry:
         job: AnyJob = (AsyncJob if inspect.iscoroutinefunction(function) else Job)(
             app, function, options
         )
-        names = (job.name, *several(options.get("aliases", ())))
+        names = _names(job)
         for name in names:
             other = self.get(name)
             if other and name not in self.built_in and not _is_reloaded(other.function, function):
@@ -58,8 +56,16 @@ class Registry:
         return job
 
     def _check_limits(self, job: AnyJob) -> None:
+        if not job.limits:
+            return
+        known = {
+            (limit.kind, limit.key): (limit, other.name)
+            for other in reversed(list(self))
+            if other.name != job.name  # its own earlier definition is being replaced
+            for limit in other.limits
+        }
         for limit in job.limits:
-            first, owner = self._limits.setdefault((limit.kind, limit.key), (limit, job.name))
+            first, owner = known.setdefault((limit.kind, limit.key), (limit, job.name))
             if first.settings() != limit.settings():
                 raise ConfigurationError(
                     f"{job.name}: the limit key {limit.key!r} has two settings: {limit} here and "
@@ -89,7 +95,8 @@ class Registry:
         options: JobOptions = {"name": default_name(function)}
         if isinstance(hook, Job):
             options = {**hook.options, "name": hook.name}
-            del self.by_name[hook.name]
+            for name in _names(hook):
+                del self.by_name[name]
         job = self.add(app, arun if inspect.iscoroutinefunction(function) else run, options)
         job.is_hook = True
         return self._hook_names.setdefault(hook, job.name)
@@ -112,6 +119,10 @@ class Registry:
     def forget_templates(self) -> None:
         for job in self:
             job.forget_template()
+
+
+def _names(job: AnyJob) -> list[str]:
+    return list(dict.fromkeys([job.name, *several(job.options.get("aliases", ()))]))
 
 
 def _is_reloaded(old: Callable[..., Any], new: Callable[..., Any]) -> bool:
