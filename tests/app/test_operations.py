@@ -120,3 +120,9 @@ def test_batches_come_newest_first_in_pages(app, call):
         app.batch([call]).enqueue(id=name)
     assert ids(app.batches(2)) == ["c", "b"]
     assert ids(app.batches(2, before="b")) == ["a"]
+
+
+def test_a_wrong_page_of_batches_never_reaches_the_store(app):
+    assert app.batches(before="\ud800") == []
+    with pytest.raises(ConfigurationError, match="limit"):
+        app.batches(-1)

@@ -98,6 +98,34 @@ def test_doctor_finds_a_queue_with_no_worker(shop, run):
     assert "is paused" in run("doctor", *PATIENT).stdout
 
 
+@pytest.fixture
+def spawning(shop):
+    """Spawn mode, on a connection that was opened before and so starts no worker."""
+    shop.app.connection()
+    shop.app.spawn = True
+    return shop
+
+
+def test_doctor_expects_no_worker_in_spawn_mode(spawning, run):
+    assert {each["level"] for each in run.json("doctor")} == {"ok"}
+    spawning.mail.bind().enqueue(delay=3600)
+    assert {each["level"] for each in run.json("doctor")} == {"ok"}
+
+
+@pytest.mark.parametrize("state", ["ready", "scheduled", "running"])
+def test_doctor_finds_jobs_that_spawn_mode_has_left(spawning, run, state):
+    connection = spawning.app.connection()
+    clock, connection.clock = connection.clock, staging.StillClock(time.time() - 600)
+    handle = spawning.mail.bind().enqueue(delay=60 if state == "scheduled" else None)
+    connection.clock = clock
+    if state == "running":
+        staging.start(spawning.app, handle)
+    ((check, message),) = troubles(run)
+    assert check == "workers" and "'mail'" in message and "worker.log" in message
+    run("pause", "mail")
+    run("doctor")
+
+
 def test_doctor_finds_unknown_jobs_and_arguments(shop, run, project):
     shop.mail.bind().enqueue(delay=3600)
     shop.add.enqueue(1, 2)

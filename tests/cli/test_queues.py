@@ -85,6 +85,32 @@ def test_watching_a_broken_batch_is_trouble(shop, run):
     assert run.json("batches", batch.id, "--watch", code=1)["failed"] == 1
 
 
+def test_watching_finds_an_unfinished_batch_behind_newer_ones(shop, run, monkeypatch):
+    old = shop.app.batch([shop.add.bind(1)]).enqueue(id="a")
+    shop.app.batch([]).enqueue(id="b")
+    get_batch = shop.app.get_batch
+
+    def fail_once_it_is_watched(batch_id):
+        staging.fail(shop.app, old.jobs()[0])
+        return get_batch(batch_id)
+
+    monkeypatch.setattr(shop.app, "get_batch", fail_once_it_is_watched)
+    assert [each["id"] for each in run.json("batches", "--watch", "--limit", 1, code=1)] == ["a"]
+
+
+def test_the_status_of_one_connection_leaves_out_the_workers_of_others(shop, run, tmp_path):
+    shop.app.targets["other"] = f"sqlite:///{tmp_path}/other.db"
+    staging.lease(shop.app)
+    assert len(run.json("status")["workers"]) == 1
+    assert run.json("status", "--connection", "other")["workers"] == []
+
+
+def test_status_asks_for_no_worker_in_spawn_mode(shop, run):
+    assert "jobkeel work" in run("status").stdout
+    shop.app.spawn = True
+    assert "jobkeel work" not in run("status").stdout
+
+
 def test_schedules(shop, run):
     shop.app.schedule("0 3 * * *", shop.add.bind(5), tz="Asia/Tokyo", name="nightly")
     (listed,) = run.json("schedules")

@@ -5,7 +5,7 @@ from decimal import Decimal
 
 import pytest
 
-from jobkeel import Concurrency, current
+from jobkeel import App, Concurrency, JobFailed, current
 from jobkeel.model.records import State
 from jobkeel.policy import leases
 from jobkeel.web import queues
@@ -153,6 +153,30 @@ def test_failures_group_by_error_and_a_groups_buttons_reach_all_of_it(
     jobs.run()
     assert "Deleted 10 jobs" in operator.press("delete-group", f"{group} fail").text
     assert [job.id for job in app.jobs()] == [other.id]
+
+
+def test_a_groups_retry_runs_its_jobs_on_the_sync_store(serve):
+    app, divisors = App("sync://"), [1, 0]
+    job = app.job(lambda: 1 / divisors.pop(), name="divide", tries=1)
+    with pytest.raises(JobFailed):
+        job.bind().enqueue(id="one")
+    serve(app).press("retry-group", f"{failures.group_key(app.get('one').record)} divide")
+    assert app.get("one").state == "succeeded"
+
+
+def test_a_schedule_that_fails_on_the_sync_store_is_no_server_error(serve):
+    app = App("sync://")
+    app.schedule(60, app.job(lambda: 1 / 0, name="divide", tries=1).bind())
+    api = serve(app)
+    assert "Enqueued" in text_of(api.press("run-schedule", "divide"))
+    assert app.get(api.post("/api/v1/schedules/divide/run").json()["id"]).state == "failed"
+
+
+def test_spawn_mode_is_not_told_to_start_a_worker(serve, app):
+    app.spawn = True
+    api = serve(app)
+    for path in ("/", "/workers"):
+        assert "jobkeel work" not in text_of(api.get(path))
 
 
 def test_buttons_act_and_say_so_once(operator, app, jobs):

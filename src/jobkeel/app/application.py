@@ -313,7 +313,7 @@ class App(Operations):
 
             run_submitted(self, connection, added)
 
-    def _run_inline_jobs(self) -> None:
+    def run_inline_jobs(self) -> None:
         for connection in self.connections():
             if connection.inline:
                 from jobkeel.app.inline import drain, is_draining

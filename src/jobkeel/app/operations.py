@@ -47,7 +47,7 @@ class Operations(ABC):
     def connections(self, name: str | None = None) -> list[Connection]: ...
 
     @abstractmethod
-    def _run_inline_jobs(self) -> None:
+    def run_inline_jobs(self) -> None:
         """Run the jobs of the connections that have no workers."""
 
     def _find(self, job_id: str) -> tuple[Connection, Record]:
@@ -98,7 +98,7 @@ class Operations(ABC):
     def retry(self, job_id: str) -> None:
         """Run a failed or cancelled job again, with whole budgets. Its chain or batch resumes."""
         self._act(job_id, operations.retry)
-        self._run_inline_jobs()
+        self.run_inline_jobs()
 
     def cancel(self, job_id: str) -> None:
         """Cancel an unfinished job. A running one is stopped, within about a second."""
@@ -115,7 +115,7 @@ class Operations(ABC):
     def retry_all(self, **filters: Unpack[Filters]) -> int:
         """Retry the matching failed jobs, and return how many."""
         count = self._act_on_all(filters, (State.FAILED,), operations.retry)
-        self._run_inline_jobs()
+        self.run_inline_jobs()
         return count
 
     def cancel_all(self, **filters: Unpack[Filters]) -> int:
@@ -148,7 +148,10 @@ class Operations(ABC):
 
     def batches(self, limit: int = 100, before: str | None = None) -> list[BatchInfo]:
         """Batches whose ids sort below `before`, highest first. Generated ids sort by time."""
-        end = before and groups.BATCH + before
+        checks.whole_number(limit, "limit", 0)
+        if before and not checks.is_name(before):
+            return []  # no batch has such an id, and some stores cannot even look for it
+        end = groups.BATCH + before if before else None
         found = [
             BatchInfo.of(cell.key, cell_value(cell, groups.Batch), connection.name)
             for connection in self.connections()

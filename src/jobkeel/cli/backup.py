@@ -7,7 +7,7 @@ import click
 from jobkeel.backup import restoring, saving
 from jobkeel.cli.output import connection_option, say
 from jobkeel.cli.root import Invocation, pass_invocation
-from jobkeel.wording import counted
+from jobkeel.wording import command, counted
 
 file_argument = click.argument("file", type=click.Path(path_type=Path, readable=False))
 
@@ -38,4 +38,4 @@ def restore(invocation: Invocation, file: Path, move: bool, connection: str | No
     orders = app.paused(connection)
     if orders.all_paused or orders.paused:
         queues = "all queues" if orders.all_paused else ", ".join(sorted(orders.paused))
-        say(f"Paused, as when it was saved: {queues}. To go on: jobkeel resume")
+        say(f"Paused, as when it was saved: {queues}. To go on: {command('resume')}")

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import click
 
-from jobkeel import system
+from jobkeel import system, wording
 from jobkeel.app import settings
 from jobkeel.cli.root import Invocation, pass_invocation
 from jobkeel.cli.work import work
@@ -220,7 +220,9 @@ def config(
     """
     chosen = work.make_context("work", list(flags), click.get_current_context().parent).params
     if chosen["reload"]:
-        raise click.UsageError("--reload is for development. To load new code: jobkeel restart")
+        raise click.UsageError(
+            f"--reload is for development. To load new code: {wording.command('restart')}"
+        )
     if not re.fullmatch(r"\w[\w.-]*", name, re.ASCII):
         raise click.UsageError(f"--name takes letters, digits, '.', '_' and '-', got {name!r}")
     app = invocation.app

@@ -14,7 +14,7 @@ from jobkeel.cli.output import Styled, connection_option, json_option, say, span
 from jobkeel.cli.root import Invocation, pass_invocation
 from jobkeel.cli.values import QUEUE_NAMES
 from jobkeel.model.records import State
-from jobkeel.wording import counted
+from jobkeel.wording import command, counted
 
 if TYPE_CHECKING:
     from rich.console import RenderableType
@@ -44,9 +44,9 @@ def status(invocation: Invocation, watch: bool, connection: str | None, as_json:
             time.sleep(4 * output.REFRESH)
             output.print_json(_status(app, connection))
     elif watch:
-        output.watch(lambda: (_picture(_status(app, connection)), False))
+        output.watch(lambda: (_picture(app, connection), False))
     else:
-        output.draw(_picture(_status(app, connection)))
+        output.draw(_picture(app, connection))
 
 
 def _status(app: App, connection: str | None) -> dict[str, Any]:
@@ -56,22 +56,23 @@ def _status(app: App, connection: str | None) -> dict[str, Any]:
         "counts": {state.value: sum(queue.counts[state] for queue in queues) for state in State},
         "queues": queues,
         "all_paused": app.paused(connection).all_paused,
-        "workers": _workers(app),
+        "workers": _workers(app, connection),
     }
 
 
-def _workers(app: App) -> list[dict[str, Any]]:
+def _workers(app: App, connection: str | None = None) -> list[dict[str, Any]]:
     times = ("started", "renewed", "expires", "polled")
     return [
         msgspec.structs.asdict(worker)
         | {name: moment(getattr(worker, name) or None) for name in times}
-        for worker in app.workers()
+        for worker in app.workers(connection)
     ]
 
 
-def _picture(status: dict[str, Any]) -> "RenderableType":
+def _picture(app: App, connection: str | None) -> "RenderableType":
     from rich.console import Group
 
+    status = _status(app, connection)
     rows = [
         (
             Styled(f"{queue.name} (paused)", "yellow") if queue.paused else queue.name,
@@ -85,10 +86,12 @@ def _picture(status: dict[str, Any]) -> "RenderableType":
     if workers := status["workers"]:
         running, slots = (sum(each[field] for each in workers) for field in ("running", "slots"))
         notes.append(f"{counted(len(workers), 'worker')}, {running:,} of {slots:,} slots busy.")
+    elif app.spawn:
+        notes.append("No worker is running. In spawn mode, an enqueue starts one.")
     else:
-        notes.append(Styled("No worker is running. Start one with: jobkeel work", "yellow"))
+        notes.append(Styled(f"No worker is running. Start one with: {command('work')}", "yellow"))
     if status["all_paused"]:
-        notes.append(Styled("All queues are paused. To go on: jobkeel resume", "yellow"))
+        notes.append(Styled(f"All queues are paused. To go on: {command('resume')}", "yellow"))
     return Group(table(headers, rows) if rows else "No jobs.", "", *map(output.plain, notes))
 
 

@@ -35,8 +35,10 @@ def batches(
     app = invocation.app
     if batch_id is not None:
         found = [app.get_batch(full_batch_id(app, batch_id))]
+    elif watch:
+        found = [batch for batch in app.batches(EVERY) if not batch.finished][: limit or None]
     else:
-        found = [b for b in app.batches(limit or EVERY) if not (watch and b.finished)]
+        found = app.batches(limit or EVERY)
 
     def refresh() -> bool:
         found[:] = [batch if batch.finished else app.get_batch(batch.id) for batch in found]

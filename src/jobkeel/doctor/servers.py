@@ -10,6 +10,7 @@ from jobkeel.doctor.findings import Finding
 from jobkeel.stores.protocol import Store
 from jobkeel.stores.sql.database import Database
 from jobkeel.stores.sql.store import SqlStore
+from jobkeel.wording import command
 
 NETWORK_FILE_SYSTEM = re.compile(
     r"nfs\d*|cifs|smb\w*|9p|afs|ceph|lustre|gfs2|ocfs2|vboxsf|davfs"
@@ -104,5 +105,5 @@ def _redis(server: Any) -> Iterator[Finding]:
         yield Finding("redis", "trouble", "It cannot write its append-only file. Check its disk.")
     used, most = int(info.get("used_memory", 0)), int(info.get("maxmemory", 0))
     if most and used > NEARLY_FULL * most:
-        cure = "Raise it, or run: jobkeel prune"
+        cure = f"Raise it, or run: {command('prune')}"
         yield Finding("redis", "trouble", f"It uses {used / most:.0%} of its maxmemory. {cure}")

@@ -13,6 +13,7 @@ from msgspec import json
 from jobkeel.app.context import running
 from jobkeel.app.info import JobInfo
 from jobkeel.model.records import Record
+from jobkeel.wording import command
 
 log = logging.getLogger("jobkeel")
 _LEVELS = {"failed": logging.ERROR, "retrying": logging.WARNING, "rescued": logging.WARNING}
@@ -55,7 +56,7 @@ def log_event(event: str, info: JobInfo) -> None:
     if event in ("retrying", "released") and job.attempts:
         words.append(f"(again in {duration(max(0, job.due - job.attempts[-1].finished))})")
     elif event == "failed":
-        words.append(f"(see: jobkeel show {job.id})")
+        words.append(f"(see: {command('show')} {job.id})")
     log.log(_LEVELS.get(event, logging.INFO), "%s", "  ".join(words), extra={"jobkeel": fields})
 
 

@@ -8,14 +8,11 @@ from itertools import islice
 from typing import NamedTuple
 
 from msgspec.structs import replace
-from starlette.exceptions import HTTPException
 
 from jobkeel.app.application import App
 from jobkeel.app.info import BatchInfo, JobInfo
-from jobkeel.app.schedules import Schedule
 from jobkeel.app.selection import Filters, query_for
 from jobkeel.connection import Connection
-from jobkeel.model import checks
 from jobkeel.model.changes import Query
 from jobkeel.model.records import Record, State
 from jobkeel.stores.protocol import Store
@@ -67,13 +64,5 @@ def _any_of(query: Query, alternatives: list[Query], store: Store) -> list[Recor
 
 
 def batch_page(app: App, cursor: str, limit: int) -> tuple[list[BatchInfo], str | None]:
-    # No batch has an id that could not be stored, and some stores cannot even look for one.
-    found = app.batches(limit + 1, cursor or None) if not cursor or checks.is_name(cursor) else []
+    found = app.batches(limit + 1, cursor or None)
     return found[:limit], found[limit - 1].id if len(found) > limit else None
-
-
-def schedule(app: App, name: str) -> Schedule:
-    for each in app.schedules:
-        if each.name == name:
-            return each
-    raise HTTPException(404, f"There is no schedule {name!r}.")

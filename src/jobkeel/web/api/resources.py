@@ -6,7 +6,7 @@ from fastapi import APIRouter
 
 from jobkeel.app.backlog import QueueSummary
 from jobkeel.app.info import BatchInfo
-from jobkeel.web import listing
+from jobkeel.web import listing, schedules
 from jobkeel.web.api import schemas
 from jobkeel.web.api.jobs import DEFAULT_LIMIT, Limit
 from jobkeel.web.api.schemas import refusals
@@ -84,4 +84,4 @@ def list_schedules(site: TheSite) -> object:
 )
 def run_schedule(site: TheSite, name: str) -> object:
     """Enqueue the schedule's work once, beside its timetable."""
-    return {"id": listing.schedule(site.app, name).run_now()}
+    return {"id": schedules.run_now(site.app, name)}

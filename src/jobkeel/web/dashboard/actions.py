@@ -9,8 +9,7 @@ from starlette.responses import Response
 
 from jobkeel.app.application import App
 from jobkeel.errors import WrongState
-from jobkeel.policy import operations
-from jobkeel.web import access, intake, listing
+from jobkeel.web import access, intake, schedules
 from jobkeel.web.dashboard import failures
 from jobkeel.web.dashboard.login import Field, from_own_page
 from jobkeel.web.dashboard.rendering import go_to
@@ -27,20 +26,12 @@ class Button(NamedTuple):
     done: str
 
 
-def _on_group(action: Callable[..., None]) -> Callable[[App, str], int]:
-    def act(app: App, target: str) -> int:
-        key, _, name = target.partition(" ")
-        return failures.act_on_group(app, name, key, action)
-
-    return act
-
-
 BUTTONS = {
     "retry": Button(App.retry, "The job will run again."),
     "cancel": Button(App.cancel, "The job was cancelled."),
     "delete": Button(App.forget, "The job was deleted."),
-    "retry-group": Button(_on_group(operations.retry), "{} will run again."),
-    "delete-group": Button(_on_group(operations.delete), "Deleted {}."),
+    "retry-group": Button(failures.retry_group, "{} will run again."),
+    "delete-group": Button(failures.delete_group, "Deleted {}."),
     "retry-failed": Button(lambda app, _: app.retry_all(), "{} will run again."),
     "delete-failed": Button(lambda app, _: app.forget_all(state="failed"), "Deleted {}."),
     "retry-batch": Button(App.retry_batch, "{} will run again."),
@@ -49,7 +40,7 @@ BUTTONS = {
     "resume": Button(App.resume, "The queue was resumed."),
     "pause-all": Button(lambda app, _: app.pause(), "All queues are paused."),
     "resume-all": Button(lambda app, _: app.resume(), "All queues were resumed."),
-    "run-schedule": Button(lambda app, name: listing.schedule(app, name).run_now(), "Enqueued."),
+    "run-schedule": Button(schedules.run_now, "Enqueued."),
 }
 
 

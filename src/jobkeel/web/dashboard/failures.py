@@ -9,6 +9,7 @@ from jobkeel.app.selection import Action, Filters, Selection
 from jobkeel.errors import WrongState
 from jobkeel.model.ids import digest
 from jobkeel.model.records import Record, State
+from jobkeel.policy import operations
 from jobkeel.policy.ledger import Ledger
 from jobkeel.web import listing
 
@@ -22,6 +23,11 @@ class Group:
     key: str
     latest: JobInfo
     count: int = 0
+
+    @property
+    def target(self) -> str:
+        """What its buttons send. The name spares a search through other jobs' failures."""
+        return f"{self.key} {self.latest.name}"
 
 
 def group_key(job: Record) -> str:
@@ -53,8 +59,19 @@ def grouped(jobs: list[JobInfo]) -> list[Group]:
     return sorted(groups.values(), key=lambda group: -group.count)
 
 
-def act_on_group(app: App, name: str, key: str, action: Action) -> int:
+def retry_group(app: App, target: str) -> int:
+    count = _act_on_group(app, target, operations.retry)
+    app.run_inline_jobs()
+    return count
+
+
+def delete_group(app: App, target: str) -> int:
+    return _act_on_group(app, target, operations.delete)
+
+
+def _act_on_group(app: App, target: str, action: Action) -> int:
     """Act on every job of a group, also those beyond what the page read."""
+    key, _, name = target.partition(" ")
 
     def if_member(ledger: Ledger, job: Record) -> None:
         if group_key(job) != key:

@@ -24,6 +24,7 @@ from jobkeel.web.dashboard.pages import PAGE, Cursor
 from jobkeel.web.dashboard.rendering import render
 from jobkeel.web.queues import totals
 from jobkeel.web.site import TheSite
+from jobkeel.wording import command
 
 router = APIRouter()
 MOST_NAMES = 10
@@ -117,11 +118,13 @@ def _why_waiting(app: App, job: JobInfo) -> str | None:
     workers = live_workers(app.connection(job.connection))
     serving = [worker for worker in workers if worker.serves(job.queue)]
     if not workers:
-        return "No worker is running. Start one with: jobkeel work"
+        return f"No worker is running. Start one with: {command('work')}"
     if not serving:
         return f"No running worker serves the queue {job.queue!r}."
     if not any(job.name in worker.names for worker in serving):
-        return f"No running worker knows {job.name!r}. Deploy its code, then run: jobkeel restart"
+        return (
+            f"No running worker knows {job.name!r}. Deploy its code, then run: {command('restart')}"
+        )
     return "It waits for a free worker that knows its arguments."
 
 

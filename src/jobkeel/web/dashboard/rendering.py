@@ -15,7 +15,7 @@ from starlette.responses import HTMLResponse, RedirectResponse, Response
 from jobkeel.telemetry.logs import duration
 from jobkeel.web import access
 from jobkeel.web.site import caller_of, local_path, site_of
-from jobkeel.wording import counted, shorten
+from jobkeel.wording import command, counted, shorten
 
 LONGEST_SHOWN = 20_000
 YEAR = 365 * 86400
@@ -62,6 +62,7 @@ def _templates() -> jinja2.Environment:
     )
     filters = (size, span, as_datetime, relative, shorten, pretty, counted)
     environment.filters.update({each.__name__: each for each in filters}, number="{:,}".format)
+    environment.globals["command"] = command
     return environment
 
 
