@@ -15,12 +15,16 @@ _FIT_FOR_LOGS = re.compile(r"[\w.:=@+/-]{1,128}", re.ASCII)
 Message = MutableMapping[str, Any]
 
 
+def choose_correlation_id(*given: str | None) -> str:
+    """The first that is fit for logs, or else a new one."""
+    return next((text for text in given if text and _FIT_FOR_LOGS.fullmatch(text)), "") or new_id()
+
+
 class Request:
     """One request's correlation id, and the jobs that wait for its response."""
 
     def __init__(self, header: Callable[[str], str | None]) -> None:
-        given = (text for text in map(header, HEADERS) if text and _FIT_FOR_LOGS.fullmatch(text))
-        self.id = next(given, None) or new_id()
+        self.id = choose_correlation_id(*map(header, HEADERS))
         self._response = Response()
 
     @contextmanager

@@ -8,7 +8,7 @@ import pytest
 from jobkeel import App, Concurrency, JobFailed, current
 from jobkeel.model.records import State
 from jobkeel.policy import leases
-from jobkeel.web import queues
+from jobkeel.web import census
 from jobkeel.web.dashboard import failures
 from tests.support.backends import STORES
 from tests.support.waiting import wait_until
@@ -208,7 +208,7 @@ def test_buttons_act_and_say_so_once(operator, app, jobs):
 
 
 def test_slow_counts_are_served_from_the_last_look(app, monkeypatch):
-    monkeypatch.setattr(queues, "QUICK", 1e-9)
+    monkeypatch.setattr(census, "QUICK", 1e-9)
     backlog, may_answer = iter(range(50_000, 60_000)), threading.Event()
 
     def count():
@@ -216,10 +216,10 @@ def test_slow_counts_are_served_from_the_last_look(app, monkeypatch):
         return {"default": {State.READY: next(backlog)}}
 
     monkeypatch.setattr(app, "queues", count)
-    census = queues.Census(app)
+    counter = census.Census(app)
     may_answer.set()
-    first = census.counts()
+    first = counter.counts()
     may_answer.clear()
-    assert census.counts() == first
+    assert counter.counts() == first
     may_answer.set()
-    wait_until(lambda: census.counts() != first)
+    wait_until(lambda: counter.counts() != first)

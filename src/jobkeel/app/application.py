@@ -112,9 +112,7 @@ class App(Operations):
     def connection(self, name: str | None = None) -> Connection:
         name = name or DEFAULT
         if name not in self.targets:
-            raise ConfigurationError(
-                f"There is no connection {name!r}. This App has {', '.join(self.targets)}"
-            )
+            raise self._unknown_connection(name)
         if self.stand_in is not None:
             return self.stand_in
         if name not in self._connections:
@@ -122,6 +120,10 @@ class App(Operations):
                 if name not in self._connections:
                     self._connections[name] = self.open(name, self.targets[name])
         return self._connections[name]
+
+    def _unknown_connection(self, name: str) -> ConfigurationError:
+        known = ", ".join(self.targets)
+        return ConfigurationError(f"There is no connection {name!r}. This App has {known}")
 
     def connections(self, name: str | None = None) -> list[Connection]:
         """The named connection, or all of them."""
@@ -237,8 +239,8 @@ class App(Operations):
         self, job: Job[..., Any] | str, *, queue: str | None = None, connection: str | None = None
     ) -> None:
         """Send a job, or the jobs whose names match a glob, to a queue or a connection."""
-        if connection is not None and connection not in self.targets:
-            self.connection(connection)
+        if connection and connection not in self.targets:
+            raise self._unknown_connection(connection)
         route = Route(None if queue is None else checks.queue_name(queue), connection)
         self.registry.add_route(job if isinstance(job, str) else job.name, route)
 

@@ -42,9 +42,9 @@ class ErrorInfo(str):
     def of(cls, error: ErrorRecord | None, reveal: Reveal) -> Self | None:
         if error is None:
             return None
-        info = cls(ErrorRecord(error.type, reveal(error.message)))
-        info.type, info.message = error.type, reveal(error.message)
-        info.traceback = reveal(error.traceback)
+        message = reveal(error.message)
+        info = cls(ErrorRecord(error.type, message))
+        info.type, info.message, info.traceback = error.type, message, reveal(error.traceback)
         return info
 
     def to_dict(self) -> dict[str, str]:

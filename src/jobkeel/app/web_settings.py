@@ -19,7 +19,7 @@ class WebOptions(TypedDict, total=False):
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
-class Settings:
+class WebSettings:
     token: str | None = None
     read_token: str | None = None
     uploads: str | None = None

@@ -5,7 +5,8 @@ from pathlib import Path
 import click
 
 from jobkeel.backup import restoring, saving
-from jobkeel.cli.output import connection_option, say
+from jobkeel.cli.choosing import connection_option
+from jobkeel.cli.output import say
 from jobkeel.cli.root import Invocation, pass_invocation
 from jobkeel.wording import command, counted
 

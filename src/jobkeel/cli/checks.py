@@ -9,9 +9,10 @@ from jobkeel.app.backlog import queue_summaries
 from jobkeel.app.listeners import Event
 from jobkeel.app.operations import live_workers
 from jobkeel.cli import output
-from jobkeel.cli.output import Styled, connection_option, json_option, say, span
+from jobkeel.cli.choosing import connection_option, queues_argument
+from jobkeel.cli.output import Styled, json_option, say, span
 from jobkeel.cli.root import Invocation, pass_invocation
-from jobkeel.cli.values import DURATION, QUEUE_NAMES
+from jobkeel.cli.values import DURATION
 from jobkeel.errors import JobkeelError
 from jobkeel.model.records import State
 from jobkeel.policy.leases import WorkerRecord
@@ -20,7 +21,7 @@ LEVEL_STYLES = {"ok": "green", "warning": "yellow", "trouble": "red"}
 
 
 @click.command()
-@click.argument("queues", nargs=-1, type=QUEUE_NAMES, metavar="[QUEUE,...]")
+@queues_argument
 @click.option(
     "--max",
     "most",
@@ -35,7 +36,7 @@ LEVEL_STYLES = {"ok": "green", "warning": "yellow", "trouble": "red"}
 @pass_invocation
 def monitor(
     invocation: Invocation,
-    queues: tuple[list[str], ...],
+    queues: list[str],
     most: int,
     max_wait: float | None,
     connection: str | None,
@@ -47,7 +48,7 @@ def monitor(
     """
     app = invocation.app
     reports: list[dict[str, Any]] = []
-    for queue in queue_summaries(app, connection, [name for names in queues for name in names]):
+    for queue in queue_summaries(app, connection, queues):
         size, wait = queue.counts[State.READY] + queue.counts[State.WAITING], queue.wait or 0.0
         reasons = [f"over {most:,} jobs"] if size > most else []
         reasons += [f"over {max_wait:g} s"] if max_wait is not None and wait > max_wait else []

@@ -1,4 +1,4 @@
-"""Choosing jobs and batches: by the start of an id, or by filters."""
+"""Choosing what a command acts on: by name, by the start of an id, or by filters."""
 
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
@@ -7,8 +7,7 @@ import click
 
 from jobkeel.app.application import App
 from jobkeel.app.selection import Filters
-from jobkeel.cli.output import connection_option
-from jobkeel.cli.values import DURATION
+from jobkeel.cli.values import DURATION, QUEUE_NAMES
 from jobkeel.errors import BatchNotFound, ConfigurationError, JobNotFound
 from jobkeel.model import checks
 from jobkeel.model.changes import Query
@@ -18,6 +17,21 @@ from jobkeel.policy.groups import BATCH
 F = TypeVar("F", bound=Callable[..., Any])
 MOST_CANDIDATES = 4
 
+connection_option = click.option("--connection", help="Only this connection. [default: all]")
+limit_option = click.option(
+    "--limit",
+    type=click.IntRange(0, 2**30),
+    default=100,
+    show_default=True,
+    help="The most to list; 0 for all.",
+)
+queues_argument = click.argument(
+    "queues",
+    nargs=-1,
+    type=QUEUE_NAMES,
+    metavar="[QUEUE]...",
+    callback=lambda _context, _parameter, lists: [name for names in lists for name in names],
+)
 _FILTERS = (
     click.option("--queue", help="Only this queue."),
     click.option("--name", help="Only jobs of this name."),

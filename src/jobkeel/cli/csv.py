@@ -9,14 +9,13 @@ import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 import click
 
 from jobkeel import system
-from jobkeel.app import settings
+from jobkeel.app import built_in, settings
 from jobkeel.app.application import App
 from jobkeel.app.info import JobInfo
 from jobkeel.cli import csv_app, output
@@ -53,7 +52,7 @@ def csv(files: tuple[str, ...], processes: int | None, as_json: bool, **flags: A
     What the flags do not say is worked out from each file. A FILE of - is standard input.
     """
     options = _options(flags)
-    if not (find_spec("pyarrow") and find_spec("fsspec")):
+    if not built_in.has_csv_extra():
         raise MissingExtra("jobkeel csv", "csv")
     with ExitStack() as stack:
         stack.enter_context(_stopping_on_term())

@@ -9,22 +9,19 @@ import click
 
 from jobkeel.app.info import HIDDEN, JobInfo
 from jobkeel.cli import output
-from jobkeel.cli.choosing import filter_options, filters_from, full_job_id, state_option
+from jobkeel.cli.choosing import (
+    filter_options,
+    filters_from,
+    full_job_id,
+    limit_option,
+    state_option,
+)
 from jobkeel.cli.output import Styled, json_option, local_time, relative, say, table
 from jobkeel.cli.root import Invocation, pass_invocation
 from jobkeel.model.records import State
-from jobkeel.telemetry.logs import duration
-from jobkeel.wording import shorten
+from jobkeel.wording import duration, shorten
 
-USUAL_LIMIT = 100
 OTHER_COLUMNS = 56
-limit_option = click.option(
-    "--limit",
-    type=click.IntRange(0, 2**30),
-    default=USUAL_LIMIT,
-    show_default=True,
-    help="The most to list; 0 for all.",
-)
 
 
 def _listed(invocation: Invocation, limit: int, flags: dict[str, Any]) -> list[JobInfo]:

@@ -11,14 +11,16 @@ from typing import TYPE_CHECKING, NamedTuple
 import click
 import msgspec
 
-from jobkeel.telemetry.logs import printable
+from jobkeel.wording import printable
 
 if TYPE_CHECKING:
     from rich.console import Console, RenderableType
     from rich.text import Text
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
-connection_option = click.option("--connection", help="Only this connection. [default: all]")
+log_format_option = click.option(
+    "--log-format", type=click.Choice(["text", "json"]), default="text", show_default=True
+)
 
 STATE_STYLES = {"running": "cyan", "succeeded": "green", "failed": "red", "waiting": "yellow"}
 LONGEST_UNBROKEN = 40
@@ -32,6 +34,12 @@ class Styled(NamedTuple):
 
 def say(text: str, *, err: bool = False) -> None:
     click.echo(printable(text), err=err)
+
+
+def banner(title: str, facts: dict[str, str]) -> None:
+    click.secho(title, bold=True)
+    for name, fact in facts.items():
+        click.echo(f"  {click.style(f'{name:<10}', dim=True)} {fact}")
 
 
 def print_json(value: object) -> None:

@@ -10,15 +10,16 @@ from jobkeel.app.application import App
 from jobkeel.app.backlog import queue_summaries
 from jobkeel.app.info import moment
 from jobkeel.cli import output
-from jobkeel.cli.output import Styled, connection_option, json_option, say, span, table
+from jobkeel.cli.choosing import connection_option, queues_argument
+from jobkeel.cli.output import Styled, json_option, say, span, table
 from jobkeel.cli.root import Invocation, pass_invocation
-from jobkeel.cli.values import QUEUE_NAMES
 from jobkeel.model.records import State
 from jobkeel.wording import command, counted
 
 if TYPE_CHECKING:
     from rich.console import RenderableType
 
+EVERY_QUEUE = (None,)
 SHOWN_STATES = {
     State.READY: "Ready",
     State.RUNNING: "Running",
@@ -27,7 +28,6 @@ SHOWN_STATES = {
     State.FAILED: "Failed",
     State.SUCCEEDED: "Done",
 }
-queues_argument = click.argument("queues", nargs=-1, type=QUEUE_NAMES, metavar="[QUEUE]...")
 
 
 @click.command()
@@ -127,12 +127,12 @@ def workers(invocation: Invocation, as_json: bool) -> None:
 @queues_argument
 @connection_option
 @pass_invocation
-def pause(invocation: Invocation, queues: tuple[list[str], ...], connection: str | None) -> None:
+def pause(invocation: Invocation, queues: list[str], connection: str | None) -> None:
     """Start no more jobs of these queues, or of any.
 
     Running jobs finish, and enqueues go on.
     """
-    for queue in _each(queues):
+    for queue in queues or EVERY_QUEUE:
         invocation.app.pause(queue, connection)
         say(f"Paused {queue or 'all queues'}.")
 
@@ -141,15 +141,11 @@ def pause(invocation: Invocation, queues: tuple[list[str], ...], connection: str
 @queues_argument
 @connection_option
 @pass_invocation
-def resume(invocation: Invocation, queues: tuple[list[str], ...], connection: str | None) -> None:
+def resume(invocation: Invocation, queues: list[str], connection: str | None) -> None:
     """Undo a pause of these queues, or of all."""
-    for queue in _each(queues):
+    for queue in queues or EVERY_QUEUE:
         invocation.app.resume(queue, connection)
         say(f"Resumed {queue or 'all queues'}.")
-
-
-def _each(queues: tuple[list[str], ...]) -> list[str | None]:
-    return [queue for names in queues for queue in names] or [None]
 
 
 @click.command()

@@ -20,7 +20,8 @@ from jobkeel.cli.root import Invocation
 from jobkeel.errors import ConfigurationError
 from jobkeel.model.records import Ending
 from jobkeel.stores.urls import needing_extra
-from jobkeel.telemetry.logs import log, printable
+from jobkeel.telemetry.logs import log
+from jobkeel.wording import printable
 from jobkeel.worker.link import Link
 
 with needing_extra("--reload", "reload"):

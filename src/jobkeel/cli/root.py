@@ -9,7 +9,7 @@ import click
 from jobkeel.app.application import App
 from jobkeel.app.loading import configured_target, load_app
 from jobkeel.errors import JobkeelError
-from jobkeel.telemetry.logs import printable
+from jobkeel.wording import printable
 
 # Each module's commands. A module is imported only when one of them is needed.
 COMMANDS = {
@@ -18,7 +18,8 @@ COMMANDS = {
     "jobs": "jobs show failed",
     "actions": "retry cancel forget flush clear prune",
     "queues": "status workers pause resume restart",
-    "workflows": "batches schedules",
+    "batches": "batches",
+    "schedules": "schedules",
     "project": "init new-job migrate",
     "csv": "csv",
     "serve": "serve demo",

@@ -13,22 +13,25 @@ from typing import Any
 import click
 
 from jobkeel.app.settings import environment
-from jobkeel.app.web_settings import Settings
+from jobkeel.app.web_settings import WebSettings
+from jobkeel.cli.output import banner, log_format_option
 from jobkeel.cli.root import Invocation, pass_invocation
-from jobkeel.cli.values import COUNT, DURATION, SIZE, Parsed
+from jobkeel.cli.values import COUNT, DURATION, PORT, SIZE, Parsed
 from jobkeel.errors import ConfigurationError
 from jobkeel.telemetry import logs
 
-PORT = click.IntRange(0, 65535)
 DEFAULT_HOST, DEFAULT_PORT = "127.0.0.1", 8000
 NETWORK = Parsed("address", lambda text: str(ipaddress.ip_network(text)))
 
 
+def _generate_token() -> str | None:
+    """None if the user has set one."""
+    return None if environment("TOKEN") else secrets.token_urlsafe(24)
+
+
 def _announce(title: str, address: str, generated_token: str | None) -> None:
-    click.secho(title, bold=True)
     login = f"/login?token={generated_token}" if generated_token else "/"
-    for name, fact in (("dashboard", address + login), ("api", f"{address}/api/v1")):
-        click.echo(f"  {click.style(f'{name:<10}', dim=True)} {fact}")
+    banner(title, {"dashboard": address + login, "api": f"{address}/api/v1"})
 
 
 @click.command()
@@ -37,29 +40,31 @@ def _announce(title: str, address: str, generated_token: str | None) -> None:
 @click.option(
     "--max-pending",
     type=COUNT,
-    default=Settings.max_pending,
+    default=WebSettings.max_pending,
     show_default=True,
     help="Unfinished submitted jobs, above which the answer is 503.",
 )
 @click.option(
     "--rate-limit",
     type=COUNT,
-    default=Settings.rate_limit,
+    default=WebSettings.rate_limit,
     show_default=True,
     help="Submissions a minute for each client.",
 )
 @click.option("--uploads", metavar="FOLDER|URL", help="Where uploads go. Workers must reach it.")
 @click.option(
-    "--max-upload", type=SIZE, default=f"{Settings.max_upload // 2**20}M", show_default=True
+    "--max-upload", type=SIZE, default=f"{WebSettings.max_upload // 2**20}M", show_default=True
 )
 @click.option(
     "--max-columns",
     type=COUNT,
-    default=Settings.max_columns,
+    default=WebSettings.max_columns,
     show_default=True,
     help="Of a CSV file.",
 )
-@click.option("--max-field-bytes", type=COUNT, default=Settings.max_field_bytes, show_default=True)
+@click.option(
+    "--max-field-bytes", type=COUNT, default=WebSettings.max_field_bytes, show_default=True
+)
 @click.option(
     "--trusted-proxy",
     type=NETWORK,
@@ -67,9 +72,7 @@ def _announce(title: str, address: str, generated_token: str | None) -> None:
     help="An address or network whose X-Forwarded headers count; may be repeated.",
 )
 @click.option("--root-path", default="", metavar="PATH", help="What a proxy strips from URLs.")
-@click.option(
-    "--log-format", type=click.Choice(["text", "json"]), default="text", show_default=True
-)
+@log_format_option
 @pass_invocation
 def serve(
     invocation: Invocation,
@@ -90,7 +93,7 @@ def serve(
 
     if root_path and not (root_path.startswith("/") and root_path.isascii()):
         raise click.BadParameter("must be an ASCII path such as /jobs", param_hint="--root-path")
-    generated = None if environment("TOKEN") else secrets.token_urlsafe(24)
+    generated = _generate_token()
     web = create_app(invocation.app, token=generated, **options)
     invocation.app.connections()  # a missing driver should stop the start
     logs.configure(log_format, quiet=False)
@@ -122,7 +125,7 @@ def demo(host: str, port: int | None, max_time: float | None) -> None:
         if port is not None:
             raise
         listener = server.listen(host, 0)
-    generated = None if environment("TOKEN") else secrets.token_urlsafe(24)
+    generated = _generate_token()
     # The user's own store, broker and storage must stay out of it.
     for name in [name for name in os.environ if name.startswith("JOBKEEL_")]:
         if name != "JOBKEEL_TOKEN":

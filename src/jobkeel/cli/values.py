@@ -69,6 +69,7 @@ def _moment(text: str) -> datetime:
 
 
 COUNT = click.IntRange(min=1)
+PORT = click.IntRange(0, 65535)
 MOMENT = Parsed("time", _moment)
 QUEUE_NAMES = Parsed("queues", lambda text: [checks.queue_name(q.strip()) for q in text.split(",")])
 DURATION = Parsed("duration", _duration)

@@ -11,8 +11,9 @@ import click
 
 from jobkeel import system
 from jobkeel.app.options import DEFAULT_TIMEOUT, Defaults
+from jobkeel.cli.output import banner, log_format_option
 from jobkeel.cli.root import Invocation, pass_invocation
-from jobkeel.cli.values import COUNT, DURATION, DURATIONS, QUEUES, RANGE, SIZE
+from jobkeel.cli.values import COUNT, DURATION, DURATIONS, PORT, QUEUES, RANGE, SIZE
 from jobkeel.policy.retry import DEFAULT_TRIES
 from jobkeel.spawn import copies
 from jobkeel.stores.urls import needing_extra
@@ -67,12 +68,10 @@ MOST_COPIES = 8
     "--grace", type=DURATION, default=25.0, help="How long jobs get after a signal. [default: 25s]"
 )
 @click.option("--reload", is_flag=True, help="For development: restart when the code changes.")
-@click.option("--metrics-port", type=click.IntRange(0, 65535), help="Serve Prometheus metrics.")
+@click.option("--metrics-port", type=PORT, help="Serve Prometheus metrics.")
 @click.option("--metrics-host", default="127.0.0.1", show_default=True)
 @click.option("--quiet", "-q", is_flag=True, help="Print only the worker's own trouble.")
-@click.option(
-    "--log-format", type=click.Choice(["text", "json"]), default="text", show_default=True
-)
+@log_format_option
 @pass_invocation
 def work(invocation: Invocation, /, **flags: Any) -> None:
     """Run jobs until stopped."""
@@ -99,7 +98,7 @@ def work(invocation: Invocation, /, **flags: Any) -> None:
         with needing_extra("--metrics-port", "metrics"):
             from jobkeel.worker.metrics import serve_metrics
         serve_metrics(supervisor.desk, flags["metrics_host"], flags["metrics_port"])
-    reason = run(lambda: _banner(supervisor))
+    reason = run(lambda: _announce(supervisor))
     logs.log.info("Stopped (%s) after %d job(s).", reason, supervisor.desk.completed)
     if reason == "restart":
         sys.stdout.flush()
@@ -157,7 +156,7 @@ def _options(target: str, flags: dict[str, Any]) -> WorkerOptions:
     )
 
 
-def _banner(supervisor: Supervisor) -> None:
+def _announce(supervisor: Supervisor) -> None:
     desk, options = supervisor.desk, supervisor.desk.options
     registry = desk.app.registry
     names = [job.name for job in registry if job.name not in registry.built_in]
@@ -173,6 +172,4 @@ def _banner(supervisor: Supervisor) -> None:
         extra = {"jobkeel": {"worker": desk.worker_id, **facts}}
         logs.log.info("Worker started", extra=extra)
     elif not options.quiet:
-        click.secho(f"jobkeel worker {desk.worker_id}", bold=True)
-        for name, fact in facts.items():
-            click.echo(f"  {click.style(f'{name:<10}', dim=True)} {fact}")
+        banner(f"jobkeel worker {desk.worker_id}", facts)

@@ -13,7 +13,7 @@ from msgspec import json
 from jobkeel.app.context import running
 from jobkeel.app.info import JobInfo
 from jobkeel.model.records import Record
-from jobkeel.wording import command
+from jobkeel.wording import command, duration, printable
 
 log = logging.getLogger("jobkeel")
 _LEVELS = {"failed": logging.ERROR, "retrying": logging.WARNING, "rescued": logging.WARNING}
@@ -21,23 +21,6 @@ _COLOURS = {"succeeded": 32, "failed": 31, "retrying": 33, "rescued": 33}
 _FRAME = re.compile(r'^[ |]*File "(.+)", line (\d+)', re.MULTILINE)
 # Attributes of a log record that are not `extra`. Uvicorn's copy with colours adds nothing.
 _USUAL = {*vars(logging.makeLogRecord({})), "message", "asctime", "jobkeel", "color_message"}
-
-
-def printable(text: str) -> str:
-    """Users' text, with nothing in it that a terminal would act on."""
-    return (
-        text
-        if text.isprintable()
-        else "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
-    )
-
-
-def duration(seconds: float) -> str:
-    if seconds < 1:
-        return f"{seconds * 1000:.{1 if seconds < 0.01 else 0}f} ms"
-    if seconds < 120:
-        return f"{seconds:.1f} s"
-    return f"{seconds / 60:.0f} min" if seconds < 7200 else f"{seconds / 3600:.0f} h"
 
 
 def log_event(event: str, info: JobInfo) -> None:

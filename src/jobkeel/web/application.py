@@ -10,7 +10,7 @@ from starlette.staticfiles import StaticFiles
 
 from jobkeel.app.application import App
 from jobkeel.app.settings import environment
-from jobkeel.app.web_settings import Settings, WebOptions
+from jobkeel.app.web_settings import WebOptions, WebSettings
 from jobkeel.errors import JobkeelError
 from jobkeel.web import problems
 from jobkeel.web.access import Authorize
@@ -36,7 +36,7 @@ def create_app(
     if authorize is None:
         options["token"] = options.get("token") or environment("TOKEN")
         options["read_token"] = options.get("read_token") or environment("READ_TOKEN")
-    site = Site(app, Settings(**options), authorize)
+    site = Site(app, WebSettings(**options), authorize)
     web = FastAPI(
         title="jobkeel",
         version="1",

@@ -10,8 +10,8 @@ from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from jobkeel import middleware
 from jobkeel.app.context import correlation_id
+from jobkeel.middleware import choose_correlation_id
 from jobkeel.web import access, problems
 from jobkeel.web.access import Caller
 from jobkeel.web.site import API, Site, local_path
@@ -40,8 +40,10 @@ class Guard:
             await self._inner(scope, receive, send)
             return
         request = Request(scope)
-        given = request.headers.get("x-correlation-id") or correlation_id.get()
-        chosen = middleware.Request(lambda name: given or request.headers.get(name)).id
+        header = request.headers.get
+        chosen = choose_correlation_id(
+            header("x-correlation-id"), correlation_id.get(), header("x-request-id")
+        )
 
         async def send_with_headers(message: Message) -> None:
             if message["type"] == "http.response.start":

@@ -8,16 +8,16 @@ from starlette.convertors import PathConvertor, register_url_convertor
 
 from jobkeel.app import uploads
 from jobkeel.app.application import App
-from jobkeel.app.web_settings import Settings
+from jobkeel.app.web_settings import WebSettings
 from jobkeel.errors import ConfigurationError
 from jobkeel.web.access import Authorize, Caller, Tokens
-from jobkeel.web.queues import Census
+from jobkeel.web.census import Census
 
 API = "/api/v1"
 
 
 class Site:
-    def __init__(self, app: App, settings: Settings, authorize: Authorize | None) -> None:
+    def __init__(self, app: App, settings: WebSettings, authorize: Authorize | None) -> None:
         self.app = app
         self.settings = settings
         self.authorize = authorize

@@ -132,20 +132,13 @@ def get_result(site: TheSite, id: str) -> Response:
     return as_json(job.record.result)
 
 
-ACTION: dict[str, Any] = {
-    "status_code": 202,
-    "response_model": schemas.Job,
-    "responses": refusals(404, 409),
-}
-
-
-@router.post("/jobs/{id:path}/retry", **ACTION)
+@router.post("/jobs/{id:path}/retry", **schemas.action(schemas.Job))
 def retry_job(site: TheSite, id: str) -> Response:
     site.app.retry(id)
     return as_json(site.app.get(id).to_dict(), 202)
 
 
-@router.post("/jobs/{id:path}/cancel", **ACTION)
+@router.post("/jobs/{id:path}/cancel", **schemas.action(schemas.Job))
 def cancel_job(site: TheSite, id: str) -> Response:
     site.app.cancel(id)
     return as_json(site.app.get(id).to_dict(), 202)

@@ -1,7 +1,5 @@
 """Batches, queues, workers and schedules."""
 
-from typing import Any
-
 from fastapi import APIRouter
 
 from jobkeel.app.backlog import QueueSummary
@@ -13,16 +11,6 @@ from jobkeel.web.api.schemas import refusals
 from jobkeel.web.site import TheSite
 
 router = APIRouter(tags=["operations"], responses=schemas.COMMON)
-BATCH_ACTION: dict[str, Any] = {
-    "status_code": 202,
-    "response_model": BatchInfo,
-    "responses": refusals(404, 409),
-}
-QUEUE_ACTION: dict[str, Any] = {
-    "status_code": 202,
-    "response_model": schemas.Queue,
-    "responses": refusals(404, 409),
-}
 
 
 @router.get("/batches", response_model=schemas.BatchPage)
@@ -36,13 +24,13 @@ def get_batch(site: TheSite, id: str) -> BatchInfo:
     return site.app.get_batch(id)
 
 
-@router.post("/batches/{id:path}/cancel", **BATCH_ACTION)
+@router.post("/batches/{id:path}/cancel", **schemas.action(BatchInfo))
 def cancel_batch(site: TheSite, id: str) -> BatchInfo:
     site.app.cancel_batch(id)
     return site.app.get_batch(id)
 
 
-@router.post("/batches/{id:path}/retry", **BATCH_ACTION)
+@router.post("/batches/{id:path}/retry", **schemas.action(BatchInfo))
 def retry_batch(site: TheSite, id: str) -> BatchInfo:
     """Retry the members that failed."""
     site.app.retry_batch(id)
@@ -54,13 +42,13 @@ def list_queues(site: TheSite) -> object:
     return {"items": site.census.queues()}
 
 
-@router.post("/queues/{name:path}/pause", **QUEUE_ACTION)
+@router.post("/queues/{name:path}/pause", **schemas.action(schemas.Queue))
 def pause_queue(site: TheSite, name: str) -> QueueSummary:
     site.app.pause(name)
     return site.census.queues([name])[0]
 
 
-@router.post("/queues/{name:path}/resume", **QUEUE_ACTION)
+@router.post("/queues/{name:path}/resume", **schemas.action(schemas.Queue))
 def resume_queue(site: TheSite, name: str) -> QueueSummary:
     site.app.resume(name)
     return site.census.queues([name])[0]

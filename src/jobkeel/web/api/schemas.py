@@ -173,6 +173,11 @@ def refusals(*statuses: int) -> dict[int | str, dict[str, Any]]:
 COMMON = refusals(401, 403, 422, 503)
 
 
+def action(model: type) -> dict[str, Any]:
+    """The description of a route that acts on one thing, and answers with it."""
+    return {"status_code": 202, "response_model": model, "responses": refusals(404, 409)}
+
+
 def body(media_type: str, schema: dict[str, Any]) -> dict[str, Any]:
     return {"requestBody": {"required": True, "content": {media_type: {"schema": schema}}}}
 

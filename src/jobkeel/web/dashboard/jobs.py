@@ -19,10 +19,10 @@ from jobkeel.model.changes import Query
 from jobkeel.model.records import State, tag_label
 from jobkeel.policy import groups, rollups
 from jobkeel.web import listing
+from jobkeel.web.census import totals
 from jobkeel.web.dashboard import failures
 from jobkeel.web.dashboard.pages import PAGE, Cursor
 from jobkeel.web.dashboard.rendering import render
-from jobkeel.web.queues import totals
 from jobkeel.web.site import TheSite
 from jobkeel.wording import command
 

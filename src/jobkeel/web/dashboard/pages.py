@@ -13,9 +13,9 @@ from jobkeel.model.records import State
 from jobkeel.policy import rollups
 from jobkeel.policy.rollups import PERIODS, Rollup, Tally, combined
 from jobkeel.web import listing
+from jobkeel.web.census import totals
 from jobkeel.web.dashboard import charts
 from jobkeel.web.dashboard.rendering import render
-from jobkeel.web.queues import totals
 from jobkeel.web.site import TheSite
 
 router = APIRouter()

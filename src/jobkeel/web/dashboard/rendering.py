@@ -12,10 +12,9 @@ import msgspec
 from starlette.requests import Request
 from starlette.responses import HTMLResponse, RedirectResponse, Response
 
-from jobkeel.telemetry.logs import duration
 from jobkeel.web import access
 from jobkeel.web.site import caller_of, local_path, site_of
-from jobkeel.wording import command, counted, shorten
+from jobkeel.wording import command, counted, duration, shorten
 
 LONGEST_SHOWN = 20_000
 YEAR = 365 * 86400

@@ -1,19 +1,15 @@
-"""Commands about batches and schedules."""
+"""The `batches` command."""
 
 import time
 from typing import TYPE_CHECKING
 
 import click
 
-from jobkeel.app.application import App
 from jobkeel.app.info import BatchInfo
-from jobkeel.app.schedules import Schedule
 from jobkeel.cli import output
-from jobkeel.cli.choosing import full_batch_id
-from jobkeel.cli.jobs import limit_option
-from jobkeel.cli.output import Styled, json_option, relative, say, table
+from jobkeel.cli.choosing import full_batch_id, limit_option
+from jobkeel.cli.output import Styled, json_option, say, table
 from jobkeel.cli.root import Invocation, pass_invocation
-from jobkeel.errors import ConfigurationError
 from jobkeel.policy.consequences import EVERY
 
 if TYPE_CHECKING:
@@ -81,42 +77,3 @@ def _standing(batch: BatchInfo) -> Styled:
     if batch.was_cancelled or (batch.finished and batch.cancelled):
         return Styled("cancelled", "yellow")
     return Styled("finished", "green") if batch.finished else Styled("pending", "cyan")
-
-
-@click.command()
-@click.option("--run", metavar="NAME", help="Enqueue this schedule's work now, as an extra run.")
-@json_option
-@pass_invocation
-def schedules(invocation: Invocation, run: str | None, as_json: bool) -> None:
-    """List schedules and their next runs, or run one now."""
-    if run is not None:
-        enqueued = _schedule_named(invocation.app, run).run_now()
-        if as_json:
-            output.print_json({"id": enqueued})
-        else:
-            say(enqueued)
-        return
-    found = [schedule.to_dict() for schedule in invocation.app.schedules]
-    if as_json:
-        output.print_json(found)
-    elif found:
-        rows = [
-            (
-                each["name"],
-                each["timetable"],
-                output.local_time(each["next_run"]),
-                relative(each["last_run"]) or "never",
-            )
-            for each in found
-        ]
-        output.draw(table(["Name~", "Timetable~", "Next run", ">Last run"], rows))
-    else:
-        say("No schedules. Declare one with app.schedule(...)")
-
-
-def _schedule_named(app: App, name: str) -> Schedule:
-    for schedule in app.schedules:
-        if schedule.name == name:
-            return schedule
-    known = ", ".join(schedule.name for schedule in app.schedules) or "none"
-    raise ConfigurationError(f"There is no schedule {name!r}. This App has {known}")
