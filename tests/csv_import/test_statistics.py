@@ -66,7 +66,8 @@ def test_arrow_and_python_agree_on_numbers(texts):
     if None in expected:
         assert found is None
     else:
-        assert Fraction(found.total) == sum(Fraction(Decimal(text)) for text in texts)
+        minus_first = ("-" + text[:-1] if text.endswith("-") else text for text in texts)
+        assert Fraction(found.total) == sum(Fraction(Decimal(text)) for text in minus_first)
         assert (found.least, found.greatest) == (min(expected), max(expected))
 
 

@@ -1,0 +1,68 @@
+import pytest
+
+from jobkeel.csv_import.options import CsvError
+
+FOREIGN = {
+    "cp1251": ["Москва", "Иван Петров", "молоко"],
+    "koi8-r": ["Москва", "Иван Петров", "молоко"],
+    "cp866": ["Москва", "Иван Петров", "молоко"],
+    "cp1253": ["Αθήνα", "Θεσσαλονίκη", "ψωμί"],
+    "iso8859-7": ["Αθήνα", "Θεσσαλονίκη", "ψωμί"],
+    "cp1250": ["Plzeň", "Dvořák", "České Budějovice", "Třebíč"],
+    "iso8859-2": ["Łódź", "Wrocław", "Dąbrowski", "Świnoujście"],
+    "cp1254": ["Eskişehir", "Diyarbakır", "Muğla", "sipariş", "satış"],  # noqa: RUF001
+    "cp1257": ["Klaipėda", "Panevėžys", "Jūratė", "Kęstutis"],
+    "cp1255": ["ירושלים", "חיפה"],
+    "cp1256": ["القاهرة", "الرياض"],
+    "cp874": ["กรุงเทพ", "เชียงใหม่"],
+    "shift_jis": ["東京", "山田太郎", "コーヒー"],
+    "euc-jp": ["東京", "山田太郎", "コーヒー"],
+    "gbk": ["北京", "上海市", "有限公司"],
+    "big5": ["台北", "高雄市", "有限公司"],
+    "cp949": ["서울", "부산광역시"],
+}
+WESTERN = [
+    *("né", "à payer", "Noël", "cœur", "Évry", "Köln", "Straße", "Muñoz", "¿Qué?", "São Paulo"),
+    *("Niccolò", "più", "Tromsø", "Næstved", "Ålesund", "Guðrún", "crème brûlée", "Conceição"),
+    *("5 €", "£5", "20 °C", "m²", "µg", "§ 4", "Acme®", "“best”", "½ cup"),
+]
+
+
+def table(cells):
+    return "id,name\n" + "".join(f"{number},{cell}\n" for number, cell in enumerate(cells))
+
+
+@pytest.mark.parametrize("plain_rows", [0, 3])
+@pytest.mark.parametrize("encoding", FOREIGN)
+def test_other_code_page_is_refused_until_it_is_named(read, encoding, plain_rows):
+    text = table(["x" * 60_000] * plain_rows + FOREIGN[encoding])
+    with pytest.raises(CsvError, match="Set encoding"):
+        read(text.encode(encoding))
+    assert read(text.encode(encoding), encoding=encoding) == read(text)
+
+
+def test_refusal_shows_both_readings(read):
+    with pytest.raises(CsvError, match="'Ìîñêâà' would be 'Москва' in cp1251"):
+        read(table(FOREIGN["cp1251"]).encode("cp1251"))
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-8"])
+@pytest.mark.parametrize("word", WESTERN)
+def test_short_western_file(read, word, encoding):
+    for text in (f"name,{word}", f"{word},n\nx,1\n", table([word, "Rome"] * 10)):
+        assert read(text.encode(encoding)) == read(text, encoding="utf-8")
+
+
+def test_western_languages_in_one_file(read):
+    text = table(WESTERN)
+    assert read(text.encode("cp1252")) == read(text)
+
+
+@pytest.mark.parametrize("shift", range(3))
+def test_sample_may_end_inside_a_character(read, shift):
+    text = "name" + "s" * shift + "\n" + "東京" * 100_000
+    assert read(text)["columns"][0]["max_length"] == 200_000
+
+
+def test_utf_16_without_any_ascii(read):
+    assert read("名前".encode("utf-16"))["columns"][0]["name"] == "名前"
