@@ -8,8 +8,10 @@ import pytest
 
 from jobkeel import ConfigurationError
 from jobkeel.django import databases
+from jobkeel.errors import StoreUnavailable
 from jobkeel.stores.sql.mysql import connection_options
-from tests.support.servers import self_signed
+from jobkeel.stores.urls import open_store
+from tests.support.servers import PrivateMariaDB, self_signed
 
 
 @pytest.fixture
@@ -30,6 +32,8 @@ def url_for(monkeypatch, tmp_path):
     ("options", "checks_certificate", "checks_name"),
     [
         ({"ssl_mode": "REQUIRED"}, False, False),
+        ({"ssl": True}, False, False),
+        ({"ssl_verify_cert": True}, True, False),
         ({"ssl_mode": "VERIFY_CA"}, True, False),
         ({"ssl_mode": "VERIFY_CA", "ssl": {"ca": "certificate.pem"}}, True, False),
         ({"ssl_mode": "VERIFY_IDENTITY"}, True, True),
@@ -44,6 +48,24 @@ def test_tls_is_required_as_the_options_say(url_for, options, checks_certificate
     assert driver.client_flag & pymysql.constants.CLIENT.SSL
     assert (driver.ctx.verify_mode == ssl.CERT_REQUIRED) == checks_certificate
     assert driver.ctx.check_hostname == checks_name
+
+
+@pytest.mark.parametrize("mode", ["REQUIRED", "VERIFY_CA"])
+def test_tls_needs_no_file_of_authorities_unless_the_name_is_checked(url_for, monkeypatch, mode):
+    monkeypatch.setenv("SSL_CERT_FILE", "absent.pem")
+    driver = pymysql.connect(**connection_options(url_for({"ssl_mode": mode})), defer_connect=True)
+    assert driver.client_flag & pymysql.constants.CLIENT.SSL
+    with pytest.raises(ConfigurationError, match="needs ssl_ca"):
+        connection_options(url_for({"ssl_mode": "VERIFY_IDENTITY"}))
+
+
+@pytest.mark.backends("mysql")
+def test_a_server_without_tls_is_refused_when_it_is_required(backend):
+    with PrivateMariaDB(options=("--skip-ssl",)) as server:
+        url = f"mysql://root@127.0.0.1:{server.port}/test"
+        assert open_store(url, "jobkeel").migrate()
+        with pytest.raises(StoreUnavailable, match="SSL"):
+            open_store(f"{url}?ssl_required=true", "jobkeel").now()
 
 
 def test_tls_may_be_left_open_or_turned_off(url_for):

@@ -1,6 +1,5 @@
 """Django's databases as URLs."""
 
-import ssl
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote, urlencode
@@ -88,13 +87,4 @@ def _mysql_query(alias: str, options: dict[str, Any]) -> dict[str, Any]:
         if name.startswith(("ssl", "read_default")):
             raise refusal(name)
     query = {name: given[name] for name in given if name in _MYSQL_OPTIONS} | _MYSQL_MODES[mode]
-    verifies = query.get("ssl_verify_cert") or query.get("ssl_verify_identity")
-    needs_tls = (tls or verifies or mode == "REQUIRED") and not query.get("ssl_disabled")
-    if needs_tls and not query.get("ssl_ca"):
-        # Without a file of authorities, PyMySQL checks no name and may settle for plain text.
-        query["ssl_ca"] = ssl.get_default_verify_paths().cafile
-        query.setdefault("ssl_verify_cert", bool(verifies))
-        query.setdefault("ssl_verify_identity", False)
-        if query["ssl_ca"] is None:
-            raise refusal("TLS without a file of certificate authorities")
-    return query
+    return {"ssl_required": True, **query} if tls or mode == "REQUIRED" else query

@@ -35,7 +35,7 @@ FULL = {1021, 1114}
 UNAVAILABLE = {0, 1040, 1044, 1045, 1047, 1049, 1053, 1129, 1130, 1203, 1226, 1290, 1317, 1698}
 UNAVAILABLE |= {1792, 1836, 1927, 4031, *range(1156, 1162), *range(2000, 3000)}
 TEXT_OPTIONS = ("unix_socket", "ssl_ca", "ssl_cert", "ssl_key", "password")
-SWITCHES = ("ssl_disabled", "ssl_verify_cert", "ssl_verify_identity")
+SWITCHES = ("ssl_disabled", "ssl_required", "ssl_verify_cert", "ssl_verify_identity")
 OLDEST = {"MariaDB": (10, 6), "MySQL": (8, 0)}  # for SKIP LOCKED
 
 # Only MariaDB reads the comment. It would turn a long IN list into a join, and might then scan.
@@ -88,6 +88,8 @@ def connection_options(url: str) -> dict[str, Any]:
             options[name] = switch(url, name, value)
         elif name != "charset":  # common in shared URLs; ours is always utf8mb4
             raise invalid(url, f"its options can be {', '.join(TEXT_OPTIONS + SWITCHES)}")
+    if options.pop("ssl_required", False):
+        options["ssl"] = {"check_hostname": False}  # any other TLS option takes its place
     if options.get("ssl_verify_identity") and "ssl_ca" not in options:
         # With no file of authorities, the driver would check no name.
         options["ssl_ca"] = ssl.get_default_verify_paths().cafile
