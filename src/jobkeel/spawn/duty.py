@@ -58,11 +58,11 @@ class Duty:
     def _watch(self) -> None:
         desk, post = self._desk, self._post
         while True:
+            rung_at = post.rung_at
+            if desk.stop_reason or self._ended.is_set():
+                break
+            self._answered = rung_at
             with suppress(OSError):  # such as a folder that was removed
-                rung_at = post.rung_at
-                if desk.stop_reason or self._ended.is_set():
-                    break
-                self._answered = rung_at
                 self._keep_post()
             self._ended.wait(TICK)
         if post.is_held:

@@ -23,7 +23,7 @@ from jobkeel.model.ids import digest
 from jobkeel.policy.ledger import Ledger
 from jobkeel.spawn import recipe
 from jobkeel.spawn.post import Post
-from jobkeel.spawn.recipe import Recipe, Whereabouts
+from jobkeel.spawn.recipe import Imports, Recipe
 
 log = logging.getLogger("jobkeel")
 CHILDREN = 4
@@ -106,7 +106,7 @@ class Launcher:
         summon(self.post, self._recipe)
 
     def _recipe(self) -> Recipe:
-        found = Whereabouts(self._app)
+        found = Imports(self._app)
         return Recipe(
             target=found.target,
             modules=found.modules,

@@ -44,7 +44,7 @@ def locked(path: Path) -> int | None:
 def _touched(path: Path) -> float | None:
     try:
         return path.stat().st_mtime
-    except FileNotFoundError:
+    except OSError:  # not only a missing file: a worker must end even if its folder is unusable
         return None
 
 

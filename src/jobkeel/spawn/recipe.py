@@ -66,7 +66,7 @@ def interpreter() -> str:
     )
 
 
-class Whereabouts:
+class Imports:
     """Where an App and its jobs can be imported from."""
 
     def __init__(self, app: App) -> None:
