@@ -1,4 +1,4 @@
-"""G2 under Django, and models and connections in jobs."""
+"""Jobs that commit with Django's transactions, and models and connections in jobs."""
 
 import signal
 

@@ -1,4 +1,4 @@
-"""G2: a job exists exactly when the row that it was enqueued with does."""
+"""A job exists exactly when the row that it was enqueued with does."""
 
 import asyncio
 import multiprocessing

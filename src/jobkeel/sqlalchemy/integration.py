@@ -1,12 +1,11 @@
 """`install`: one App's use of one sessionmaker."""
 
 from collections.abc import AsyncIterator, Iterator, Sequence
-from contextlib import asynccontextmanager, contextmanager, nullcontext, suppress
-from contextvars import ContextVar
+from contextlib import nullcontext, suppress
 from typing import Any
 
 import msgspec
-from sqlalchemy import Engine, event, inspect, select, tuple_
+from sqlalchemy import Engine, event, inspect
 from sqlalchemy.exc import DisconnectionError, UnboundExecutionError
 from sqlalchemy.ext.asyncio import (
     AsyncSession,
@@ -14,7 +13,7 @@ from sqlalchemy.ext.asyncio import (
     async_session,
     async_sessionmaker,
 )
-from sqlalchemy.orm import Session, scoped_session, sessionmaker
+from sqlalchemy.orm import scoped_session, sessionmaker
 
 from jobkeel.app.application import App
 from jobkeel.app.context import Context, current, running
@@ -23,10 +22,11 @@ from jobkeel.app.twins import in_thread
 from jobkeel.connection import log
 from jobkeel.errors import ConfigurationError, Fail
 from jobkeel.model.codec import Unstorable
+from jobkeel.sqlalchemy.loading import load_models
 from jobkeel.sqlalchemy.origins import refuse_stranger, remember_origins
+from jobkeel.sqlalchemy.scope import JobScope
 from jobkeel.sqlalchemy.tracking import Tracker, note_writes
 from jobkeel.sqlalchemy.transaction import DIALECTS, is_in_memory
-from jobkeel.stores.sql.database import chunks
 
 Maker = (
     sessionmaker[Any] | async_sessionmaker[Any] | scoped_session[Any] | async_scoped_session[Any]
@@ -82,56 +82,6 @@ def _for_running_job() -> "tuple[Integration, bool]":
     if chosen.scope.is_async and not is_async:
         raise Fail("Its session is async, so make the job async def")
     return chosen, is_async
-
-
-class JobScope:
-    """Opens a job's session when it is first needed, and closes it with the job."""
-
-    def __init__(self, maker: Any, factory: Any) -> None:
-        self._maker, self._factory = maker, factory
-        self.is_async = issubclass(factory.class_, AsyncSession)
-        self.sessions: ContextVar[list[Any] | None] = ContextVar("job_sessions", default=None)
-
-    def session(self, *, is_async: bool) -> Any:
-        if self._maker is not self._factory and is_async == self.is_async:
-            return self._maker()  # the one that the job's own code gets from the registry
-        sessions = self.sessions.get()
-        assert sessions is not None
-        if not sessions:
-            sessions.append(self._factory())
-        return sessions[0]
-
-    @contextmanager
-    def _collecting(self) -> Iterator[list[Any]]:
-        sessions: list[Any] = []
-        token = self.sessions.set(sessions)
-        try:
-            yield sessions
-        finally:
-            self.sessions.reset(token)
-
-    @contextmanager
-    def sync(self) -> Iterator[None]:
-        with self._collecting() as sessions:
-            try:
-                yield
-            finally:
-                for session in sessions:
-                    session.close()
-                if isinstance(self._maker, scoped_session) and not current().is_inline:
-                    with suppress(RuntimeError):  # Flask's scope is a context, which has ended
-                        self._maker.remove()
-
-    @asynccontextmanager
-    async def concurrent(self) -> AsyncIterator[None]:
-        with self._collecting() as sessions:
-            try:
-                yield
-            finally:
-                for session in sessions:
-                    await (session.close() if self.is_async else in_thread(session.close))
-                if isinstance(self._maker, async_scoped_session) and not current().is_inline:
-                    await self._maker.remove()
 
 
 class Integration:
@@ -222,40 +172,10 @@ class Integration:
         return key[0] if len(key) == 1 else key
 
     def load(self, model: type, keys: Sequence[Any]) -> list[Any]:
-        return _load(_for_running_job()[0].scope.session(is_async=False), model, keys)
+        return load_models(_for_running_job()[0].scope.session(is_async=False), model, keys)
 
     async def aload(self, model: type, keys: Sequence[Any]) -> list[Any]:
         session = _for_running_job()[0].scope.session(is_async=True)
         if isinstance(session, AsyncSession):
-            return await session.run_sync(_load, model, keys)
-        return await in_thread(_load, session, model, keys)
-
-
-def _load(session: Session, model: Any, keys: Sequence[Any]) -> list[Any]:
-    columns = model.__mapper__.primary_key
-    wanted = [tuple(map(_typed, key if len(columns) > 1 else [key], columns)) for key in keys]
-    found: dict[Any, Any] = {}
-    was_idle = not session.in_transaction()
-    for chunk in chunks(wanted, 500):
-        if len(columns) > 1:
-            among = tuple_(*columns).in_(chunk)
-        else:
-            among = columns[0].in_([key[0] for key in chunk])
-        for instance in session.scalars(select(model).where(among)).unique():
-            found[_plain(inspect(instance).identity)] = instance
-    if was_idle:  # so that the job holds no connection, and can begin a transaction of its own
-        expires, session.expire_on_commit = session.expire_on_commit, False
-        session.commit()
-        session.expire_on_commit = expires
-    return [found.get(_plain(key)) for key in wanted]
-
-
-def _plain(key: tuple[Any, ...]) -> bytes:
-    return msgspec.json.encode(key)
-
-
-def _typed(value: object, column: Any) -> object:
-    try:
-        return msgspec.convert(value, column.type.python_type, strict=False)
-    except (NotImplementedError, msgspec.ValidationError):
-        return value
+            return await session.run_sync(load_models, model, keys)
+        return await in_thread(load_models, session, model, keys)

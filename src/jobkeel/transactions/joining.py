@@ -13,8 +13,9 @@ from jobkeel.stores.sql.database import Session
 from jobkeel.stores.sql.sqlite import SqliteDatabase
 from jobkeel.stores.sql.store import SqlStore
 from jobkeel.transactions import same_database
-from jobkeel.transactions.base import CallerSession, Run, Transaction
+from jobkeel.transactions.base import Run, Transaction
 from jobkeel.transactions.outbox import Outbox
+from jobkeel.transactions.session import CallerSession
 from jobkeel.transactions.watcher import Settle, settle_quietly, watcher
 from jobkeel.transactions.whereabouts import whereabouts
 
