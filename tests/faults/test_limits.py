@@ -2,6 +2,7 @@
 
 from itertools import pairwise
 
+from tests.faults.workload import LONG_LEASE, about_processes, outcomes, wait_for_deaths
 from tests.support.waiting import wait_until
 
 
@@ -36,6 +37,34 @@ def test_a_slot_outlasts_every_timer_and_is_freed_by_its_holders_death(project):
     handles[-1].result(30)
     log = [f"{mark['event']} {mark['n']}" for mark in project.marks()]
     assert log == ["start 0", "start 0", "end 0", "start 1", "end 1", "start 2", "end 2"]
+
+
+@about_processes
+def test_a_slot_is_passed_on_only_once_a_forced_stop_has_ended_its_holder(project):
+    jobs = project.write("""
+        @app.job(limits=[Concurrency("one")], tries=1)
+        def exclusive(n: int) -> None:
+            while n == 0 and current().attempt == 1:
+                try:
+                    mark("resisting")
+                    time.sleep(0.005)
+                except BaseException:
+                    pass
+            mark("run", n=n)
+
+        @app.job
+        def plain() -> None: ...
+    """)
+    handles = [jobs.exclusive.enqueue(n) for n in range(2)]
+    stopped = project.worker("--grace", "0", **LONG_LEASE)
+    holder = project.wait_for_marks("resisting")[0]["pid"]
+    project.worker(**LONG_LEASE)
+    jobs.plain.enqueue().result(30)  # so the second worker is ready to take over
+    stopped.terminate()
+    handles[1].result(60)
+    wait_for_deaths([holder])
+    assert [mark.get("n") for mark in project.marks()[-2:]] == [0, 1]
+    assert outcomes(handles[0]) == ["interrupted", "succeeded"]
 
 
 def test_a_rate_and_a_breaker_hold_across_workers_and_spend_no_tries(project):

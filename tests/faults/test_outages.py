@@ -132,6 +132,22 @@ def test_work_resumes_after_connections_go_silent(project, proxy):
     assert "Traceback" not in worker.output
 
 
+@pytest.mark.backends("postgres", "redis")
+def test_a_worker_that_hears_nothing_is_unhealthy_until_it_is_back(project, proxy):
+    jobs = write(project)
+    worker = project.worker(JOBKEEL_URL=proxy.url)
+    wait_until(lambda: project.cli("health").returncode == 0)
+    proxy.swallowing = True
+    proxy.silence()
+    wait_until(lambda: not jobs.app.workers())
+    assert project.cli("health").returncode == 1
+    proxy.swallowing = False
+    proxy.cut()
+    assert jobs.quick.enqueue("after").result(60) == "after"
+    assert project.cli("health").returncode == 0
+    assert worker.poll() is None
+
+
 EXCLUSIVE = """
 @app.job(limits=[Concurrency("key", 1)], tries=1)
 def exclusive() -> int:

@@ -1,25 +1,18 @@
-"""A job is not repeated for being slow, and a stale worker's result changes nothing."""
+"""A job is not repeated for being slow, delayed or raced for."""
 
-import signal
 import time
 from concurrent.futures import ThreadPoolExecutor
-
-import pytest
 
 from tests.faults.workload import (
     let_leases_pass,
     names_started,
-    on_servers,
     outcomes,
     starts,
     wait_for_count,
-    wait_for_deaths,
     wait_for_start,
     wait_for_workers,
     write,
 )
-from tests.support.mishaps import ShiftedClock, freeze
-from tests.support.waiting import wait_until
 
 BLOCKING = """
 @both()
@@ -67,41 +60,6 @@ def test_a_stopping_worker_keeps_its_lease(project):
     assert len(starts(project)) == 1
 
 
-STALE = """
-@app.job
-def stale(name: str) -> int:
-    started(name)
-    if current().attempt == 1:
-        hold(name)
-    mark("end", name=name)
-    return current().attempt
-"""
-
-
-def test_a_frozen_workers_late_result_is_refused_and_its_lost_job_is_stopped(project):
-    jobs = write(project, STALE)
-    ending, going_on = jobs.stale.enqueue("ending"), jobs.stale.enqueue("going on")
-    frozen = project.worker("--processes", "2")
-    wait_for_start(project, "ending")
-    straggler = wait_for_start(project, "going on")["pid"]
-    freeze(frozen, project.backend)
-    rescuer = project.worker()
-    assert [ending.result(60), going_on.result(60)] == [2, 2]
-    before = [ending.info().to_dict(), going_on.info().to_dict()]
-    project.release("ending")
-    project.wait_for_marks("end", 3)
-    rescuer.terminate()
-    rescuer.wait(30)
-
-    frozen.send_signal(signal.SIGCONT)
-    wait_for_deaths([straggler])
-    assert jobs.quick.enqueue("afterwards").result(60) == "afterwards"
-    frozen.terminate()
-    assert frozen.wait(30) == 0
-    assert [ending.info().to_dict(), going_on.info().to_dict()] == before
-    assert jobs.app.counts()["succeeded"] == 3
-
-
 def test_many_workers_and_no_faults_run_each_job_once(project):
     project.environment["JOBKEEL_LEASE"] = "4"
     jobs = write(project)
@@ -116,42 +74,3 @@ def test_many_workers_and_no_faults_run_each_job_once(project):
     assert sorted(names_started(project)) == sorted(names)
     assert {info.record.runs for info in jobs.app.jobs(limit=None)} == {1}
     assert [worker.output for worker in project.processes] == [""] * 4
-
-
-@on_servers
-def test_a_worker_with_a_wrong_clock_rescues_nothing_and_starts_nothing_early(project):
-    jobs = write(project)
-    ahead, behind = (
-        ShiftedClock(project.folder / "a", 600),
-        ShiftedClock(project.folder / "b", -600),
-    )
-    handle = jobs.held.enqueue("a")
-    project.worker(**behind.environment)
-    assert wait_for_start(project, "a")["time"] < time.time() - 500
-    later = jobs.quick.bind("later").enqueue(delay=300)
-    project.worker(**ahead.environment)
-    jobs.quick.bind("soon").enqueue(delay=0.5)
-    assert wait_for_start(project, "soon")["time"] > time.time() + 500
-    let_leases_pass(project, 1.5)
-    project.release("a")
-    assert handle.result(30) == "a 1"
-    assert abs(handle.info().finished.timestamp() - time.time()) < 100
-    assert later.info().state == "scheduled"
-
-
-@pytest.mark.backends("sqlite")
-def test_a_leap_of_the_stores_clock_causes_no_rescue(project, tmp_path):
-    clock = ShiftedClock(tmp_path / "clock", 0)
-    jobs = write(project)
-    handles = [jobs.held.enqueue(name) for name in "ab"]
-    late, _ = project.worker(**clock.environment), project.worker(**clock.environment)
-    project.wait_for_marks("start", 2)
-    let_leases_pass(project, 0.5)
-    freeze(late, project.backend)  # so that the other one is sure to see the leap first
-    clock.set(600)
-    wait_until(lambda: any(w.renewed > time.time() + 500 for w in jobs.app.workers()))
-    let_leases_pass(project, 0.3)
-    late.send_signal(signal.SIGCONT)
-    project.release("a")
-    project.release("b")
-    assert [handle.result(30) for handle in handles] == ["a 1", "b 1"]

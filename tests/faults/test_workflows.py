@@ -1,12 +1,14 @@
-"""G7 with real workers: every ending counts, frees and calls back, once."""
+"""With real workers, every ending counts, frees and calls back, once."""
 
 import sys
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from cryptography.fernet import Fernet
 from msgspec import Raw, json
 
+from tests.faults.workload import wait_for_count, wait_for_workers
 from tests.support.waiting import wait_until
 
 CALLBACKS = """
@@ -131,11 +133,22 @@ def test_members_count_once_through_kills_and_a_retry(project):
     stored = Counter(job.args["occasion"] for job in app.jobs(name=jobs.callback.name))
     assert stored == {"catch": 1, "finally_": 2, "then": 1}
 
-    # Workflows that are built while a worker is busy with them
-    chains = [app.chain(jobs.member.bind(-n), jobs.child.bind(-n)).enqueue() for n in range(1, 41)]
+
+def test_workflows_that_are_built_under_busy_workers_run_every_step(project):
+    jobs = project.write(CALLBACKS + MEMBERS)
+    app = jobs.app
+    project.worker("--quiet"), project.worker("--quiet")
+    wait_for_workers(project, 2)
+
+    def enqueue_pair(n):
+        return app.chain(jobs.member.bind(n), jobs.child.bind(n)).enqueue()
+
+    with ThreadPoolExecutor(2) as producers:
+        list(producers.map(enqueue_pair, range(-1, -300, -2)))
     assert app.batch([], then=jobs.callback.bind("empty")).enqueue().wait(30).progress == 1
-    project.wait_for_marks("empty")
-    assert [chain.result(30) for chain in chains] == [None] * 40
+    wait_for_count(project, "succeeded", 301)
+    assert {info.record.runs for info in app.jobs(limit=None)} == {1}
+    assert len(project.marks("empty")) == 1
 
 
 def test_a_killed_producer_leaves_a_large_batch_whole_or_absent(project):
