@@ -7,10 +7,10 @@ from jobkeel.csv_import.options import CsvOptions
 from jobkeel.csv_import.statistics import summarize
 
 
-@pytest.fixture(params=[blocks.BLOCK_CHARACTERS, 1], ids=["one-block", "block-per-row"])
+@pytest.fixture(params=[blocks.BLOCK_BYTES, 1], ids=["one-block", "block-per-row"])
 def read(request, monkeypatch):
     """Summarizes text or bytes. Where the blocks are cut must never change the outcome."""
-    monkeypatch.setattr(blocks, "BLOCK_CHARACTERS", request.param)
+    monkeypatch.setattr(blocks, "BLOCK_BYTES", request.param)
 
     def read(content, **options):
         data = content.encode() if isinstance(content, str) else content

@@ -24,6 +24,7 @@ FOREIGN = {
 WESTERN = [
     *("né", "à payer", "Noël", "cœur", "Évry", "Köln", "Straße", "Muñoz", "¿Qué?", "São Paulo"),
     *("Niccolò", "più", "Tromsø", "Næstved", "Ålesund", "Guðrún", "crème brûlée", "Conceição"),
+    *("MÜLLER", "ESPAÑA", "LUNEDÌ", "D\N{RIGHT SINGLE QUOTATION MARK}Arcy"),
     *("5 €", "£5", "20 °C", "m²", "µg", "§ 4", "Acme®", "“best”", "½ cup"),
 ]
 
@@ -39,6 +40,12 @@ def test_other_code_page_is_refused_until_it_is_named(read, encoding, plain_rows
     with pytest.raises(CsvError, match="Set encoding"):
         read(text.encode(encoding))
     assert read(text.encode(encoding), encoding=encoding) == read(text)
+
+
+@pytest.mark.parametrize("encoding", ["cp1250", "cp1251", "cp1253"])
+def test_other_code_page_in_capitals_is_refused(read, encoding):
+    with pytest.raises(CsvError, match="Set encoding"):
+        read(table(FOREIGN[encoding]).upper().encode(encoding))
 
 
 def test_refusal_shows_both_readings(read):

@@ -34,6 +34,17 @@ def test_fault_names_the_physical_line(read, text, message, line_end):
         read(text.replace("\n", line_end))
 
 
+def test_fault_in_an_earlier_block_is_told_first(read):
+    with pytest.raises(CsvError, match="Line 3 has 1 field"):
+        read("a,b\n1,2\n3\n" + ("4," + "x" * 999 + "\n") * 1100 + '5,"open\n')
+
+
+@pytest.mark.parametrize("ending", [b"\xe9x\n", b"\xe6\x9d"])
+def test_wrong_encoding_far_into_the_file(read, ending):
+    with pytest.raises(CsvError, match="Line 502 is not valid utf-8"):
+        read(b"a\n" + (b"x" * 999 + b"\n") * 500 + ending, encoding="utf-8")
+
+
 def test_row_of_endless_quoted_line_breaks(read):
     with pytest.raises(CsvError, match="more than 2 fields"):
         read("a,b\n" + '"\n",' * 1_000_000)

@@ -2,6 +2,7 @@ import csv
 import io
 import subprocess
 import sys
+import threading
 import tracemalloc
 from decimal import Decimal
 from fractions import Fraction
@@ -11,7 +12,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from jobkeel.csv_import import blocks, decoding
+from jobkeel.csv_import import blocks, decoding, detection
 from jobkeel.csv_import.cells import Cells
 from jobkeel.csv_import.numbers import parse_number, read_numbers
 from jobkeel.csv_import.options import CsvError, CsvOptions
@@ -20,9 +21,10 @@ from jobkeel.csv_import.statistics import summarize
 untimed = settings(deadline=None, database=None)
 
 
-def summarize_in_blocks(text, block_characters, **options):
+def summarize_in_blocks(text, block_bytes, **options):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(blocks, "BLOCK_CHARACTERS", block_characters)
+        patch.setattr(blocks, "BLOCK_BYTES", block_bytes)
+        patch.setattr(decoding, "CHUNK_BYTES", block_bytes)
         return summarize(lambda: io.BytesIO(text.encode()), CsvOptions(encoding="utf-8", **options))
 
 
@@ -30,14 +32,12 @@ def summarize_in_blocks(text, block_characters, **options):
 @given(
     rows=st.lists(st.tuples(*[st.text('xé ,;"\r\n', max_size=6)] * 2), max_size=8),
     delimiter=st.sampled_from(",;\t"),
-    block_characters=st.integers(1, 60),
+    block_bytes=st.integers(1, 60),
 )
-def test_reads_what_the_standard_library_writes(rows, delimiter, block_characters):
+def test_reads_what_the_standard_library_writes(rows, delimiter, block_bytes):
     text = io.StringIO()
     csv.writer(text, delimiter=delimiter).writerows([("a", "b"), *rows])
-    result = summarize_in_blocks(
-        text.getvalue(), block_characters, delimiter=delimiter, header_line=1
-    )
+    result = summarize_in_blocks(text.getvalue(), block_bytes, delimiter=delimiter, header_line=1)
     assert result["rows"] == sum(any(cell.strip() for cell in row) for row in rows)
     for position, column in enumerate(result["columns"]):
         lengths = [len(row[position].strip()) for row in rows if row[position].strip()]
@@ -49,9 +49,9 @@ def test_reads_what_the_standard_library_writes(rows, delimiter, block_character
 @untimed
 @given(st.text('a1-./ ,;\t"\r\n\ufeff', max_size=40))
 def test_any_text_gives_one_result_or_a_csv_error_wherever_blocks_end(text):
-    def outcome(block_characters):
+    def outcome(block_bytes):
         try:
-            return summarize_in_blocks(text, block_characters)
+            return summarize_in_blocks(text, block_bytes)
         except CsvError:
             return None
 
@@ -92,9 +92,39 @@ def test_files_are_closed_after_a_fault():
     assert {file.closed for file in opened} == {True}
 
 
+def test_interruption_closes_the_file_and_ends_the_parsing_thread():
+    opened = []
+
+    def open_file():
+        opened.append(io.BytesIO(b"a,b\n" + b"1,xyz\n" * 2_000_000))
+        return opened[-1]
+
+    def interrupt(_):
+        started.extend(set(threading.enumerate()) - before)
+        raise KeyboardInterrupt
+
+    before, started = set(threading.enumerate()), []
+    with pytest.raises(KeyboardInterrupt):
+        summarize(open_file, progress=interrupt)
+    assert {file.closed for file in opened} == {True}
+    [thread] = started
+    thread.join(10)
+    assert not thread.is_alive()
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16", "shift_jis"])
+def test_chunks_may_end_inside_a_character_or_a_line_end(read, monkeypatch, encoding):
+    text = 'a,b\r\n1,東京\r\n2,"大\r\n阪"\r\n'
+    expected = read(text)
+    monkeypatch.setattr(decoding, "CHUNK_BYTES", 1)
+    assert read(text.encode(encoding), encoding=encoding) == expected
+    with pytest.raises(CsvError, match="Line 5 has 1 field"):
+        read(f"{text}3\r\n".encode(encoding), encoding=encoding)
+
+
 def test_memory_does_not_grow_with_the_file(tmp_path, monkeypatch):
-    monkeypatch.setattr(decoding, "SAMPLE_BYTES", 2**16)
-    monkeypatch.setattr(blocks, "BLOCK_CHARACTERS", 2**16)
+    monkeypatch.setattr(detection, "SAMPLE_BYTES", 2**16)
+    monkeypatch.setattr(blocks, "BLOCK_BYTES", 2**16)
 
     def peak(rows):
         path = tmp_path / "rows.csv"

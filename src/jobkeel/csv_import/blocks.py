@@ -1,27 +1,28 @@
 """Cuts the text into blocks of whole records whose quotes are all in order.
 
 Arrow's parser lets an unclosed quote swallow the rows after it, and does not see a quote
-that follows a space. Both are dealt with here, before it gets the text.
+that follows a space. Both are dealt with here, before it gets the text. The text stays
+in UTF-8, which is what Arrow reads.
 """
 
-import io
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import islice
-from typing import TextIO
 
 from jobkeel.csv_import.options import CsvError, CsvOptions
-from jobkeel.csv_import.records import QUOTED, QUOTED_FIELD, count_lines, padding
+from jobkeel.csv_import.records import QUOTED, count_lines, padding
 
-BLOCK_CHARACTERS = 1024 * 1024
+BLOCK_BYTES = 1024 * 1024
 _ROOM_FOR_PADDING = 64 * 1024
+_QUOTED_FIELD = re.compile(QUOTED.encode())
+_LINE_END = re.compile(rb"\r\n?|\n")
+_BYTE_ORDER_MARKS = re.compile("\\A(?:\ufeff)+".encode())
 
 
 @dataclass(frozen=True)
 class Block:
     line: int
-    text: str
+    data: bytes
 
 
 def unclosed_quote(line: int) -> CsvError:
@@ -39,50 +40,71 @@ def oversized_field(line: int, limit: int) -> CsvError:
 
 
 class BlockReader:
-    def __init__(self, file: TextIO, delimiter: str, width: int, options: CsvOptions) -> None:
-        self._file = file
+    def __init__(
+        self, chunks: Iterator[bytes], delimiter: str, width: int, options: CsvOptions
+    ) -> None:
+        self._chunks = chunks
+        self._unread = bytearray()
         self._options = options
-        self._boundaries = delimiter + "\r\n"
-        self._padding = padding(delimiter)
+        self._boundaries = delimiter.encode() + b"\r\n"
+        self._padding = padding(delimiter).encode()
         # Twice the limit, since a field may consist of doubled quotes.
         self._longest_line = width * 2 * options.max_field_bytes + _ROOM_FOR_PADDING
         self._width = width
         self._next_line = 1
-        boundary, pad = re.escape(self._boundaries), self._padding
+        boundary, pad = re.escape(delimiter + "\r\n"), padding(delimiter)
         quoted_field = rf"(?<![^{boundary}]){QUOTED}(?=[{pad}]*+(?![^{boundary}]))"
         quote_in_text = rf'(?<=[^{boundary}{pad}])"'
-        self._regular = re.compile(rf'(?:[^"]*+(?:{quoted_field}|{quote_in_text}))*+[^"]*+')
-        self._field_end = re.compile(rf"[{pad}]*+(?![^{boundary}])")
+        self._regular = re.compile(
+            rf'(?:[^"]*+(?:{quoted_field}|{quote_in_text}))*+[^"]*+'.encode()
+        )
+        self._field_end = re.compile(rf"[{pad}]*+(?![^{boundary}])".encode())
 
     def blocks(self, first_line: int) -> Iterator[Block]:
         while self._next_line < first_line and self._read(0):
             pass
         while True:
             line = self._next_line
-            text = self._read(BLOCK_CHARACTERS)
+            text = self._read(BLOCK_BYTES)
             if not text:
                 return
-            yield Block(line, self._settle_quotes(text, line) if '"' in text else text)
+            yield Block(line, self._settle_quotes(text, line) if b'"' in text else text)
 
-    def _read(self, characters: int) -> str:
-        """Read that many characters and the rest of their line, but not beyond last_line."""
-        text = self._file.read(characters)
-        rest = self._file.readline(self._longest_line + 1)
-        text += rest
+    def _read(self, size: int) -> bytes:
+        """Read that many bytes and the rest of their line, but not beyond last_line."""
+        end = self._buffer_line(size)
+        text = bytes(self._unread[:end])
+        del self._unread[:end]
+        is_endless = end - size > self._longest_line
         if self._next_line == 1:
-            text = text.removeprefix("\ufeff")
+            text = _BYTE_ORDER_MARKS.sub(b"", text)
         if self._options.last_line is not None:
             wanted = max(0, self._options.last_line + 1 - self._next_line)
             if count_lines(text) >= wanted:
-                text, rest = "".join(islice(io.StringIO(text, newline=""), wanted)), ""
-        if len(rest) > self._longest_line:
-            line = self._next_line + count_lines(text.rstrip("\r\n"))
+                text, is_endless = b"".join(text.splitlines(keepends=True)[:wanted]), False
+        if is_endless:
+            line = self._next_line + count_lines(text.rstrip(b"\r\n"))
             raise oversized_field(line, self._options.max_field_bytes)
         self._next_line += count_lines(text)
         return text
 
-    def _settle_quotes(self, text: str, line: int) -> str:
-        pieces: list[str] = []
+    def _buffer_line(self, offset: int) -> int:
+        """Buffer the line that holds the offset, unless it is endless, and return where it ends."""
+        start = offset
+        while True:
+            found = _LINE_END.search(self._unread, start)
+            size = len(self._unread)
+            end = found.end() if found else size
+            # A carriage return at the very end may yet be followed by its line feed.
+            if end < size or end - offset > self._longest_line:
+                return end
+            if (chunk := next(self._chunks, None)) is None:
+                return end
+            self._unread += chunk
+            start = found.start() if found else max(start, size)
+
+    def _settle_quotes(self, text: bytes, line: int) -> bytes:
+        pieces: list[bytes] = []
         start = position = extensions = 0
         while (match := self._regular.match(text, position)) and match.end() < len(text):
             quote = field_start = match.end()
@@ -91,7 +113,7 @@ class BlockReader:
             if field_start and text[field_start - 1] not in self._boundaries:
                 position = quote + 1
                 continue
-            quoted = QUOTED_FIELD.match(text, quote)
+            quoted = _QUOTED_FIELD.match(text, quote)
             if quoted is None:
                 opened_on = line + count_lines(text[:quote])
                 extensions += 1
@@ -102,21 +124,21 @@ class BlockReader:
                         "fields. Look for an unclosed quote above that line."
                     )
                 text += self._rest_of_field(opened_on)
-                quoted = QUOTED_FIELD.match(text, quote)
+                quoted = _QUOTED_FIELD.match(text, quote)
             if quoted is None or not self._field_end.match(text, quoted.end()):
                 raise unclosed_quote(line + count_lines(text[:quote]))
             pieces.append(text[start:field_start])
             start, position = quote, quoted.end()
-        return "".join([*pieces, text[start:]])
+        return b"".join([*pieces, text[start:]])
 
-    def _rest_of_field(self, opened_on: int) -> str:
-        lines: list[str] = []
+    def _rest_of_field(self, opened_on: int) -> bytes:
+        lines: list[bytes] = []
         size = 0
         while line := self._read(0):
             lines.append(line)
-            if '"' in line.replace('""', ""):
+            if b'"' in line.replace(b'""', b""):
                 break
-            size += len(line) - line.count('""')
+            size += len(line) - line.count(b'""')
             if size > self._options.max_field_bytes:
                 raise oversized_field(opened_on, self._options.max_field_bytes)
-        return "".join(lines)
+        return b"".join(lines)

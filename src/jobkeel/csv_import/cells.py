@@ -13,7 +13,6 @@ MISSING = frozenset(
 )
 
 _MISSING = pyarrow.array(sorted(MISSING))
-_ASCII_SPACES = bytes(code for code in range(128) if chr(code).isspace())
 
 
 class Cells:
@@ -26,22 +25,33 @@ class Cells:
     @classmethod
     def trimmed(cls, array: Any) -> Self:
         cells = cls(array)
-        if cells._data.isascii() and not any(space in cells._data for space in _ASCII_SPACES):
+        if cells._lie_between("!", "~"):
             return cells
         return cls(compute.utf8_trim_whitespace(array))
 
     @cached_property
-    def _data(self) -> bytes:
+    def _bytes(self) -> Any:
         """All the cells end to end: one scan of this is far cheaper than a test per cell."""
         _, offsets, data = self.array.buffers()
         if not self.array or data is None:
-            return b""
+            return pyarrow.py_buffer(b"")
         bounds = memoryview(offsets).cast("B")[: 4 * (self.array.offset + len(self) + 1)].cast("i")
-        return bytes(memoryview(data)[bounds[self.array.offset] : bounds[-1]])
+        return data[bounds[self.array.offset] : bounds[-1]]
 
     @cached_property
-    def _non_digits(self) -> bytes:
-        return self._data.translate(None, b"0123456789")
+    def _data(self) -> bytes:
+        return bytes(self._bytes)
+
+    @cached_property
+    def _byte_extremes(self) -> tuple[int, int]:
+        """The lowest and the highest byte, which answer most questions without another scan."""
+        size = len(self._bytes)
+        codes = pyarrow.Array.from_buffers(pyarrow.uint8(), size, [None, self._bytes])
+        return extremes(codes) if size else (255, 0)
+
+    def _lie_between(self, first: str, last: str) -> bool:
+        lowest, highest = self._byte_extremes
+        return ord(first) <= lowest and highest <= ord(last)
 
     @cached_property
     def _byte_lengths(self) -> Any:
@@ -65,16 +75,19 @@ class Cells:
 
     def length_range(self) -> tuple[int, int]:
         """In code points."""
-        if self._data.isascii():
+        if self._lie_between("\0", "\x7f"):
             return self._byte_range
         return extremes(compute.utf8_length(self.array))
 
-    def are_digits_and(self, characters: bytes) -> bool:
-        """Whether the cells hold nothing but ASCII digits and these characters."""
-        return not self._non_digits.translate(None, characters)
+    def are_digits_and(self, marks: str) -> bool:
+        """Whether the cells hold nothing but ASCII digits and these of the marks , - . /"""
+        others = (mark for mark in ",-./" if mark not in marks)
+        return self._lie_between(",", "9") and not any(map(self.contain, others))
 
     def contain(self, character: str) -> bool:
-        return character.encode() in self._data
+        lowest, highest = self._byte_extremes
+        code = character.encode()
+        return lowest <= code[0] <= highest and code in self._data
 
     def filled_mask(self) -> Any:
         return self._byte_lengths.cast(pyarrow.bool_())
@@ -83,7 +96,7 @@ class Cells:
         return self if self.shortest_bytes else Cells(self.array.filter(self.filled_mask()))
 
     def without_missing(self) -> "Cells":
-        if self.are_digits_and(b".,-") and not (self.contain("-") and self._has_dashes()):
+        if self.are_digits_and(".,-") and not (self.contain("-") and self._has_dashes()):
             return self
         missing = compute.is_in(compute.ascii_lower(self.array), value_set=_MISSING)
         return Cells(self.array.filter(compute.invert(missing)))

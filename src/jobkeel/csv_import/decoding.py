@@ -1,112 +1,40 @@
 """Turns the file's bytes into text."""
 
+import codecs
 import io
-import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from itertools import filterfalse, islice, takewhile
-from typing import BinaryIO
-
-import chardet
+from typing import BinaryIO, TextIO
 
 from jobkeel.csv_import.options import CsvError
 
-SAMPLE_BYTES = 10 * 1024 * 1024
-# With "ascii" among them, a first accent beyond the sample is refused instead of misread.
-CERTAIN = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be")
-WESTERN = "cp1252"
-# chardet confuses these with each other on a table's few words, so they are named, never used.
-RIVALS = (
-    *("cp1250", "cp1251", "cp1253", "cp1254", "cp1255", "cp1256", "cp1257", "cp874"),
-    *("cp932", "euc-jp", "gb18030", "big5", "cp949"),
-    *("iso8859-2", "iso8859-7", "koi8-r", "cp866", "cp850", "mac-roman"),
-)
-# A few accents fit many code pages about equally well, so a rival needs a clear lead.
-_LEAD_FACTOR = 2
-_LEAD_MARGIN = 0.01
-_SCORED_BYTES = 16 * 1024
-_NOT_LATIN = r"[\u0370-\u1fff\u2500-\u25ff]"
-_MIXED_ALPHABETS = re.compile(f"[A-Za-z]{_NOT_LATIN}|{_NOT_LATIN}[A-Za-z]")
-
-_PIECE_BYTES = 4096
-_MOST_PIECES = 32
-# From "@" on, a byte may be the second half of a Chinese or Japanese character.
-_ONLY_WORDS = bytes.maketrans(bytes(range(ord("@"))), b" " * ord("@"))
+CHUNK_BYTES = 128 * 1024
 
 
-def detect_encoding(open_file: Callable[[], BinaryIO]) -> str:
-    with open_file() as file:
-        evidence = _evidence(file)
-    guesses = chardet.detect_all(
-        evidence,
-        ignore_threshold=True,
-        max_bytes=SAMPLE_BYTES,
-        include_encodings=(*CERTAIN, WESTERN, *RIVALS),
-        compat_names=False,
-        prefer_superset=False,
-    )
-    best = guesses[0]
-    if best["encoding"] is None:
-        raise CsvError(
-            f"The file is not text (it looks like {best['mime_type']}). "
-            "Save it as CSV, or set encoding if it is text after all."
-        )
-    if best["encoding"] in CERTAIN:
-        return best["encoding"]
-    western = next((guess["confidence"] for guess in guesses if guess["encoding"] == WESTERN), 0)
-    if best["confidence"] > _LEAD_FACTOR * western + _LEAD_MARGIN:
-        _refuse_other_reading(evidence[:_SCORED_BYTES], best["encoding"])
-    return WESTERN
-
-
-def _evidence(file: BinaryIO) -> bytes:
-    """Each word beyond ASCII, once: digits would fill the little that chardet scores."""
-    sizes = (min(_PIECE_BYTES, left) for left in range(SAMPLE_BYTES, 0, -_PIECE_BYTES))
-    pieces = takewhile(bool, map(file.read, sizes))
-    head = b"".join(islice(pieces, _MOST_PIECES))
-    if b"\0" in head:
-        # UTF-16 and binary files have no words to be cut at single bytes.
-        return b"".join([head, *pieces])
-    text = b"".join([head, *islice(filterfalse(bytes.isascii, pieces), _MOST_PIECES)])
-    if text.isascii():
-        return text
-    text = text.translate(_ONLY_WORDS)
-    words = b" ".join(dict.fromkeys(filterfalse(bytes.isascii, text.split())))
-    # chardet knows a byte-order mark only at the very start, and half a character only at the end.
-    before, after = (b" " if end.isascii() else b"" for end in (text[:1], text[-1:]))
-    return before + words + after
-
-
-def _refuse_other_reading(evidence: bytes, rival: str) -> None:
-    """Unless the only grounds are ones on which chardet misjudges Western text."""
-    accents = set(filterfalse(str.isascii, evidence.decode(WESTERN, "replace")))
-    # One accented letter cannot tell Tromsø in cp1252 from Plzeň in cp1250.
-    if len(accents) == 1 and accents.pop().isalpha():
-        return
-    for word in evidence.split():
-        western, other = (word.decode(name, "replace") for name in (WESTERN, rival))
-        # A byte on its own, such as a currency sign, is a word in nearly every code page.
-        if len(word) > 1 and western != other and not _MIXED_ALPHABETS.search(other):
-            raise CsvError(
-                f"The file is not UTF-8, and may not be {WESTERN} either: {western[:40]!r} would "
-                f"be {other[:40]!r} in {rival}. Set encoding to the file's encoding, or save the "
-                "file as UTF-8."
-            )
+def open_text(file: BinaryIO, encoding: str) -> TextIO:
+    """Line ends are left as they are: inside quotes they are part of the value."""
+    return io.TextIOWrapper(file, encoding, newline="")
 
 
 @contextmanager
-def open_text(
-    open_file: Callable[[], BinaryIO], encoding: str
-) -> Iterator["io.TextIOWrapper[BinaryIO]"]:
-    """Line ends are left as they are: inside quotes they are part of the value."""
+def explain_undecodable(open_file: Callable[[], BinaryIO], encoding: str) -> Iterator[None]:
     try:
-        with io.TextIOWrapper(open_file(), encoding, newline="") as text:
-            yield text
+        yield
     except UnicodeError as error:
         raise CsvError(
             f"{_undecodable_place(open_file, encoding)} is not valid {encoding}. "
             "Set encoding to the file's encoding, or save the file as UTF-8."
         ) from error
+
+
+def utf8_chunks(file: BinaryIO, encoding: str) -> Iterator[bytes]:
+    """The text as valid UTF-8, cut at any byte."""
+    decoder = codecs.getincrementaldecoder(encoding)()
+    is_utf8 = codecs.lookup(encoding).name in ("ascii", "utf-8", "utf-8-sig")
+    while chunk := file.read(CHUNK_BYTES):
+        text = decoder.decode(chunk)
+        yield chunk if is_utf8 else text.encode()
+    yield decoder.decode(b"", final=True).encode()
 
 
 def _undecodable_place(open_file: Callable[[], BinaryIO], encoding: str) -> str:

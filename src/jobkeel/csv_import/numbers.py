@@ -115,7 +115,7 @@ def to_json(number: Decimal) -> int | float | str:
 def _read_plain(cells: Cells, mark: DecimalMark) -> Numbers | None:
     """Let Arrow add up cells that have only digits, a minus and the mark."""
     longest = cells.longest_bytes
-    if longest > 34 or not cells.are_digits_and(b"-" + mark.encode()):
+    if longest > 34 or not cells.are_digits_and("-" + mark):
         return None
     array = cells.array
     has_fraction = cells.contain(mark)
@@ -143,7 +143,7 @@ def _read_plain(cells: Cells, mark: DecimalMark) -> Numbers | None:
 def _has_leading_zero(cells: Cells) -> bool:
     for prefix in ("0", "-0") if cells.contain("-") else ("0",):
         suspects = cells.array.filter(compute.starts_with(cells.array, prefix))
-        if compute.match_substring_regex(suspects, r"^-?0\d").true_count:
+        if suspects and compute.match_substring_regex(suspects, r"^-?0\d").true_count:
             return True
     return False
 

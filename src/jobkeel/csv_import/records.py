@@ -8,7 +8,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 QUOTED = r'"[^"]*+(?:""[^"]*+)*+"'
-QUOTED_FIELD = re.compile(QUOTED)
+_QUOTED_FIELD = re.compile(QUOTED)
+_LONE_RETURN = re.compile(rb"\r(?!\n)")
 
 
 @dataclass(frozen=True)
@@ -29,9 +30,9 @@ def padding(delimiter: str) -> str:
     return " \t".replace(delimiter, "")
 
 
-def count_lines(text: str) -> int:
-    line_feeds = text.count("\n")
-    return line_feeds + text.count("\r") - text.count("\r\n") if "\r" in text else line_feeds
+def count_lines(data: bytes) -> int:
+    line_feeds = data.count(b"\n")
+    return line_feeds + len(_LONE_RETURN.findall(data)) if b"\r" in data else line_feeds
 
 
 def split_records(text: str, delimiter: str, line: int) -> Iterator[Record]:
@@ -49,12 +50,12 @@ def split_records(text: str, delimiter: str, line: int) -> Iterator[Record]:
         cells.append((quoted[1:-1].replace('""', '"') or bare).strip())
         if bare.lstrip(" \t").startswith('"'):
             has_open_quote = True
-            if not QUOTED_FIELD.match(text, match.start(2) + bare.index('"')):
+            if not _QUOTED_FIELD.match(text, match.start(2) + bare.index('"')):
                 yield Record(line, line + 1, cells, after_blank, has_open_quote)
                 return
         if end == delimiter:
             continue
-        next_line = line + count_lines(text[start : match.start(3)]) + 1
+        next_line = line + count_lines(text[start : match.start(3)].encode()) + 1
         if any(cells):
             yield Record(line, next_line, cells, after_blank, has_open_quote)
         after_blank = not any(cells)

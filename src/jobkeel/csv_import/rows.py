@@ -16,18 +16,22 @@ from jobkeel.csv_import.records import split_records
 
 def parse_block(block: Block, layout: Layout, max_field_bytes: int) -> list[Cells]:
     """Rows without any value are left out; every other row is returned or refused."""
-    data = block.text.encode()
     try:
-        table = _read_table(data, layout)
+        table = _read_table(block.data, layout)
     except pyarrow.ArrowInvalid as error:
         raise _locate_fault(block, layout, max_field_bytes) from error
-    columns = [Cells.trimmed(column.combine_chunks()) for column in table.columns]
+    columns = [Cells.trimmed(_as_array(column)) for column in table.columns]
     if any(column.longest_bytes > max_field_bytes for column in columns):
         raise _locate_fault(block, layout, max_field_bytes)
     if all(column.shortest_bytes == 0 for column in columns):
         has_value = reduce(compute.or_, (column.filled_mask() for column in columns))
         return [Cells(column.array.filter(has_value)) for column in columns]
     return columns
+
+
+def _as_array(column: Any) -> Any:
+    # combine_chunks copies even a single chunk.
+    return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
 
 
 def _read_table(data: bytes, layout: Layout) -> Any:
@@ -39,7 +43,7 @@ def _read_table(data: bytes, layout: Layout) -> Any:
     return csv.read_csv(
         # Arrow would strip a byte-order mark from a cell that happens to start a block.
         pyarrow.BufferReader(b"\n" + data if data.startswith(codecs.BOM_UTF8) else data),
-        # One thread: the worker decides how many cores its jobs use.
+        # Arrow's pool would take every core from the worker's other jobs.
         csv.ReadOptions(column_names=names, use_threads=False, block_size=len(data) + 2),
         csv.ParseOptions(
             delimiter=layout.delimiter, newlines_in_values=True, invalid_row_handler=skip_if_blank
@@ -51,7 +55,7 @@ def _read_table(data: bytes, layout: Layout) -> Any:
 def _locate_fault(block: Block, layout: Layout, max_field_bytes: int) -> CsvError:
     """Arrow counts records, not lines, so the block is read again to name the line."""
     width = len(layout.names)
-    for record in split_records(block.text, layout.delimiter, block.line):
+    for record in split_records(block.data.decode(), layout.delimiter, block.line):
         if len(record.cells) != width:
             return CsvError(
                 f"Line {record.line} has {_fields(len(record.cells))}, but line {layout.line} "

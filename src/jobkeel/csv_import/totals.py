@@ -18,7 +18,7 @@ def refuse_totals_row(
 ) -> None:
     label = next(filter(None, last_row))
     if _LABEL.match(label) and any(map(_is_sum_of_the_rest, last_row, columns)):
-        [record] = deque(split_records(block.text, delimiter, block.line), maxlen=1)
+        [record] = deque(split_records(block.data.decode(), delimiter, block.line), maxlen=1)
         raise CsvError(
             f"Line {record.line} ({label[:40]!r}) holds the totals of the rows above it. Set "
             f"last_line to {record.line - 1} to leave it out, or to {record.next_line - 1} to "
