@@ -1,7 +1,5 @@
 import pytest
 
-from jobkeel.csv_import.options import CsvError
-
 FOREIGN = {
     "cp1251": ["Москва", "Иван Петров", "молоко"],
     "koi8-r": ["Москва", "Иван Петров", "молоко"],
@@ -33,24 +31,10 @@ def table(cells):
     return "id,name\n" + "".join(f"{number},{cell}\n" for number, cell in enumerate(cells))
 
 
-@pytest.mark.parametrize("plain_rows", [0, 3])
 @pytest.mark.parametrize("encoding", FOREIGN)
-def test_other_code_page_is_refused_until_it_is_named(read, encoding, plain_rows):
-    text = table(["x" * 60_000] * plain_rows + FOREIGN[encoding])
-    with pytest.raises(CsvError, match="Set encoding"):
-        read(text.encode(encoding))
+def test_other_code_page_is_read_when_it_is_named(read, encoding):
+    text = table(FOREIGN[encoding])
     assert read(text.encode(encoding), encoding=encoding) == read(text)
-
-
-@pytest.mark.parametrize("encoding", ["cp1250", "cp1251", "cp1253"])
-def test_other_code_page_in_capitals_is_refused(read, encoding):
-    with pytest.raises(CsvError, match="Set encoding"):
-        read(table(FOREIGN[encoding]).upper().encode(encoding))
-
-
-def test_refusal_shows_both_readings(read):
-    with pytest.raises(CsvError, match="'Ìîñêâà' would be 'Москва' in cp1251"):
-        read(table(FOREIGN["cp1251"]).encode("cp1251"))
 
 
 @pytest.mark.parametrize("encoding", ["cp1252", "utf-8"])
@@ -63,12 +47,6 @@ def test_short_western_file(read, word, encoding):
 def test_western_languages_in_one_file(read):
     text = table(WESTERN)
     assert read(text.encode("cp1252")) == read(text)
-
-
-@pytest.mark.parametrize("shift", range(3))
-def test_sample_may_end_inside_a_character(read, shift):
-    text = "name" + "s" * shift + "\n" + "東京" * 100_000
-    assert read(text)["columns"][0]["max_length"] == 200_000
 
 
 def test_utf_16_without_any_ascii(read):

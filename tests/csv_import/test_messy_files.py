@@ -1,6 +1,6 @@
 import pytest
 
-from jobkeel.csv_import import detection
+from jobkeel.csv_import import decoding
 from jobkeel.csv_import.options import CsvError
 
 CLEAN = "price,day,city\n1.5,2026-01-31,Málaga\n2,2026-02-01,\n"
@@ -126,7 +126,7 @@ def test_accent_far_into_the_file(read):
 
 
 def test_accent_beyond_the_sample_is_refused(read, monkeypatch):
-    monkeypatch.setattr(detection, "SAMPLE_BYTES", 8)
+    monkeypatch.setattr(decoding, "SAMPLE_BYTES", 8)
     with pytest.raises(CsvError, match=r"Line 4 is not valid ascii\. Set encoding"):
         read("a,b\n1,2\n3,4\n5,é\n")
 

@@ -12,7 +12,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from jobkeel.csv_import import blocks, decoding, detection
+from jobkeel.csv_import import blocks, decoding
 from jobkeel.csv_import.cells import Cells
 from jobkeel.csv_import.numbers import parse_number, read_numbers
 from jobkeel.csv_import.options import CsvError, CsvOptions
@@ -123,7 +123,7 @@ def test_chunks_may_end_inside_a_character_or_a_line_end(read, monkeypatch, enco
 
 
 def test_memory_does_not_grow_with_the_file(tmp_path, monkeypatch):
-    monkeypatch.setattr(detection, "SAMPLE_BYTES", 2**16)
+    monkeypatch.setattr(decoding, "SAMPLE_BYTES", 2**16)
     monkeypatch.setattr(blocks, "BLOCK_BYTES", 2**16)
 
     def peak(rows):

@@ -6,9 +6,32 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import BinaryIO, TextIO
 
+import chardet
+
 from jobkeel.csv_import.options import CsvError
 
 CHUNK_BYTES = 128 * 1024
+SAMPLE_BYTES = 10 * 1024 * 1024
+# Given more code pages, chardet takes many Windows-1252 tables for one of them.
+# With "ascii" among them, a first accent beyond the sample is refused instead of misread.
+ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252")
+
+
+def detect_encoding(open_file: Callable[[], BinaryIO]) -> str:
+    with open_file() as file:
+        found = chardet.detect(
+            file.read(SAMPLE_BYTES),
+            max_bytes=SAMPLE_BYTES,
+            include_encodings=ENCODINGS,
+            compat_names=False,
+            prefer_superset=False,
+        )
+    if found["encoding"] is None:
+        raise CsvError(
+            f"The file is not text (it looks like {found['mime_type']}). "
+            "Save it as CSV, or set encoding if it is text after all."
+        )
+    return found["encoding"]
 
 
 def open_text(file: BinaryIO, encoding: str) -> TextIO:

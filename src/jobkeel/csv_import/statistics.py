@@ -9,8 +9,7 @@ from jobkeel.csv_import.ahead import map_ahead
 from jobkeel.csv_import.blocks import Block, BlockReader
 from jobkeel.csv_import.cells import Cells
 from jobkeel.csv_import.column import Column
-from jobkeel.csv_import.decoding import explain_undecodable, open_text, utf8_chunks
-from jobkeel.csv_import.detection import detect_encoding
+from jobkeel.csv_import.decoding import detect_encoding, explain_undecodable, open_text, utf8_chunks
 from jobkeel.csv_import.layout import Layout, find_layout, unique_names
 from jobkeel.csv_import.options import CsvOptions
 from jobkeel.csv_import.rows import parse_block
