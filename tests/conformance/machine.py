@@ -158,7 +158,7 @@ class Machine(RuleBasedStateMachine):
 
     @rule(worker=st.sampled_from(WORKERS), pick=picks, count=st.integers(1, 3))
     def claim(self, worker, pick, count):
-        lanes = sorted(head.lane for head in self.store.heads(1))
+        lanes = sorted(head.lane for head in self.store.ready_heads())
         lanes = [lane for lane in lanes if parse_ready_lane(lane).name in KINDS]
         quotas = dict.fromkeys(among(lanes, pick) if pick % 3 == 2 else lanes, count)
         claimed = self.store.claim(worker, quotas, time.time() + 3600) if quotas else []
@@ -204,7 +204,7 @@ class Machine(RuleBasedStateMachine):
                 if ending in ("batch", "prepend", "append"):
                     outcome = Outcome(Ending.SUCCEEDED)
                     outcome.additions = self.add_from(job, ending, shape)
-                    ending = "succeeded"
+                    ending = "cancelled" if job.cancelling and outcome.additions else "succeeded"
                 else:
                     outcome = Outcome(Ending(kind), final=ending == "fatal", error=ErrorRecord("E"))
                     outcome.delay = reference.BACKOFF * (ending == "released")
@@ -222,11 +222,13 @@ class Machine(RuleBasedStateMachine):
         plans = self.prepare(shape).plans
         node = self.node(plans[0])
         around = job.around(Batch if where == "batch" else Chain)
+        if where == "batch" and not around:
+            return ()
+        if job.cancelling:
+            return (Addition(where, plans),)  # it adds nothing, and ends as cancelled
         if around:
             position = around[0].step + 1 if where == "prepend" else None
             self.model.add(node, around[0], position)
-        elif where == "batch":
-            return ()
         else:
             chain = Chain(id=f"after {job.id}", members=[node], has_callbacks=False)
             self.model.add(chain, job.parent)
