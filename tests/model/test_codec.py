@@ -1,4 +1,4 @@
-"""G9: a value arrives equal and with its annotated type, or the enqueue refuses it."""
+"""A value arrives equal and with its annotated type, or the enqueue refuses it."""
 
 import math
 from collections import OrderedDict

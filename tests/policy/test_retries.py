@@ -1,4 +1,4 @@
-"""G6: only a job's own failures spend its tries. Also what is pruned, and when."""
+"""Only a job's own failures spend its tries. Also what is pruned, and when."""
 
 from datetime import UTC, datetime, timedelta
 from itertools import pairwise

@@ -310,10 +310,7 @@ class App(Operations):
         key = groups.BATCH + batch_id
         with self.producer.wrapped(items, added):
             connection.transact(partial(submission.add_members, key=key, plans=added.plans))
-        if connection.inline:
-            from jobkeel.app.inline import run_submitted
-
-            run_submitted(self, connection, added)
+        self.producer.run_if_inline(connection, added)
 
     def run_inline_jobs(self) -> None:
         for connection in self.connections():

@@ -5,7 +5,6 @@ import inspect
 import sys
 from collections.abc import Callable, Coroutine
 from contextlib import suppress
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic, ParamSpec, Self, TypeVar, Unpack
 
 from msgspec import Raw
@@ -15,6 +14,7 @@ from jobkeel.app import options as option_rules
 from jobkeel.app.execution import call_directly
 from jobkeel.app.handles import Handle
 from jobkeel.app.limits import KeyMaker, LimitOption, in_gate_order
+from jobkeel.app.naming import default_name
 from jobkeel.app.options import CallOptions, JobOptions, Middleware, several
 from jobkeel.app.producer import Enqueueable, PlanBuilder
 from jobkeel.encryption import seal
@@ -35,28 +35,6 @@ P = ParamSpec("P")
 R = TypeVar("R")
 Hook = TypeVar("Hook", bound="Callable[[JobInfo], object]")
 LONGEST_PARAMETERS = 1000  # they are part of a lane, which stores index
-
-
-def default_name(function: Callable[..., Any]) -> str:
-    module = function.__module__
-    if module in ("__main__", "__mp_main__"):
-        main = sys.modules[module]
-        if main.__spec__ is not None:
-            module = main.__spec__.name
-        elif source := getattr(main, "__file__", None):
-            module = module_name(Path(source).resolve())
-    elif module.startswith(("uwsgi_file_", "_mod_wsgi_")):  # these servers make up a name
-        module = module_name(Path(inspect.getfile(inspect.unwrap(function))).resolve())
-    return f"{module}.{function.__name__}"
-
-
-def module_name(source: Path) -> str:
-    """The name under which a file would be imported."""
-    parts, folder = [] if source.stem == "__init__" else [source.stem], source.parent
-    while (folder / "__init__.py").exists():
-        parts.insert(0, folder.name)
-        folder = folder.parent
-    return ".".join(parts)
 
 
 class Job(Generic[P, R]):

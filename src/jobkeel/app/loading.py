@@ -9,7 +9,7 @@ from pathlib import Path
 
 from jobkeel.app import settings
 from jobkeel.app.application import App
-from jobkeel.app.job import module_name
+from jobkeel.app.naming import module_name
 from jobkeel.errors import ConfigurationError, JobkeelError
 
 

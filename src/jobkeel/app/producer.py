@@ -209,8 +209,8 @@ class Producer:
                 receipts, is_stored = self._store(connection, submission, tx, run)
         else:
             receipts, is_stored = self._store(connection, submission, tx, run)
-        if is_stored and connection.inline:
-            self._run_inline(connection, submission)
+        if is_stored:
+            self.run_if_inline(connection, submission)
         return [item.handle(connection, r) for item, r in zip(items, receipts, strict=True)]
 
     @contextmanager
@@ -250,13 +250,13 @@ class Producer:
 
     def store_now(self, connection: Connection, submission: Submission) -> None:
         connection.submit(submission)
+        self.run_if_inline(connection, submission)
+
+    def run_if_inline(self, connection: Connection, submission: Submission) -> None:
         if connection.inline:
-            self._run_inline(connection, submission)
+            from jobkeel.app.inline import run_submitted
 
-    def _run_inline(self, connection: Connection, submission: Submission) -> None:
-        from jobkeel.app.inline import run_submitted
-
-        run_submitted(self._app, connection, submission)
+            run_submitted(self._app, connection, submission)
 
 
 def _transaction(

@@ -6,7 +6,8 @@ from fnmatch import fnmatchcase
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from jobkeel.app.context import current
-from jobkeel.app.job import AsyncJob, Job, default_name
+from jobkeel.app.job import AsyncJob, Job
+from jobkeel.app.naming import default_name
 from jobkeel.app.options import JobOptions, several
 from jobkeel.errors import ConfigurationError
 from jobkeel.model.lanes import ReadyLane

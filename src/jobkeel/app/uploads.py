@@ -79,7 +79,7 @@ def _remove(connection: Connection, files: dict[str, Upload]) -> None:
         else:
             removed.append(key)
     if removed:
-        connection.transact(partial(uploads.forget, keys=removed))
+        connection.transact(lambda ledger: ledger.delete_cells(removed))
 
 
 def _locate(url: str) -> tuple[Any, str]:

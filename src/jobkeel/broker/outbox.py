@@ -2,7 +2,6 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Iterable
 
 from msgspec import Struct
 
@@ -84,13 +83,6 @@ def added(ledger: Ledger) -> dict[str, Entry]:
     return {key: stored.entry for key in keys if (stored := ledger.cell(key, Stored))}
 
 
-def remove(ledger: Ledger, keys: Iterable[str]) -> None:
-    listed = list(keys)
-    ledger.load_cells(listed)
-    for key in listed:
-        ledger.delete_cell(key)
-
-
 def remove_outdated(ledger: Ledger, entries: dict[str, Entry]) -> None:
     """Drop what is no longer true, so that the outbox never outgrows the jobs that it is about."""
     claims = {
@@ -99,4 +91,4 @@ def remove_outdated(ledger: Ledger, entries: dict[str, Entry]) -> None:
         if not isinstance(entry, Malformed)
     }
     states = {job.id: job.state for job in ledger.jobs({id for id, _ in claims.values()}).values()}
-    remove(ledger, (key for key, (id, state) in claims.items() if states.get(id) is not state))
+    ledger.delete_cells([key for key, (id, state) in claims.items() if states.get(id) is not state])

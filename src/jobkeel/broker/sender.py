@@ -6,7 +6,6 @@ import threading
 import time
 from collections import defaultdict
 from contextlib import suppress
-from functools import partial
 from time import monotonic
 
 from msgspec import Struct, json
@@ -144,7 +143,7 @@ class Sender:
         if self._confirmed and (self._closing or monotonic() - self._deleted >= DELETE_INTERVAL):
             keys, self._confirmed = self._confirmed, []
             with suppress(StoreError):
-                self._connection.transact(partial(outbox.remove, keys=keys), patience=0.5)
+                self._connection.transact(lambda ledger: ledger.delete_cells(keys), patience=0.5)
             self._deleted = monotonic()
             with self._lock:
                 for key in keys:

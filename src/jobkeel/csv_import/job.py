@@ -9,7 +9,7 @@ from jobkeel.csv_import.options import CsvError, CsvOptions
 from jobkeel.errors import Fail
 
 UNREACHABLE = (
-    "This worker cannot find the uploaded file. Set JOBKEEL_UPLOADS for `jobkeel serve` to a "
+    "This worker cannot find the uploaded file. Set JOBKEEL_UPLOADS for the web server to a "
     "folder or a URL that every worker reaches."
 )
 

@@ -1,6 +1,5 @@
 """Checks on the durations, moments and names that users pass."""
 
-import math
 import time
 from datetime import datetime, timedelta
 
@@ -14,7 +13,7 @@ def seconds(value: Duration, what: str, *, positive: bool = False) -> float:
     number = value.total_seconds() if isinstance(value, timedelta) else value
     if isinstance(number, bool) or not isinstance(number, int | float):
         raise ConfigurationError(f"{what} must be seconds or a timedelta, got {value!r}")
-    if not 0 <= number <= LONGEST or (positive and number == 0) or math.isnan(number):
+    if not 0 <= number <= LONGEST or (positive and number == 0):
         least = "above 0" if positive else "0 or more"
         raise ConfigurationError(f"{what} must be {least} and under 1,000 years, got {value!r}")
     return float(number)

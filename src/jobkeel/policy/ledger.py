@@ -176,6 +176,11 @@ class Ledger:
     def delete_cell(self, key: str) -> None:
         self.save_cell(key, None)
 
+    def delete_cells(self, keys: Sequence[str]) -> None:
+        self.load_cells(keys)
+        for key in keys:
+            self.delete_cell(key)
+
     @property
     def changed_cells(self) -> list[str]:
         return sorted(self._dues)

@@ -45,9 +45,3 @@ def orphan(ledger: Ledger, job_ids: Iterable[str]) -> None:
             ledger.delete_cell(owned)
             if not upload.borrowed:
                 ledger.save_cell(litter, upload)
-
-
-def forget(ledger: Ledger, keys: list[str]) -> None:
-    ledger.load_cells(keys)
-    for key in keys:
-        ledger.delete_cell(key)

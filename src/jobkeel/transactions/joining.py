@@ -18,6 +18,7 @@ from jobkeel.transactions.outbox import Outbox
 from jobkeel.transactions.session import CallerSession
 from jobkeel.transactions.watcher import Settle, settle_quietly, watcher
 from jobkeel.transactions.whereabouts import whereabouts
+from jobkeel.wording import command
 
 if TYPE_CHECKING:
     from jobkeel.app.application import App
@@ -117,7 +118,7 @@ class Joiner:
         raise outage or ConfigurationError(
             f"This transaction is not in the store's database ({store.description}), and no worker "
             "would look for jobs in it. Name its database with App(outbox=URL) or JOBKEEL_OUTBOX, "
-            "then run: jobkeel migrate"
+            f"then run: {command('migrate')}"
         )
 
     def _is_in_store(self, store: SqlStore, session: Session) -> bool:

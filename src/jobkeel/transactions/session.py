@@ -5,6 +5,7 @@ from typing import Any
 
 from jobkeel.errors import Conflict, SchemaError, StoreError
 from jobkeel.transactions.base import Reply, Run
+from jobkeel.wording import command
 
 # By SQLSTATE on PostgreSQL, and by error number on MySQL.
 _DUPLICATE = ("23505", 1062)
@@ -48,7 +49,7 @@ class CallerSession:
             if code in _LOCKED:
                 raise Conflict(message) from error
             if code in _NO_TABLE or message.startswith("no such table"):
-                raise SchemaError(f"{message}. Run: jobkeel migrate") from error
+                raise SchemaError(f"{message}. Run: {command('migrate')}") from error
             raise StoreError(f"The transaction refused the enqueue: {message}") from error
 
 

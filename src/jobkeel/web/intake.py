@@ -10,7 +10,6 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 
 from jobkeel.app import uploads
-from jobkeel.app.inline import run_submitted
 from jobkeel.app.job import Call
 from jobkeel.csv_import.options import CsvOptions
 from jobkeel.errors import ConfigurationError, InvalidArguments, JobFailed, MissingExtra, StoreError
@@ -66,9 +65,8 @@ class Intake:
             if site.admitting.acquire(timeout=TURN_WAIT):
                 stack.callback(site.admitting.release)
             accepted = connection.transact(decide)
-        if connection.inline:
-            with suppress(JobFailed):  # the answer shows the job's state
-                run_submitted(site.app, connection, self._submission)
+        with suppress(JobFailed):  # the answer shows the job's state
+            site.app.producer.run_if_inline(connection, self._submission)
         return accepted
 
     def submit_with(self, file: BinaryIO) -> Accepted:

@@ -18,6 +18,7 @@ from jobkeel.errors import ConfigurationError, SchemaError, StoreError, StoreFul
 from jobkeel.stores.pool import Pool, discard
 from jobkeel.stores.protocol import CONNECT_TIMEOUT, FORMAT, PATIENT_TIMEOUT, REPLY_TIMEOUT
 from jobkeel.stores.urls import invalid, redact, scrub, switch
+from jobkeel.wording import command
 
 SCRIPTS = Path(__file__).with_name("scripts")
 TLS_OPTIONS = ("ssl_ca_certs", "ssl_certfile", "ssl_keyfile", "ssl_cert_reqs", "ssl_check_hostname")
@@ -174,8 +175,8 @@ class Server:
         message, where = scrub(str(error), self.url), f"The Redis store {self.description}"
         if _FULL.search(text):
             return StoreFull(
-                f"{where} is full. Delete finished jobs (jobkeel prune), or raise its maxmemory. "
-                f"({message.partition(' script:')[0]})"
+                f"{where} is full. Delete finished jobs ({command('prune')}), or raise its "
+                f"maxmemory. ({message.partition(' script:')[0]})"
             )
         is_refusal = isinstance(error, exceptions.ResponseError)
         if is_refusal and not _PASSING.search(text) and "read only replica" not in text:

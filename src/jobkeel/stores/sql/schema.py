@@ -5,6 +5,7 @@ from pathlib import Path
 from jobkeel.errors import SchemaError
 from jobkeel.stores.protocol import FORMAT
 from jobkeel.stores.sql.database import Database, Session
+from jobkeel.wording import command
 
 MIGRATIONS = Path(__file__).with_name("migrations")
 
@@ -46,4 +47,4 @@ def check(database: Database) -> None:
         migrate(database)
         return
     problem = f"has format {found}, not {FORMAT}" if found else f"has no {database.prefix} tables"
-    raise SchemaError(f"The {database.title} store {problem}. Run: jobkeel migrate")
+    raise SchemaError(f"The {database.title} store {problem}. Run: {command('migrate')}")
