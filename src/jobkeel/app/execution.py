@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 
 LONGEST_MESSAGE, LONGEST_TRACEBACK = 2_000, 16_000
 _NOTHING: dict[str, Any] = {}
+_SUCCEEDED = Ending.SUCCEEDED  # before Python 3.12, looking up a member is slow
 _PACKAGE = str(Path(__file__).parent.parent)
 
 
@@ -99,7 +100,8 @@ def _assemble(
 
 def enter_context(context: Context) -> None:
     running.set(context)
-    correlation_id.set(context.record.correlation_id)
+    if correlation_id.get() != context.record.correlation_id:
+        correlation_id.set(context.record.correlation_id)
 
 
 def call_directly(job: "Job[..., Any]", args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -132,9 +134,10 @@ def _arguments(job: "Job[..., Any]", record: Record) -> dict[str, Any]:
 
 
 def _success(job: "Job[..., Any]", context: Context, value: object) -> Outcome:
-    data = job.signature.encode_result(value, job.app.max_size)
-    outcome = Outcome(Ending.SUCCEEDED)
-    outcome.result = seal(data) if context.record.encrypted else Raw(data)
+    outcome, is_secret = Outcome(_SUCCEEDED), context.record.encrypted
+    if value is not None or is_secret or not job.signature.may_return_none:
+        data = job.signature.encode_result(value, job.app.max_size)
+        outcome.result = seal(data) if is_secret else Raw(data)
     outcome.progress, outcome.additions = context.latest_progress, context.additions
     return outcome
 

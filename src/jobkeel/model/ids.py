@@ -3,19 +3,26 @@
 import os
 import time
 from collections.abc import Iterator
+from functools import lru_cache
 from hashlib import sha256
 from itertools import product
 
-_PAIRS = ["".join(pair) for pair in product("0123456789abcdefghijklmnopqrstuv", repeat=2)]
-_SHIFTS = tuple(range(80, -1, -10))
+# Base 32, by table: the standard library's encoder would be a tenth of an enqueue.
+_DIGITS = "0123456789abcdefghijklmnopqrstuv"
+_PAIRS = ["".join(pair) for pair in product(_DIGITS, repeat=2)]
+_DIGIT_OF_BYTE = _DIGITS.encode() * 8
+
+
+@lru_cache(maxsize=1)
+def _leading_digits(number: int) -> str:
+    return "".join(_DIGITS[number >> shift & 31] for shift in range(30, -1, -5))
 
 
 def new_ids() -> Iterator[str]:
     """Endless ids. A run of 1,024 shares its millisecond and its 45 random bits."""
     while True:
-        number = (time.time_ns() // 1_000_000) << 45 | int.from_bytes(os.urandom(6)) >> 3
-        # Base 32, by table: the standard library's encoder would be a tenth of an enqueue.
-        prefix = "".join([_PAIRS[number >> shift & 1023] for shift in _SHIFTS])
+        moment, noise = time.time_ns() // 1_000_000, os.urandom(9).translate(_DIGIT_OF_BYTE)
+        prefix = _leading_digits(moment >> 10) + _PAIRS[moment & 1023] + noise.decode()
         for suffix in _PAIRS:
             yield prefix + suffix
 

@@ -116,6 +116,11 @@ class Signature:
         fields = {name: self._codecs[name].annotation for name in self.parameters}
         return codec.decoder(TypedDict("Arguments", fields, total=False)).decode  # type: ignore[operator]
 
+    @cached_property
+    def may_return_none(self) -> bool:
+        """Whether None is sure to fit the result's annotation, with no need to encode it."""
+        return type(None) in self._codecs["return"].safe_types
+
     def check(self) -> None:
         """Raise now what the first enqueue would, if an annotation is of no use."""
         self._codecs  # noqa: B018

@@ -11,6 +11,7 @@ from jobkeel.policy import gates, groups, keys
 from jobkeel.policy.ledger import Ledger
 
 NO_ARGUMENTS = Raw(b"{}")
+_FAILED = State.FAILED  # before Python 3.12, looking up a member is slow
 
 
 def preload(ledger: Ledger, jobs: Iterable[Record]) -> None:
@@ -62,10 +63,10 @@ def finish(ledger: Ledger, job: Record, state: State, error: ErrorRecord | None 
     if job.key is not None:
         keys.free(ledger, job)
     job.state, job.error, job.finished = state, error, ledger.now
-    job.lane, job.rank, job.worker, job.cancelling = "", 0.0, None, False
+    job.lane, job.rank, job.worker, job.cancelling = "", 0, None, False
     if job.places:
         groups.count_ending(ledger, job)
-    if state is State.FAILED:
+    if state is _FAILED:
         for hook in ledger.hooks_for(job):
             if isinstance(hook, str):
                 hook = Record("", hook, NO_ARGUMENTS, queue=job.queue)

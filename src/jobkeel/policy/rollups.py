@@ -1,7 +1,9 @@
 """Roll-ups: how many runs ended, and how long they waited and ran, by queue, job and time."""
 
 from bisect import bisect_left
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import groupby
 from typing import NamedTuple
 
 from msgspec import Struct
@@ -136,16 +138,11 @@ class Rollup(Struct, array_like=True):
 
 def count_runs(rollup: Rollup, ledger: Ledger) -> None:
     """Count the runs that a decision ended. Counts are exact; many alike have times sampled."""
-    alike: dict[tuple[str, str, Ending], list[Record]] = {}
+    alike: dict[tuple[str, str, Ending], list[Record]] = defaultdict(list)
     after = ledger.after
-    for job_id, before in ledger.before.items():
-        job = after[job_id]
-        if job.runs > before.runs:
-            kind = (job.queue, job.name, job.attempts[-1].outcome)
-            if kind in alike:
-                alike[kind].append(job)
-            else:
-                alike[kind] = [job]
+    ran = [job for before in ledger.before.values() if (job := after[before.id]).runs > before.runs]
+    for kind, run in groupby(ran, lambda job: (job.queue, job.name, job.attempts[-1].outcome)):
+        alike[kind] += run
     for (queue, name, ending), jobs in alike.items():
         tally = rollup.tally(queue, name)
         tally.endings[ending] = tally.endings.get(ending, 0) + len(jobs)

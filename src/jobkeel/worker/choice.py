@@ -8,7 +8,8 @@ from jobkeel.model.changes import Position
 from jobkeel.model.lanes import parse_ready_lane
 from jobkeel.worker.held import HORIZON, OVERHEAD
 
-LARGEST_CLAIM = 1000
+LARGEST_CLAIM = 2000
+MOST_AHEAD = 3000
 
 
 class Room(NamedTuple):
@@ -20,7 +21,7 @@ class Room(NamedTuple):
         """How many jobs to claim. `pace` is their run time, or None if they are not quick."""
         if pace is None:
             return min(self.free, LARGEST_CLAIM)
-        ahead = min(int(self.flowing * HORIZON / (pace + OVERHEAD)), 2 * LARGEST_CLAIM)
+        ahead = min(int(self.flowing * HORIZON / (pace + OVERHEAD)), MOST_AHEAD)
         # Waiting until half is used keeps claims large.
         if not self.free and self.queued > ahead // 2:
             return 0

@@ -24,6 +24,8 @@ from jobkeel.worker.protocol import Mode, Setup
 if TYPE_CHECKING:
     from jobkeel.worker.link import Link
 
+_RETURNED = Ending.RETURNED  # before Python 3.12, looking up a member is slow
+
 
 class Served(NamedTuple):
     """How this worker runs the jobs of one lane."""
@@ -104,7 +106,7 @@ class Desk:
         """A job has left the pools. Its outcome waits for its link to write it."""
         job.outcome = outcome
         job.link.finished.append(job)
-        if outcome.ending is Ending.RETURNED:
+        if outcome.ending is _RETURNED:
             self.allowance += 1
         else:
             self.completed += 1

@@ -1,5 +1,6 @@
 """The supervisor's record of a job that it has claimed."""
 
+from collections import defaultdict
 from typing import TYPE_CHECKING, Any
 
 from msgspec import Struct
@@ -18,6 +19,7 @@ QUICK = HORIZON / 2
 HOLD = 0.2  # a job that was claimed ahead and has not started by then goes back
 OVERHEAD = 0.00002  # what a child spends on a job besides the job's own time
 BYTE_TIME = 1e-8  # what passing on a byte costs. It keeps a claim of large jobs to a few megabytes
+SAMPLES = 32  # of the runs that a child reports at once; so many can only be quick ones
 
 
 class Kind:
@@ -27,13 +29,6 @@ class Kind:
         self.retry = options.retry_policy(job.options, defaults)
         self.timeout = options.timeout(job.options, defaults)
         self.pace = QUICK  # not quick, until it is measured
-        self.measured = 0
-        self.measured_time = 0.0
-
-    def fold_measurements(self) -> None:
-        """The old pace counts as one run, so a few slow runs show at once."""
-        self.pace = (self.pace + self.measured_time) / (1 + self.measured)
-        self.measured, self.measured_time = 0, 0.0
 
 
 class Held(Struct, eq=False, gc=False):
@@ -49,3 +44,14 @@ class Held(Struct, eq=False, gc=False):
     held_up: bool = False  # its time ran out while another job blocked the loop
     outcome: Outcome | None = None
     outdated: bool = False  # the record must be read again before it is written
+
+
+def measure(ended: list[tuple[Held, Outcome]]) -> None:
+    """Update each kind's pace. The old one counts as one run, so a few slow runs show at once."""
+    times: dict[Kind, list[float]] = defaultdict(list)
+    for job, outcome in ended[:: 1 + len(ended) // SAMPLES]:
+        if outcome.started and outcome.finished:
+            size = len(job.record.args) + len(outcome.result)
+            times[job.kind].append(outcome.finished - outcome.started + size * BYTE_TIME)
+    for kind, runs in times.items():
+        kind.pace = (kind.pace + sum(runs)) / (1 + len(runs))

@@ -3,6 +3,8 @@
 import math
 from collections import deque
 from collections.abc import Callable
+from itertools import groupby, islice
+from operator import attrgetter
 
 from jobkeel.model.plans import Outcome
 from jobkeel.model.records import Ending
@@ -14,6 +16,7 @@ from jobkeel.worker.protocol import Setup
 SCALE_UP_AFTER = 1.0  # seconds for which jobs have waited with no free slot
 SCALE_DOWN_AFTER = 10.0
 LONGEST_START_PAUSE = 10.0
+_GO_TOGETHER = attrgetter("quick", "link")
 
 
 class Pool:
@@ -54,11 +57,8 @@ class Pool:
             count = count if takes_a_line else min(count, child.free)
             if not count:
                 return
-            first = backlog[0]
-            jobs = [backlog.popleft()]
-            while backlog and len(jobs) < count and _go_together(first, backlog[0]):
-                jobs.append(backlog.popleft())
-            child.assign(jobs, now)
+            _, together = next(groupby(islice(backlog, count), _GO_TOGETHER))
+            child.assign([backlog.popleft() for _ in list(together)], now)
             if not takes_a_line and not child.free:
                 takers.remove(child)
 
@@ -99,7 +99,3 @@ class Pool:
         self._failed_starts += 1
         pause = 0.1 * 2 ** min(self._failed_starts, 10)
         self._start_after = now + min(pause, LONGEST_START_PAUSE)
-
-
-def _go_together(first: Held, other: Held) -> bool:
-    return other.quick == first.quick and other.link is first.link

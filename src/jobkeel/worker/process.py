@@ -14,7 +14,7 @@ from jobkeel.model.lanes import ALONE_IN_PROCESS
 from jobkeel.model.plans import Outcome
 from jobkeel.model.records import Ending, ErrorRecord
 from jobkeel.worker import protocol
-from jobkeel.worker.held import BYTE_TIME, HOLD, HORIZON, Held, Kind
+from jobkeel.worker.held import HOLD, HORIZON, Held, measure
 from jobkeel.worker.protocol import NEWS, Assign, Inbox, Message, Report, Setup, frame
 
 KILL_AFTER = 2.0
@@ -158,24 +158,17 @@ class Child:
             self.hung_up = self.retiring = True
             return 0
         self.stalled, now = False, monotonic()
-        measured: set[Kind] = set()
+        ended: list[tuple[Held, Outcome]] = []
         for message in messages:
             if not isinstance(message, Report):
                 self._hear(message, now)
             elif job := self.jobs.pop(message.ticket, None):
-                outcome = message.outcome
-                if outcome.started and outcome.finished:
-                    kind = job.kind
-                    kind.measured += 1
-                    size = len(job.record.args) + len(outcome.result)
-                    kind.measured_time += outcome.finished - outcome.started + size * BYTE_TIME
-                    measured.add(kind)
+                ended.append((job, message.outcome))
                 if job.stop is None:
-                    self._done(job, outcome)
+                    self._done(job, message.outcome)
                 else:
                     self._hear_of_stopped(job, message)
-        for kind in measured:
-            kind.fold_measurements()
+        measure(ended)
         self._mark_head(now)
         return len(messages) or 1
 

@@ -37,7 +37,7 @@ log = logging.getLogger("jobkeel")
 TICK, DOZE = 0.05, 1.0
 NOTE_AFTER = 0.5  # a run that lasts this long is recorded as started
 NOTE_INTERVAL = 0.2
-GATHER, FULL_WRITE = 0.025, 200
+GATHER, FULL_WRITE = 0.025, 900
 ECHO = 0.05  # the same signal again within this time is not a second one
 LAST_WRITES = 3.0  # after the grace and the kill, for outcomes to reach the store
 
@@ -290,7 +290,7 @@ def _tune_interpreter() -> None:
     gc.freeze()
     gc.set_threshold(20_000)  # a batch makes thousands of objects, and no cycles
     # A thread that has a store's answer must not wait long to send its next statement.
-    sys.setswitchinterval(0.0003)
+    sys.setswitchinterval(0.0001)
 
 
 def _holds(record: Record, kind: str) -> bool:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
+from itertools import filterfalse
 
 from jobkeel.errors import Conflict, SchemaError, StoreUnavailable
 from jobkeel.model.plans import Outcome
@@ -35,7 +36,7 @@ class Writer:
         try:
             # Jobs that share nothing go first, so that a busy batch or key does not delay them.
             shared = [j for j in jobs if (r := j.record).places or r.limits or r.key]
-            plain = [j for j in jobs if not ((r := j.record).places or r.limits or r.key)]
+            plain = list(filterfalse(set(shared).__contains__, jobs)) if shared else jobs
             for part in (plain, shared):
                 self._write_outcomes(part, unwritten)
             if notes:
