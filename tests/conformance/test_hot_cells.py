@@ -47,7 +47,7 @@ def work(app, is_over, on_run=lambda job: None):
 
     while not is_over():
         assert time.monotonic() < deadline
-        lanes = [head.lane for head in connection.store.heads(1)]
+        lanes = [head.lane for head in connection.store.ready_heads()]
         quotas = {lane: 3 for lane in lanes if parse_ready_lane(lane).name == "member"}
         claimed = connection.store.claim("w", quotas, time.time() + 3600) if quotas else []
         for job in claimed:

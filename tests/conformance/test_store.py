@@ -4,6 +4,7 @@ import math
 import time
 
 import pytest
+from msgspec import json
 from msgspec.structs import replace
 
 from jobkeel.errors import Conflict
@@ -33,8 +34,8 @@ def test_an_empty_store_answers_everything(store):
         store.jobs(["none"]),
         store.cells([]),
         store.cells(["none"]),
-        store.heads(1),
-        store.heads(5),
+        store.ready_heads(),
+        store.rank_heads([LANE], 5),
         store.heads(5, []),
         store.heads(5, [LANE]),
         store.lane(LANE, 5, math.inf),
@@ -59,14 +60,14 @@ def test_jobs_and_cells_come_back_exactly(store):
     (read,) = store.jobs([written.id])
     assert read.serial > 0
     assert read == replace(written, serial=read.serial)
-    assert store.heads(1) == [(written.rank, read.serial, LANE)]
+    assert store.ready_heads() == [(written.rank, read.serial, LANE)]
     assert sorted(store.cells(["empty", "bytes"]), key=lambda each: each.key) == cells
 
 
 def test_names_that_look_alike_stay_apart(store):
     jobs = [job(text, name=text, queue=text, tags=(text,)) for text in LOOKALIKES]
     store.commit(Changes(added=jobs, new_cells=[cell(text, due=1.0) for text in LOOKALIKES]))
-    assert len(store.heads(1)) == len(LOOKALIKES)
+    assert len(store.ready_heads()) == len(LOOKALIKES)
     for text, each in zip(LOOKALIKES, jobs, strict=True):
         assert [found.key for found in store.cells([text])] == ids(store.jobs([text])) == [text]
         claimed = claim(store, 5, worker=text, lane=each.lane)
@@ -94,7 +95,7 @@ def test_a_conflict_of_any_kind_applies_nothing(store):
     live, done, other, gone = add(store, job(), job(state=State.FAILED), job(), job())
     taken, spare = cell("taken"), cell("spare")
     store.commit(Changes(deleted=[gone], new_cells=[taken, spare]))
-    before = list(store.snapshot()), store.counts(), store.heads(9)
+    before = list(store.snapshot()), store.counts(), store.heads(9, [LANE]), store.ready_heads()
     for bad in (
         Changes(added=[job(live.id)]),
         Changes(added=[job(done.id)]),
@@ -114,7 +115,8 @@ def test_a_conflict_of_any_kind_applies_nothing(store):
         bad.new_cells.append(cell("new", due=1.0))
         with pytest.raises(Conflict):
             store.commit(bad)
-        assert (list(store.snapshot()), store.counts(), store.heads(9)) == before
+        lanes = store.heads(9, [LANE]), store.ready_heads()
+        assert (list(store.snapshot()), store.counts(), *lanes) == before
 
 
 def test_a_commit_that_is_sent_again_has_no_effect(store):
@@ -166,7 +168,7 @@ def test_a_running_job_can_change_and_stay_claimed(store):
     noted = replace(running, token=running.token + 1, progress=0.5)
     store.commit(Changes(replaced=[(running, noted)]))
     assert store.search(Query(worker="worker")) == [noted]
-    assert claim(store, 1, "other") == store.heads(1) == []
+    assert claim(store, 1, "other") == store.ready_heads() == []
     store.commit(finishing([noted], State.READY))
     assert [each.token for each in claim(store, 1, "other")] == [noted.token + 2]
 
@@ -176,7 +178,7 @@ def test_times_include_their_bound(store):
     add(store, *(job(f"old{n}", State.SUCCEEDED, expires=n + 0.5) for n in (3, 1, 2)))
     add(store, job("kept", State.FAILED))
     store.commit(Changes(new_cells=[cell(f"c{n}", due=n + 0.5) for n in (3, 1, 2)] + [cell("d")]))
-    assert store.heads(1) == []
+    assert store.ready_heads() == []
     assert ids(store.lane(SCHEDULED, 9, until=2.5)) == ["due1", "due2"]
     assert ids(store.expired(2.5, 9)) == ["old1", "old2"]
     assert ids(store.expired(1e12, 1)) == ["old1"]
@@ -210,6 +212,21 @@ def test_a_bulk_insert_that_fails_at_its_last_row_stores_nothing(store, count):
     with pytest.raises(Conflict):
         store.commit(Changes(added=[*(job() for _ in range(count - 1)), job("taken")], fresh=True))
     assert store.counts() == {("default", State.READY): 1}
+
+
+def test_jobs_of_any_size_and_kind_come_whole_through_one_claim_and_one_finish(store):
+    sizes = [0, 5000, 1, 900_000, 3500, *[800_000] * 5, 2]
+    texts = [json.encode({"text": "é\x1e-\n" + "x" * size}) for size in sizes]
+    add(store, *(job(args=text) for text in texts), job(name="other"))
+    quotas = {head.lane: 20 for head in store.ready_heads()}
+    claimed = sorted(store.claim("worker", quotas, math.inf), key=lambda each: each.serial)
+    assert [bytes(each.args) for each in claimed] == [*texts, b"{}"]
+    ended = [moved(each, State.SUCCEEDED, expires=9.0) for each in claimed]
+    ended[2] = moved(claimed[2], State.FAILED)
+    store.commit(Changes(replaced=list(zip(claimed, ended, strict=True))))
+    assert store.search(Query()) == ended[::-1]
+    assert store.counts() == {("default", State.SUCCEEDED): 11, ("default", State.FAILED): 1}
+    assert len(store.expired(9.0, 20)) == 11
 
 
 def test_a_large_label_gives_its_newest_matches_however_rare(store):

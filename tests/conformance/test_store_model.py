@@ -2,6 +2,7 @@
 
 import random
 from collections import Counter
+from itertools import groupby
 
 from msgspec.structs import replace
 
@@ -14,6 +15,10 @@ from tests.support.stores import cell, claim, ids, job, moved
 pytestmark = stores.every_store
 store = stores.store
 WRITABLE = [state for state in State if state is not State.RUNNING] + [State.READY] * 3
+
+
+def positions(jobs):
+    return sorted((each.rank, each.serial, each.lane) for each in jobs)
 
 
 class Model:
@@ -76,9 +81,15 @@ class Model:
         store, jobs = self.store, self.jobs.values()
         assert {each.id: each for each in store.jobs(list(self.jobs))} == self.jobs
         assert store.counts() == Counter((each.queue, each.state) for each in jobs)
-        depth = self.random.randint(1, 3)
-        fronts = [each for lane in self.ready_lanes() for each in self.lane(lane)[:depth]]
-        assert sorted(store.heads(depth)) == sorted((j.rank, j.serial, j.lane) for j in fronts)
+        depth, lanes = self.random.randint(1, 3), self.ready_lanes()
+        fronts = [each for lane in lanes for each in self.lane(lane)[:depth]]
+        assert sorted(store.heads(depth, lanes)) == positions(fronts)
+        assert sorted(store.ready_heads()) == positions(
+            j for at in lanes for j in self.lane(at)[:1]
+        )
+        for lane in lanes:
+            firsts = [next(run) for _, run in groupby(self.lane(lane), lambda each: each.rank)]
+            assert store.rank_heads([lane], depth) == firsts[:depth]
         assert store.lane("w", 3, 0.0) == [each for each in self.lane("w") if each.rank <= 0][:3]
         over = sorted((j for j in jobs if j.expires and j.expires <= 7), key=lambda j: j.expires)
         assert store.expired(7, 3) == over[:3]

@@ -28,7 +28,7 @@ def test_concurrent_claims_share_no_job_and_keep_to_their_quota(store):
 
     def drain(number):
         taken = []
-        while store.heads(1):
+        while store.ready_heads():
             claimed = claim(store, 7, f"worker{number}")
             assert len(claimed) <= 7
             taken += claimed

@@ -23,7 +23,7 @@ class Ghost:
         self.connection, self.name = app.connection(), name
         self.renew(lease)
         store = self.connection.store
-        quotas = {head.lane: 1000 for head in store.heads(1)}
+        quotas = {head.lane: 1000 for head in store.ready_heads()}
         self.claimed = store.claim(name, quotas, store.now() + 60)
 
     def renew(self, lease):

@@ -6,6 +6,7 @@ The databases' own counters measure that, and so also see inside PostgreSQL's fu
 import pytest
 
 from jobkeel.model.changes import Changes, Query
+from jobkeel.model.ids import new_id
 from jobkeel.model.lanes import SCHEDULED
 from jobkeel.model.records import State
 from tests.support import stores
@@ -88,8 +89,9 @@ def busy_work(store):
     finished = (State.SUCCEEDED, State.FAILED)
     return {
         "enqueue": lambda: add(store, job(tags=("common",))),
-        "first heads": lambda: store.heads(1),
+        "first heads": lambda: store.ready_heads(),
         "deep heads": lambda: store.heads(5, [LANE]),
+        "rank heads": lambda: store.rank_heads([LANE], 5),
         "lane": lambda: store.lane(LANE, 5),
         "due jobs": lambda: store.lane(SCHEDULED, 1000, 10.0),
         "claim and finish one": lambda: store.commit(finishing(claim(store, 1))),
@@ -134,7 +136,13 @@ def test_claims_recover_unaided_after_a_long_transaction(backend, store):
         store.commit(finishing(claim(store, SIZE)))
         # At worst, a claim steps once over each job that has passed since the transaction began.
         assert FEW < meter.rows_read(lambda: claim(store, 1)) < SIZE * 1.1
-    wait_until(lambda: meter.rows_read(lambda: claim(store, 1)) < 10, timeout=120)
+
+    def has_recovered():
+        # A connection learns of that end only after a later write, such as a worker's renewal.
+        store.commit(Changes(new_cells=[cell(new_id())]))
+        return meter.rows_read(lambda: claim(store, 1)) < 10
+
+    wait_until(has_recovered, timeout=120)
 
 
 @pytest.mark.backends("postgres")
@@ -147,3 +155,17 @@ def test_a_burst_after_a_vacuum_of_the_empty_table_finishes_by_key(store):
     add(store, *(job() for _ in range(SIZE)))
     meter, changes = Meter(store), finishing(claim(store, FEW))
     assert meter.rows_read(lambda: store.commit(changes)) <= 2 * FEW
+
+
+@pytest.mark.backends("postgres")
+def test_a_burst_is_vacuumed_away_and_a_trickle_is_left(store):
+    def vacuums():
+        store.tidy()
+        with store.database.reading() as session:
+            sql = "SELECT pg_stat_get_vacuum_count(?::regclass)"
+            return session.query(sql, [store.database.live])[0][0]
+
+    for count, expected in ((5, 0), (SIZE, 1), (5, 1)):
+        add(store, *(job() for _ in range(count)))
+        store.commit(finishing(claim(store, count)))
+        assert vacuums() == expected

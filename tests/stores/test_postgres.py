@@ -1,3 +1,5 @@
+import math
+
 import psycopg
 import pytest
 
@@ -32,7 +34,8 @@ def test_tables_that_were_dropped_are_missed(backend, store):
 
 
 def test_a_busy_table_is_vacuumed_without_waiting_for_the_server(backend, store, monkeypatch):
-    monkeypatch.setattr(postgres, "VACUUM_AFTER", 10)
+    monkeypatch.setattr(postgres, "MANY_DELETED", 10)
+    monkeypatch.setattr(store.database, "_rests_until", math.inf)
     with psycopg.connect(backend.url, autocommit=True) as connection:
         sql = f"SELECT pg_stat_get_vacuum_count('{backend.prefix}_live'::regclass)"
         store.tidy()

@@ -18,7 +18,7 @@ from tests.support.waiting import wait_until
 
 store = stores.store
 READS = {
-    "heads": lambda store: store.heads(1),
+    "heads": lambda store: store.ready_heads(),
     "jobs": lambda store: store.lane(LANE, 5),
     "cells": lambda store: store.cells(["a"]),
     "due": lambda store: store.due_cells(9, 5),

@@ -119,3 +119,11 @@ def test_many_processes_start_on_a_new_file_and_outlast_a_long_lock(backend, pro
 def records(app):
     cells = app.connection().store.scan_cells(leases.WORKER, 10)
     return [cell_value(cell, leases.WorkerRecord) for cell in cells]
+
+
+def test_a_listener_hears_a_hint_from_its_own_process_but_not_its_commits(store):
+    listener = store.listen()
+    add(store, job())
+    assert not listener.wait(0.05)
+    store.notify()
+    assert listener.wait(30)

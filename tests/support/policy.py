@@ -39,7 +39,7 @@ class Bench:
 
     def claim(self, count=1000):
         """Start up to `count` ready jobs of each lane."""
-        quotas = {head.lane: count for head in self.store.heads(1)}
+        quotas = {head.lane: count for head in self.store.ready_heads()}
         claimed = self.store.claim("worker", quotas, math.inf) if quotas else []
         claimed.sort(key=lambda record: record.serial)
         return [job for job in claimed if self.transact(partial(runs.screen, claimed=job))]

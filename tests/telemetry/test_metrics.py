@@ -2,6 +2,7 @@ import socket
 import sqlite3
 import subprocess
 from contextlib import closing
+from types import SimpleNamespace
 from unittest import mock
 
 import pytest
@@ -55,6 +56,15 @@ def test_gauges_show_what_is_stored(app):
     age = "jobkeel_oldest_ready_job_age_seconds"
     assert first(age, queue="default") == 0
     assert 0 < first(age, queue="mail") < scrape(app)(age, queue="mail") < 180
+
+
+def test_the_oldest_age_shows_a_job_that_higher_priorities_overtake(app):
+    noop, clock = app.registry["noop"].bind(), app.connection().clock
+    noop.enqueue(priority=-1)
+    passed_over = clock.now()
+    app.enqueue_many([noop.with_options(priority=number) for number in (0, 5, 5)])
+    app.connection().clock = SimpleNamespace(now=lambda: passed_over + 600)
+    assert scrape(app)("jobkeel_oldest_ready_job_age_seconds", queue="default") > 600
 
 
 @pytest.mark.backends("sqlite")

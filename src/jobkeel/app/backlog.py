@@ -11,6 +11,7 @@ from jobkeel.model.records import State
 if TYPE_CHECKING:
     from jobkeel.app.application import App
 
+MOST_PRIORITIES = 200  # of one job name; each costs a look
 Counts = dict[str, dict[State, int]]
 
 
@@ -23,11 +24,11 @@ class QueueSummary(Struct):
 
 
 def longest_waits(connection: Connection) -> dict[str, float]:
-    """For each queue, the longest that the first job of one of its lanes has been ready."""
+    """For each queue, the longest that the first job of some name and priority has been ready."""
     waits: dict[str, float] = {}
-    for head in connection.read(lambda store: store.heads(1)):
-        for job in connection.store.lane(head.lane, 1):
-            waits[job.queue] = max(waits.get(job.queue, 0.0), connection.clock.now() - job.due)
+    lanes = [head.lane for head in connection.read(lambda store: store.ready_heads())]
+    for job in connection.store.rank_heads(lanes, MOST_PRIORITIES):
+        waits[job.queue] = max(waits.get(job.queue, 0.0), connection.clock.now() - job.due)
     return waits
 
 

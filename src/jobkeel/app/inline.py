@@ -84,7 +84,7 @@ def drain(app: "App", connection: Connection, until: float = math.inf) -> list[R
 
 
 def _runnable(app: "App", connection: Connection) -> list[Position]:
-    heads = connection.store.heads(1)
+    heads = connection.store.ready_heads()
     return [head for head in heads if app.registry.able_to_run(parse_ready_lane(head.lane))]
 
 

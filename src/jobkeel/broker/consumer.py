@@ -82,7 +82,7 @@ class Consumer:
     def _queues_with_work(self) -> set[str]:
         """AMQP cannot list queues, so this is also how a worker for all of them learns names."""
         now = self._looked = monotonic()
-        queues = {parse_ready_lane(head.lane).queue for head in self._link.store.heads(1)}
+        queues = {parse_ready_lane(head.lane).queue for head in self._link.store.ready_heads()}
         if not self._link.desk.options.queues:
             seen = dict.fromkeys(queues - {"default"}, now + FORGET_QUEUE_AFTER)
             self._followed = {q: until for q, until in self._followed.items() if until > now} | seen

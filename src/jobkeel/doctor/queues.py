@@ -81,7 +81,7 @@ def _kinds_of_work(connection: Connection) -> list[ReadyLane]:
     coming = store.lane(SCHEDULED, CHUNK) + store.search(
         Query(states=(State.WAITING,), limit=CHUNK)
     )
-    lanes = {head.lane for head in store.heads(1)} | set(map(ready_lane, coming))
+    lanes = {head.lane for head in store.ready_heads()} | set(map(ready_lane, coming))
     return list(dict.fromkeys(parse_ready_lane(lane)._replace(care="") for lane in sorted(lanes)))
 
 

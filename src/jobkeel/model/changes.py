@@ -58,7 +58,7 @@ class Changes(Struct, kw_only=True):
     """One atomic write: all of it happens, or none."""
 
     added: list[Record] = []  # in order of arrival; no job may have one of these ids
-    replaced: list[tuple[Record, Record]] = []  # (as read, as it should be)
+    replaced: list[tuple[Record, Record]] = []  # (as read, as it should be with the next token)
     deleted: list[Record] = []  # as read
     old_cells: list[Cell] = []  # as read; they are removed
     new_cells: list[Cell] = []  # their keys must be free once the old cells are gone

@@ -128,7 +128,7 @@ class Record(Struct, omit_defaults=True, gc=False, tag="job", tag_field="is"):
     # Where it stands
     state: State = State.WAITING
     lane: str = ""
-    rank: float = 0.0
+    rank: float = 0
     serial: int = 0  # the order of arrival, given by the store; 0 until then
     token: int = 0  # rises with every change, and every write must name the last one
     worker: str | None = None
@@ -170,11 +170,16 @@ encode_record = json.Encoder().encode
 _decode_record = json.Decoder(Record).decode
 
 
-def load_record(body: bytes, serial: int, token: int, worker: str | None) -> Record:
-    """Rebuild a record from its body and the three fields that a store itself changes."""
+def load_record(body: bytes, serial: int, token: int, worker: str | None, lane: str = "") -> Record:
+    """Rebuild a record from its body and the three fields that a store itself changes.
+
+    A store that leaves the lane out of the body gives it here.
+    """
     record = _decode_record(body)
     record.serial = serial
     record.token = token
+    if lane:
+        record.lane = lane
     if worker and record.worker is None:
         record.state = _RUNNING
         record.worker = worker

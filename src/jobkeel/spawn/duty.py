@@ -108,7 +108,7 @@ def _may_have_work(link: Link) -> bool:
             store.due_cells(now, 1)
             or store.due_cells(soon, 1, gates.GATE)
             or any(head.rank <= soon for head in store.heads(1, [SCHEDULED]))
-            or store.heads(1)
+            or store.ready_heads()
         )
     except StoreError:
         return True

@@ -4,7 +4,8 @@ A method that gets no answer raises `StoreUnavailable` within ten seconds, or wi
 for `search`, `counts` and each part of a `snapshot`.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+import sys
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Protocol
 
 from jobkeel.model.changes import Cell, Changes, Position, Reader
@@ -41,8 +42,14 @@ class Store(Reader, Protocol):
         rising serials.
         """
 
-    def heads(self, depth: int, lanes: Sequence[str] | None = None) -> list[Position]:
-        """The first `depth` unclaimed positions of each lane; by default, of each ready lane."""
+    def ready_heads(self) -> list[Position]:
+        """The first unclaimed position of each ready lane."""
+
+    def heads(self, depth: int, lanes: Sequence[str]) -> list[Position]:
+        """The first `depth` unclaimed positions of each lane."""
+
+    def rank_heads(self, lanes: Sequence[str], ranks: int) -> list[Record]:
+        """The first unclaimed job of each rank, for the first `ranks` ranks of each lane."""
 
     def claim(self, worker: str, quotas: Mapping[str, int], until: float) -> list[Record]:
         """Give `worker` the first unclaimed jobs of each ready lane, raising each token by one.
@@ -75,3 +82,18 @@ class Store(Reader, Protocol):
 
     def close(self) -> None:
         """Close idle connections. The store opens new ones if it is used again."""
+
+
+def step_through_ranks(
+    lanes: Sequence[str], ranks: int, first_above: Callable[[str, float], list[Record]]
+) -> list[Record]:
+    """`Store.rank_heads`, from a look for a lane's first job whose rank is above a given one."""
+    heads: list[Record] = []
+    for lane in lanes:
+        rank = -sys.float_info.max
+        for _ in range(ranks):
+            if not (found := first_above(lane, rank)):
+                break
+            heads += found
+            rank = found[0].rank
+    return heads

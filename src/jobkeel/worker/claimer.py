@@ -19,7 +19,7 @@ from jobkeel.worker.held import HOLD, Held
 from jobkeel.worker.link import Link
 from jobkeel.worker.pool import Pool
 
-MOST_UNWRITTEN = 3 * choice.LARGEST_CLAIM
+MOST_UNWRITTEN = 3000
 SECOND_LOOK = NOTIFY_INTERVAL * 1.2
 ROUTINE_LOOK = 0.25
 GATE_LINGER = 60.0  # a job that a limit holds back this briefly still counts as work to do
@@ -98,7 +98,7 @@ class Claimer:
     def _open_lanes(self) -> dict[Pool, dict[Position, Served]]:
         """The first position of each lane that this worker may take from, by pool."""
         desk = self._desk
-        heads = [(head, desk.served(head.lane)) for head in self._link.store.heads(1)]
+        heads = [(head, desk.served(head.lane)) for head in self._link.store.ready_heads()]
         lanes: dict[Pool, dict[Position, Served]] = defaultdict(dict)
         if any(served for _, served in heads):
             control = operations.control(self._link.connection.ledger())

@@ -16,7 +16,7 @@ An entry is a job's serial in 13 digits and then its id, so entries sort by seri
 from collections.abc import Iterable
 from functools import lru_cache
 
-from jobkeel.model.changes import Cell
+from jobkeel.model.changes import Cell, Position
 from jobkeel.model.lanes import SEPARATOR
 from jobkeel.model.records import Record, State, load_record
 
@@ -46,6 +46,15 @@ def load_jobs(stamps: Iterable[bytes | None], bodies: Iterable[bytes]) -> list[R
             serial, token, worker = stamp.split(b" ", 2)
             jobs.append(load_record(body, int(serial), int(token), worker.decode() or None))
     return jobs
+
+
+def load_positions(lanes: Iterable[tuple[bytes, list[bytes]]]) -> list[Position]:
+    """From each lane's key, and its entries and their scores in turn."""
+    return [
+        Position(float(rank), int(entry[:SERIAL_WIDTH]), key[len(LANE) :].decode())
+        for key, flat in lanes
+        for entry, rank in zip(flat[::2], flat[1::2], strict=True)
+    ]
 
 
 def cell_text(cell: Cell) -> str:

@@ -10,7 +10,7 @@ from jobkeel.errors import Conflict
 from jobkeel.model.changes import Cell, Changes, Position, Query
 from jobkeel.model.lanes import parse_ready_lane
 from jobkeel.model.records import FINISHED, Record, State
-from jobkeel.stores.protocol import LAST_CHARACTER
+from jobkeel.stores.protocol import LAST_CHARACTER, step_through_ranks
 from jobkeel.stores.redis.commit import Commit
 from jobkeel.stores.redis.layout import (
     LANE,
@@ -19,6 +19,7 @@ from jobkeel.stores.redis.layout import (
     label_key,
     load_cells,
     load_jobs,
+    load_positions,
     parse_group,
 )
 from jobkeel.stores.redis.server import Server, Subscription
@@ -65,19 +66,23 @@ class RedisStore:
         claimed = self._run("claim", worker, until, wanted)
         return [job for stamps, bodies in claimed for job in load_jobs(stamps, bodies)]
 
-    def heads(self, depth: int, lanes: Sequence[str] | None = None) -> list[Position]:
-        keys = lanes is not None and [LANE + lane for lane in lanes]
-        positions = []
-        for key, flat in self._run("heads", depth, keys) if depth else ():
-            lane = key[len(LANE) :].decode()
-            positions += [
-                Position(float(rank), int(entry[:SERIAL_WIDTH]), lane)
-                for entry, rank in zip(flat[::2], flat[1::2], strict=True)
-            ]
-        return positions
+    def ready_heads(self) -> list[Position]:
+        return load_positions(self._run("heads", 1, False))
+
+    def heads(self, depth: int, lanes: Sequence[str]) -> list[Position]:
+        keys = [LANE + lane for lane in lanes]
+        return load_positions(self._run("heads", depth, keys)) if depth else []
+
+    def rank_heads(self, lanes: Sequence[str], ranks: int) -> list[Record]:
+        return step_through_ranks(
+            lanes, ranks, lambda lane, rank: self._between(lane, f"({rank!r}", "inf", 1)
+        )
 
     def lane(self, lane: str, limit: int, until: float | None = None) -> list[Record]:
-        bounds = "-inf", repr(math.inf if until is None else until), "LIMIT", "0", str(limit)
+        return self._between(lane, "-inf", repr(math.inf if until is None else until), limit)
+
+    def _between(self, lane: str, lowest: str, highest: str, limit: int) -> list[Record]:
+        bounds = lowest, highest, "LIMIT", "0", str(limit)
         return load_jobs(*self._run("jobs", False, "ZRANGEBYSCORE", LANE + lane, bounds, True))
 
     def jobs(self, ids: Sequence[str]) -> list[Record]:

@@ -6,25 +6,27 @@ bulk statements. Cells come before jobs, and each in order of key: that is the o
 
 from collections import Counter
 from collections.abc import Sequence
+from itertools import groupby
 from operator import attrgetter
 
 from jobkeel.errors import Conflict
 from jobkeel.model.changes import Changes
 from jobkeel.model.records import Record, encode_record
-from jobkeel.stores.sql.database import MOST_BYTES, PAGE, Database, Row, Session, chunks, insertion
+from jobkeel.stores.sql.database import (
+    DONE,
+    MOST_BYTES,
+    PAGE,
+    Database,
+    Row,
+    Session,
+    chunks,
+    insertion,
+)
 
 NEW_LIVE = "id, name, queue, state, lane, place, token, worker, body"
 LIVE = f"serial, {NEW_LIVE}"
-DONE = "serial, id, name, queue, state, finished, expires, token, body"
 TALLY = "queue, state, name, amount"
 NEW_CELL = "name, version, due, value"
-
-
-def _live_rows(jobs: Sequence[Record]) -> list[Row]:
-    return [
-        (j.id, j.name, j.queue, str(j.state), j.lane, j.rank, j.token, j.worker, encode_record(j))
-        for j in jobs
-    ]
 
 
 def _done_rows(jobs: Sequence[Record]) -> list[Row]:
@@ -44,6 +46,14 @@ def _done_rows(jobs: Sequence[Record]) -> list[Row]:
     ]
 
 
+def _tally_rows(entering: Sequence[Record], leaving: Sequence[Record]) -> list[Row]:
+    tallies: Counter[Row] = Counter()
+    for sign, jobs in ((1, entering), (-1, leaving)):
+        for kind, run in groupby(jobs, attrgetter("queue", "state", "name")):
+            tallies[kind] += sign * len(list(run))
+    return [(queue, str(state), name, n) for (queue, state, name), n in tallies.items() if n]
+
+
 class Commit:
     def __init__(self, database: Database, changes: Changes) -> None:
         self._database = database
@@ -53,7 +63,7 @@ class Commit:
     def run(self) -> None:
         changes = self._changes
         # Rows are built first, to keep the transaction short.
-        added = _live_rows(changes.added)
+        added = self._live_rows(changes.added)
         followed = [job for job in changes.added if job.finished or job.places or job.tags]
         if not followed and self._is_one_statement(added):
             with self._database.writing(single=True) as session:
@@ -63,19 +73,17 @@ class Commit:
         old.sort(key=attrgetter("id"))
         unfinished = [job for _, job in changes.replaced if job.finished is None]
         finished = [job for _, job in changes.replaced if job.finished is not None]
-        live = [(j.serial, *row) for j, row in zip(unfinished, _live_rows(unfinished), strict=True)]
-        done = _done_rows(finished)
+        rows = zip(unfinished, self._live_rows(unfinished), strict=True)
+        live = [(job.serial, *row) for job, row in rows]
         reopened = [job for job in old if job.finished is not None]
-        tallies = Counter([(job.queue, job.state, job.name) for job in finished])
-        tallies.update((job.queue, job.state, job.name) for job in followed if job.finished)
-        tallies.subtract((job.queue, job.state, job.name) for job in reopened)
-        counted = [
-            (queue, str(state), name, amount)
-            for (queue, state, name), amount in tallies.items()
-            if amount
-        ]
+        # A job that had finished before has no live row to copy.
+        copies = [] if reopened else self._database.copies(finished)
+        done = [] if copies else _done_rows(finished)
+        counted = _tally_rows(finished + [job for job in followed if job.finished], reopened)
         with self._database.writing() as session:
             self._write_cells(session)
+            for statement in copies:
+                session.execute(*statement)
             self._delete(session, self._database.live, [j for j in old if j.finished is None])
             self._delete(session, self._database.done, reopened)
             self._insert(session, "live", LIVE, live)
@@ -85,6 +93,13 @@ class Commit:
             self._insert(session, "done", DONE, done + self._follow_added(session, followed))
             self._delete_labels(session)
             self._insert(session, "tallies", TALLY, counted)
+
+    def _live_rows(self, jobs: Sequence[Record]) -> list[Row]:
+        body = self._database.live_body
+        return [
+            (j.id, j.name, j.queue, str(j.state), j.lane, j.rank, j.token, j.worker, body(j))
+            for j in jobs
+        ]
 
     def _is_one_statement(self, added: list[Row]) -> bool:
         changes = self._changes

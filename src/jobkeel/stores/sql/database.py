@@ -9,13 +9,15 @@ from typing import Any, Protocol, TypeVar
 
 from jobkeel.model.changes import Position
 from jobkeel.model.lanes import READY_END, READY_PREFIX
-from jobkeel.model.records import Record
+from jobkeel.model.records import Record, encode_record
 from jobkeel.stores.protocol import Listener
 
 T = TypeVar("T")
 Row = Sequence[Any]
-LIVE_RECORD = "body, serial, token, worker"
-DONE_RECORD = "body, serial, token, NULL"
+Statement = tuple[str, list[object]]
+DONE = "serial, id, name, queue, state, finished, expires, token, body"
+LIVE_RECORD = "body, serial, token, worker, lane"
+DONE_RECORD = "body, serial, token, NULL AS worker, '' AS lane"
 PAGE = 2000  # the most keys in one statement
 MOST_PARAMETERS = 30_000  # SQLite and asyncpg allow 32,766
 MOST_BYTES = 4 * 2**20  # a quarter of MySQL's default packet, as escaping can double it
@@ -45,7 +47,7 @@ def flat(rows: Sequence[Row]) -> list[object]:
     return list(chain.from_iterable(rows))
 
 
-def insertion(table: str, columns: str, rows: Sequence[Row]) -> tuple[str, list[object]]:
+def insertion(table: str, columns: str, rows: Sequence[Row]) -> Statement:
     return _insert_statement(table, columns, len(rows)), flat(rows)
 
 
@@ -103,8 +105,7 @@ class Database(ABC):
     def has_table(self, session: Session, table: str) -> bool: ...
 
     @abstractmethod
-    def claim(self, worker: str, quotas: Mapping[str, int], until: float) -> Sequence[Row]:
-        """Claim jobs, and return their LIVE_RECORD columns."""
+    def claim(self, worker: str, quotas: Mapping[str, int], until: float) -> list[Record]: ...
 
     @abstractmethod
     def notify(self) -> None: ...
@@ -138,6 +139,13 @@ class Database(ABC):
     def delete_jobs(self, session: Session, table: str, jobs: Sequence[Record]) -> int:
         pairs = [(job.serial, job.token) for job in jobs]
         return self.delete_pairs(session, table, "serial, token", pairs)
+
+    def live_body(self, job: Record) -> bytes:
+        return encode_record(job)
+
+    def copies(self, jobs: Sequence[Record]) -> list[Statement]:
+        """Statements that copy finishing jobs from their live rows, where that beats an insert."""
+        return []
 
     def front(self, columns: str, condition: str = "lane = ?") -> str:
         """A query for the first unclaimed jobs. Its last parameter is how many."""

@@ -22,12 +22,13 @@ from jobkeel.errors import (
     StoreUnavailable,
 )
 from jobkeel.model.lanes import READY_END, READY_PREFIX
-from jobkeel.model.records import Record
+from jobkeel.model.records import Record, load_record
 from jobkeel.stores.pool import Pool, discard
 from jobkeel.stores.protocol import CONNECT_TIMEOUT, PATIENT_TIMEOUT, REPLY_TIMEOUT
 from jobkeel.stores.sql.database import Database, Row, Session, marks
 from jobkeel.stores.sql.watcher import Watcher
 from jobkeel.stores.urls import invalid, redact, scrub, switch
+from jobkeel.wording import command
 
 CONFLICTS = {1020, 1062, 1205, 1213}
 FULL = {1021, 1114}
@@ -58,7 +59,7 @@ def translate(error: Exception, url: str) -> StoreError:
     if code in CONFLICTS:
         return Conflict(message)
     if code == 1146:
-        return SchemaError(f"{where} lacks jobkeel's tables. Run: jobkeel migrate")
+        return SchemaError(f"{where} lacks jobkeel's tables. Run: {command('migrate')}")
     if code in FULL or "No space left" in message:
         return StoreFull(f"{where} is full. Free some disk space. ({message})")
     if code in UNAVAILABLE:
@@ -247,7 +248,7 @@ class MysqlDatabase(Database):
             f"WHERE {condition} AND worker IS NULL ORDER BY {order} LIMIT ?"
         )
 
-    def claim(self, worker: str, quotas: Mapping[str, int], until: float) -> Sequence[Row]:
+    def claim(self, worker: str, quotas: Mapping[str, int], until: float) -> list[Record]:
         sql = self.front("body, serial, token + 1, id") + " FOR UPDATE SKIP LOCKED"
         with self._session(self._quick, BEGIN) as session:
             rows = [row for quota in quotas.items() for row in session.query(sql, quota)]
@@ -260,7 +261,7 @@ class MysqlDatabase(Database):
                 f"WHERE id IN ({marks(len(rows))}) AND {self.now} <= ?; {COMMIT}",
                 [worker, *(row[3] for row in rows), min(until, sys.float_info.max)],
             )
-        return rows if claimed else []
+        return [load_record(row[0], row[1], row[2], worker) for row in rows] if claimed else []
 
     def notify(self) -> None:
         """Listeners poll, so that an enqueue pays for no second write."""
@@ -277,7 +278,7 @@ class MysqlDatabase(Database):
             with self.reading() as session:
                 return session.query(sql, (READY_PREFIX, READY_END, 1))
 
-        return Watcher(look, close=lambda: None, pauses=(0.01, 0.05))
+        return Watcher(look, pauses=(0.01, 0.05))
 
     def tidy(self) -> None:
         """InnoDB purges deleted rows by itself."""

@@ -1,5 +1,6 @@
 """The PostgreSQL dialect. It keeps no state in a connection, so a transaction pooler is fine."""
 
+import time
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
@@ -18,13 +19,16 @@ from jobkeel.errors import (
 )
 from jobkeel.model.changes import Position
 from jobkeel.model.lanes import READY_END, READY_PREFIX
-from jobkeel.model.records import Record
+from jobkeel.model.records import Record, load_record
 from jobkeel.stores.pool import Pool, discard
 from jobkeel.stores.protocol import CONNECT_TIMEOUT, PATIENT_TIMEOUT, REPLY_TIMEOUT
 from jobkeel.stores.sql.database import LIVE_RECORD, Database, Row, Session, statement_sized
 from jobkeel.stores.urls import invalid, redact, scrub
+from jobkeel.wording import command
 
-VACUUM_AFTER = 100_000  # deleted rows; claims slow down as they step over them
+# Claims step over deleted rows. Many always call for a vacuum, and some do if it costs little.
+MANY_DELETED, SOME_DELETED = 100_000, 2000
+VACUUM_REST = 100  # times as long as the last one took
 CONFLICTS = ("23505", "40001", "40P01", "55P03")
 # A list is sent as one string, which costs far less than adapting an array.
 JOINER, SPLIT = "\x1e", "string_to_array(?, E'\\x1e')"
@@ -63,7 +67,7 @@ def translate(error: Exception, state: str | None, url: str) -> StoreError:
     if state in CONFLICTS:
         return Conflict(message)
     if state in ("42P01", "42883"):
-        return SchemaError(f"{where} lacks jobkeel's tables. Run: jobkeel migrate")
+        return SchemaError(f"{where} lacks jobkeel's tables. Run: {command('migrate')}")
     if state == "53100":
         return StoreFull(f"{where} is full. Free some disk space. ({message})")
     if state is None or state.startswith(("08", "25", "53", "57")):
@@ -127,6 +131,7 @@ class PostgresDatabase(Database):
         }
         self._pool = Pool(self._connect)
         self._deleted = 0
+        self._rests_until = 0.0
 
     def _connect(self) -> PostgresSession:
         return PostgresSession(
@@ -221,11 +226,12 @@ class PostgresDatabase(Database):
         sql = f"SELECT * FROM {self.prefix}_ready_heads('{READY_PREFIX}', '{READY_END}')"
         return [Position(*row) for row in session.query(sql)]
 
-    def claim(self, worker: str, quotas: Mapping[str, int], until: float) -> Sequence[Row]:
+    def claim(self, worker: str, quotas: Mapping[str, int], until: float) -> list[Record]:
         sql = f"SELECT * FROM {self.prefix}_claim(?, {SPLIT}, {SPLIT}::int[], ?)"
         lanes, counts = JOINER.join(quotas), JOINER.join(map(str, quotas.values()))
         with self.writing(single=True) as session:
-            return session.query(sql, (worker, lanes, counts, until))
+            rows = session.query(sql, (worker, lanes, counts, until))
+        return [load_record(body, serial, token, worker) for body, serial, token in rows]
 
     def notify(self) -> None:
         with self.reading() as session:
@@ -241,10 +247,12 @@ class PostgresDatabase(Database):
 
     def tidy(self) -> None:
         """Autovacuum comes once a minute at best, and a busy queue cannot wait for it."""
-        if self._deleted > VACUUM_AFTER:
+        began = time.monotonic()
+        if self._deleted > (MANY_DELETED if began < self._rests_until else SOME_DELETED):
             self._deleted = 0
             with self.reading(patient=True) as session:
                 session.execute(f"VACUUM (SKIP_LOCKED, INDEX_CLEANUP ON) {self.live}")
+            self._rests_until = began + VACUUM_REST * (time.monotonic() - began)
 
     def close(self) -> None:
         self._pool.clear()

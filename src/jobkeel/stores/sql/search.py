@@ -17,6 +17,7 @@ from jobkeel.stores.sql.database import (
     Database,
     Row,
     Session,
+    Statement,
     chunks,
 )
 
@@ -24,7 +25,6 @@ LIVE_STATE = "CASE WHEN worker IS NULL THEN state ELSE 'running' END"
 OF_KIND = "state = ? AND queue = ? AND name = ?"
 KINDS_AT_ONCE = 50
 WINDOW, LONGEST_PAGE, FEW_FINISHED = 200, 2000, 30_000
-Statement = tuple[str, list[object]]
 
 
 def kinds(database: Database, session: Session) -> list[Row]:
@@ -121,7 +121,7 @@ class Search:
             where += " AND worker IS NOT NULL"
         if query.id_prefix is not None:
             order += " + 0"  # keeps the planner on the index of ids
-        columns = LIVE_RECORD if is_live else f"{DONE_RECORD} AS worker"
+        columns = LIVE_RECORD if is_live else DONE_RECORD
         sql = f"SELECT {columns} FROM {source} WHERE {where} ORDER BY {order} DESC LIMIT ?"
         return sql, [*tests.values(), query.limit]
 

@@ -6,16 +6,19 @@ import sqlite3
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
-from functools import partial
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from jobkeel.errors import ConfigurationError, Conflict, StoreError, StoreFull, StoreUnavailable
+from jobkeel.model.records import Record, encode_record, load_record
 from jobkeel.stores.pool import Pool
-from jobkeel.stores.sql.database import Database, Row, Session, flat, insertion
+from jobkeel.stores.sql import sqlite_bulk
+from jobkeel.stores.sql.database import Database, Row, Session, Statement, flat, insertion
 from jobkeel.stores.sql.sqlite_lock import DEADLINE, fork_guard, write_lock
 from jobkeel.stores.sql.watcher import Watcher
 
-OLDEST = (3, 35)  # for RETURNING
+OLDEST = (3, 35)  # with its JSON functions
 SETTINGS = {
     "synchronous": "FULL",
     "fullfsync": "ON",
@@ -24,6 +27,7 @@ SETTINGS = {
     # Each job leaves a deleted row behind, and some builds would write zeros over every one.
     "secure_delete": "FAST",
     "temp_store": "MEMORY",
+    "cache_size": -6000,  # KiB: the pages of one claim and one write
 }
 WORKER_LOG_PAGES = 4000
 
@@ -88,6 +92,7 @@ class SqliteDatabase(Database):
         self._writers = Pool(self._connect, math.inf)
         self._readers = Pool(self._connect, math.inf)
         self._prepared = path is None
+        self._hints = 0
         if path is not None:
             fork_guard.close_before_fork(self.close)
 
@@ -188,29 +193,51 @@ class SqliteDatabase(Database):
             deleted += session.execute(sql, flat(chunk))
         return deleted
 
+    def delete_jobs(self, session: Session, table: str, jobs: Sequence[Record]) -> int:
+        return sqlite_bulk.delete(session, table, jobs)
+
+    def live_body(self, job: Record) -> bytes:
+        """A claim and a finish each write the whole row to the log, so it repeats little."""
+        return encode_record(replace(job, lane="", token=0))
+
+    def copies(self, jobs: Sequence[Record]) -> list[Statement]:
+        return list(sqlite_bulk.copies(self.live, self.done, jobs))
+
     def insert(self, session: Session, table: str, columns: str, rows: Sequence[Row]) -> None:
         for chunk in _in_few_sizes(rows):
             session.execute(*insertion(table, columns, chunk))
 
-    def claim(self, worker: str, quotas: Mapping[str, int], until: float) -> Sequence[Row]:
-        sql = (
-            f"UPDATE {self.live} SET worker = ?, token = token + 1 "
-            f"WHERE serial IN ({self.front('serial')}) RETURNING body, serial, token"
-        )
-        with self.writing(single=len(quotas) == 1) as session:
+    def claim(self, worker: str, quotas: Mapping[str, int], until: float) -> list[Record]:
+        front = self.front("serial, token, body")
+        with self.writing() as session:
             # A worker's batches write the same pages again and again: a longer log saves copies.
             session.query(f"PRAGMA wal_autocheckpoint = {WORKER_LOG_PAGES}")
             if self.path is not None and time.time() > until:
                 return []
-            return [row for quota in quotas.items() for row in session.query(sql, (worker, *quota))]
+            claimed = {
+                lane: sqlite_bulk.claim(session, self.live, front, worker, (lane, count))
+                for lane, count in quotas.items()
+            }
+        return [
+            load_record(body, serial, token, worker, lane)
+            for lane, rows in claimed.items()
+            for body, serial, token in rows
+        ]
 
     def notify(self) -> None:
-        """Listeners see every commit by themselves."""
+        self._hints += 1  # other processes see every commit by themselves
 
     def listen(self) -> Watcher:
-        session = self._connect()
-        look = partial(session.query, "PRAGMA data_version")  # it moves when another one commits
-        return Watcher(look, session.close, pauses=(0.004, 0.025))
+        return Watcher(self._version, pauses=(0.004, 0.025))
+
+    def _version(self) -> object:
+        """It moves when another connection commits, so a worker's own writes do not wake it."""
+        with fork_guard, self._lock.threads:
+            session = self._writers.take()
+            try:
+                return self._hints, session, session.query("PRAGMA data_version")
+            finally:
+                self._writers.give_back(session)
 
     def tidy(self) -> None:
         """Forget any ANALYZE: a queue's statistics go stale at once, and then cause scans."""

@@ -10,7 +10,7 @@ from operator import itemgetter
 from jobkeel.errors import Conflict
 from jobkeel.model.changes import Cell, Changes, Position, Query
 from jobkeel.model.records import Record, State, load_record
-from jobkeel.stores.protocol import LAST_CHARACTER, Listener
+from jobkeel.stores.protocol import LAST_CHARACTER, Listener, step_through_ranks
 from jobkeel.stores.sql import schema
 from jobkeel.stores.sql.commit import TALLY, Commit
 from jobkeel.stores.sql.database import (
@@ -67,19 +67,24 @@ class SqlStore:
 
     def claim(self, worker: str, quotas: Mapping[str, int], until: float) -> list[Record]:
         try:
-            rows = self._checked_database().claim(worker, quotas, until)
+            return self._checked_database().claim(worker, quotas, until)
         except Conflict:
             return []
-        return [load_record(row[0], row[1], row[2], worker) for row in rows]
 
-    def heads(self, depth: int, lanes: Sequence[str] | None = None) -> list[Position]:
+    def ready_heads(self) -> list[Position]:
         with self._reading() as session:
-            if lanes is None:
-                firsts = self.database.ready_heads(session)
-                if depth == 1:
-                    return firsts
-                lanes = [position.lane for position in firsts]
+            return self.database.ready_heads(session)
+
+    def heads(self, depth: int, lanes: Sequence[str]) -> list[Position]:
+        with self._reading() as session:
             return self.database.heads(session, depth, lanes)
+
+    def rank_heads(self, lanes: Sequence[str], ranks: int) -> list[Record]:
+        sql = self.database.front(LIVE_RECORD, "lane = ? AND place > ?")
+        with self._checked_database().following_indexes() as session:
+            return step_through_ranks(
+                lanes, ranks, lambda lane, rank: _records(session.query(sql, (lane, rank, 1)))
+            )
 
     def lane(self, lane: str, limit: int, until: float | None = None) -> list[Record]:
         with self._reading() as session:

@@ -9,11 +9,8 @@ LIVELY = 0.25  # for this long after a change, another is likely
 class Watcher:
     """Hints whenever `look` gives something new. It looks less often as things stay quiet."""
 
-    def __init__(
-        self, look: Callable[[], object], close: Callable[[], None], pauses: tuple[float, float]
-    ) -> None:
+    def __init__(self, look: Callable[[], object], pauses: tuple[float, float]) -> None:
         self._look = look
-        self._close = close
         self._lively_pause, self._quiet_pause = pauses
         self._seen = look()
         self._changed = time.monotonic()
@@ -28,4 +25,4 @@ class Watcher:
         return False
 
     def close(self) -> None:
-        self._close()
+        """It has no connection of its own."""
