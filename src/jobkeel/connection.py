@@ -13,15 +13,13 @@ from jobkeel.model.plans import Receipt, Submission
 from jobkeel.policy import submission as submitting
 from jobkeel.policy.consequences import propagate
 from jobkeel.policy.ledger import HooksFor, Ledger
-from jobkeel.stores.protocol import Listener, Store
+from jobkeel.stores.protocol import HINT_INTERVAL, Listener, Store
 
 T = TypeVar("T")
 log = logging.getLogger("jobkeel")
 
 PATIENCE = 5.0  # for conflicts; with one more commit that gets no reply, it stays under 10 s
 RESERVE_AFTER = 3  # conflicts
-# A worker looks again this long after a hint, so closer hints can be left out.
-NOTIFY_INTERVAL = 0.01
 CLOCK_LIFETIME = 10.0
 
 
@@ -142,7 +140,7 @@ class Connection:
 
     def notify(self) -> None:
         now = time.monotonic()
-        if now - self._notified > NOTIFY_INTERVAL:
+        if now - self._notified > HINT_INTERVAL:
             self._notified = now
             with suppress(StoreError):  # polling is the truth
                 self.send_hint()

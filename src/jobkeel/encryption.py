@@ -6,8 +6,7 @@ from typing import TYPE_CHECKING
 
 from msgspec import Raw
 
-from jobkeel.errors import ConfigurationError
-from jobkeel.stores.urls import needing_extra
+from jobkeel.errors import ConfigurationError, needing_extra
 
 if TYPE_CHECKING:
     from cryptography.fernet import MultiFernet

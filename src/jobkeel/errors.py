@@ -1,5 +1,7 @@
 """The library's errors, and the exceptions with which a job chooses its own ending."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from datetime import timedelta
 from typing import Any
 
@@ -17,6 +19,16 @@ class MissingExtra(ConfigurationError):
         super().__init__(
             f"{feature} needs the '{extra}' extra. Run: pip install 'jobkeel[{extra}]'"
         )
+
+
+@contextmanager
+def needing_extra(feature: str, extra: str) -> Iterator[None]:
+    try:
+        yield
+    except ImportError as error:
+        if (error.name or "").startswith("jobkeel"):
+            raise
+        raise MissingExtra(feature, extra) from error
 
 
 class InvalidArguments(JobkeelError, TypeError):

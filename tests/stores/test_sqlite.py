@@ -127,3 +127,11 @@ def test_a_listener_hears_a_hint_from_its_own_process_but_not_its_commits(store)
     assert not listener.wait(0.05)
     store.notify()
     assert listener.wait(30)
+
+
+def test_a_listener_does_not_wait_for_a_write_and_hears_afterwards(backend, store):
+    listener = store.listen()
+    add(stores.another_store(backend), job())
+    with store.database.writing():
+        assert not listener.wait(0.05)
+    assert listener.wait(30)

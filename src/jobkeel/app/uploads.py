@@ -2,7 +2,6 @@
 
 import logging
 import os
-import shutil
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -10,7 +9,7 @@ from typing import TYPE_CHECKING, Any, BinaryIO
 
 from jobkeel.app import settings
 from jobkeel.connection import Connection
-from jobkeel.errors import ConfigurationError, StoreUnavailable
+from jobkeel.errors import ConfigurationError, StoreUnavailable, needing_extra
 from jobkeel.policy import uploads
 from jobkeel.policy.ledger import Ledger, cell_value
 from jobkeel.policy.uploads import LITTER, Upload
@@ -83,7 +82,7 @@ def _remove(connection: Connection, files: dict[str, Upload]) -> None:
 
 
 def _locate(url: str) -> tuple[Any, str]:
-    with urls.needing_extra("A file at a URL", "csv"):
+    with needing_extra("A file at a URL", "csv"):
         from fsspec.core import url_to_fs
     filesystem, path = url_to_fs(url)
     return filesystem, path
@@ -123,6 +122,8 @@ def storage(app: "App", given: str | None) -> str:
 
 def save(connection: Connection, place: str, job_id: str, source: BinaryIO) -> None:
     """Store a job's file. It is removed again unless the job's submission adopts it."""
+    import shutil  # it loads three compression libraries, which no worker needs
+
     url = f"{place}/{job_id}.csv"
     connection.transact(partial(uploads.expect, job_id=job_id, url=url))
     try:

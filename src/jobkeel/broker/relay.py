@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from jobkeel.broker import outbox
 from jobkeel.connection import Connection
-from jobkeel.errors import ConfigurationError
+from jobkeel.errors import ConfigurationError, needing_extra
 from jobkeel.model.records import State
 from jobkeel.policy.ledger import Ledger
 from jobkeel.stores import urls
@@ -36,7 +36,7 @@ def attach(app: "App", connection: Connection) -> None:
 
 
 def broker_of(app: "App", connection_name: str = "default") -> "Broker":
-    with urls.needing_extra("A RabbitMQ broker", "rabbitmq"):
+    with needing_extra("A RabbitMQ broker", "rabbitmq"):
         from jobkeel.broker.amqp import Broker
 
     is_default = connection_name == "default"

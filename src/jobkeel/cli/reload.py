@@ -17,9 +17,8 @@ import click
 from jobkeel import system
 from jobkeel.app import settings
 from jobkeel.cli.root import Invocation
-from jobkeel.errors import ConfigurationError
+from jobkeel.errors import ConfigurationError, needing_extra
 from jobkeel.model.records import Ending
-from jobkeel.stores.urls import needing_extra
 from jobkeel.telemetry.logs import log
 from jobkeel.wording import printable
 from jobkeel.worker.link import Link

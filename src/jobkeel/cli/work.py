@@ -14,9 +14,9 @@ from jobkeel.app.options import DEFAULT_TIMEOUT, Defaults
 from jobkeel.cli.output import banner, log_format_option
 from jobkeel.cli.root import Invocation, pass_invocation
 from jobkeel.cli.values import COUNT, DURATION, DURATIONS, PORT, QUEUES, RANGE, SIZE
+from jobkeel.errors import needing_extra
 from jobkeel.policy.retry import DEFAULT_TRIES
 from jobkeel.spawn import copies
-from jobkeel.stores.urls import needing_extra
 from jobkeel.telemetry import logs
 from jobkeel.worker.options import WorkerOptions
 from jobkeel.worker.supervisor import Supervisor

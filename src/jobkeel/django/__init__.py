@@ -16,7 +16,7 @@ def __getattr__(name: str) -> object:
     # On demand: the App needs the settings, and the backend needs Django 6.
     if name not in _MODULES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    from jobkeel.stores.urls import needing_extra
+    from jobkeel.errors import needing_extra
 
     with needing_extra("jobkeel.django", "django"):
         import_module("django")

@@ -178,8 +178,7 @@ def load_record(body: bytes, serial: int, token: int, worker: str | None, lane: 
     record = _decode_record(body)
     record.serial = serial
     record.token = token
-    if lane:
-        record.lane = lane
+    record.lane = record.lane or lane
     if worker and record.worker is None:
         record.state = _RUNNING
         record.worker = worker

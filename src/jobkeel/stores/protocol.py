@@ -1,7 +1,7 @@
 """What a store must do. Every method is safe to call from any thread, and after a fork.
 
 A method that gets no answer raises `StoreUnavailable` within ten seconds, or within a minute
-for `search`, `counts` and each part of a `snapshot`.
+for `search`, `counts`, `rank_heads` and each part of a `snapshot`.
 """
 
 import sys
@@ -13,6 +13,7 @@ from jobkeel.model.records import Record, State
 
 FORMAT = 1  # the version of the stored data that this code reads and writes
 CONNECT_TIMEOUT, REPLY_TIMEOUT, PATIENT_TIMEOUT = 4, 4.5, 60.0  # seconds
+HINT_INTERVAL = 0.01  # a worker looks again this long after a hint, so closer ones can be left out
 LAST_CHARACTER = "\U0010ffff"  # after a prefix, it sorts above all that start with the prefix
 
 

@@ -1,12 +1,10 @@
 """From a URL to a store. No password leaves this module in a message."""
 
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from urllib.parse import unquote
 
-from jobkeel.errors import ConfigurationError, MissingExtra
+from jobkeel.errors import ConfigurationError, needing_extra
 from jobkeel.stores.protocol import Store
 
 _KINDS = {
@@ -59,16 +57,6 @@ def kind_of(url: str) -> str:
             "mysql://, redis://, rediss:// or sync://"
         )
     return kind
-
-
-@contextmanager
-def needing_extra(feature: str, extra: str) -> Iterator[None]:
-    try:
-        yield
-    except ImportError as error:
-        if (error.name or "").startswith("jobkeel"):
-            raise
-        raise MissingExtra(feature, extra) from error
 
 
 def sqlite_path(url: str) -> Path:

@@ -1,6 +1,6 @@
 """The REST API and the dashboard."""
 
-from jobkeel.stores.urls import needing_extra
+from jobkeel.errors import needing_extra
 
 with needing_extra("The dashboard, with its REST API,", "web"):
     from jobkeel.web.access import Caller

@@ -5,7 +5,6 @@ from functools import partial
 from operator import attrgetter
 from time import monotonic
 
-from jobkeel.connection import NOTIFY_INTERVAL
 from jobkeel.model.changes import Position, Query
 from jobkeel.model.lanes import PRIME_SUSPECT, SCHEDULED, needs_screening
 from jobkeel.model.plans import Outcome
@@ -13,6 +12,7 @@ from jobkeel.model.records import Ending, Record, State
 from jobkeel.policy import gates, leases, operations, runs
 from jobkeel.policy.consequences import CHUNK, EVERY
 from jobkeel.policy.ledger import Ledger, cell_value
+from jobkeel.stores.protocol import HINT_INTERVAL
 from jobkeel.worker import choice
 from jobkeel.worker.desk import Served
 from jobkeel.worker.held import HOLD, Held
@@ -20,7 +20,7 @@ from jobkeel.worker.link import Link
 from jobkeel.worker.pool import Pool
 
 MOST_UNWRITTEN = 3000
-SECOND_LOOK = NOTIFY_INTERVAL * 1.2
+SECOND_LOOK = HINT_INTERVAL * 1.2
 ROUTINE_LOOK = 0.25
 GATE_LINGER = 60.0  # a job that a limit holds back this briefly still counts as work to do
 _IN_ORDER = attrgetter("rank", "serial")

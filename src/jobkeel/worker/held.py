@@ -1,5 +1,6 @@
 """The supervisor's record of a job that it has claimed."""
 
+import random
 from collections import defaultdict
 from typing import TYPE_CHECKING, Any
 
@@ -19,7 +20,7 @@ QUICK = HORIZON / 2
 HOLD = 0.2  # a job that was claimed ahead and has not started by then goes back
 OVERHEAD = 0.00002  # what a child spends on a job besides the job's own time
 BYTE_TIME = 1e-8  # what passing on a byte costs. It keeps a claim of large jobs to a few megabytes
-SAMPLES = 32  # of the runs that a child reports at once; so many can only be quick ones
+SAMPLES = 32  # of the runs that a child reports at once
 
 
 class Kind:
@@ -49,7 +50,7 @@ class Held(Struct, eq=False, gc=False):
 def measure(ended: list[tuple[Held, Outcome]]) -> None:
     """Update each kind's pace. The old one counts as one run, so a few slow runs show at once."""
     times: dict[Kind, list[float]] = defaultdict(list)
-    for job, outcome in ended[:: 1 + len(ended) // SAMPLES]:
+    for job, outcome in random.sample(ended, SAMPLES) if len(ended) > SAMPLES else ended:
         if outcome.started and outcome.finished:
             size = len(job.record.args) + len(outcome.result)
             times[job.kind].append(outcome.finished - outcome.started + size * BYTE_TIME)

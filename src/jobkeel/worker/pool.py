@@ -16,6 +16,7 @@ from jobkeel.worker.protocol import Setup
 SCALE_UP_AFTER = 1.0  # seconds for which jobs have waited with no free slot
 SCALE_DOWN_AFTER = 10.0
 LONGEST_START_PAUSE = 10.0
+LONGEST_MESSAGE = 500  # jobs; a child starts only on a whole message, and keeps it to its end
 _GO_TOGETHER = attrgetter("quick", "link")
 
 
@@ -54,7 +55,7 @@ class Pool:
             takes_a_line = child.solo and backlog[0].quick
             total = len(backlog) + sum(len(taker.jobs) for taker in takers)
             count = max(1, math.ceil(total / len(takers)) - len(child.jobs))
-            count = count if takes_a_line else min(count, child.free)
+            count = min(count, LONGEST_MESSAGE if takes_a_line else child.free)
             if not count:
                 return
             _, together = next(groupby(islice(backlog, count), _GO_TOGETHER))

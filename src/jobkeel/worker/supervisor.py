@@ -26,11 +26,12 @@ from jobkeel.worker.claimer import Claimer
 from jobkeel.worker.courier import Courier
 from jobkeel.worker.desk import Desk
 from jobkeel.worker.held import Held
+from jobkeel.worker.hints import Hints
 from jobkeel.worker.lease import Lease
 from jobkeel.worker.link import Link
 from jobkeel.worker.options import WorkerOptions
 from jobkeel.worker.process import KILL_AFTER, Child
-from jobkeel.worker.upkeep import Deferred, Hints, Housekeeping, Upkeep
+from jobkeel.worker.upkeep import Deferred, Housekeeping, Upkeep
 from jobkeel.worker.writer import Writer
 
 log = logging.getLogger("jobkeel")

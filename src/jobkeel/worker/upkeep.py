@@ -13,7 +13,6 @@ from jobkeel.policy import gates, leases, operations, runs, timers
 from jobkeel.policy.consequences import CHUNK, EVERY
 from jobkeel.policy.ledger import Ledger, cell_value
 from jobkeel.policy.submission import DEFERRED
-from jobkeel.stores.protocol import Listener
 from jobkeel.worker.lease import RENEWALS
 from jobkeel.worker.link import Link
 
@@ -164,25 +163,3 @@ class Housekeeping:
         for job in expired:
             ledger.delete(job)
         return len(expired)
-
-
-class Hints:
-    """Passes on the store's hints that there may be work."""
-
-    RELISTEN_AFTER = 60.0  # a connection that only listens cannot tell that it has gone silent
-
-    def __init__(self, link: Link, listen: Callable[[], Listener]) -> None:
-        self._link = link
-        self._listen = listen
-
-    def step(self) -> None:
-        link, listener = self._link, self._listen()
-        try:
-            link.hint()  # for whatever came while nobody listened
-            heard = monotonic()
-            while not link.closing.is_set() and monotonic() - heard < self.RELISTEN_AFTER:
-                if listener.wait(1.0):
-                    heard = monotonic()
-                    link.hint()
-        finally:
-            listener.close()

@@ -10,7 +10,7 @@ from jobkeel.errors import Conflict
 from jobkeel.model.changes import Cell, Changes, Position, Query
 from jobkeel.model.lanes import parse_ready_lane
 from jobkeel.model.records import FINISHED, Record, State
-from jobkeel.stores.protocol import LAST_CHARACTER, step_through_ranks
+from jobkeel.stores.protocol import HINT_INTERVAL, LAST_CHARACTER, step_through_ranks
 from jobkeel.stores.redis.commit import Commit
 from jobkeel.stores.redis.layout import (
     LANE,
@@ -26,7 +26,6 @@ from jobkeel.stores.redis.server import Server, Subscription
 
 PAGE = 2000  # a script holds up every other client, so none reads more than it must
 MOST_BY_PREFIX = 20_000  # an id prefix with more matches is quicker to find among the newest jobs
-HINT_INTERVAL = 0.01
 JUST_NOW = 0.001
 
 

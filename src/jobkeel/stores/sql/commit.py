@@ -1,6 +1,6 @@
 """Applying changes in SQL. A change deletes the row that was read and inserts the new one.
 
-So one checked DELETE is both the lock and the comparison, and every database needs only two
+So one checked DELETE is both the lock and the comparison, and a database needs only two
 bulk statements. Cells come before jobs, and each in order of key: that is the one lock order.
 """
 

@@ -105,6 +105,14 @@ class Database(ABC):
     def has_table(self, session: Session, table: str) -> bool: ...
 
     @abstractmethod
+    def delete_pairs(self, session: Session, table: str, columns: str, pairs: Sequence[Row]) -> int:
+        """Delete by primary key, where the second column still has the given value."""
+
+    @abstractmethod
+    def delete_jobs(self, session: Session, table: str, jobs: Sequence[Record]) -> int:
+        """Delete those that still have their token."""
+
+    @abstractmethod
     def claim(self, worker: str, quotas: Mapping[str, int], until: float) -> list[Record]: ...
 
     @abstractmethod
@@ -130,15 +138,6 @@ class Database(ABC):
     def insert(self, session: Session, table: str, columns: str, rows: Sequence[Row]) -> None:
         for chunk in statement_sized(rows, min(1000, MOST_PARAMETERS // len(rows[0]))):
             session.execute(*insertion(table, columns, chunk))
-
-    def delete_pairs(self, session: Session, table: str, columns: str, pairs: Sequence[Row]) -> int:
-        """Delete by primary key, where the second column still has the given value."""
-        values = ",".join(["(?,?)"] * len(pairs))
-        return session.execute(f"DELETE FROM {table} WHERE ({columns}) IN ({values})", flat(pairs))
-
-    def delete_jobs(self, session: Session, table: str, jobs: Sequence[Record]) -> int:
-        pairs = [(job.serial, job.token) for job in jobs]
-        return self.delete_pairs(session, table, "serial, token", pairs)
 
     def live_body(self, job: Record) -> bytes:
         return encode_record(job)

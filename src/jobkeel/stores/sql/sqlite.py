@@ -5,7 +5,8 @@ import os
 import sqlite3
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, closing, contextmanager, suppress
+from functools import cache
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -18,7 +19,7 @@ from jobkeel.stores.sql.database import Database, Row, Session, Statement, flat,
 from jobkeel.stores.sql.sqlite_lock import DEADLINE, fork_guard, write_lock
 from jobkeel.stores.sql.watcher import Watcher
 
-OLDEST = (3, 35)  # with its JSON functions
+OLDEST = (3, 35)
 SETTINGS = {
     "synchronous": "FULL",
     "fullfsync": "ON",
@@ -62,6 +63,18 @@ def _translate(error: sqlite3.Error | OSError, description: str) -> StoreError:
     return StoreError(f"The store {description} cannot be used: {error}")
 
 
+@cache
+def _refuse_unfit_library() -> None:
+    with closing(sqlite3.connect(":memory:")) as connection, suppress(sqlite3.OperationalError):
+        connection.execute("SELECT json(1)")  # before 3.38, a build could lack it
+        if sqlite3.sqlite_version_info >= OLDEST:
+            return
+    raise ConfigurationError(
+        "jobkeel needs SQLite 3.35 or later, with its JSON functions. This Python has "
+        f"{sqlite3.sqlite_version}. Use another Python, or another store."
+    )
+
+
 def _in_few_sizes(rows: Sequence[Row]) -> Iterator[Sequence[Row]]:
     """Compiling a statement of many rows costs as much as running it, so its sizes must repeat."""
     start = 0
@@ -81,10 +94,7 @@ class SqliteDatabase(Database):
 
     def __init__(self, path: Path | None, prefix: str) -> None:
         super().__init__(prefix)
-        if sqlite3.sqlite_version_info < OLDEST:
-            raise ConfigurationError(
-                f"jobkeel needs SQLite 3.35 or later; this Python has {sqlite3.sqlite_version}."
-            )
+        _refuse_unfit_library()
         self.path = path and path.resolve()
         self.description = f"sqlite:///{self.path}" if path else "in memory"
         self._lock = write_lock(self.path)
@@ -231,13 +241,18 @@ class SqliteDatabase(Database):
         return Watcher(self._version, pauses=(0.004, 0.025))
 
     def _version(self) -> object:
-        """It moves when another connection commits, so a worker's own writes do not wake it."""
-        with fork_guard, self._lock.threads:
-            session = self._writers.take()
+        """It moves with a hint or another connection's commit, not with this one's every write."""
+        with fork_guard:
+            if not self._lock.threads.acquire(blocking=False):
+                return None
             try:
-                return self._hints, session, session.query("PRAGMA data_version")
+                session = self._writers.take()
+                try:
+                    return self._hints, session, session.query("PRAGMA data_version")
+                finally:
+                    self._writers.give_back(session)
             finally:
-                self._writers.give_back(session)
+                self._lock.threads.release()
 
     def tidy(self) -> None:
         """Forget any ANALYZE: a queue's statistics go stale at once, and then cause scans."""

@@ -7,7 +7,10 @@ LIVELY = 0.25  # for this long after a change, another is likely
 
 
 class Watcher:
-    """Hints whenever `look` gives something new. It looks less often as things stay quiet."""
+    """Hints whenever `look` gives something new. It looks less often as things stay quiet.
+
+    `look` gives None when it cannot look now.
+    """
 
     def __init__(self, look: Callable[[], object], pauses: tuple[float, float]) -> None:
         self._look = look
@@ -19,7 +22,7 @@ class Watcher:
         deadline = time.monotonic() + timeout
         while (now := time.monotonic()) < deadline:
             time.sleep(self._lively_pause if now - self._changed < LIVELY else self._quiet_pause)
-            if (seen := self._look()) != self._seen:
+            if (seen := self._look()) not in (None, self._seen):
                 self._seen, self._changed = seen, now
                 return True
         return False
