@@ -8,7 +8,7 @@ from jobkeel.policy import groups, keys, lifecycle
 from jobkeel.policy.ledger import Ledger
 
 CONTROL, RESTORE = "control", "restore"
-RESTORE_AGAIN = "If it has stopped, restore the same file again."
+RESTORE_AGAIN = "If it has stopped, run the restore again with the same file."
 
 
 class Control(Struct, omit_defaults=True):
