@@ -16,7 +16,7 @@ from jobkeel.worker.protocol import Setup
 SCALE_UP_AFTER = 1.0  # seconds for which jobs have waited with no free slot
 SCALE_DOWN_AFTER = 10.0
 LONGEST_START_PAUSE = 10.0
-LONGEST_MESSAGE = 500  # jobs; a child starts only on a whole message, and keeps it to its end
+LONGEST_MESSAGE = 250  # jobs; a child starts only on a whole message, and keeps it to its end
 _GO_TOGETHER = attrgetter("quick", "link")
 
 
