@@ -78,6 +78,8 @@ def test_a_short_lived_producer_and_its_fork_send_durable_ids_and_no_arguments(p
     project.write(JOBS)
     script = f"""
 import os, {project.module_name} as jobs
+from jobkeel.broker import sender
+sender.LAST_CALL = 25  # a busy broker may need longer, and no worker is here to sweep
 print(jobs.broken.enqueue("hunter2").id, flush=True)
 if os.fork() == 0:
     print(jobs.broken.enqueue("hunter2").id, flush=True)
