@@ -97,6 +97,26 @@ else:
 
 
 @on_sqlite
+def test_the_sending_threads_import_nothing(project):
+    """A fork in the middle of their import would leave that module locked in the copy for ever."""
+    project.write(JOBS)
+    script = f"""
+import sys, threading, {project.module_name} as jobs
+from jobkeel.broker import sender
+sender.LAST_CALL = 25
+def watch(event, arguments):
+    if event == "import" and threading.current_thread() is not threading.main_thread():
+        print(arguments[0])
+sys.addaudithook(watch)
+jobs.note.enqueue(1)
+"""
+    producer = project.start(sys.executable, "-c", script)
+    assert producer.wait(60) == 0
+    assert producer.output == ""
+    assert not entries(project)
+
+
+@on_sqlite
 def test_the_entry_of_a_producer_that_died_after_its_commit_is_swept(project):
     jobs = project.write(JOBS)
     idle_worker(project)

@@ -1,5 +1,6 @@
 """The broker's queues, and the two kinds of connection to it. Only this module imports pika."""
 
+import codecs
 import logging
 import queue
 import threading
@@ -26,6 +27,10 @@ UNUSED_FOR = 24 * 3600 * 1000  # milliseconds
 DEAD_LETTER_QUEUE = {"x-max-length": MOST_MESSAGES}
 # With no dead-letter exchange: a ticket that overflows is no loss, and must not look like one.
 TICKET_QUEUE = {"x-max-length": MOST_MESSAGES, "x-expires": UNUSED_FOR}
+
+# Looking up a host would import this in the sender's thread. After a fork at that moment, the
+# copy would wait for ever in every look-up of its own.
+codecs.lookup("idna")
 
 
 class BrokerError(JobkeelError):
