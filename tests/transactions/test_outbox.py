@@ -167,7 +167,8 @@ def test_a_transaction_that_locks_out_readers_is_relayed_whole_and_in_order(make
         first = jobs.once.bind(1).enqueue(tx=connection)
         wait_until(lambda: "Committed jobs are safe" in caplog.text)
         second = jobs.once.bind(1).enqueue(tx=connection)
-    wait_until(jobs.app.jobs)
+    # A look that was already waiting for the commit knows only the first row.
+    wait_until(lambda: len(jobs.app.jobs()) == 2)
     stored = [(job.id, job.state) for job in jobs.app.jobs()]
     assert stored == [(second.id, "skipped"), (first.id, "ready")]
 
