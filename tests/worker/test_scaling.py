@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests.faults.workload import LONG_LEASE
 from tests.support.project import is_alive
 from tests.support.waiting import wait_until
 
@@ -42,3 +43,10 @@ def test_it_grows_to_the_maximum_and_shrinks_around_a_running_job(project):
     for handle in handles:
         handle.result(30)
         assert [attempt.outcome for attempt in handle.info().attempts] == ["succeeded"]
+
+
+@pytest.mark.backends("sqlite")
+def test_a_new_worker_lists_its_slots_long_before_its_lease_needs_renewing(project):
+    jobs = project.write(JOBS)
+    project.worker("--processes", "2", **LONG_LEASE)
+    wait_until(lambda: [each.slots for each in jobs.app.workers()] == [2], 60)

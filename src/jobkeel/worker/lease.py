@@ -10,6 +10,7 @@ from jobkeel.policy.ledger import Ledger
 from jobkeel.worker.link import Link
 
 RENEWALS = 5  # within one lease
+WHILE_STARTING = 0.5  # seconds between renewals, which also tell how many slots are ready
 RECONNECT_ALLOWANCE = 5.0  # a live worker may need this long to give up on a dead connection
 
 
@@ -18,9 +19,13 @@ class Lease:
         self._link = link
         self.length = link.desk.app.lease
         self._started: float | None = None
+        self._is_starting = True
 
     def step(self) -> None:
-        wait = self._link.lease_until - self.length + self.length / RENEWALS - monotonic()
+        interval = self.length / RENEWALS
+        if self._is_starting:
+            interval = min(interval, WHILE_STARTING)
+        wait = self._link.lease_until - self.length + interval - monotonic()
         if not self._link.closing.wait(max(0, wait)):
             self.renew()
 
@@ -46,6 +51,7 @@ class Lease:
         self._started = self._started or ledger.now
         with desk.lock:
             children = [child for child in desk.children() if child.ready]
+            self._is_starting = not children or len(children) < len(list(desk.children()))
             running = sum(len(child.running()) for child in children)
         record = WorkerRecord(
             id=desk.worker_id,
