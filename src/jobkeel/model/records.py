@@ -128,7 +128,7 @@ class Record(Struct, omit_defaults=True, gc=False, tag="job", tag_field="is"):
     # Where it stands
     state: State = State.WAITING
     lane: str = ""
-    rank: float = 0
+    rank: float = 0  # like a priority an int, since the encoder would not omit 0 for 0.0
     serial: int = 0  # the order of arrival, given by the store; 0 until then
     token: int = 0  # rises with every change, and every write must name the last one
     worker: str | None = None

@@ -1,13 +1,12 @@
 """Roll-ups: how many runs ended, and how long they waited and ran, by queue, job and time."""
 
 from bisect import bisect_left
-from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from itertools import groupby
 from typing import NamedTuple
 
 from msgspec import Struct
 
+from jobkeel.model.grouping import alike
 from jobkeel.model.records import Ending, Record, State
 from jobkeel.policy.ledger import Ledger
 
@@ -138,12 +137,10 @@ class Rollup(Struct, array_like=True):
 
 def count_runs(rollup: Rollup, ledger: Ledger) -> None:
     """Count the runs that a decision ended. Counts are exact; many alike have times sampled."""
-    alike: dict[tuple[str, str, Ending], list[Record]] = defaultdict(list)
     after = ledger.after
     ran = [job for before in ledger.before.values() if (job := after[before.id]).runs > before.runs]
-    for kind, run in groupby(ran, lambda job: (job.queue, job.name, job.attempts[-1].outcome)):
-        alike[kind] += run
-    for (queue, name, ending), jobs in alike.items():
+    groups = alike(ran, lambda job: (job.queue, job.name, job.attempts[-1].outcome))
+    for (queue, name, ending), jobs in groups.items():
         tally = rollup.tally(queue, name)
         tally.endings[ending] = tally.endings.get(ending, 0) + len(jobs)
         if ending is not Ending.SUCCEEDED:

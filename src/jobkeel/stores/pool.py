@@ -2,8 +2,8 @@
 
 import os
 import time
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from typing import Generic, Protocol, TypeVar
 
 LONGEST_IDLE = 30.0  # routers and servers drop idle connections, often without a word
@@ -50,6 +50,15 @@ class Pool(Generic[C]):
             with suppress(IndexError):  # another thread took them meanwhile
                 if now - idle[0][1] > self._longest_idle:
                     discard(idle.pop(0)[0])
+
+    @contextmanager
+    def lend(self) -> Iterator[C]:
+        """For connections that an error leaves fit for use."""
+        connection = self.take()
+        try:
+            yield connection
+        finally:
+            self.give_back(connection)
 
     def clear(self) -> None:
         idle = self._own_idle()

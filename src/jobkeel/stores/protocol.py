@@ -4,8 +4,7 @@ A method that gets no answer raises `StoreUnavailable` within ten seconds, or wi
 for `search`, `counts`, `rank_heads` and each part of a `snapshot`.
 """
 
-import sys
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Protocol
 
 from jobkeel.model.changes import Cell, Changes, Position, Reader
@@ -83,18 +82,3 @@ class Store(Reader, Protocol):
 
     def close(self) -> None:
         """Close idle connections. The store opens new ones if it is used again."""
-
-
-def step_through_ranks(
-    lanes: Sequence[str], ranks: int, first_above: Callable[[str, float], list[Record]]
-) -> list[Record]:
-    """`Store.rank_heads`, from a look for a lane's first job whose rank is above a given one."""
-    heads: list[Record] = []
-    for lane in lanes:
-        rank = -sys.float_info.max
-        for _ in range(ranks):
-            if not (found := first_above(lane, rank)):
-                break
-            heads += found
-            rank = found[0].rank
-    return heads

@@ -9,7 +9,7 @@ from jobkeel.model.lanes import parse_ready_lane
 from jobkeel.worker.held import HORIZON, OVERHEAD
 
 LARGEST_CLAIM = 2000
-MOST_AHEAD = 3000
+MOST_AHEAD = 3000  # bounds the supervisor's memory, however quick the jobs are
 
 
 class Room(NamedTuple):

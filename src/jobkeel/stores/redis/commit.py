@@ -7,7 +7,15 @@ from functools import lru_cache
 from jobkeel.model.changes import Cell, Changes
 from jobkeel.model.lanes import READY_PREFIX
 from jobkeel.model.records import Record, encode_record
-from jobkeel.stores.redis.layout import GROUP, LANE, SERIAL_WIDTH, cell_text, group_key, label_key
+from jobkeel.stores.redis.layout import (
+    GROUP,
+    LANE,
+    SERIAL_WIDTH,
+    cell_text,
+    group_key,
+    label_key,
+    stamp_of,
+)
 
 READY_LANE = LANE + READY_PREFIX
 Members = defaultdict[str, list[str | int]]  # by key
@@ -30,7 +38,7 @@ class Commit:
         self._arriving: Members = defaultdict(list)  # with a job's number in place of its entry
         self._bodies: list[str] = []
         self._new_ids = [job.id for job in changes.added]
-        self._new_stamps = [f" {job.token} {job.worker or ''}" for job in changes.added]
+        self._new_stamps = [stamp_of(job, "") for job in changes.added]  # the script adds serials
         # A full server takes no new work, but lets workers finish what it has.
         self._is_intake = bool(changes.added) and not changes.replaced and not changes.deleted
         if changes.added:
@@ -73,7 +81,7 @@ class Commit:
         for job in jobs:
             serial = str(job.serial).zfill(SERIAL_WIDTH)
             entry = serial + job.id
-            stamps.append(f"{serial} {job.token} {job.worker or ''}")
+            stamps.append(stamp_of(job, serial))
             leaving[group_key(job.state, job.queue, job.name, job.worker)].append(entry)
             if job.finished is None and job.worker is None:
                 leaving[LANE + job.lane].append(entry)
@@ -88,7 +96,7 @@ class Commit:
         stamps: list[str] = []
         for job in jobs:
             serial = str(job.serial).zfill(SERIAL_WIDTH)
-            stamps += job.id, f"{serial} {job.token} {job.worker or ''}"
+            stamps += job.id, stamp_of(job, serial)
             self._file(job, serial + job.id, self._joining)
         self._writes.append(("HSET", "stamps", stamps))
 

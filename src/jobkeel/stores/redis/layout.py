@@ -39,6 +39,10 @@ def label_key(state: State, label: str) -> str:
     return f"label:{State.READY if state is State.RUNNING else state}:{label}"
 
 
+def stamp_of(job: Record, serial: str) -> str:
+    return f"{serial} {job.token} {job.worker or ''}"
+
+
 def load_jobs(stamps: Iterable[bytes | None], bodies: Iterable[bytes]) -> list[Record]:
     jobs = []
     for stamp, body in zip(stamps, bodies, strict=True):

@@ -10,7 +10,8 @@ from jobkeel.errors import Conflict
 from jobkeel.model.changes import Cell, Changes, Position, Query
 from jobkeel.model.lanes import parse_ready_lane
 from jobkeel.model.records import FINISHED, Record, State
-from jobkeel.stores.protocol import HINT_INTERVAL, LAST_CHARACTER, step_through_ranks
+from jobkeel.stores.protocol import HINT_INTERVAL, LAST_CHARACTER
+from jobkeel.stores.ranks import step_through_ranks
 from jobkeel.stores.redis.commit import Commit
 from jobkeel.stores.redis.layout import (
     LANE,

@@ -6,11 +6,11 @@ bulk statements. Cells come before jobs, and each in order of key: that is the o
 
 from collections import Counter
 from collections.abc import Sequence
-from itertools import groupby
 from operator import attrgetter
 
 from jobkeel.errors import Conflict
 from jobkeel.model.changes import Changes
+from jobkeel.model.grouping import alike
 from jobkeel.model.records import Record, encode_record
 from jobkeel.stores.sql.database import (
     DONE,
@@ -49,8 +49,8 @@ def _done_rows(jobs: Sequence[Record]) -> list[Row]:
 def _tally_rows(entering: Sequence[Record], leaving: Sequence[Record]) -> list[Row]:
     tallies: Counter[Row] = Counter()
     for sign, jobs in ((1, entering), (-1, leaving)):
-        for kind, run in groupby(jobs, attrgetter("queue", "state", "name")):
-            tallies[kind] += sign * len(list(run))
+        for kind, group in alike(jobs, attrgetter("queue", "state", "name")).items():
+            tallies[kind] += sign * len(group)
     return [(queue, str(state), name, n) for (queue, state, name), n in tallies.items() if n]
 
 
@@ -72,14 +72,16 @@ class Commit:
         old = [before for before, _ in changes.replaced] + changes.deleted
         old.sort(key=attrgetter("id"))
         unfinished = [job for _, job in changes.replaced if job.finished is None]
-        finished = [job for _, job in changes.replaced if job.finished is not None]
+        finished = [pair for pair in changes.replaced if pair[1].finished is not None]
+        ending = [job for before, job in finished if before.finished is None]
+        amended = [job for before, job in finished if before.finished is not None]
         rows = zip(unfinished, self._live_rows(unfinished), strict=True)
         live = [(job.serial, *row) for job, row in rows]
         reopened = [job for job in old if job.finished is not None]
-        # A job that had finished before has no live row to copy.
-        copies = [] if reopened else self._database.copies(finished)
-        done = [] if copies else _done_rows(finished)
-        counted = _tally_rows(finished + [job for job in followed if job.finished], reopened)
+        copies, uncopied = self._database.copies(ending)
+        done = _done_rows(uncopied + amended)
+        born_finished = [job for job in followed if job.finished]
+        counted = _tally_rows(ending + amended + born_finished, reopened)
         with self._database.writing() as session:
             self._write_cells(session)
             for statement in copies:

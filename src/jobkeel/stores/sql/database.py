@@ -142,9 +142,9 @@ class Database(ABC):
     def live_body(self, job: Record) -> bytes:
         return encode_record(job)
 
-    def copies(self, jobs: Sequence[Record]) -> list[Statement]:
-        """Statements that copy finishing jobs from their live rows, where that beats an insert."""
-        return []
+    def copies(self, ending: list[Record]) -> tuple[list[Statement], list[Record]]:
+        """Statements that copy jobs from their live rows, and the jobs that are better inserted."""
+        return [], ending
 
     def front(self, columns: str, condition: str = "lane = ?") -> str:
         """A query for the first unclaimed jobs. Its last parameter is how many."""

@@ -135,9 +135,8 @@ class SqliteDatabase(Database):
                 # Closing a descriptor of a database that is open would drop its locks.
                 if not self.path.exists():
                     os.close(os.open(self.path, os.O_CREAT | os.O_WRONLY, 0o600))
-                session = self._writers.take()
-                mode = session.query("PRAGMA journal_mode = WAL")[0][0]
-                self._writers.give_back(session)
+                with self._writers.lend() as session:
+                    mode = session.query("PRAGMA journal_mode = WAL")[0][0]
         except OSError as error:
             raise _translate(error, self.description) from error
         if mode != "wal":
@@ -153,11 +152,8 @@ class SqliteDatabase(Database):
         with fork_guard:
             if not self._prepared:
                 self._prepare_file()
-            session = self._readers.take()
-            try:
+            with self._readers.lend() as session:
                 yield session
-            finally:
-                self._readers.give_back(session)
 
     @contextmanager
     def writing(self, *, single: bool = False) -> Iterator[SqliteSession]:
@@ -210,8 +206,8 @@ class SqliteDatabase(Database):
         """A claim and a finish each write the whole row to the log, so it repeats little."""
         return encode_record(replace(job, lane="", token=0))
 
-    def copies(self, jobs: Sequence[Record]) -> list[Statement]:
-        return list(sqlite_bulk.copies(self.live, self.done, jobs))
+    def copies(self, ending: list[Record]) -> tuple[list[Statement], list[Record]]:
+        return list(sqlite_bulk.copies(self.live, self.done, ending)), []
 
     def insert(self, session: Session, table: str, columns: str, rows: Sequence[Row]) -> None:
         for chunk in _in_few_sizes(rows):
@@ -246,11 +242,8 @@ class SqliteDatabase(Database):
             if not self._lock.threads.acquire(blocking=False):
                 return None
             try:
-                session = self._writers.take()
-                try:
+                with self._writers.lend() as session:
                     return self._hints, session, session.query("PRAGMA data_version")
-                finally:
-                    self._writers.give_back(session)
             finally:
                 self._lock.threads.release()
 

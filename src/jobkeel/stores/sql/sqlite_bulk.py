@@ -4,13 +4,13 @@ Python's driver holds the interpreter for each parameter, and must win it back a
 each statement. A worker's other threads can run only while SQLite works through one long step.
 """
 
-from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import accumulate, groupby
+from itertools import accumulate
 from operator import attrgetter
 
 from msgspec import json
 
+from jobkeel.model.grouping import alike
 from jobkeel.model.records import Record, encode_record
 from jobkeel.stores.sql.database import DONE, MOST_BYTES, Row, Session, Statement, chunks
 
@@ -61,10 +61,7 @@ def copies(live: str, done: str, jobs: Sequence[Record]) -> Iterator[Statement]:
         f"INSERT OR FAIL INTO {done} ({DONE}) SELECT serial, job.id, ?, ?, ?, ?, ?, token + 1, "
         f"substr(?, value >> 31, value & {2**31 - 1}) FROM {_among(live)}"
     )
-    alike: dict[Row, list[Record]] = defaultdict(list)
-    for shared, run in groupby(jobs, _SHARED):
-        alike[shared] += run
-    for (name, queue, state, *times), group in alike.items():
+    for (name, queue, state, *times), group in alike(jobs, _SHARED).items():
         bodies = list(map(encode_record, group))
         most = max(1, MOST_BYTES // max(map(len, bodies)))
         for part in zip(chunks(group, most), chunks(bodies, most), strict=True):

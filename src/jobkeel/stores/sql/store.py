@@ -10,7 +10,8 @@ from operator import itemgetter
 from jobkeel.errors import Conflict
 from jobkeel.model.changes import Cell, Changes, Position, Query
 from jobkeel.model.records import Record, State, load_record
-from jobkeel.stores.protocol import LAST_CHARACTER, Listener, step_through_ranks
+from jobkeel.stores.protocol import LAST_CHARACTER, Listener
+from jobkeel.stores.ranks import step_through_ranks
 from jobkeel.stores.sql import schema
 from jobkeel.stores.sql.commit import TALLY, Commit
 from jobkeel.stores.sql.database import (
