@@ -1,10 +1,11 @@
-"""The MySQL options that jobkeel's own connections take from Django's."""
+"""What jobkeel's own connections take from Django's settings."""
 
 import ssl
 from types import SimpleNamespace
 
 import pymysql
 import pytest
+from psycopg.conninfo import conninfo_to_dict
 
 from jobkeel import ConfigurationError
 from jobkeel.django import databases
@@ -19,9 +20,13 @@ def url_for(monkeypatch, tmp_path):
     monkeypatch.setenv("SSL_CERT_FILE", str(self_signed(tmp_path)[0]))
     monkeypatch.chdir(tmp_path)
 
-    def url(options):
+    def url(options, vendor="mysql", driver="pymysql", **settings):
         config = {"HOST": "", "PORT": "", "USER": "", "PASSWORD": "", "NAME": "shop"}
-        database = SimpleNamespace(vendor="mysql", settings_dict=config | {"OPTIONS": options})
+        database = SimpleNamespace(
+            vendor=vendor,
+            Database=SimpleNamespace(__name__=driver),
+            settings_dict=config | settings | {"OPTIONS": options},
+        )
         monkeypatch.setattr(databases, "connections", {"default": database})
         return databases.url_of("default")
 
@@ -77,6 +82,8 @@ def test_tls_may_be_left_open_or_turned_off(url_for):
     "options",
     [
         {"read_default_file": "my.cnf"},
+        {"read_default_group": "shop"},
+        {"option_files": "my.cnf"},
         {"ssl_mode": "STRICT"},
         {"ssl": {"capath": "certificates"}},
         {"ssl": ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)},
@@ -87,3 +94,75 @@ def test_what_cannot_be_followed_is_refused_with_the_cure(url_for, options):
     with pytest.raises(ConfigurationError, match=r'JOBKEEL\["URL"\]') as caught:
         url_for(options)
     assert "hunter2" not in str(caught.value)
+
+
+SETTINGS = {"HOST": "old", "PORT": "1", "USER": "ana", "PASSWORD": "first"}
+
+
+def test_on_mysql_the_options_win_over_the_settings(url_for):
+    options = {"host": "::1", "port": 2, "user": "b@b", "password": "p/ä:#", "database": "other"}
+    for given in (options, options | {"password": "p/ä:#".encode()}):
+        reached = connection_options(url_for(given, **SETTINGS))
+        assert reached == options | {"password": "p/ä:#".encode()}
+    reached = connection_options(url_for({"unix_socket": "/new"}, HOST="/old"))
+    assert reached["unix_socket"] == "/new"
+
+
+@pytest.mark.parametrize(
+    ("driver", "options", "settings", "url"),
+    [
+        ("pymysql", {"db": "b", "passwd": "p"}, {"NAME": ""}, "mysql://:p@localhost/b"),
+        ("pymysql", {"db": "b", "passwd": "p"}, SETTINGS, "mysql://ana:first@old:1/shop"),
+        ("MySQLdb", {"db": "b", "passwd": "p"}, SETTINGS, "mysql://ana:p@old:1/b"),
+        ("pymysql", {"unix_socket": "s"}, {"HOST": "far"}, "mysql://far/shop?unix_socket=s"),
+        ("MySQLdb", {"unix_socket": "s"}, {"HOST": "far"}, "mysql://far/shop"),
+        ("MySQLdb", {"unix_socket": "s"}, {}, "mysql://localhost/shop?unix_socket=s"),
+    ],
+)
+def test_a_conflict_is_settled_as_djangos_driver_does(url_for, driver, options, settings, url):
+    assert url_for(options, driver=driver, **settings) == url
+
+
+@pytest.mark.parametrize(
+    ("options", "settings", "reached"),
+    [
+        (
+            {"host": "new", "port": 2, "user": "bob", "password": "second", "dbname": "other"},
+            SETTINGS,
+            {"host": "old", "port": "1", "user": "ana", "password": "first", "dbname": "other"},
+        ),
+        ({"host": "/run/a:b", "sslmode": None}, {}, {"host": "/run/a:b", "dbname": "shop"}),
+        ({"service": "s", "passfile": "a b"}, {"NAME": ""}, {"service": "s", "passfile": "a b"}),
+        ({}, {"HOST": "a,b", "PORT": 2}, {"host": "a,b", "port": "2", "dbname": "shop"}),
+        ({}, {"HOST": "a,::1", "PORT": "2,3"}, {"host": "a,::1", "port": "2,3", "dbname": "shop"}),
+    ],
+)
+def test_on_postgres_libpq_gets_what_django_gives_it(url_for, options, settings, reached):
+    assert conninfo_to_dict(url_for(options, "postgresql", **settings)) == reached
+
+
+MISLEADING = {
+    "mysql": """
+        for name in ("USER", "PASSWORD", "HOST", "PORT"):
+            options[name.lower()] = database[name]
+        options["database"] = database["NAME"]
+        database |= {"USER": "nobody", "PASSWORD": "wrong", "NAME": "absent"}
+        """,
+    "postgres": """
+        options |= {"user": "nobody", "dbname": database["NAME"]}
+        database |= {"USER": database["USER"] or __import__("getpass").getuser(), "NAME": "absent"}
+        """,
+}
+
+
+@pytest.mark.parametrize("shop", list(MISLEADING), indirect=True)
+def test_jobs_are_stored_in_the_database_that_django_reaches(shop):
+    shop.add("settings.py", "database = DATABASES['default']\noptions = database['OPTIONS'] = {}\n")
+    shop.add("settings.py", MISLEADING[shop.site.dialect])
+    shop.script(
+        """
+        with transaction.atomic():
+            assert bill.enqueue(1).duplicate is False  # through an outbox it would be None
+        assert billed() == [1]
+        """
+    )

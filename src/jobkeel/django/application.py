@@ -2,7 +2,7 @@
 
 import asyncio
 import sys
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Collection
 from importlib import import_module
 from pathlib import Path
 from typing import Any, TypeVar
@@ -34,6 +34,16 @@ def own_settings() -> dict[str, Any]:
     return given
 
 
+def further_imports() -> list[str]:
+    given = own_settings().get("IMPORTS", ())
+    is_list = isinstance(given, Collection) and not isinstance(given, str)
+    if not is_list or not all(isinstance(name, str) for name in given):
+        raise ConfigurationError(
+            f'JOBKEEL["IMPORTS"] must be a list of module names, got {given!r}'
+        )
+    return list(given)
+
+
 def is_testing() -> bool:
     """From `setup_test_environment`, which also keeps mail from being sent, to its teardown."""
     utils = sys.modules.get("django.test.utils")
@@ -59,7 +69,7 @@ class DjangoApp(App):
         if not apps.ready:
             django.setup()
         modules = [getattr(settings, "ROOT_URLCONF", None)] if serves_tasks() else []
-        for module in filter(None, [*modules, *own_settings().get("IMPORTS", ())]):
+        for module in filter(None, [*modules, *further_imports()]):
             import_module(module)
 
     def complete(self, function: Callable[[], Awaitable[R]]) -> R:

@@ -16,8 +16,9 @@ def check_settings(**_: object) -> list[Any]:
 
 
 def _problems() -> Iterator[Any]:
-    from jobkeel.django.application import SETTINGS, app, own_settings
+    from jobkeel.django.application import SETTINGS, app, further_imports, own_settings
 
+    further_imports()
     for name in sorted(own_settings().keys() - set(SETTINGS)):
         hint = f"It takes {', '.join(SETTINGS)}."
         yield Error(f"JOBKEEL has no setting {name!r}.", hint, id="jobkeel.E002")

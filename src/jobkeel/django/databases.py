@@ -9,6 +9,8 @@ from django.db import connections
 from jobkeel.errors import ConfigurationError
 
 DIALECTS = {"postgresql": "postgres", "mysql": "mysql", "sqlite": "sqlite"}
+_LOGIN = ("user", "password")
+_ADDRESS = (*_LOGIN, "host", "port")
 # The options that Django or psycopg itself reads. libpq takes all the others.
 _NOT_FOR_LIBPQ = {
     "assume_role",
@@ -44,24 +46,59 @@ def url_of(alias: str) -> str | None:
         return None if connection.is_in_memory_db() else f"sqlite:///{Path(name).absolute()}"
     if connection.vendor not in DIALECTS:
         return None
-    options, host = config["OPTIONS"], config["HOST"]
     if connection.vendor == "postgresql":
-        query = {name: value for name, value in options.items() if name not in _NOT_FOR_LIBPQ}
-        if role := options.get("assume_role"):
-            query["options"] = f"{query.get('options', '')} -c role={role}".strip()
-    else:
-        query = _mysql_query(alias, options)
-        if host.startswith("/"):
-            query["unix_socket"], host = host, ""
-        host = host or "localhost"
-    user, password, name = (
-        quote(str(config[part] or ""), safe="") for part in ("USER", "PASSWORD", "NAME")
-    )
+        return _postgres_url(config)
+    return _mysql_url(alias, config, is_mysqlclient=connection.Database.__name__ == "MySQLdb")
+
+
+def _postgres_url(config: dict[str, Any]) -> str:
+    options = config["OPTIONS"]
+    # Django's order: OPTIONS win over NAME, and lose to the other settings.
+    merged = {"dbname": config["NAME"] or None} | options | _address(config)
+    query = {
+        name: value
+        for name, value in merged.items()
+        if name not in _NOT_FOR_LIBPQ and value is not None
+    }
+    if role := options.get("assume_role"):
+        query["options"] = f"{query.get('options', '')} -c role={role}".strip()
+    # Before the path, a port would belong only to the last of several hosts.
+    is_list = "," in f"{query.get('host')}{query.get('port')}"
+    parts = {name: query.pop(name, None) for name in (_LOGIN if is_list else _ADDRESS)}
+    return _url("postgresql", parts, query.pop("dbname", None), query)
+
+
+def _mysql_url(alias: str, config: dict[str, Any], *, is_mysqlclient: bool) -> str:
+    given = _address(config) | {"database": config["NAME"]}
+    if config["HOST"].startswith("/"):
+        given["unix_socket"] = given.pop("host")
+    given |= config["OPTIONS"]
+    # The two drivers settle a conflict between options in opposite ways.
+    for old, new in (("db", "database"), ("passwd", "password")):
+        if old in given and (is_mysqlclient or not given.get(new)):
+            given[new] = given[old]
+    given["host"] = given.get("host") or "localhost"
+    if is_mysqlclient and given["host"] != "localhost":
+        given.pop("unix_socket", None)
+    return _url("mysql", given, given["database"], _mysql_query(alias, given))
+
+
+def _address(config: dict[str, Any]) -> dict[str, Any]:
+    return {name: config[name.upper()] for name in _ADDRESS if config[name.upper()]}
+
+
+def _url(scheme: str, parts: dict[str, Any], database: object, query: dict[str, Any]) -> str:
+    user, password = (_escaped(parts.get(name)) for name in _LOGIN)
     login = f"{user}:{password}@" if password else f"{user}@" if user else ""
-    host = f"[{host}]" if ":" in host else quote(host, safe=",")
-    port = f":{config['PORT']}" if config["PORT"] else ""
+    host = str(parts.get("host") or "")
+    host = f"[{host}]" if ":" in host and "/" not in host else _escaped(host)
+    port = f":{parts['port']}" if parts.get("port") else ""
     suffix = f"?{urlencode(query, quote_via=quote)}" if query else ""
-    return f"{connection.vendor}://{login}{host}{port}/{name}{suffix}"
+    return f"{scheme}://{login}{host}{port}/{_escaped(database)}{suffix}"
+
+
+def _escaped(value: object) -> str:
+    return quote(value if isinstance(value, bytes) else str(value or ""), safe="")
 
 
 def _mysql_query(alias: str, options: dict[str, Any]) -> dict[str, Any]:
@@ -70,7 +107,8 @@ def _mysql_query(alias: str, options: dict[str, Any]) -> dict[str, Any]:
     def refusal(what: str) -> ConfigurationError:
         return ConfigurationError(
             f"jobkeel's own connections cannot follow {what} in DATABASES[{alias!r}]['OPTIONS']. "
-            'Give the database as a URL in JOBKEEL["URL"]'
+            'Give the same database in JOBKEEL["URL"], as mysql://user:password@host/database, '
+            'or in JOBKEEL["OUTBOX"] if the store is elsewhere'
         )
 
     given = {name: value for name, value in options.items() if value is not None}
@@ -84,7 +122,7 @@ def _mysql_query(alias: str, options: dict[str, Any]) -> dict[str, Any]:
         if value is not None:
             given.setdefault(_MYSQL_TLS.get(key, f"ssl[{key!r}]"), value)
     for name in sorted(given.keys() - _MYSQL_OPTIONS):
-        if name.startswith(("ssl", "read_default")):
+        if name.startswith(("ssl", "read_default", "option_files")):
             raise refusal(name)
     query = {name: given[name] for name in given if name in _MYSQL_OPTIONS} | _MYSQL_MODES[mode]
     return {"ssl_required": True, **query} if tls or mode == "REQUIRED" else query
