@@ -241,6 +241,11 @@ def test_under_cron_a_worker_with_schedules_stays_up(project):
     assert "--stop-when-empty" not in printed(project, "cron")
 
 
+def test_in_spawn_mode_cron_leaves_no_daemon_even_for_schedules(project):
+    project.write("app.schedule('0 3 * * *', app.registry['noop'].bind())")
+    assert "--stop-when-empty" in printed(project, "cron", JOBKEEL_SPAWN="true")
+
+
 @pytest.mark.parametrize(
     ("arguments", "code", "message"),
     [

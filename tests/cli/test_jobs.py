@@ -171,3 +171,17 @@ def test_an_encrypted_job_stays_hidden_even_with_its_key_at_hand(project, run, m
     assert not any("no-4242" in result.output for result in outputs)
     assert "<encrypted>" in run("show", "good").stdout
     assert project.app.get("good").result == "no-4242"
+
+
+def test_a_name_without_its_module_gets_a_note(shop, run):
+    run("enqueue", "add", 1)
+    listing = run("jobs", "--name", "add", "--json")
+    assert json.loads(listing.stdout) == []
+    assert "shop.add" in listing.stderr
+    assert run("jobs", "--name", "shop.add").stderr == ""
+
+
+@pytest.mark.parametrize("command", ["show", "retry", "cancel"])
+def test_a_batch_is_not_taken_for_a_pruned_job(shop, run, command):
+    batch = shop.app.batch([shop.app.registry["shop.add"].bind(1)]).enqueue(id="nightly")
+    assert f"jobkeel batches {batch.id}" in run(command, batch.id, code=1).stderr

@@ -103,3 +103,17 @@ def test_the_reference_has_each_command_with_its_flags(name):
     options = [each for each in command.params if isinstance(each, click.Option)]
     flags = {flag for each in options if not each.hidden for flag in each.opts if flag[1] == "-"}
     assert flags <= set(re.findall(r"--[a-z-]+", section))
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["worker"], "Did you mean 'workers' or 'work'?"),
+        (["stauts"], "Did you mean 'status'"),
+        (["zzz"], "No such command 'zzz'."),
+        (["work", "-A", "jobs"], "-A goes before the command: jobkeel -A module:app work"),
+        (["jobs", "--app=jobs"], "--app goes before the command"),
+    ],
+)
+def test_a_slip_in_the_command_line_gets_its_cure(arguments, message):
+    assert message in invoke(*arguments, code=2).stderr

@@ -111,6 +111,17 @@ def test_checks_name_what_is_wrong(shop):
         assert expected in output
 
 
+def test_imports_must_be_a_list(shop):
+    shop.add("settings.py", "JOBKEEL['IMPORTS'] = 'shop.jobs'\n")
+    assert 'E001) JOBKEEL["IMPORTS"] must be a list' in shop.manage("check", status=1)
+
+
+@pytest.mark.parametrize("flags", [[], ["-A", "shop.jobs"], ["-A", "settings"]])
+def test_the_bare_command_points_to_manage_py(shop, flags):
+    output = shop.finish("-m", "jobkeel", *flags, "jobs", status=1)
+    assert "python manage.py jobkeel" in output and "Traceback" not in output
+
+
 def test_checks_name_a_bad_url_and_a_store_that_is_down(shop):
     shop.add("settings.py", f"JOBKEEL['URL'] = 'redis://:secret@127.0.0.1:{free_port()}'\n")
     output = shop.manage("check", "--database", "default")

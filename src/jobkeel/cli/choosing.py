@@ -1,18 +1,21 @@
 """Choosing what a command acts on: by name, by the start of an id, or by filters."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, TypeVar, cast
 
 import click
 
 from jobkeel.app.application import App
 from jobkeel.app.selection import Filters
+from jobkeel.cli.output import say
 from jobkeel.cli.values import DURATION, QUEUE_NAMES
 from jobkeel.errors import BatchNotFound, ConfigurationError, JobNotFound
 from jobkeel.model import checks
 from jobkeel.model.changes import Query
 from jobkeel.model.records import State
 from jobkeel.policy.groups import BATCH
+from jobkeel.wording import command
 
 F = TypeVar("F", bound=Callable[..., Any])
 MOST_CANDIDATES = 4
@@ -44,10 +47,10 @@ _FILTERS = (
 )
 
 
-def filter_options(command: F) -> F:
+def filter_options(function: F) -> F:
     for option in reversed(_FILTERS):
-        command = option(command)
-    return command
+        function = option(function)
+    return function
 
 
 def state_option(states: tuple[State, ...], default: str) -> Callable[[F], F]:
@@ -66,7 +69,16 @@ def filters_from(app: App, flags: dict[str, Any]) -> Filters:
         raise click.UsageError("Give only one of --batch, --chain and --tag.")
     if "batch" in given:
         given["batch"] = full_batch_id(app, given["batch"])
+    if "name" in given and (names := names_ending_in(app, given["name"])):
+        say(f"--name takes a job's whole name, such as {names[0]}", err=True)
     return cast(Filters, given)
+
+
+def names_ending_in(app: App, name: str) -> list[str]:
+    """The jobs that `name` stands for if its module was left out."""
+    if app.registry.get(name):
+        return []
+    return [job.name for job in app.registry if job.name.endswith(f".{name}") and not job.is_hook]
 
 
 def _only(start: str, candidates: list[str], kind: str) -> str | None:
@@ -87,6 +99,12 @@ def full_job_id(app: App, start: str) -> str:
         ids = {job.id for each in connections for job in each.store.search(query)}
         if found := _only(start, list(ids), "job"):
             return found
+        with suppress(BatchNotFound):
+            batch = app.get_batch(start).id
+            raise ConfigurationError(
+                f"{batch} is a batch, not a job. Choose its members with --batch, "
+                f"or see it with: {command(f'batches {batch}')}"
+            ) from None
         raise
 
 

@@ -99,7 +99,8 @@ def config(
         secrets=secrets,
         env_file=env_file and folder / env_file,
         stop_time=stop_time(chosen["grace"]),
-        has_schedules=bool(app.schedules),
+        # Schedules are on time only while a worker is up, but spawn mode means no daemon.
+        stays_up=bool(app.schedules) and not app.spawn,
     )
     for word in (service.user, str(service.folder), *service.launch):
         if not word.isprintable():

@@ -12,6 +12,7 @@ import msgspec
 from jobkeel.app.application import App
 from jobkeel.app.job import Call
 from jobkeel.app.registry import AnyJob
+from jobkeel.cli.choosing import names_ending_in
 from jobkeel.cli.output import json_option, print_json, say
 from jobkeel.cli.root import Invocation, pass_invocation
 from jobkeel.cli.values import DURATION, MOMENT, Parsed
@@ -81,7 +82,7 @@ def _job_named(app: App, name: str) -> AnyJob:
     if job := app.registry.get(name):
         return job
     names = [job.name for job in app.registry if not job.is_hook]
-    matches = [known for known in names if known.endswith(f".{name}")]
+    matches = names_ending_in(app, name)
     if len(matches) == 1:
         return app.registry[matches[0]]
     near = matches or get_close_matches(name, names, n=5, cutoff=0)

@@ -1,14 +1,16 @@
 """The `jobkeel` command: finding the App, loading commands on demand, and showing errors."""
 
 import importlib
+from difflib import get_close_matches
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import click
 
 from jobkeel.app.application import App
 from jobkeel.app.loading import configured_target, load_app
-from jobkeel.errors import JobkeelError
+from jobkeel.errors import ConfigurationError, JobkeelError
 from jobkeel.wording import printable
 
 # Each module's commands. A module is imported only when one of them is needed.
@@ -36,6 +38,7 @@ SECTIONS = {
     "Deploy": "config backup restore",
 }
 _MODULES = {command: module for module, names in COMMANDS.items() for command in names.split()}
+_USE_MANAGE = "In a Django project, run instead: python manage.py jobkeel COMMAND"
 
 
 class Invocation:
@@ -46,11 +49,27 @@ class Invocation:
 
     @cached_property
     def target(self) -> str:
-        return configured_target(self._given)
+        try:
+            return configured_target(self._given)
+        except ConfigurationError as error:
+            if _is_django_project():
+                raise ConfigurationError(f"{error}\n{_USE_MANAGE}") from None
+            raise
 
     @cached_property
     def app(self) -> App:
-        return load_app(self.target)
+        target = self.target
+        try:
+            return load_app(target)
+        except ConfigurationError as error:
+            is_advised = target.startswith("jobkeel.django") or "manage.py" in str(error)
+            if _is_django_project() and not is_advised:
+                raise ConfigurationError(f"{error}\n{_USE_MANAGE}") from error
+            raise
+
+
+def _is_django_project() -> bool:
+    return Path("manage.py").is_file()
 
 
 pass_invocation = click.make_pass_decorator(Invocation)
@@ -67,6 +86,16 @@ class Commands(click.Group):
         command: click.Command = getattr(module, cmd_name.replace("-", "_"))
         return command
 
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        """click suggests only commands that are loaded, and here none is."""
+        name = args[0]
+        near = [] if name in _MODULES else get_close_matches(name, _MODULES, n=2)
+        if near and not ctx.resilient_parsing:
+            ctx.fail(f"No such command {name!r}. Did you mean {' or '.join(map(repr, near))}?")
+        return super().resolve_command(ctx, args)
+
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         width = max(map(len, _MODULES))
         for title, names in SECTIONS.items():
@@ -81,6 +110,13 @@ class Commands(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
+        except click.NoSuchOption as error:
+            if error.option_name not in ("-A", "--app"):
+                raise
+            ctx.fail(
+                f"{error.option_name} goes before the command: "
+                f"jobkeel -A module:app {ctx.invoked_subcommand}"
+            )
         except JobkeelError as error:
             lines = map(printable, str(error).splitlines())
             raise click.ClickException("\n".join(lines)) from None

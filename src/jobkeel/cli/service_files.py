@@ -19,7 +19,7 @@ class Service:
     secrets: list[str]  # names of variables whose values must not be printed
     env_file: Path | None
     stop_time: int
-    has_schedules: bool
+    stays_up: bool  # under cron
 
     @property
     def guards(self) -> list[str]:
@@ -132,8 +132,7 @@ module.exports = {json.dumps({"apps": [process]}, indent=2)};
 
 
 def _cron(service: Service) -> str:
-    # Schedules tick only while a worker is up.
-    until = [] if service.has_schedules else ["--stop-when-empty"]
+    until = [] if service.stays_up else ["--stop-when-empty"]
     command = [*service.launch, *until, "--max-copies", "1", "--quiet"]
     line = f"cd {shlex.quote(str(service.folder))} && {shlex.join(command)}"
     if "\\" in line:
