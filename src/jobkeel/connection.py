@@ -3,11 +3,12 @@
 import logging
 import random
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from typing import Protocol, TypeVar
 
 from jobkeel.errors import Conflict, StoreError, StoreUnavailable
+from jobkeel.model.changes import Reader
 from jobkeel.model.ids import new_id
 from jobkeel.model.plans import Receipt, Submission
 from jobkeel.policy import submission as submitting
@@ -18,6 +19,7 @@ from jobkeel.stores.protocol import HINT_INTERVAL, Listener, Store
 T = TypeVar("T")
 log = logging.getLogger("jobkeel")
 
+DEFAULT = "default"  # the name of the connection that every App has
 PATIENCE = 5.0  # for conflicts; with one more commit that gets no reply, it stays under 10 s
 RESERVE_AFTER = 3  # conflicts
 CLOCK_LIFETIME = 10.0
@@ -47,7 +49,7 @@ class StoreClock:
         monotonic, wall = self._read
         # The wall clock shows a suspend, during which the monotonic clock stands still.
         if time.monotonic() - monotonic > CLOCK_LIFETIME or time.time() - wall > CLOCK_LIFETIME:
-            self.refresh()
+            with_second_try(self.refresh)
         return time.monotonic() + self.offset
 
 
@@ -56,10 +58,22 @@ def _deserves_second_try(began: float) -> bool:
     return time.monotonic() - began <= 1.0
 
 
+def with_second_try(read: Callable[[], T]) -> T:
+    """Read again in case the connection died while it was idle."""
+    began = time.monotonic()
+    try:
+        return read()
+    except StoreUnavailable:
+        if not _deserves_second_try(began):
+            raise
+    return read()
+
+
 class Connection:
     def __init__(self, name: str, store: Store, clock: Clock | None = None) -> None:
         self.name = name
         self.store = store
+        self.address: object = id(store)  # equal for connections that lead to the same store
         self.store_clock = StoreClock(store)
         self.clock = clock or self.store_clock
         self.inline = False  # its jobs run in the caller
@@ -78,11 +92,17 @@ class Connection:
             closer()
         self.store.close()
 
-    def ledger(self, owner: str = "") -> Ledger:
-        ledger = Ledger(self.store, self.clock.now(), owner=owner)
+    def ledger(self, owner: str = "", reader: Reader | None = None) -> Ledger:
+        ledger = Ledger(self.store if reader is None else reader, self.clock.now(), owner=owner)
         if self.hooks_for is not None:
             ledger.hooks_for = self.hooks_for
         return ledger
+
+    def finish(self, ledger: Ledger) -> None:
+        """Add to a decision all that follows from it."""
+        propagate(ledger)
+        for finisher in self.finishers:
+            finisher(ledger)
 
     def transact(self, decide: Callable[[Ledger], T], *, patience: float = PATIENCE) -> T:
         """Decide and commit, again and again until nothing that was read has changed meanwhile."""
@@ -91,9 +111,7 @@ class Connection:
             attempted = time.monotonic()
             ledger = self.ledger(owner)
             result = decide(ledger)
-            propagate(ledger)
-            for finisher in self.finishers:
-                finisher(ledger)
+            self.finish(ledger)
             try:
                 if changes := ledger.changes():
                     self.store.commit(changes)
@@ -161,11 +179,12 @@ class Connection:
         return receipts
 
     def read(self, look: Callable[[Store], T]) -> T:
-        """Read, with a second try in case the connection died while it was idle."""
-        began = time.monotonic()
-        try:
-            return look(self.store)
-        except StoreUnavailable:
-            if not _deserves_second_try(began):
-                raise
-        return look(self.store)
+        return with_second_try(lambda: look(self.store))
+
+
+def distinct(connections: Iterable[Connection]) -> list[Connection]:
+    """The first connection to each store, as two names may have the same URL."""
+    firsts: dict[object, Connection] = {}
+    for connection in connections:
+        firsts.setdefault(connection.address, connection)
+    return list(firsts.values())

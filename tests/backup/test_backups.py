@@ -19,6 +19,7 @@ from jobkeel.model.changes import Cell
 from jobkeel.model.records import UNFINISHED
 from jobkeel.policy import consequences, operations, timers
 from jobkeel.policy.uploads import adopt
+from jobkeel.stores.urls import open_store
 from tests.support import staging
 from tests.support.backends import STORES, chosen, open_backend
 from tests.support.commands import Commands
@@ -308,3 +309,17 @@ def test_memory_stays_flat(source, app, file):
         tracemalloc.stop()
     assert app.counts()["ready"] == 3000
     assert peak < 30e6  # half of the jobs' size
+
+
+def test_stores_that_are_described_alike_are_each_saved(tmp_path, file):
+    def with_own_stores(name):
+        near, far = (open_store(f"sqlite:///{tmp_path}/{name}.db", prefix) for prefix in "ab")
+        return closing(App(near, connections={"far": far}))
+
+    with with_own_stores("old") as old, with_own_stores("new") as new:
+        old.migrate()
+        new.migrate()
+        ids = [noop(old).enqueue(connection=name).id for name in old.targets]
+        assert save(old.connections(), file) == {"default": 1, "far": 1}
+        restore(new.connections(), file)
+        assert [new.get(job_id).connection for job_id in ids] == ["default", "far"]

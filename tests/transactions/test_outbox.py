@@ -1,6 +1,7 @@
 """A caller's transaction in another database than the store."""
 
 import sqlite3
+import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
@@ -8,6 +9,7 @@ import pytest
 
 from jobkeel import App, ConfigurationError, SchemaError
 from jobkeel.transactions import joining, outbox
+from tests.support.proxy import Proxy
 from tests.support.servers import free_port
 from tests.support.waiting import wait_until
 
@@ -198,3 +200,34 @@ def test_an_enqueue_does_without_the_store(make_site, caplog):
     assert "secret" not in caplog.text
     working.outboxes()[0].sweep(working.connection())
     assert working.get(handle.id).state == "ready"
+
+
+@pytest.mark.parametrize("dialect", ["postgres", "mysql"])
+def test_an_enqueue_outlives_the_outboxs_idle_connection(make_site, dialect, no_relay):
+    site, _ = make_site(dialect, "sqlite")
+    with Proxy(site.url) as proxy, closing(site.store.app(outbox=proxy.url)) as app:
+        app.migrate()
+        proxy.cut()
+        with closing(site.connect()) as connection:
+            app.registry["noop"].bind().enqueue(tx=connection)
+            connection.commit()
+    assert site.outbox_size() == 1
+
+
+def test_a_relay_holds_one_page_of_a_large_transaction(make_site, monkeypatch):
+    monkeypatch.setattr(outbox, "PAGE", 2)
+    ids, count, size = [], 60, 200_000
+    monkeypatch.setattr(joining.watcher, "watch", lambda *watched: ids.append(watched[-1]))
+    site, _ = make_site("sqlite", "sqlite")
+    with closing(site.store.app(outbox=site.url)) as app:
+        call = app.job(lambda text: None, name="large").bind("x" * size)
+        with closing(site.connect()) as connection, connection:
+            handles = [call.enqueue(tx=connection) for _ in range(count)]
+        tracemalloc.start()
+        try:
+            assert all(app.outboxes()[0].relay(app.connection(), ids))
+            peak = tracemalloc.get_traced_memory()[1]
+        finally:
+            tracemalloc.stop()
+        assert peak < count * size / 2
+        assert [job.id for job in app.jobs()] == [handle.id for handle in reversed(handles)]

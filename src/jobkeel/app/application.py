@@ -19,6 +19,7 @@ from jobkeel.app.producer import Enqueueable, Producer, enqueueables
 from jobkeel.app.registry import Registry, Route
 from jobkeel.app.twins import twin
 from jobkeel.app.workflows import Batch, Chain, parts
+from jobkeel.connection import DEFAULT as DEFAULT
 from jobkeel.connection import Connection
 from jobkeel.errors import ConfigurationError
 from jobkeel.model import checks
@@ -37,7 +38,6 @@ P = ParamSpec("P")
 R = TypeVar("R")
 H = TypeVar("H")
 L = TypeVar("L", bound=Listener)
-DEFAULT = "default"
 
 
 class JobDecorator(Protocol):
@@ -138,6 +138,8 @@ class App(Operations):
             from jobkeel.app.inline import VirtualClock
 
             connection.clock, connection.inline = VirtualClock(), True
+        elif isinstance(target, str):
+            connection.address = store.description  # that of a user's own store could be anything
         connection.hooks_for = partial(hooks.drafts_for, self.registry)
         connection.observers.append(partial(self.listeners.observe, name))
         uploads.attach(self, connection)

@@ -3,13 +3,16 @@
 from collections.abc import Callable, Iterable
 from contextvars import ContextVar
 from datetime import datetime
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, Literal
 
 from msgspec import json
 
+from jobkeel.app import stored
 from jobkeel.app.info import BatchInfo, JobInfo, moment
+from jobkeel.app.options import several
 from jobkeel.app.twins import twin
+from jobkeel.connection import DEFAULT
 from jobkeel.encryption import seal_text, unseal
 from jobkeel.errors import ConfigurationError, JobkeelError
 from jobkeel.model.plans import Addition
@@ -143,7 +146,7 @@ class Context:
         from jobkeel.app.workflows import parts
 
         connection, submission = self.app.producer.prepare(parts(items), {})
-        if connection.name not in (self.connection, "default"):
+        if connection.name not in (self.connection, DEFAULT):
             raise ConfigurationError(
                 f"A workflow stays on one connection, {self.connection!r}, but this step is "
                 f"routed to {connection.name!r}."
@@ -171,6 +174,7 @@ class CurrentBatch:
 
     def __init__(self, context: Context, id: str) -> None:
         self._context = context
+        self._connections = partial(context.app.connections, context.connection)
         self.id = id
 
     def __getattr__(self, name: str) -> Any:
@@ -179,15 +183,13 @@ class CurrentBatch:
         return getattr(self.info(), name)
 
     def info(self) -> BatchInfo:
-        return self._context.app.get_batch(self.id)
+        return stored.find_batch(self._connections(), self.id)[1]
 
     def cancel(self) -> None:
-        self._context.app.cancel_batch(self.id)
+        stored.cancel_batch(self._connections(), self.id)
 
     def add(self, *members: "Enqueueable[Any] | Iterable[Enqueueable[Any]]") -> None:
         """Add members. They are stored with this job's success, so a retry adds none twice."""
-        from jobkeel.app.options import several
-
         if innermost(self._context.record, groups.BATCH) is None:
             raise ConfigurationError("A callback is not a member. Use app.add_to_batch(id, calls).")
         self._context.add("batch", [item for member in members for item in several(member)])

@@ -10,6 +10,7 @@ from msgspec import Raw
 
 from jobkeel.app.context import Context, correlation_id, running
 from jobkeel.app.managers import aenter, enter
+from jobkeel.connection import DEFAULT
 from jobkeel.encryption import seal, seal_text, unseal
 from jobkeel.errors import Fail, JobkeelError, Release, Skip
 from jobkeel.model import checks
@@ -122,7 +123,7 @@ def call_directly(job: "Job[..., Any]", args: tuple[Any, ...], kwargs: dict[str,
 
 @contextmanager
 def _some_context(job: "Job[..., Any]") -> Iterator[None]:
-    token = running.set(running.get() or Context(job.app, Record("", job.name, NULL), "default"))
+    token = running.set(running.get() or Context(job.app, Record("", job.name, NULL), DEFAULT))
     try:
         yield
     finally:

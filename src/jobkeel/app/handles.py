@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
+from jobkeel.app import stored
 from jobkeel.app.info import BatchInfo, JobInfo
 from jobkeel.app.twins import in_thread, twin
 from jobkeel.connection import Connection
@@ -13,7 +14,7 @@ from jobkeel.model import checks
 from jobkeel.model.changes import Query
 from jobkeel.model.checks import Duration
 from jobkeel.model.records import UNFINISHED, State
-from jobkeel.policy import groups
+from jobkeel.policy import groups, operations
 from jobkeel.policy.consequences import EVERY
 from jobkeel.policy.ledger import cell_value
 
@@ -117,7 +118,7 @@ class Handle(BaseHandle, Generic[R]):
         )
 
     def cancel(self) -> None:
-        self.app.cancel(self.id)
+        stored.act_on_job(self.connection, self.info().id, operations.cancel)
 
     def result(self, timeout: Duration | None = None) -> R:
         """Wait for the job. Raises `JobFailed` unless it succeeds, or `TimeoutError`."""
@@ -151,14 +152,14 @@ class BatchHandle(BaseHandle):
     __slots__ = ()
 
     def info(self) -> BatchInfo:
-        return self.app.get_batch(self.id)
+        return stored.find_batch([self.connection], self.id)[1]
 
     def jobs(self) -> list[JobInfo]:
         """Its members, in order of arrival."""
         return self._members(groups.BATCH + self.id, tuple(State))
 
     def cancel(self) -> None:
-        self.app.cancel_batch(self.id)
+        stored.cancel_batch([self.connection], self.id)
 
     def wait(self, timeout: Duration | None = None) -> BatchInfo:
         """Wait until every member has ended, however it ended."""
@@ -184,7 +185,7 @@ class ChainHandle(BaseHandle):
         return self._members(groups.CHAIN + self.id, tuple(State))
 
     def cancel(self) -> None:
-        self.app.cancel_all(chain=self.id)
+        self.app.cancel_all(chain=self.id, connection=self.connection.name)
 
     def result(self, timeout: Duration | None = None) -> Any:
         """The result of the step that ended last. Raises `JobFailed` if the chain stopped.

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 from msgspec import Raw, json
 
+from jobkeel.connection import DEFAULT
 from jobkeel.encryption import unseal, unseal_text
 from jobkeel.errors import JobkeelError
 from jobkeel.model.lanes import gate_lane, parameter_names
@@ -76,7 +77,7 @@ class AttemptInfo:
 class JobInfo:
     """A job at one moment. Attributes decrypt an encrypted job; `to_dict` and `repr` do not."""
 
-    def __init__(self, record: Record, registry: "Registry", connection: str = "default") -> None:
+    def __init__(self, record: Record, registry: "Registry", connection: str = DEFAULT) -> None:
         self.record = record
         self._job = registry.get(record.name)
         self.connection = connection

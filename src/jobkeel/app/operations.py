@@ -6,12 +6,13 @@ from collections.abc import Callable
 from functools import partial
 from typing import Unpack
 
+from jobkeel.app import stored
 from jobkeel.app.info import BatchInfo, JobInfo
 from jobkeel.app.registry import Registry
 from jobkeel.app.selection import Action, Filters, Selection
 from jobkeel.app.twins import twin
-from jobkeel.connection import Connection
-from jobkeel.errors import BatchNotFound, JobNotFound, WrongState
+from jobkeel.connection import Connection, distinct
+from jobkeel.errors import JobNotFound, WrongState
 from jobkeel.model import checks
 from jobkeel.model.records import FINISHED, UNFINISHED, Record, State
 from jobkeel.policy import groups, operations
@@ -64,17 +65,18 @@ class Operations(ABC):
         """Matching jobs, newest first."""
         most = EVERY if limit is None else checks.whole_number(limit, "limit", 0)
         found = []
-        for connection in self.connections(filters.get("connection")):
+        connections = distinct(self.connections(filters.get("connection")))
+        for connection in connections:
             records = Selection(filters, tuple(State), connection).read(most)
             found += [JobInfo(record, self.registry, connection.name) for record in records]
-        if len(self.connections()) > 1:
+        if len(connections) > 1:
             found.sort(key=lambda info: info.created, reverse=True)
         return found[:most]
 
     def queues(self, connection: str | None = None) -> dict[str, dict[State, int]]:
         """For each queue that has jobs, their number by state."""
         totals: dict[str, dict[State, int]] = {}
-        for each in self.connections(connection):
+        for each in distinct(self.connections(connection)):
             for (queue, state), count in each.read(lambda store: store.counts()).items():
                 totals.setdefault(queue, dict.fromkeys(State, 0))[state] += count
         return dict(sorted(totals.items()))
@@ -88,12 +90,7 @@ class Operations(ABC):
         return {str(state): count for state, count in totals.items()}
 
     def _act(self, job_id: str, action: Action) -> None:
-        def decide(ledger: Ledger) -> None:
-            if (record := ledger.job(job_id)) is None:
-                raise JobNotFound(f"Job {job_id!r} has just been deleted.")
-            action(ledger, record)
-
-        self._find(job_id)[0].transact(decide)
+        stored.act_on_job(self._find(job_id)[0], job_id, action)
 
     def retry(self, job_id: str) -> None:
         """Run a failed or cancelled job again, with whole budgets. Its chain or batch resumes."""
@@ -109,7 +106,7 @@ class Operations(ABC):
         self._act(job_id, operations.delete)
 
     def _act_on_all(self, filters: Filters, default: tuple[State, ...], action: Action) -> int:
-        connections = self.connections(filters.get("connection"))
+        connections = distinct(self.connections(filters.get("connection")))
         return sum(Selection(filters, default, each).act(action) for each in connections)
 
     def retry_all(self, **filters: Unpack[Filters]) -> int:
@@ -135,13 +132,7 @@ class Operations(ABC):
         return self._act_on_all(filters, PRUNABLE, _prune)
 
     def find_batch(self, batch_id: str) -> tuple[Connection, BatchInfo]:
-        key = groups.BATCH + str(batch_id)
-        for connection in self.connections() if checks.is_name(batch_id) else ():
-            for cell in connection.read(lambda store: store.cells([key])):
-                return connection, BatchInfo.of(
-                    key, cell_value(cell, groups.Batch), connection.name
-                )
-        raise BatchNotFound(f"There is no batch {batch_id!r}. It may have been pruned.")
+        return stored.find_batch(self.connections(), batch_id)
 
     def get_batch(self, batch_id: str) -> BatchInfo:
         return self.find_batch(batch_id)[1]
@@ -154,17 +145,14 @@ class Operations(ABC):
         end = groups.BATCH + before if before else None
         found = [
             BatchInfo.of(cell.key, cell_value(cell, groups.Batch), connection.name)
-            for connection in self.connections()
+            for connection in distinct(self.connections())
             for cell in connection.read(lambda store: store.scan_cells(groups.BATCH, limit, end))
         ]
         return sorted(found, key=lambda batch: batch.id, reverse=True)[:limit]
 
     def cancel_batch(self, batch_id: str) -> None:
         """Cancel every unfinished member. If this process dies halfway, workers do the rest."""
-        connection = self.find_batch(batch_id)[0]
-        cancel_some = partial(operations.cancel_batch, batch_id=batch_id)
-        while connection.transact(cancel_some, patience=60).sweep is not None:
-            pass
+        stored.cancel_batch(self.connections(), batch_id)
 
     def retry_batch(self, batch_id: str) -> int:
         """Retry the failed members, and return how many."""

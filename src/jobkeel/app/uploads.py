@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, BinaryIO
 
 from jobkeel.app import settings
-from jobkeel.connection import Connection
+from jobkeel.connection import DEFAULT, Connection
 from jobkeel.errors import ConfigurationError, StoreUnavailable, needing_extra
 from jobkeel.policy import uploads
 from jobkeel.policy.ledger import Ledger, cell_value
@@ -108,7 +108,7 @@ def storage(app: "App", given: str | None) -> str:
         return place.rstrip("/")
     if place:
         return str(Path(place).expanduser().absolute())
-    target = app.targets["default"]
+    target = app.targets[DEFAULT]
     if isinstance(target, str) and urls.kind_of(target) == "sqlite":
         return f"{urls.sqlite_path(target)}-uploads"
     try:

@@ -15,7 +15,7 @@ from msgspec import Raw, json
 from msgspec.structs import replace
 
 from jobkeel.backup.archive import Archive, BackupError, Value
-from jobkeel.connection import Connection
+from jobkeel.connection import Connection, distinct
 from jobkeel.errors import StoreError
 from jobkeel.model.changes import Query
 from jobkeel.model.plans import Outcome
@@ -43,14 +43,9 @@ def refuse_if_restoring(connection: Connection) -> None:
 
 
 def distinct_stores(connections: list[Connection]) -> list[Connection]:
-    """One connection for each store, as two names may have the same URL."""
-    firsts: dict[str, Connection] = {}
-    for connection in connections:
-        if not connection.inline:
-            firsts.setdefault(connection.store.description, connection)
-    if not firsts:
-        raise BackupError("sync:// stores nothing. Set JOBKEEL_URL to a real store.")
-    return list(firsts.values())
+    if stores := distinct(each for each in connections if not each.inline):
+        return stores
+    raise BackupError("sync:// stores nothing. Set JOBKEEL_URL to a real store.")
 
 
 def restore(

@@ -45,9 +45,9 @@ class SystemCollector:
         by_name = {name: reader.result(deadline) for name, reader in self._readers.items()}
         up: Samples = {(name,): reading is not None for name, reading in by_name.items()}
         yield gauge("jobkeel_store_up", "Whether the store answers.", "connection", up)
-        readings = [reading for reading in by_name.values() if reading is not None]
+        readings = list({each.address: each for each in by_name.values() if each}.values())
         # A sum that left out one store would look like jobs done and counters reset.
-        if len(readings) == len(by_name):
+        if all(by_name.values()):
             yield from _queue_metrics(self._app, readings)
             yield from _worker_metrics(readings)
             yield from run_metrics("jobkeel", self._app, [reading.runs for reading in readings])

@@ -23,6 +23,7 @@ STILL_USEFUL = 30.0
 
 @dataclass
 class Reading:
+    address: object  # of its store
     counts: dict[tuple[str, State], int]
     oldest_ready: dict[str, float]  # seconds, by queue
     workers: list[leases.WorkerRecord]
@@ -35,6 +36,7 @@ def read(app: App, name: str) -> Reading:
     connection = app.connection(name)
     ledger = connection.ledger()
     return Reading(
+        address=connection.address,
         counts=connection.read(lambda store: store.counts()),
         oldest_ready=longest_waits(connection),
         workers=live_workers(connection),

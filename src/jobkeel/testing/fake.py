@@ -11,6 +11,7 @@ from jobkeel.app.info import JobInfo
 from jobkeel.app.job import Call, Job
 from jobkeel.app.options import several
 from jobkeel.app.workflows import Composite
+from jobkeel.connection import DEFAULT
 from jobkeel.errors import ConfigurationError
 from jobkeel.model import checks
 from jobkeel.model.checks import Duration
@@ -37,7 +38,7 @@ class FakeQueue:
         self._workflows: dict[str, Workflow] = {}
         self._sent: dict[str, Workflow] = {}  # by key; a caller's transaction may yet roll back
         self._clock = inline.VirtualClock()
-        self.connection = app.open("default", "sync://")
+        self.connection = app.open(DEFAULT, "sync://")
         self.connection.clock, self.connection.inline = self._clock, False
         self.connection.observers.append(self._record)
 

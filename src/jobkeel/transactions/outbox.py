@@ -2,16 +2,16 @@
 
 import sqlite3
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from msgspec import DecodeError, json
 from msgspec.structs import replace
 
-from jobkeel.connection import Connection, log
+from jobkeel.connection import Connection, log, with_second_try
 from jobkeel.errors import KeyReused, SchemaError, StoreError, StoreUnavailable
 from jobkeel.model.ids import new_id
 from jobkeel.model.plans import Submission
@@ -27,6 +27,7 @@ from jobkeel.transactions.whereabouts import Whereabouts, whereabouts
 if TYPE_CHECKING:
     from jobkeel.app.application import App
 
+T = TypeVar("T")
 SWEEP_INTERVAL = 3.0
 PAGE = 200
 _COLUMNS = {
@@ -68,11 +69,17 @@ class Outbox:
         with closing(connection):
             yield SqliteSession(connection, self.description)
 
+    def _look(self, look: Callable[[Session], T]) -> T:
+        def attempt() -> T:
+            with self._session() as session:
+                return look(session)
+
+        return with_second_try(attempt)
+
     def whereabouts(self) -> Whereabouts:
         if self._path is not None:
             return Whereabouts(str(self._path), self.table)
-        with self._session() as session:
-            return whereabouts(session, self.dialect, self.table)
+        return self._look(lambda session: whereabouts(session, self.dialect, self.table))
 
     def exists(self) -> bool:
         if self._path is None:
@@ -110,11 +117,14 @@ class Outbox:
         """Move those of these rows that are committed, and say which those were."""
         moved: set[str] = set()
         pages = list(chunks(ids, PAGE)) if self._path is None or self.exists() else []
-        # Read from the last page, so that a commit in between cannot show later rows alone.
-        found = [self._read(f"id IN ({marks(len(page))})", page) for page in reversed(pages)]
-        for rows in filter(None, reversed(found)):
-            self._move(connection, rows)
-            moved.update(text(row[1]) for row in rows)
+        # Look from the last page to the first, so that a commit in between cannot show later
+        # rows alone. Only ids are kept, as the bodies of a transaction may not fit in memory.
+        for number in reversed(range(1, len(pages))):
+            pages[number] = [text(row[0]) for row in self._read(*_among(pages[number]), "id")]
+        for page in filter(None, pages):
+            if rows := self._read(*_among(page)):
+                self._move(connection, rows)
+                moved.update(text(row[1]) for row in rows)
         return [row_id in moved for row_id in ids]
 
     def sweep(self, connection: Connection) -> None:
@@ -139,17 +149,11 @@ class Outbox:
             self.sweep(link.connection)
         link.start("outbox", step)
 
-    def _read(self, condition: str, parameters: Sequence[object]) -> Sequence[Row]:
-        sql = f"SELECT serial, id, body FROM {self.table} WHERE {condition} ORDER BY serial"
-        began = time.monotonic()
-        try:
-            with self._session() as session:
-                return session.query(f"{sql} LIMIT {PAGE}", parameters)
-        except StoreUnavailable:
-            if time.monotonic() - began > 1.0:
-                raise
-        with self._session() as session:  # a connection that died while idle fails at once
-            return session.query(f"{sql} LIMIT {PAGE}", parameters)
+    def _read(
+        self, condition: str, parameters: Sequence[object], columns: str = "serial, id, body"
+    ) -> Sequence[Row]:
+        sql = f"SELECT {columns} FROM {self.table} WHERE {condition} ORDER BY serial LIMIT {PAGE}"
+        return self._look(lambda session: session.query(sql, parameters))
 
     def _move(self, connection: Connection, rows: Sequence[Row]) -> list[Row]:
         """Return the rows that stay, as they cannot be read or the store refuses them."""
@@ -182,6 +186,10 @@ class Outbox:
     def close(self) -> None:
         if self._database is not None:
             self._database.close()
+
+
+def _among(ids: Sequence[str]) -> tuple[str, Sequence[str]]:
+    return f"id IN ({marks(len(ids))})", ids
 
 
 def _submit_all(ledger: Ledger, submissions: list[Submission]) -> None:

@@ -7,10 +7,8 @@ from msgspec.structs import replace
 
 from jobkeel.connection import Connection
 from jobkeel.errors import Conflict
-from jobkeel.model.changes import Changes
 from jobkeel.model.plans import Receipt, Submission
 from jobkeel.policy import submission as submitting
-from jobkeel.policy.consequences import propagate
 from jobkeel.policy.ledger import Ledger
 from jobkeel.stores.sql.commit import Commit
 from jobkeel.stores.sql.database import Session
@@ -41,7 +39,8 @@ def _submit(
         try:
             ledger = _ledger(connection, joined)
             receipts = submitting.submit(ledger, submission)
-            changes = _finish(connection, ledger)
+            connection.finish(ledger)
+            changes = ledger.changes()
             if changes.old_cells or changes.replaced or changes.deleted:
                 break
             if changes:
@@ -51,22 +50,15 @@ def _submit(
             time.sleep(0.02)
     ledger, joined.view.may_conflict = _ledger(connection, joined), False
     submitting.defer(ledger, replace(submission, fresh=False, keep_duplicates=True))
-    Commit(joined.database, _finish(connection, ledger)).run()
+    connection.finish(ledger)
+    Commit(joined.database, ledger.changes()).run()
     return [Receipt(plan.id, None) for plan in submission.plans], ledger
 
 
 def _ledger(connection: Connection, joined: JoinedStore) -> Ledger:
-    ledger = Ledger(joined, connection.clock.now())
+    ledger = connection.ledger(reader=joined)
     ledger.joined = True
-    ledger.hooks_for = connection.hooks_for or ledger.hooks_for
     return ledger
-
-
-def _finish(connection: Connection, ledger: Ledger) -> Changes:
-    propagate(ledger)
-    for finisher in connection.finishers:
-        finisher(ledger)
-    return ledger.changes()
 
 
 def announce_committed(connection: Connection, ledgers: Sequence[Ledger]) -> list[bool]:

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from jobkeel.app.application import App
 from jobkeel.app.info import BatchInfo, JobInfo
 from jobkeel.app.selection import Filters, query_for
-from jobkeel.connection import Connection
+from jobkeel.connection import Connection, distinct
 from jobkeel.model.changes import Query
 from jobkeel.model.records import Record, State
 from jobkeel.stores.protocol import Store
@@ -43,7 +43,7 @@ def page(
         ordered = sorted({job.serial: job for job in found}.items(), reverse=True)
         return [JobInfo(job, app.registry, connection.name) for _, job in ordered]
 
-    connections = app.connections()
+    connections = distinct(app.connections())
     serials = [int(serial) for serial in re.findall("[0-9]+", cursor or "")]
     serials += [0] * len(connections)
     positions = {each.name: serial for each, serial in zip(connections, serials, strict=False)}

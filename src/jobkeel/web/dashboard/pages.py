@@ -9,6 +9,7 @@ from starlette.responses import Response
 from jobkeel.app import uploads
 from jobkeel.app.application import App
 from jobkeel.app.selection import Filters
+from jobkeel.connection import distinct
 from jobkeel.model.records import State
 from jobkeel.policy import rollups
 from jobkeel.policy.rollups import PERIODS, Rollup, Tally, combined
@@ -25,9 +26,8 @@ Cursor = Annotated[str, Query(pattern=listing.CURSOR)]
 
 def _history(app: App, period: str) -> list[tuple[Rollup, ...]]:
     """For each slot, every connection's roll-up."""
-    each = [
-        rollups.history(connection.ledger(), PERIODS[period]) for connection in app.connections()
-    ]
+    ledgers = [connection.ledger() for connection in distinct(app.connections())]
+    each = [rollups.history(ledger, PERIODS[period]) for ledger in ledgers]
     return list(zip(*each, strict=True))
 
 
