@@ -67,6 +67,12 @@ def test_logging_in_leads_back_to_the_wanted_page_and_out_again(visitor):
     assert visitor.get("/jobs").status_code == 303
 
 
+def test_logging_in_leads_back_to_a_job_whose_id_needs_quoting(visitor, jobs):
+    jobs.add.bind(1).enqueue(id="order#7?")
+    login = visitor.get("/jobs/order%237%3F").headers["location"]
+    assert visitor.get(f"{login}&token={TOKEN}").headers["location"] == "/jobs/order%237%3F"
+
+
 def test_a_redirect_stays_inside_the_dashboard(visitor):
     for place in ("https://example.com", "//example.com", "/\\example.com", "/\t/example.com"):
         answer = visitor.get("/login", params={"token": TOKEN, "next": place})

@@ -14,7 +14,7 @@ from jobkeel.app.context import correlation_id
 from jobkeel.middleware import choose_correlation_id
 from jobkeel.web import access, problems
 from jobkeel.web.access import Caller
-from jobkeel.web.site import API, Site, local_path
+from jobkeel.web.site import API, Site, local_path, local_url
 
 PUBLIC = ("/healthz", "/readyz", "/login", "/logout", f"{API}/openapi.json")
 UPLOADS = ("/csv", f"{API}/jobs/csv")
@@ -98,9 +98,9 @@ class Guard:
         if problems.is_for_program(request):
             hint = "Send the header 'Authorization: Bearer <token>' with a valid token."
             raise HTTPException(401, hint, {"WWW-Authenticate": "Bearer"})
-        wanted = f"{local_path(request)}?{request.scope['query_string'].decode('latin-1')}"
-        is_worth_keeping = request.method == "GET" and wanted != "/?"
-        query = f"?{urlencode({'next': wanted.rstrip('?')})}" if is_worth_keeping else ""
+        wanted = local_url(request)
+        is_worth_keeping = request.method == "GET" and wanted != "/"
+        query = f"?{urlencode({'next': wanted})}" if is_worth_keeping else ""
         return RedirectResponse(f"{access.root_of(request)}/login{query}", 303)
 
     def _limited(self, request: Request, receive: Receive) -> Receive:

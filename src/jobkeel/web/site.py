@@ -2,6 +2,7 @@
 
 import threading
 from typing import Annotated
+from urllib.parse import quote
 
 from fastapi import Depends, Request
 from starlette.convertors import PathConvertor, register_url_convertor
@@ -45,6 +46,12 @@ def caller_of(request: Request) -> Caller | None:
 def local_path(request: Request) -> str:
     path: str = request.scope["path"].removeprefix(request.scope.get("root_path", ""))
     return path
+
+
+def local_url(request: Request) -> str:
+    """The request's path within the dashboard, and its query, fit to be requested again."""
+    query = request.scope["query_string"].decode("latin-1")
+    return f"{quote(local_path(request))}{'?' * bool(query)}{query}"
 
 
 async def _site(request: Request) -> Site:

@@ -13,7 +13,7 @@ from starlette.requests import Request
 from starlette.responses import HTMLResponse, RedirectResponse, Response
 
 from jobkeel.web import access
-from jobkeel.web.site import caller_of, local_path, site_of
+from jobkeel.web.site import caller_of, local_url, site_of
 from jobkeel.wording import command, counted, duration, shorten
 
 LONGEST_SHOWN = 20_000
@@ -75,11 +75,11 @@ def render(request: Request, template: str, /, status: int = 200, **values: Any)
     csrf = access.cookie(request, "csrf") or secrets.token_urlsafe(24)
     is_refresh = "x-jobkeel-refresh" in request.headers
     notice = "" if is_refresh else unquote(access.cookie(request, "notice"))
-    caller, query = caller_of(request), request.scope["query_string"].decode("latin-1")
+    caller = caller_of(request)
     page = _templates().get_template(template)
     html = page.render(
         url=partial(url, request),
-        here=f"{quote(local_path(request))}{'?' * bool(query)}{query}",
+        here=local_url(request),
         site=site_of(request),
         who=caller,
         may_act=caller is not None and not caller.read_only,
