@@ -22,8 +22,9 @@ def default_name(function: Callable[..., Any]) -> str:
 
 def module_name(source: Path) -> str:
     """The name under which a file would be imported."""
-    parts, folder = [] if source.stem == "__init__" else [source.stem], source.parent
-    while (folder / "__init__.py").exists():
+    parts = [] if source.stem == "__init__" else [source.stem]
+    for folder in source.parents[:-1]:  # the root has no name, so it cannot be a package
+        if not (folder / "__init__.py").exists():
+            break
         parts.insert(0, folder.name)
-        folder = folder.parent
     return ".".join(parts)
