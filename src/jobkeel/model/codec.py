@@ -42,6 +42,9 @@ class Reference:
     def __eq__(self, other: object) -> bool:
         return bool(self._key == (other._key if isinstance(other, Reference) else other))
 
+    def __hash__(self) -> int:
+        return hash(tuple(self._key) if isinstance(self._key, list) else self._key)
+
 
 def _is_pydantic(kind: object) -> bool:
     pydantic = sys.modules.get("pydantic")
