@@ -16,8 +16,6 @@ T = TypeVar("T")
 Row = Sequence[Any]
 Statement = tuple[str, list[object]]
 DONE = "serial, id, name, queue, state, finished, expires, token, body"
-LIVE_RECORD = "body, serial, token, worker, lane"
-DONE_RECORD = "body, serial, token, NULL AS worker, '' AS lane"
 PAGE = 2000  # the most keys in one statement
 MOST_PARAMETERS = 30_000  # SQLite and asyncpg allow 32,766
 MOST_BYTES = 4 * 2**20  # a quarter of MySQL's default packet, as escaping can double it
@@ -75,6 +73,9 @@ class Database(ABC):
     dialect: str  # the folder of its migrations
     description: str
     now: str  # an expression for seconds since the epoch
+    # The arguments of `load_record`. One UNION may select both.
+    live_record = "body, serial, token, worker"
+    done_record = "body, serial, token, NULL AS worker"
     migrates_itself = False
     rows_in_one_insert = 1000  # `insert` never splits so few, if they are not large
     chains_inserts = False  # WITH can hold an INSERT
@@ -166,7 +167,7 @@ class Database(ABC):
 
     def lane(self, session: Session, lane: str, limit: int, until: float) -> Sequence[Row]:
         return session.query(
-            self.front(LIVE_RECORD, "lane = ? AND place <= ?"), (lane, until, limit)
+            self.front(self.live_record, "lane = ? AND place <= ?"), (lane, until, limit)
         )
 
     def heads(self, session: Session, depth: int, lanes: Sequence[str]) -> list[Position]:

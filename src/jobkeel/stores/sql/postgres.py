@@ -22,7 +22,7 @@ from jobkeel.model.lanes import READY_END, READY_PREFIX
 from jobkeel.model.records import Record, load_record
 from jobkeel.stores.pool import Pool, discard
 from jobkeel.stores.protocol import CONNECT_TIMEOUT, PATIENT_TIMEOUT, REPLY_TIMEOUT
-from jobkeel.stores.sql.database import LIVE_RECORD, Database, Row, Session, statement_sized
+from jobkeel.stores.sql.database import Database, Row, Session, statement_sized
 from jobkeel.stores.urls import invalid, redact, scrub
 from jobkeel.wording import command
 
@@ -215,7 +215,7 @@ class PostgresDatabase(Database):
         return _delete_by_key(session, table, "id, token", pairs, ending)
 
     def lane(self, session: Session, lane: str, limit: int, until: float) -> Sequence[Row]:
-        sql = f"SELECT {LIVE_RECORD} FROM {self.prefix}_lane(?, ?, ?)"
+        sql = f"SELECT {self.live_record} FROM {self.prefix}_lane(?, ?, ?)"
         return session.query(sql, (lane, until, limit))
 
     def heads(self, session: Session, depth: int, lanes: Sequence[str]) -> list[Position]:

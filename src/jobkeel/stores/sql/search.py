@@ -11,8 +11,6 @@ from jobkeel.model.changes import Query
 from jobkeel.model.records import FINISHED, UNFINISHED, State
 from jobkeel.stores.protocol import LAST_CHARACTER
 from jobkeel.stores.sql.database import (
-    DONE_RECORD,
-    LIVE_RECORD,
     PAGE,
     Database,
     Row,
@@ -121,7 +119,7 @@ class Search:
             where += " AND worker IS NOT NULL"
         if query.id_prefix is not None:
             order += " + 0"  # keeps the planner on the index of ids
-        columns = LIVE_RECORD if is_live else DONE_RECORD
+        columns = database.live_record if is_live else database.done_record
         sql = f"SELECT {columns} FROM {source} WHERE {where} ORDER BY {order} DESC LIMIT ?"
         return sql, [*tests.values(), query.limit]
 
@@ -153,6 +151,6 @@ class Search:
         for ids in chunks([row[0] for row in best], PAGE):
             among, values = database.among("id", ids)
             rows += self._session.query(
-                f"SELECT {DONE_RECORD} FROM {database.done} WHERE {among}", values
+                f"SELECT {database.done_record} FROM {database.done} WHERE {among}", values
             )
         return rows

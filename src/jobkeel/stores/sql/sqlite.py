@@ -88,6 +88,8 @@ class SqliteDatabase(Database):
     title = "SQLite"
     dialect = "sqlite"
     now = "jobkeel_now()"  # SQLite's own clock gives only milliseconds
+    live_record = f"{Database.live_record}, lane"  # which `live_body` leaves out
+    done_record = f"{Database.done_record}, '' AS lane"
     migrates_itself = True
     rows_in_one_insert = 1
     ordered_join = "CROSS JOIN"

@@ -15,8 +15,6 @@ from jobkeel.stores.ranks import step_through_ranks
 from jobkeel.stores.sql import schema
 from jobkeel.stores.sql.commit import TALLY, Commit
 from jobkeel.stores.sql.database import (
-    DONE_RECORD,
-    LIVE_RECORD,
     PAGE,
     Database,
     Row,
@@ -81,7 +79,7 @@ class SqlStore:
             return self.database.heads(session, depth, lanes)
 
     def rank_heads(self, lanes: Sequence[str], ranks: int) -> list[Record]:
-        sql = self.database.front(LIVE_RECORD, "lane = ? AND place > ?")
+        sql = self.database.front(self.database.live_record, "lane = ? AND place > ?")
         with self._checked_database().following_indexes() as session:
             return step_through_ranks(
                 lanes, ranks, lambda lane, rank: _records(session.query(sql, (lane, rank, 1)))
@@ -93,13 +91,14 @@ class SqlStore:
             return _records(self.database.lane(session, lane, min(limit, 2**31 - 1), highest))
 
     def jobs(self, ids: Sequence[str]) -> list[Record]:
+        database = self.database
         found: list[Row] = []
         for chunk in chunks(ids, PAGE):
-            among, values = self.database.among("id", chunk)
+            among, values = database.among("id", chunk)
             # One statement, so that a job that moves between the tables is seen in one of them.
             found += self._query(
-                f"SELECT {LIVE_RECORD} FROM {self.database.live} WHERE {among} UNION ALL "
-                f"SELECT {DONE_RECORD} FROM {self.database.done} WHERE {among}",
+                f"SELECT {database.live_record} FROM {database.live} WHERE {among} UNION ALL "
+                f"SELECT {database.done_record} FROM {database.done} WHERE {among}",
                 *values,
                 *values,
             )
@@ -113,7 +112,7 @@ class SqlStore:
         return _records(rows)
 
     def expired(self, now: float, limit: int) -> list[Record]:
-        sql = f"SELECT {DONE_RECORD} FROM {self.database.done} WHERE expires <= ?"
+        sql = f"SELECT {self.database.done_record} FROM {self.database.done} WHERE expires <= ?"
         return _records(self._query(f"{sql} ORDER BY expires LIMIT ?", now, limit))
 
     def counts(self) -> dict[tuple[str, State], int]:
@@ -147,7 +146,7 @@ class SqlStore:
             sql = f"SELECT {CELL} FROM {self._cells} WHERE name > ? ORDER BY name LIMIT ?"
             for row in _pages(session, sql, (), 0, ""):
                 yield Cell(*row)
-            sql = database.of_kind(DONE_RECORD, f"{OF_KIND} AND serial > ?", "ASC")
+            sql = database.of_kind(database.done_record, f"{OF_KIND} AND serial > ?", "ASC")
             each = [_pages(session, sql, kind, 1, 0) for kind in kinds(database, session)]
             for row in heapq.merge(*each, key=itemgetter(1)):
                 yield load_record(*row)
@@ -157,8 +156,8 @@ class SqlStore:
             ]
             for chunk in chunks(ids, 200):
                 among, values = database.among("id", chunk)
-                sql = f"SELECT {LIVE_RECORD} FROM {database.live} WHERE {among} ORDER BY serial"
-                yield from _records(session.query(sql, values))
+                sql = f"SELECT {database.live_record} FROM {database.live} WHERE {among}"
+                yield from _records(session.query(f"{sql} ORDER BY serial", values))
 
     def notify(self) -> None:
         self.database.notify()
