@@ -88,6 +88,14 @@ def test_assertions_match_jobs_calls_queues_and_arguments(shop, jobkeel_queue):
         queue.assert_not_enqueued(shop.pay.function)
 
 
+def test_where_sees_defaults_and_refuses_a_misspelt_name(shop, jobkeel_queue):
+    with pytest.raises(InvalidArguments, match="unknown argument 'sail'; it has sale, amount"):
+        jobkeel_queue.assert_not_enqueued(shop.pay, where={"sail": 1})
+    shop.pay.enqueue(1)
+    jobkeel_queue.assert_enqueued(shop.pay, where={"amount": Decimal(1)})
+    jobkeel_queue.assert_not_enqueued(shop.pay, where={"amount": Decimal(2)})
+
+
 def test_workflows_are_matched_by_their_parts(shop, jobkeel_queue):
     queue, app, pay, mail = jobkeel_queue, shop.app, shop.pay, shop.mail
     assert "Nothing was enqueued" in failure(queue.assert_batched)

@@ -1,7 +1,7 @@
 """A job function's parameters: binding, checking, encoding and decoding its arguments."""
 
 import inspect
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from types import SimpleNamespace
@@ -192,14 +192,17 @@ class Signature:
             raise InvalidArguments(f"{self._name}: missing a required argument: {missing}")
         return arguments
 
+    def refuse_unknown(self, names: Iterable[str]) -> None:
+        if unknown := sorted(set(names) - self.parameters.keys()):
+            known = ", ".join(self.parameters) or "none"
+            raise InvalidArguments(f"{self._name}: unknown argument {unknown[0]!r}; it has {known}")
+
     def from_json(self, given: Mapping[str, Any]) -> Arguments:
         """Typed arguments from the JSON that a command line or a request gives.
 
         Pass each value as `Raw` text, as a Decimal loses digits by way of a float.
         """
-        if unknown := sorted(given.keys() - self.parameters.keys()):
-            known = ", ".join(self.parameters) or "none"
-            raise InvalidArguments(f"{self._name}: unknown argument {unknown[0]!r}; it has {known}")
+        self.refuse_unknown(given)
         try:
             data = json.encode(given)
             Codec(Any).encode(json.decode(data), 2**62)

@@ -1,6 +1,6 @@
 """A queue for tests: a store in memory, whose jobs run only when the test says so."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from datetime import UTC, datetime
 from functools import partial
@@ -76,13 +76,15 @@ class FakeQueue:
         """Matching jobs, oldest first. Steps and members count; refused duplicates do not."""
         if job is not None and isinstance(matching.checked(job), Composite):
             raise ConfigurationError("For a workflow, use assert_chained or assert_batched")
+        if job is not None and isinstance(where, Mapping):
+            matching.check_names(job, where, self._registry)
         found = [
             JobInfo(record, self._registry)
             for record in list(self._jobs.values())
             if queue in (None, record.queue)
             and (job is None or matching.fits(job, record, self._registry))
         ]
-        return [info for info in found if matching.satisfies(info, where)]
+        return [info for info in found if matching.satisfies(info, where, self._registry)]
 
     def assert_enqueued(
         self,

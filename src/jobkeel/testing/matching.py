@@ -1,6 +1,7 @@
 """Comparing what was enqueued with what a test expects, and showing both."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 from msgspec import json
@@ -11,6 +12,7 @@ from jobkeel.app.registry import Registry
 from jobkeel.app.workflows import Composite
 from jobkeel.encryption import unseal
 from jobkeel.errors import ConfigurationError
+from jobkeel.model.codec import Unstorable
 from jobkeel.model.plans import Plan, Workflow
 from jobkeel.model.records import Record
 
@@ -65,10 +67,23 @@ def has_members(workflow: Workflow, expected: Sequence[Any], registry: Registry)
     return True
 
 
-def satisfies(info: JobInfo, where: Where | None) -> bool:
-    if isinstance(where, Mapping):
-        return where.items() <= info.args.items()
-    return where is None or bool(where(info))
+def satisfies(info: JobInfo, where: Where | None, registry: Registry) -> bool:
+    if not isinstance(where, Mapping):
+        return where is None or bool(where(info))
+    wanted, arguments = dict(where), info.args
+    if job := registry.get(info.name):
+        arguments = job.signature.with_defaults(arguments)
+        for name in job.signature.models.keys() & wanted.keys():
+            with suppress(Unstorable):  # it was given by its key
+                wanted[name] = job.signature.models[name].to_references(wanted[name])
+    return wanted.items() <= arguments.items()
+
+
+def check_names(expected: Expected, names: Iterable[str], registry: Registry) -> None:
+    """A misspelt name would fit nothing, and so let `assert_not_enqueued` pass."""
+    job = registry.get(expected.job.name if isinstance(expected, Call) else show_expected(expected))
+    if job is not None:
+        job.signature.refuse_unknown(names)
 
 
 def checked(expected: object) -> Expected:
