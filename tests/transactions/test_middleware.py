@@ -48,6 +48,17 @@ def test_wsgi_releases_jobs_once_the_body_is_closed(job, tmp_path):
     assert job.enqueue().info().correlation_id is None
 
 
+def test_a_duplicate_from_an_outbox_leaves_the_first_jobs_delay_alone(job, tmp_path):
+    def application(environ, start_response):
+        with closing(sqlite3.connect(tmp_path / "site.db")) as connection, connection:
+            job.bind().after_response(tx=connection, id="reminder")
+        return []
+
+    first = job.bind().enqueue(id="reminder", delay=600)
+    wsgi_get(application)[0].close()
+    assert first.info().state == "scheduled"
+
+
 @pytest.mark.parametrize("given", ["", "a b", "a\r\nSet-Cookie: x", "x" * 129, "\x1b[2J"])
 def test_an_unfit_request_id_is_replaced(given):
     _, headers = wsgi_get(lambda _, start: start("200 OK", []) or [], HTTP_X_REQUEST_ID=given)

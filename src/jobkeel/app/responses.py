@@ -57,7 +57,9 @@ class Response:
 def _hasten(ledger: Ledger, ids: list[str]) -> list[str]:
     found = ledger.jobs(ids)
     for job in found.values():
-        operations.hasten(ledger, job)
+        # An outbox cannot report a duplicate, so this may be an older job with a delay of its own.
+        if job.due == job.created + FALLBACK_DELAY:
+            operations.hasten(ledger, job)
     return [job_id for job_id in ids if job_id not in found]
 
 
