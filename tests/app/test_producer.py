@@ -8,7 +8,16 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from jobkeel import App, ConfigurationError, JobFailed, JobkeelError, JobNotFound, current
+from jobkeel import (
+    App,
+    Concurrency,
+    ConfigurationError,
+    InvalidArguments,
+    JobFailed,
+    JobkeelError,
+    JobNotFound,
+    current,
+)
 
 stores = pytest.mark.backends("sqlite", "postgres", "mysql", "redis")
 sqlite = pytest.mark.backends("sqlite")
@@ -81,6 +90,7 @@ def test_enqueue_options(app):
         ({"id": ""}, "An id"),
         ({"id": "x" * 129}, "An id"),
         ({"connection": "none"}, "no connection 'none'"),
+        ({"tags": iter("ab")}, "tags takes a list"),
         ({"countdown": 1}, "Unknown enqueue option 'countdown'"),
     ],
 )
@@ -89,6 +99,19 @@ def test_a_wrong_enqueue_option_stores_nothing(options, why):
     with pytest.raises(ConfigurationError, match=why):
         app.job(double).bind(1).enqueue(**options)
     assert app.jobs() == []
+
+
+def test_a_usual_slip_is_told_its_cure():
+    app = App("sync://")
+    job = app.job(double)
+    with pytest.raises(InvalidArguments, match=r"write \.bind\(\.\.\.\)\.enqueue\(delay="):
+        job.enqueue(1, delay=5)
+    with pytest.raises(ConfigurationError, match="Expected a list of calls"):
+        app.batch(job.bind(1))
+    with pytest.raises(ConfigurationError, match=r"got list\. Spread it with \*"):
+        app.chain([job.bind(1), job.bind(2)])
+    with pytest.raises(ConfigurationError, match="limits takes a list, got a generator"):
+        app.job(triple, limits=(Concurrency(key) for key in "ab"))
 
 
 @stores

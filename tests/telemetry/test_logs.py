@@ -19,6 +19,10 @@ def pay(amount: int):
     log.info("paying %d", amount, extra={"amount": amount, "job_id": "the app's own"})
     raise ValueError("declined\\x1b[2J\\n12:00:00  succeeded")
 
+@app.job(tries=1)
+def parse():
+    json.loads("{")
+
 @app.job
 async def greet():
     log.warning("hello")
@@ -48,6 +52,13 @@ def test_json_lines_carry_the_job_and_its_correlation_id(project):
     for line in own + events:
         assert (line["job_id"], line["correlation_id"]) == (job_id, "order-7")
     assert "in pay" in events[-1]["traceback"]
+
+
+def test_a_failure_inside_a_library_points_to_the_projects_own_line(project):
+    jobs = project.write(JOBS)
+    _, output = run(project, jobs.parse.bind)
+    path, number = re.search(r"  failed .* at (\S+):(\d+)", output).groups()
+    assert project.folder.joinpath(path).read_text().split("\n")[int(number) - 1].endswith('("{")')
 
 
 def test_a_failed_jobs_line_leads_to_its_traceback(project):

@@ -19,8 +19,7 @@ from jobkeel.app.producer import Enqueueable, Producer, enqueueables
 from jobkeel.app.registry import Registry, Route
 from jobkeel.app.twins import twin
 from jobkeel.app.workflows import Batch, Chain, parts
-from jobkeel.connection import DEFAULT as DEFAULT
-from jobkeel.connection import Connection
+from jobkeel.connection import DEFAULT, Connection
 from jobkeel.errors import ConfigurationError
 from jobkeel.model import checks
 from jobkeel.model.checks import Duration

@@ -80,7 +80,14 @@ class Job(Generic[P, R]):
 
     def bind(self, /, *args: P.args, **kwargs: P.kwargs) -> "Call[R]":
         """Check and encode the arguments, for an enqueue with options or for a workflow."""
-        return Call(self, self.signature.bind(args, kwargs))
+        try:
+            return Call(self, self.signature.bind(args, kwargs))
+        except InvalidArguments as error:
+            unknown = kwargs.keys() - self.signature.parameters.keys()
+            if options := unknown & CallOptions.__annotations__.keys():
+                cure = f"For an option, write .bind(...).enqueue({min(options)}=...)"
+                raise InvalidArguments(f"{error}. {cure}") from None
+            raise
 
     def enqueue(self, /, *args: P.args, **kwargs: P.kwargs) -> Handle[R]:
         return self.bind(*args, **kwargs).enqueue()

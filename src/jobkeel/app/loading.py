@@ -60,6 +60,8 @@ def load_app(target: str) -> App:
         names = [name for name, value in vars(module).items() if isinstance(value, App)]
         cure = f"Use -A {where}:{names[0]}" if names else "It has no App at its top level"
         raise ConfigurationError(f"{where!r} has no {attribute or 'app'!r}. {cure}") from None
+    except Exception as error:  # a module may make its App only when asked
+        raise ConfigurationError(f"Cannot load {target}: {_explain(error, where)}") from error
     if not isinstance(app, App):
         raise ConfigurationError(f"{target} is a {type(app).__name__}, not a jobkeel App")
     try:

@@ -1,7 +1,7 @@
 """The options of a job and of an enqueue, and their checks."""
 
 import logging
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractAsyncContextManager, AbstractContextManager
 from datetime import datetime
 from typing import TYPE_CHECKING, Any, Literal, TypedDict
@@ -73,6 +73,12 @@ def several(value: Any) -> tuple[Any, ...]:
     return tuple(value) if is_list else (value,)
 
 
+def _refuse_generator(option: str, value: object) -> None:
+    """An option is read more than once, and a generator would be empty the second time."""
+    if isinstance(value, Iterator):
+        raise ConfigurationError(f"{option} takes a list, got a {type(value).__name__}")
+
+
 def tags(values: Sequence[str]) -> tuple[str, ...]:
     distinct = tuple(dict.fromkeys(checks.name(tag, "A tag") for tag in several(values)))
     if len(distinct) > MOST_TAGS:
@@ -99,6 +105,7 @@ def apply_call_options(draft: Record, options: CallOptions) -> None:
     if (rank := options.get("priority")) is not None:
         draft.priority = priority(rank)
     if "tags" in options:
+        _refuse_generator("tags", options["tags"])
         draft.tags = tags(draft.tags + several(options["tags"]))
 
 
@@ -151,6 +158,8 @@ def keep(options: JobOptions) -> float:
 def check(options: JobOptions) -> None:
     if unknown := options.keys() - JobOptions.__annotations__.keys():
         raise ConfigurationError(f"unknown option {min(unknown)!r}")
+    for option, value in options.items():
+        _refuse_generator(option, value)
     retry_policy(options, Defaults())
     keep(options)
     priority(options.get("priority", 0))

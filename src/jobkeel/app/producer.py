@@ -121,12 +121,15 @@ class Enqueueable(ABC, Generic[H]):
 
 
 def enqueueables(items: Iterable[Enqueueable[H]]) -> list[Enqueueable[H]]:
+    if isinstance(items, Enqueueable):
+        raise ConfigurationError(f"Expected a list of calls, got only {items!r:.80}")
     listed = list(items)
     for kind in set(map(type, listed)):
         if not issubclass(kind, Enqueueable):
+            is_list = issubclass(kind, Iterable) and kind is not str
+            cure = "Spread it with *" if is_list else "Make a call with job.bind(...)"
             raise ConfigurationError(
-                f"Expected a call, a chain or a batch, got {kind.__name__}. "
-                "Make a call with job.bind(...)"
+                f"Expected a call, a chain or a batch, got {kind.__name__}. {cure}"
             )
     return listed
 

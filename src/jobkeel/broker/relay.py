@@ -5,7 +5,7 @@ import os
 from typing import TYPE_CHECKING, Any
 
 from jobkeel.broker import outbox
-from jobkeel.connection import Connection
+from jobkeel.connection import DEFAULT, Connection
 from jobkeel.errors import ConfigurationError, needing_extra
 from jobkeel.model.records import State
 from jobkeel.policy.ledger import Ledger
@@ -35,11 +35,11 @@ def attach(app: "App", connection: Connection) -> None:
     atexit.register(relay.close)
 
 
-def broker_of(app: "App", connection_name: str = "default") -> "Broker":
+def broker_of(app: "App", connection_name: str = DEFAULT) -> "Broker":
     with needing_extra("A RabbitMQ broker", "rabbitmq"):
         from jobkeel.broker.amqp import Broker
 
-    is_default = connection_name == "default"
+    is_default = connection_name == DEFAULT
     return Broker(str(app.broker), app.prefix if is_default else f"{app.prefix}:{connection_name}")
 
 

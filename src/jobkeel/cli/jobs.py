@@ -18,6 +18,7 @@ from jobkeel.cli.choosing import (
 )
 from jobkeel.cli.output import Styled, json_option, local_time, relative, say, table
 from jobkeel.cli.root import Invocation, pass_invocation
+from jobkeel.connection import DEFAULT
 from jobkeel.model.records import State
 from jobkeel.wording import duration, shorten
 
@@ -125,7 +126,7 @@ def _facts(job: JobInfo, shown: dict[str, Any]) -> dict[str, object]:
         "waiting for": job.waiting_for,
         "progress": progress,
         "queue": job.queue,
-        "connection": job.connection != "default" and job.connection,
+        "connection": job.connection != DEFAULT and job.connection,
         "priority": job.priority,
         "tags": ", ".join(job.tags),
         "batch": job.batch_id,

@@ -14,8 +14,8 @@ from django.conf import settings
 from django.core.exceptions import ImproperlyConfigured
 from django.db import DEFAULT_DB_ALIAS, connections
 
-from jobkeel.app.application import DEFAULT, App
-from jobkeel.connection import Connection
+from jobkeel.app.application import App
+from jobkeel.connection import DEFAULT, Connection
 from jobkeel.django import orm, transaction
 from jobkeel.django.apps import serves_tasks
 from jobkeel.django.databases import url_of

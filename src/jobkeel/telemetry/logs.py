@@ -4,6 +4,7 @@ import copy
 import logging
 import re
 import sys
+import sysconfig
 import time
 from datetime import UTC, datetime
 from typing import Any
@@ -19,6 +20,7 @@ log = logging.getLogger("jobkeel")
 _LEVELS = {"failed": logging.ERROR, "retrying": logging.WARNING, "rescued": logging.WARNING}
 _COLOURS = {"succeeded": 32, "failed": 31, "retrying": 33, "rescued": 33}
 _FRAME = re.compile(r'^[ |]*File "(.+)", line (\d+)', re.MULTILINE)
+_LIBRARIES = ("<", *map(sysconfig.get_path, ("stdlib", "purelib", "platlib")))
 # Attributes of a log record that are not `extra`. Uvicorn's copy with colours adds nothing.
 _USUAL = {*vars(logging.makeLogRecord({})), "message", "asctime", "jobkeel", "color_message"}
 
@@ -35,7 +37,8 @@ def log_event(event: str, info: JobInfo) -> None:
         fields["error"], fields["traceback"] = str(error), error.traceback
         words.append(printable(error[:300]))
         if event != "skipped" and (frames := _FRAME.findall(error.traceback)):
-            words.append(printable("at {}:{}".format(*frames[-1])))
+            own = [frame for frame in frames if not frame[0].startswith(_LIBRARIES)]
+            words.append(printable("at {}:{}".format(*(own or frames)[-1])))
     if event in ("retrying", "released") and job.attempts:
         words.append(f"(again in {duration(max(0, job.due - job.attempts[-1].finished))})")
     elif event == "failed":
