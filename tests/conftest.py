@@ -3,6 +3,7 @@ import signal
 
 import pytest
 
+from tests.support import pooling
 from tests.support.backends import BACKENDS, chosen, open_backend
 from tests.support.project import Project
 
@@ -19,6 +20,13 @@ def pytest_configure(config):
     # A shell ignores SIGINT for a background job, and the tests' processes would inherit that.
     signal.signal(signal.SIGINT, signal.default_int_handler)
     config.addinivalue_line("markers", "backends(*names): run only on these back ends")
+    if pooling.IS_POOLED:
+        pooling.stop_preparing_statements()
+
+
+def pytest_collection_modifyitems(items):
+    if pooling.IS_POOLED:
+        pooling.skip_what_cannot_be_pooled(items)
 
 
 def pytest_generate_tests(metafunc):

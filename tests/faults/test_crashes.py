@@ -2,6 +2,7 @@
 
 import os
 import signal
+import socket
 import time
 
 import pytest
@@ -19,18 +20,30 @@ from tests.faults.workload import (
 )
 from tests.support.waiting import wait_until
 
+# A restarted container has the host name and the process id that it had before.
+IN_A_CONTAINER = """
+if "AS_PROCESS_ONE" in os.environ:
+    import types, jobkeel.worker.desk
+    jobkeel.worker.desk.os = types.SimpleNamespace(**vars(os) | {"getpid": lambda: 1})
+"""
+
 
 def test_a_killed_workers_job_runs_again(project):
-    handle = write(project).held.enqueue("a")
-    first = project.worker("--timeout", "1d")
+    jobs = write(project, IN_A_CONTAINER)
+    handle = jobs.held.enqueue("a")
+    first = project.worker("--timeout", "1d", AS_PROCESS_ONE="1")
     wait_for_start(project, "a")
+    (busy,) = wait_until(lambda: [worker for worker in jobs.app.workers() if worker.running])
+    assert busy.expires - busy.renewed == pytest.approx(jobs.app.lease)  # whatever the timeout
     first.crash()
-    project.worker("--timeout", "1d")
+    project.worker("--timeout", "1d", AS_PROCESS_ONE="1")
     wait_for_start(project, "a", 2)
     project.release("a")
     assert handle.result(30) == "a 2"
     assert outcomes(handle) == ["lost", "succeeded"]
     assert handle.info().record.failures == handle.info().record.crashes == 0
+    namesakes = f"{socket.gethostname()[:60]}-1-"
+    assert all(attempt.worker.startswith(namesakes) for attempt in handle.info().attempts)
 
 
 @pytest.mark.backends("sqlite")

@@ -2,12 +2,15 @@
 
 import signal
 import time
+from collections import Counter
 
 import pytest
 
 from tests.faults.workload import (
+    about_processes,
     let_leases_pass,
     on_servers,
+    wait_for_count,
     wait_for_deaths,
     wait_for_start,
     write,
@@ -48,6 +51,52 @@ def test_a_frozen_workers_late_result_is_refused_and_its_lost_job_is_stopped(pro
     assert frozen.wait(30) == 0
     assert [ending.info().to_dict(), going_on.info().to_dict()] == before
     assert jobs.app.counts()["succeeded"] == 3
+
+
+CROWD = """
+import functools
+
+@functools.cache
+def signal_to_end():
+    return asyncio.create_task(ahold("crowd"))
+
+@app.job
+async def crowd(name: str) -> int:
+    started(name)
+    await asyncio.shield(signal_to_end())
+    return current().attempt
+
+def mark_commit(ledger):
+    written = ledger.after.values()
+    mark("stored", ids=[job.id for job in written if job.finished])
+    if any(job.attempts and job.attempts[-1].outcome == "lost" for job in written):
+        mark("rescued")
+
+app.connection().observers.append(mark_commit)
+"""
+
+
+@about_processes
+def test_results_that_arrive_just_after_a_rescue_end_no_job_twice(project):
+    jobs = write(project, CROWD)
+    late = project.worker("--quiet", "--async-slots", "1000")
+    jobs.app.enqueue_many(jobs.crowd.bind(str(number)) for number in range(1000))
+    project.wait_for_marks("start", 1000, 60)
+    freeze(late, project.backend)
+    project.release("crowd")
+    rescuer = project.worker("--quiet", JOBKEEL_LEASE="6")  # so that it keeps its own jobs
+    project.wait_for_marks("rescued", timeout=60)
+    late.send_signal(signal.SIGCONT)  # its results meet jobs that are ready, running or finished
+    wait_for_count(project, "succeeded", 1000)
+    for worker in (late, rescuer):
+        worker.terminate()
+    assert [late.wait(60), rescuer.wait(60)] == [0, 0]
+
+    endings = Counter(id for mark in project.marks("stored") for id in mark["ids"])
+    assert set(endings.values()) == {1}
+    assert sum(jobs.app.counts().values()) == jobs.app.counts()["succeeded"] == 1000
+    for info in jobs.app.jobs(limit=None):
+        assert (info.attempts[0].outcome, info.result) == ("lost", len(info.attempts))
 
 
 @on_servers

@@ -28,6 +28,7 @@ from tests.support.servers import PrivateMariaDB, PrivatePostgres, PrivateRedis
 from tests.support.waiting import wait_until
 
 SERVERS = {"postgres": PrivatePostgres, "mysql": PrivateMariaDB, "redis": PrivateRedis}
+RESUMES_WITHIN = 20  # seconds, as docs/guarantees.md promises after a silence
 ENDING = """
 @app.job(backoff=0)
 def ending(name: str) -> int:
@@ -124,9 +125,12 @@ def test_work_resumes_after_connections_go_silent(project, proxy):
     jobs = write(project)
     worker = project.worker(JOBKEEL_URL=proxy.url)
     assert jobs.quick.enqueue("before").result(30) == "before"
+    proxy.swallowing = True  # or it could be back before the probe has looked
     proxy.silence()
-    after = jobs.quick.enqueue("after")
-    assert after.result(30) == "after"
+    wait_until(lambda: project.cli("health").returncode == 1)
+    proxy.swallowing = False
+    assert jobs.quick.enqueue("after").result(RESUMES_WITHIN) == "after"
+    wait_until(jobs.app.workers)
     assert names_started(project) == ["before", "after"]
     assert worker.poll() is None
     assert "Traceback" not in worker.output
@@ -141,6 +145,8 @@ def test_a_worker_that_hears_nothing_is_unhealthy_until_it_is_back(project, prox
     proxy.silence()
     wait_until(lambda: not jobs.app.workers())
     assert project.cli("health").returncode == 1
+    beside_it = project.cli("health", JOBKEEL_URL=proxy.url)  # a container's probe is cut off too
+    assert (beside_it.returncode, "unreachable" in beside_it.stdout) == (1, True)
     proxy.swallowing = False
     proxy.cut()
     assert jobs.quick.enqueue("after").result(60) == "after"

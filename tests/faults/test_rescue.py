@@ -85,6 +85,23 @@ def test_a_renewal_between_a_rescues_look_and_its_write_wins(app):
     assert [attempt.outcome for attempt in handle.info().attempts] == ["succeeded"]
 
 
+def test_a_result_between_a_rescues_look_and_its_write_stays(app):
+    job = app.job(nothing)
+    finishing, lost = job.enqueue(), job.enqueue()
+    ghost, looks, ended = Ghost(app, "late"), [], []
+
+    def decide(ledger):
+        looks.append(len(leases.rescue(ledger, "late")))
+        if not ended:
+            assert ghost.finish([each for each in ghost.claimed if each.id == finishing.id])
+            ended.append(finishing.info().to_dict())
+
+    app.connection().transact(decide)
+    assert [finishing.info().to_dict()] == ended
+    assert looks == [2, 1]
+    assert (finishing.info().state, lost.info().state) == ("succeeded", "ready")
+
+
 def test_a_stale_result_is_refused_even_when_the_same_worker_has_the_job_again(app):
     handle = app.job(nothing).enqueue()
     before = Ghost(app, "same")
@@ -93,6 +110,9 @@ def test_a_stale_result_is_refused_even_when_the_same_worker_has_the_job_again(a
     assert not before.finish(before.claimed)
     assert handle.info().state == "running"
     assert after.finish(after.claimed)
+    ended = handle.info().to_dict()
+    assert not before.finish(before.claimed)
+    assert handle.info().to_dict() == ended
 
 
 @pytest.mark.backends("sqlite")

@@ -5,11 +5,13 @@ The databases' own counters measure that, and so also see inside PostgreSQL's fu
 
 import pytest
 
+from jobkeel.doctor import servers
 from jobkeel.model.changes import Changes, Query
-from jobkeel.model.ids import new_id
 from jobkeel.model.lanes import SCHEDULED
 from jobkeel.model.records import State
+from jobkeel.stores.sql import postgres
 from tests.support import stores
+from tests.support.piles import pile_under_dashboard
 from tests.support.stores import LANE, add, another_store, cell, claim, finishing, job
 from tests.support.waiting import wait_until
 
@@ -127,20 +129,58 @@ def test_busy_statements_read_few_rows(store, statistics):
         analyse(store.database)
 
 
+def test_pages_and_claims_read_no_more_as_finished_jobs_pile_up(app):
+    store = app.connection().store
+    stop_gathering_statistics(store.database)
+    with pile_under_dashboard(app) as (grow, visits):
+        meter = Meter(store)
+        read = []
+        for size in (400, 2 * SIZE):
+            grow(size)
+            read.append({name: meter.rows_read(visit) for name, visit in visits.items()})
+    few, many = read
+    assert {name: (few[name], rows) for name, rows in many.items() if rows > few[name] + FEW} == {}
+    assert many["/jobs"] >= 50  # the meter sees what the server reads
+
+
+def blocks_read_by_a_claim(store):
+    """Index entries that are known to be dead count as no rows, but their blocks are still read."""
+
+    def total():
+        with store.database.reading() as session:
+            session.query("SELECT pg_stat_force_next_flush()::text")
+            sql = "SELECT pg_stat_get_blocks_fetched(?::regclass)"
+            return session.query(sql, [f"{store.database.live}_lane"])[0][0]
+
+    before = total()
+    claim(store, 1)
+    return total() - before
+
+
 @pytest.mark.backends("postgres")
-def test_claims_recover_unaided_after_a_long_transaction(backend, store):
+def test_claims_recover_unaided_after_a_long_transaction(backend, store, monkeypatch):
+    for threshold in ("MANY_DELETED", "SOME_DELETED"):  # a few jobs stand for a busy queue
+        monkeypatch.setattr(postgres, threshold, 0)
+    stop_gathering_statistics(store.database)  # and with that, the server's own vacuum
     meter = Meter(store)
     with another_store(backend).database.frozen() as session:
-        session.query("SELECT 1")
-        add(store, *(job() for _ in range(SIZE)))
-        store.commit(finishing(claim(store, SIZE)))
-        # At worst, a claim steps once over each job that has passed since the transaction began.
-        assert FEW < meter.rows_read(lambda: claim(store, 1)) < SIZE * 1.1
+        ((holder,),) = session.query("SELECT pg_backend_pid()")
+        for passed in (SIZE // 2, SIZE):
+            add(store, *(job() for _ in range(SIZE // 2)))
+            store.commit(finishing(claim(store, SIZE)))
+            store.tidy()
+            # At worst, a look steps once over each job that has passed since the transaction began.
+            for look in (store.ready_heads, lambda: claim(store, 1)):
+                assert FEW < meter.rows_read(look) < passed * 1.1
+        assert any(f"session {holder} " in each.message for each in servers.examine(store, 0))
+        bloated = blocks_read_by_a_claim(store)
 
     def has_recovered():
-        # A connection learns of that end only after a later write, such as a worker's renewal.
-        store.commit(Changes(new_cells=[cell(new_id())]))
-        return meter.rows_read(lambda: claim(store, 1)) < 10
+        add(store, job())  # a worker goes on as ever: it runs jobs, and tidies up
+        store.commit(finishing(claim(store, 1)))
+        store.tidy()
+        rows = meter.rows_read(lambda: claim(store, 1))
+        return rows < 10 and blocks_read_by_a_claim(store) < bloated / 3
 
     wait_until(has_recovered, timeout=120)
 

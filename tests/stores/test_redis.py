@@ -1,4 +1,5 @@
 import os
+from contextlib import closing
 from hashlib import sha1
 
 import pytest
@@ -10,6 +11,7 @@ from jobkeel.stores.redis.server import SCRIPTS
 from jobkeel.stores.urls import open_store
 from tests.support import stores
 from tests.support.backends import Backend
+from tests.support.piles import pile_under_dashboard
 from tests.support.project import Project
 from tests.support.proxy import Proxy
 from tests.support.servers import PrivateRedis, free_port, self_signed
@@ -200,6 +202,29 @@ def test_a_commit_takes_few_commands_and_a_search_reads_little():
             assert ids(store.search(query)) == ["rare"]
         assert len(store.search(Query(id_prefix="job", limit=5))) == 5
         assert client.info()["total_net_output_bytes"] < 50_000
+
+
+def test_pages_and_claims_ask_no_more_as_finished_jobs_pile_up():
+    with (
+        PrivateRedis(options=("--appendonly", "no")) as server,
+        closing(Backend("redis", server.url + "?durable=false").app()) as app,
+        pile_under_dashboard(app) as (grow, visits),
+    ):
+        client = server.client()
+
+        def cost(visit):
+            client.config_resetstat()
+            visit()
+            info = client.info()  # the commands include those that scripts call
+            return info["total_commands_processed"], info["total_net_output_bytes"]
+
+        grow(400)
+        few = {name: cost(visit) for name, visit in visits.items()}
+        grow(6000)
+        for name, visit in visits.items():
+            commands, size = cost(visit)
+            assert commands < few[name][0] + 20, name
+            assert size < few[name][1] * 1.5 + 2000, name
 
 
 def test_deleting_everything_leaves_no_keys(server):

@@ -4,12 +4,13 @@ import atexit
 import os
 import re
 import uuid
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import cache
 
 from jobkeel import App
 from tests.support.broker import delete_queues, is_up
+from tests.support.pooling import IS_POOLED
 from tests.support.servers import PrivatePgBouncer
 from tests.support.waiting import unavailable
 
@@ -61,7 +62,10 @@ def postgres(folder):
         psycopg.connect(POSTGRES_URL, connect_timeout=5).close()
     backend = Backend("postgres", POSTGRES_URL)
     try:
-        yield backend
+        with ExitStack() as stack:
+            if IS_POOLED:
+                backend.url = stack.enter_context(PrivatePgBouncer(POSTGRES_URL)).url
+            yield backend
     finally:
         with psycopg.connect(POSTGRES_URL, autocommit=True) as connection:
             like = (f"{backend.prefix}%",)

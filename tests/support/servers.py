@@ -117,6 +117,10 @@ class PrivatePostgres(Server):
     account = "postgres"
     stop_signal = signal.SIGINT
 
+    def __init__(self, hosts=("127.0.0.1",), options=()):
+        super().__init__(hosts)
+        self.options = options  # more flags for the server
+
     @property
     def url(self):
         return f"postgresql://postgres@127.0.0.1:{self.port}/postgres"
@@ -131,7 +135,7 @@ class PrivatePostgres(Server):
 
     def command(self):
         where = ["-h", ",".join(self.hosts), "-p", str(self.port), "-k", ""]
-        return [self._program("postgres"), "-D", "data", *where]
+        return [self._program("postgres"), "-D", "data", *where, *self.options]
 
     def answers(self):
         import psycopg

@@ -7,6 +7,8 @@ import sys
 import threading
 import weakref
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing, contextmanager
+from functools import partial
 
 import psutil
 import psycopg
@@ -14,6 +16,9 @@ import pytest
 
 from jobkeel import ConfigurationError, SchemaError, StoreError
 from jobkeel.transactions import same_database, watcher
+from tests.support.backends import Backend, chosen
+from tests.support.project import Project
+from tests.support.servers import PrivatePostgres
 from tests.support.waiting import wait_until
 
 JOBS = """
@@ -201,6 +206,54 @@ def test_no_notify_is_part_of_the_callers_commit(shop):
     assert shop.app.counts()["ready"] == 40
 
 
+@contextmanager
+def notify_lock_of(server):
+    """Hold the one lock that every commit with a NOTIFY takes, by waiting for an absent standby."""
+    with (
+        psycopg.connect(server.url, autocommit=True) as admin,
+        psycopg.connect(server.url, options="-c synchronous_commit=on") as holder,
+        ThreadPoolExecutor(1) as thread,
+    ):
+        pid = holder.info.backend_pid
+        holder.execute("CREATE TABLE replicated (); NOTIFY anyone")
+        thread.submit(holder.commit)
+        try:
+            sql = f"SELECT wait_event = 'SyncRep' FROM pg_stat_activity WHERE pid = {pid}"
+            wait_until(lambda: admin.execute(sql).fetchone()[0])
+            admin.execute("SET lock_timeout = 1")
+            with pytest.raises(psycopg.errors.LockNotAvailable):
+                admin.execute("NOTIFY anyone")
+            yield
+        finally:
+            admin.execute("RESET lock_timeout")
+            admin.execute(f"SELECT pg_cancel_backend({pid})")
+
+
+@pytest.mark.parametrize("store", chosen(["postgres"]))
+def test_writers_commit_and_their_jobs_run_while_notify_is_stuck(store, tmp_path):
+    no_standby = ("-c", "synchronous_standby_names=absent", "-c", "synchronous_commit=local")
+    with ExitStack() as stack:
+        server = stack.enter_context(PrivatePostgres(options=no_standby))
+        project = stack.enter_context(closing(Project(tmp_path, Backend(store, server.url))))
+        jobs = project.write(JOBS)
+        jobs.app.migrate()
+        project.worker("--quiet", JOBKEEL_LEASE="600")
+        # A writer that had to wait for any lock would fail.
+        connect = partial(psycopg.connect, server.url, options="-c lock_timeout=5s")
+        writers = [stack.enter_context(closing(connect())) for _ in range(64)]
+        assert jobs.plain.enqueue(0).result(60) == 0
+
+        def write_and_run():
+            handles = [jobs.plain.bind(n).enqueue(tx=each) for n, each in enumerate(writers)]
+            for writer in reversed(writers):
+                writer.commit()
+            assert [handle.result(60) for handle in handles] == list(range(64))
+
+        write_and_run()
+        with notify_lock_of(server):  # hints are sent as before, but none arrives
+            write_and_run()
+
+
 @on_postgres
 def test_a_failed_transaction_and_a_missing_schema_are_named(shop, make_site):
     connection = shop.connect()
@@ -271,14 +324,25 @@ def test_a_serialization_failure_is_the_drivers_own_error(shop):
 @pytest.mark.backends("rabbitmq", "pgbouncer")
 def test_through_a_broker_or_a_pooler(project):
     jobs = project.write(JOBS)
+    app, plain = jobs.app, jobs.plain
     project.worker()
-    assert jobs.plain.enqueue(0).result(30) == 0
-    with psycopg.connect(project.backend.url, prepare_threshold=None) as connection:
-        jobs.plain.bind(1).enqueue(tx=connection)
+    assert plain.enqueue(0).result(30) == 0
+    with psycopg.connect(project.backend.url) as connection:
+        plain.bind(1).enqueue(tx=connection)
         connection.rollback()
-        calls = [jobs.plain.bind(2), jobs.once.bind(3), jobs.limited.bind(4)]
+        calls = [plain.bind(2), jobs.once.bind(3), jobs.limited.bind(4)]
         handles = [call.enqueue(tx=connection) for call in calls]
+        with connection.transaction(force_rollback=True):
+            jobs.once.bind(5).enqueue(tx=connection)
+        chain = app.chain(jobs.once.bind(5), plain.bind(6)).enqueue(tx=connection)
+        members = [jobs.limited.bind(n) for n in range(7, 13)]  # enough for a bulk insert
+        batch = app.batch(members, then=jobs.once.bind(13)).enqueue(tx=connection)
+        handles += [plain.bind(n).enqueue(tx=connection) for n in range(14, 22)]
+        # psycopg prepares what it has sent five times, and a pooler hands that to other clients.
+        assert connection.execute("SELECT name FROM pg_prepared_statements").fetchall() == []
     assert [(each.duplicate, each.result(30)) for each in handles] == [
-        (False, n) for n in (2, 3, 4)
+        (False, n) for n in (2, 3, 4, *range(14, 22))
     ]
-    assert len(jobs.app.jobs()) == 4
+    wait_until(lambda: app.counts()["succeeded"] >= 21)
+    assert sorted(job.result for job in app.jobs(limit=None)) == [0, *range(2, 22)]
+    assert ([step.result for step in chain.jobs()], batch.info().pending) == ([5, 6], 0)
