@@ -61,8 +61,7 @@ def signal_to_end():
     return asyncio.create_task(ahold("crowd"))
 
 @app.job
-async def crowd(name: str) -> int:
-    started(name)
+async def crowd() -> int:
     await asyncio.shield(signal_to_end())
     return current().attempt
 
@@ -80,8 +79,9 @@ app.connection().observers.append(mark_commit)
 def test_results_that_arrive_just_after_a_rescue_end_no_job_twice(project):
     jobs = write(project, CROWD)
     late = project.worker("--quiet", "--async-slots", "1000")
-    jobs.app.enqueue_many(jobs.crowd.bind(str(number)) for number in range(1000))
-    project.wait_for_marks("start", 1000, 60)
+    jobs.app.enqueue_many([jobs.crowd.bind()] * 1000)
+    # Once their starts are stored, all that it has left to write is their results.
+    wait_until(lambda: sum(bool(job.record.started) for job in jobs.app.jobs(limit=None)) == 1000)
     freeze(late, project.backend)
     project.release("crowd")
     rescuer = project.worker("--quiet", JOBKEEL_LEASE="6")  # so that it keeps its own jobs
