@@ -66,7 +66,7 @@ def test_tls_needs_no_file_of_authorities_unless_the_name_is_checked(url_for, mo
 
 @pytest.mark.backends("mysql")
 def test_a_server_without_tls_is_refused_when_it_is_required(backend):
-    with PrivateMariaDB(options=("--skip-ssl",)) as server:
+    with PrivateMariaDB(options=("--loose-skip-ssl", "--tls-version=")) as server:
         url = f"mysql://root@127.0.0.1:{server.port}/test"
         assert open_store(url, "jobkeel").migrate()
         with pytest.raises(StoreUnavailable, match="SSL"):

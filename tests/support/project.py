@@ -97,7 +97,8 @@ class Project:
 
     def _options(self, environment):
         # With no byte code, a module that is rewritten within a second is still read anew.
-        merged = {**os.environ, "PYTHONDONTWRITEBYTECODE": "1", **self.environment, **environment}
+        outer = {k: v for k, v in os.environ.items() if not k.startswith("JOBKEEL_TEST_")}
+        merged = {**outer, "PYTHONDONTWRITEBYTECODE": "1", **self.environment, **environment}
         return {"cwd": self.folder, "env": {k: v for k, v in merged.items() if v is not None}}
 
     def start(self, *command, **environment):

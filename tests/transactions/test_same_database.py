@@ -132,6 +132,23 @@ def test_a_key_that_stays_locked_is_left_to_a_worker(shop, monkeypatch):
     assert shop.site.rows() == [1]
 
 
+def test_transactions_that_want_each_others_keys_both_commit(shop, monkeypatch):
+    monkeypatch.setattr(same_database, "PATIENCE", 0.2)
+    connections = [shop.connect(), shop.connect()]
+    for n, connection in enumerate(connections):
+        if shop.site.dialect == "mysql":
+            connection.cursor().execute("SET sql_mode = TRADITIONAL")
+        shop.write(connection, n)
+        shop.jobs.once.bind(n).enqueue(tx=connection)
+    with ThreadPoolExecutor(2) as pool:
+        calls = [shop.jobs.once.bind(1), shop.jobs.once.bind(0)]
+        handles = list(pool.map(lambda call, tx: call.enqueue(tx=tx), calls, connections))
+    for connection in connections:
+        connection.commit()
+    assert [handle.duplicate for handle in handles] == [None, None]
+    assert shop.site.rows() == [0, 1]
+
+
 def test_a_snapshot_neither_loses_nor_doubles_a_job(shop):
     once, plain = shop.jobs.once, shop.jobs.plain
     earlier = once.enqueue(1)

@@ -7,11 +7,11 @@ from typing import Any, cast
 
 from msgspec.structs import replace
 
-from jobkeel.errors import StoreError
-from jobkeel.model.changes import Cell
+from jobkeel.errors import Conflict, StoreError
+from jobkeel.model.changes import Cell, Changes
 from jobkeel.model.records import Record
 from jobkeel.policy import gates
-from jobkeel.stores.sql.database import Database, Session
+from jobkeel.stores.sql.database import PAGE, Database, Row, Session, chunks
 from jobkeel.stores.sql.store import SqlStore
 from jobkeel.transactions.base import text
 from jobkeel.transactions.session import Duplicate
@@ -41,7 +41,8 @@ def impatient_savepoint(session: Session, dialect: str) -> Iterator[None]:
             session.query("SELECT set_config('lock_timeout', ?, true)", (before,))
         return
     before = session.query("SELECT @@innodb_lock_wait_timeout")[0][0]
-    session.execute("SET SESSION innodb_lock_wait_timeout = 0")
+    # Only MariaDB reads the comment. MySQL's least is 1, and in a strict mode it refuses 0.
+    session.execute("SET SESSION innodb_lock_wait_timeout = 1 /*M! - 1 */")
     try:
         with savepoint(session):
             yield
@@ -98,6 +99,30 @@ class JoinedStore(SqlStore):
 
     def _checked_database(self) -> Database:
         return self.database
+
+    def commit(self, changes: Changes) -> None:
+        # An insert on MySQL waits a second at least, which is long enough for a deadlock.
+        may_wait = self.view.may_conflict and self.database.dialect == "mysql"
+        if may_wait and self._has_rival(changes):
+            raise Conflict("another transaction has written the same key or id")
+        super().commit(changes)
+
+    def _has_rival(self, changes: Changes) -> bool:
+        """Whether a key or an id is taken, be it by a transaction that is still open."""
+        database = self._committed.database
+        wanted = {
+            (self._cells, "name"): [cell.key for cell in changes.new_cells],
+            (database.live, "id"): [] if changes.fresh else [job.id for job in changes.added],
+        }
+        found: list[Row] = []
+        with database.reading() as session:
+            session.execute("SET TRANSACTION ISOLATION LEVEL READ UNCOMMITTED; BEGIN")
+            for (table, column), keys in wanted.items():
+                for chunk in chunks(keys, PAGE):
+                    among, values = database.among(column, chunk)
+                    found += session.query(f"SELECT 1 FROM {table} WHERE {among} LIMIT 1", values)
+            session.execute("COMMIT")
+        return bool(found)
 
     @cached_property
     def _has_snapshot(self) -> bool:

@@ -10,7 +10,6 @@ from jobkeel.errors import Conflict
 from jobkeel.model.plans import Receipt, Submission
 from jobkeel.policy import submission as submitting
 from jobkeel.policy.ledger import Ledger
-from jobkeel.stores.sql.commit import Commit
 from jobkeel.stores.sql.database import Session
 from jobkeel.stores.sql.store import SqlStore
 from jobkeel.transactions.joined_store import JoinedStore
@@ -44,14 +43,14 @@ def _submit(
             if changes.old_cells or changes.replaced or changes.deleted:
                 break
             if changes:
-                Commit(joined.database, changes).run()
+                joined.commit(changes)
             return receipts, ledger
         except Conflict:
             time.sleep(0.02)
     ledger, joined.view.may_conflict = _ledger(connection, joined), False
     submitting.defer(ledger, replace(submission, fresh=False, keep_duplicates=True))
     connection.finish(ledger)
-    Commit(joined.database, ledger.changes()).run()
+    joined.commit(ledger.changes())
     return [Receipt(plan.id, None) for plan in submission.plans], ledger
 
 

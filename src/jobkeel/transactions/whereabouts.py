@@ -12,8 +12,8 @@ _QUERIES = {
         "to_regclass(?::text)::oid::text"
     ),
     "mysql": (
-        "SELECT MD5(CONCAT_WS(':', @@hostname, @@port, @@datadir, DATABASE())), (SELECT 1 FROM "
-        "information_schema.tables WHERE table_schema = DATABASE() AND table_name = ?)"
+        "SELECT SHA2(CONCAT_WS(':', @@hostname, @@port, @@datadir, DATABASE()), 256), (SELECT 1 "
+        "FROM information_schema.tables WHERE table_schema = DATABASE() AND table_name = ?)"
     ),
 }
 

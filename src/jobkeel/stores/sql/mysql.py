@@ -39,11 +39,12 @@ TEXT_OPTIONS = ("unix_socket", "ssl_ca", "ssl_cert", "ssl_key", "password")
 SWITCHES = ("ssl_disabled", "ssl_required", "ssl_verify_cert", "ssl_verify_identity")
 OLDEST = {"MariaDB": (10, 6), "MySQL": (8, 0)}  # for SKIP LOCKED
 
+# The driver leaves autocommit alone if the server reports it on, as MySQL does even when it is off.
 # Only MariaDB reads the comment. It would turn a long IN list into a join, and might then scan.
 SETTINGS = (
     "SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED; "
     "SET sql_mode = 'STRICT_ALL_TABLES,NO_ENGINE_SUBSTITUTION', completion_type = 0, "
-    "innodb_lock_wait_timeout = 2, lock_wait_timeout = 4, net_read_timeout = 4, "
+    "autocommit = 1, innodb_lock_wait_timeout = 2, lock_wait_timeout = 4, net_read_timeout = 4, "
     "net_write_timeout = 4, wait_timeout = 3600 /*M!, in_predicate_conversion_threshold = 0 */"
 )
 # The server hangs up on a client that froze or was cut off, which frees its locks.
