@@ -7,6 +7,7 @@ import psutil
 import pytest
 
 from jobkeel.errors import StoreUnavailable
+from jobkeel.stores.protocol import PATIENT_TIMEOUT
 from tests.faults.workload import (
     LONG_LEASE,
     let_leases_pass,
@@ -203,6 +204,17 @@ def test_a_lost_reply_to_a_claim_or_to_an_outcome_repeats_nothing(project, proxy
     wait_until(lambda: proxy.dropped_replies == 2)
     assert [outcomes(handle) for handle in handles] == [["succeeded"]] * 2
     assert len(starts(project)) == 2
+
+
+@pytest.mark.backends("postgres", "mysql")
+def test_silence_during_the_search_for_a_lost_claim_is_given_up_as_soon(project, proxy):
+    handle = write(project, MARKED).marked.enqueue("in-the-claim")
+    proxy.drop_reply_with(b"in-the-claim")
+    proxy.silence_at(b"worker IS NOT NULL")
+    project.worker(JOBKEEL_URL=proxy.url, **LONG_LEASE)
+    wait_until(lambda: proxy.silence_trigger is None, 60)
+    handle.result(PATIENT_TIMEOUT - 10)
+    assert outcomes(handle) == ["succeeded"]
 
 
 @pytest.mark.backends("postgres", "mysql", "redis")

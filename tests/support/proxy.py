@@ -19,7 +19,7 @@ class Proxy:
         self.refusing = False  # new connections are closed at once
         self.swallowing = False  # new connections are accepted, and then hear nothing
         self.dropped_replies = 0
-        self._trigger = self._reply_trigger = None
+        self._trigger = self._reply_trigger = self.silence_trigger = None
         self._links = set()
         threading.Thread(target=self._accept, daemon=True).start()
 
@@ -27,6 +27,10 @@ class Proxy:
         """Stop forwarding on the open connections, without closing them."""
         for link in list(self._links):
             link.silent = True
+
+    def silence_at(self, marker):
+        """Go silent instead of passing on the next request that holds these bytes."""
+        self.silence_trigger = marker
 
     def cut(self):
         for link in list(self._links):
@@ -88,6 +92,9 @@ class Proxy:
         with suppress(OSError):
             source.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             while data := source.recv(1 << 16):
+                if source is link.client and _holds(data, self.silence_trigger):
+                    self.silence_trigger = None
+                    self.silence()
                 if link.silent:
                     continue
                 if source is link.server and (link.doomed or self._is_doomed_reply(data)):

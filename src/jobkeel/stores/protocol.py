@@ -1,6 +1,6 @@
 """What a store must do. Every method is safe to call from any thread, and after a fork.
 
-A method that gets no answer raises `StoreUnavailable` within ten seconds, or within a minute
+A method that gets no answer raises `StoreUnavailable` within ten seconds, or in about a minute
 for `search`, `counts`, `rank_heads` and each part of a `snapshot`.
 """
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, suppress
 from operator import itemgetter
 
-from jobkeel.errors import Conflict
+from jobkeel.errors import Conflict, StoreUnavailable
 from jobkeel.model.changes import Cell, Changes, Position, Query
 from jobkeel.model.records import Record, State, load_record
 from jobkeel.stores.protocol import LAST_CHARACTER, Listener
@@ -106,6 +106,11 @@ class SqlStore:
 
     def search(self, query: Query) -> list[Record]:
         database = self._checked_database()
+        if query.worker is not None:
+            # A worker asks this just after trouble, so a silent connection must not cost it a
+            # minute. Only a huge backlog needs that long.
+            with suppress(StoreUnavailable), database.reading() as session:
+                return _records(Search(database, session, query).rows())
         opened = database.following_indexes() if query.label else database.reading(patient=True)
         with opened as session:
             rows = Search(database, session, query).rows()
