@@ -62,6 +62,8 @@ class Shop:
 
     def snapshot(self):
         connection = self.connect()
+        if self.site.dialect == "mysql":  # the default since MariaDB 11.6
+            connection.cursor().execute("/*M!101108 SET innodb_snapshot_isolation = ON */")
         connection.cursor().execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ")
         connection.cursor().execute(f"SELECT * FROM {self.site.table}")
         return connection

@@ -16,6 +16,13 @@ from jobkeel.stores.sql.store import SqlStore
 from jobkeel.transactions.base import text
 from jobkeel.transactions.session import Duplicate
 
+_IMPATIENT = {
+    # Only MariaDB reads the comment. MySQL's least is 1, and in a strict mode it refuses 0.
+    "innodb_lock_wait_timeout": "1 /*M! - 1 */",
+    # With it, MariaDB ends a transaction that takes a key which was freed since its snapshot.
+    "innodb_snapshot_isolation": "OFF",
+}
+
 
 @contextmanager
 def savepoint(session: Session) -> Iterator[None]:
@@ -40,14 +47,18 @@ def impatient_savepoint(session: Session, dialect: str) -> Iterator[None]:
             yield
             session.query("SELECT set_config('lock_timeout', ?, true)", (before,))
         return
-    before = session.query("SELECT @@innodb_lock_wait_timeout")[0][0]
-    # Only MariaDB reads the comment. MySQL's least is 1, and in a strict mode it refuses 0.
-    session.execute("SET SESSION innodb_lock_wait_timeout = 1 /*M! - 1 */")
+    rows = session.query(f"SHOW VARIABLES WHERE Variable_name IN {tuple(_IMPATIENT)}")
+    before = {text(name): text(value) for name, value in rows}
+    _set(session, {name: _IMPATIENT[name] for name in before})
     try:
         with savepoint(session):
             yield
     finally:
-        session.execute(f"SET SESSION innodb_lock_wait_timeout = {int(before)}")
+        _set(session, before)
+
+
+def _set(session: Session, variables: dict[str, str]) -> None:
+    session.execute(f"SET SESSION {', '.join(map(' = '.join, variables.items()))}")
 
 
 class View:
