@@ -137,7 +137,7 @@ def test_work_resumes_after_connections_go_silent(project, proxy):
     assert "Traceback" not in worker.output
 
 
-@pytest.mark.backends("postgres")
+@pytest.mark.backends("postgres", "redis")
 def test_a_worker_that_hears_nothing_is_unhealthy_until_it_is_back(project, proxy):
     jobs = write(project)
     worker = project.worker(JOBKEEL_URL=proxy.url)
