@@ -41,8 +41,9 @@ class Server:
     account = None  # who runs it when the tests run as root
     stop_signal = signal.SIGTERM
 
-    def __init__(self, hosts=("127.0.0.1",)):
+    def __init__(self, hosts=("127.0.0.1",), options=()):
         self.hosts = hosts  # the addresses that it listens on
+        self.options = options  # more flags for the server
         self.port = free_port()
         self.folder = Path(tempfile.mkdtemp(prefix="jobkeel-server-"))
         self.user = self.account if os.geteuid() == 0 else None
@@ -117,10 +118,6 @@ class PrivatePostgres(Server):
     account = "postgres"
     stop_signal = signal.SIGINT
 
-    def __init__(self, hosts=("127.0.0.1",), options=()):
-        super().__init__(hosts)
-        self.options = options  # more flags for the server
-
     @property
     def url(self):
         return f"postgresql://postgres@127.0.0.1:{self.port}/postgres"
@@ -148,10 +145,6 @@ class PrivatePostgres(Server):
 class PrivateMariaDB(Server):
     account = "mysql"
     SMALL = ("--innodb-buffer-pool-size=32M", "--innodb-log-file-size=16M")
-
-    def __init__(self, hosts=("127.0.0.1",), options=()):
-        super().__init__(hosts)
-        self.options = options  # more flags for the server
 
     @property
     def url(self):
@@ -190,10 +183,6 @@ class PrivateMariaDB(Server):
 
 class PrivateRedis(Server):
     """It syncs every write, unless `options`, such as ("--appendonly", "no"), say otherwise."""
-
-    def __init__(self, hosts=("127.0.0.1",), options=()):
-        super().__init__(hosts)
-        self.options = options
 
     @property
     def url(self):
