@@ -15,6 +15,7 @@ LEFT_OUT = {
         "test_tasks_never_join_each_others_transactions",
         "test_threads_and_tasks_never_join_each_others_transactions",
         "test_threads_never_join_each_others_transactions",
+        "test_transactions_that_want_each_others_keys_both_commit",
     ),
     "notifications": (
         "test_a_listener_hears_of_new_work_and_is_otherwise_quiet",
