@@ -1,11 +1,12 @@
 """Durable, typed background jobs."""
 
 from jobkeel.app.application import App
+from jobkeel.app.call import Call
 from jobkeel.app.context import Context, current
 from jobkeel.app.dependencies import Depends
 from jobkeel.app.handles import BatchHandle, ChainHandle, Handle
 from jobkeel.app.info import AttemptInfo, BatchInfo, ErrorInfo, JobInfo
-from jobkeel.app.job import AsyncJob, Call, Job
+from jobkeel.app.job import AsyncJob, Job
 from jobkeel.app.limits import Breaker, Concurrency, Debounce, Rate
 from jobkeel.app.listeners import Event
 from jobkeel.app.workflows import Batch, Chain

@@ -9,11 +9,15 @@ import sys
 import textwrap
 import uuid
 from contextlib import suppress
+from pathlib import Path
 from unittest import mock
 
 import psutil
 
+from tests.support.marks import FOLDER_VARIABLE
 from tests.support.waiting import wait_until
+
+ROOT = Path(__file__).parents[2]
 
 # Jobs write down what they do, so that tests need not take the store's word for it.
 PRELUDE = '''
@@ -82,11 +86,19 @@ class Project:
         }
         self.processes = []
         self._modules = []
+        os.environ[FOLDER_VARIABLE] = str(folder)
 
     def write(self, source):
         """Write the project's module, below PRELUDE, and return it imported into this process."""
+        return self._deploy(PRELUDE + textwrap.dedent(source))
+
+    def load(self, name):
+        """Make tests/<name>.py the project's module, and return it imported into this process."""
+        return self._deploy((ROOT / "tests" / f"{name}.py").read_text())
+
+    def _deploy(self, source):
         path = self.folder / f"{self.module_name}.py"
-        path.write_text(PRELUDE + textwrap.dedent(source))
+        path.write_text(source)
         spec = importlib.util.spec_from_file_location(self.module_name, path)
         module = sys.modules[self.module_name] = importlib.util.module_from_spec(spec)
         with mock.patch.dict(os.environ, self.environment):
@@ -98,6 +110,7 @@ class Project:
     def _options(self, environment):
         # With no byte code, a module that is rewritten within a second is still read anew.
         outer = {k: v for k, v in os.environ.items() if not k.startswith("JOBKEEL_TEST_")}
+        outer["PYTHONPATH"] = os.pathsep.join(filter(None, [str(ROOT), outer.get("PYTHONPATH")]))
         merged = {**outer, "PYTHONDONTWRITEBYTECODE": "1", **self.environment, **environment}
         return {"cwd": self.folder, "env": {k: v for k, v in merged.items() if v is not None}}
 

@@ -10,8 +10,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, ParamSpec, Protocol, TypeVar, Unpack, overload
 
 from jobkeel.app import built_in, hooks, managers, schedules, settings, uploads
+from jobkeel.app.call import Call
 from jobkeel.app.dependencies import Dependencies, Provider
-from jobkeel.app.job import AsyncJob, Call, Hook, Job
+from jobkeel.app.job import AsyncJob, Hook, Job
 from jobkeel.app.listeners import Listener, Listeners
 from jobkeel.app.operations import Operations
 from jobkeel.app.options import CallOptions, JobOptions, Middleware

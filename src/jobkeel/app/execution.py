@@ -17,6 +17,7 @@ from jobkeel.model import checks
 from jobkeel.model.plans import Outcome
 from jobkeel.model.records import NULL, Ending, ErrorRecord, Record
 from jobkeel.model.references import ModelParameter
+from jobkeel.model.signature import UnknownFields
 
 if TYPE_CHECKING:
     from jobkeel.app.job import Job
@@ -146,6 +147,8 @@ def _success(job: "Job[..., Any]", context: Context, value: object) -> Outcome:
 def _from_exception(
     job: "Job[..., Any]", context: Context, error: BaseException, final: bool
 ) -> Outcome:
+    if isinstance(error, UnknownFields) and context.arguments is None:
+        return Outcome(Ending.RETURNED, unknown_fields=error.paths)
     outcome = Outcome(Ending.FAILED, progress=context.latest_progress)
     if isinstance(error, Release):
         try:

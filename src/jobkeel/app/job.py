@@ -1,27 +1,23 @@
-"""A job, which is a function that can be enqueued, and a call, which is a job with arguments."""
+"""A job, which is a function that can be enqueued."""
 
 import functools
 import inspect
 import sys
 from collections.abc import Callable, Coroutine
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any, Generic, ParamSpec, Self, TypeVar, Unpack
-
-from msgspec import Raw
-from msgspec.structs import replace
+from typing import TYPE_CHECKING, Any, Generic, ParamSpec, TypeVar
 
 from jobkeel.app import options as option_rules
+from jobkeel.app.call import Call
 from jobkeel.app.execution import call_directly
 from jobkeel.app.handles import Handle
 from jobkeel.app.limits import KeyMaker, LimitOption, in_gate_order
 from jobkeel.app.naming import default_name
 from jobkeel.app.options import CallOptions, JobOptions, Middleware, several
-from jobkeel.app.producer import Enqueueable, PlanBuilder
-from jobkeel.encryption import seal
 from jobkeel.errors import ConfigurationError, InvalidArguments
 from jobkeel.model import checks, codec
 from jobkeel.model.ids import digest
-from jobkeel.model.plans import Receipt
+from jobkeel.model.lanes import LONGEST_PARAMETERS
 from jobkeel.model.records import NULL, Key, Record
 from jobkeel.model.signature import Arguments, Signature
 from jobkeel.policy.keys import KEY
@@ -29,12 +25,10 @@ from jobkeel.policy.keys import KEY
 if TYPE_CHECKING:
     from jobkeel.app.application import App
     from jobkeel.app.info import JobInfo
-    from jobkeel.connection import Connection
 
 P = ParamSpec("P")
 R = TypeVar("R")
 Hook = TypeVar("Hook", bound="Callable[[JobInfo], object]")
-LONGEST_PARAMETERS = 1000  # they are part of a lane, which stores index
 
 
 class Job(Generic[P, R]):
@@ -59,8 +53,7 @@ class Job(Generic[P, R]):
         self.fail_on: tuple[type[BaseException], ...] = several(options.get("fail_on", ()))
         self.middleware: tuple[Middleware, ...] = several(options.get("middleware", ()))
         self.limits: tuple[LimitOption, ...] = several(options.get("limits", ()))
-        # Whether it knows all these names of stored arguments
-        self.accepts = frozenset(self.signature.parameters).issuperset
+        self.accepts = self.signature.accepts
         self._defaults: Arguments | None = None
         self.own_hooks: list[str] = []
         self._limit_keys = [KeyMaker(limit.key, self.name, self.signature) for limit in self.limits]
@@ -168,44 +161,3 @@ class AsyncJob(Job[P, R]):
     def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> Coroutine[Any, Any, R]:  # type: ignore[override]
         result: Coroutine[Any, Any, R] = super().__call__(*args, **kwargs)  # type: ignore[assignment]
         return result
-
-
-class Call(Enqueueable[Handle[R]]):
-    """A job with checked arguments. Each enqueue of it makes a new job."""
-
-    __slots__ = ("_connection", "_draft", "_queue", "_template", "app", "arguments", "job")
-
-    def __init__(self, job: Job[..., R], arguments: Arguments) -> None:
-        self.app, self.job, self.arguments = job.app, job, arguments
-        self._connection: str | None = None  # these two, as options give them
-        self._queue: str | None = None
-        self._template = job.template[0]
-        draft = self._draft = replace(self._template)
-        data = job.signature.encode(arguments, job.app.max_size)
-        draft.args = seal(data) if job.encrypted else Raw(data)
-        draft.parameters = ",".join(sorted(arguments))
-        job.add_keys(draft, arguments)
-
-    def __repr__(self) -> str:
-        shown = ", ".join(f"{name}={value!r}" for name, value in self.arguments.items())
-        return f"{self.job.name}({'<encrypted>' if self.job.encrypted else shown})"
-
-    def with_options(self, **options: Unpack[CallOptions]) -> Self:
-        """The same call with enqueue options, for use in a workflow or a bulk enqueue."""
-        call = object.__new__(type(self))
-        call.app, call.job, call.arguments = self.app, self.job, self.arguments
-        call._connection = options.get("connection") or self._connection
-        call._queue = options.get("queue") or self._queue
-        call._template, call._draft = self._template, replace(self._draft)
-        option_rules.apply_call_options(call._draft, options)
-        return call
-
-    def plan(self, builder: PlanBuilder) -> Record:
-        template, routed_to = self.job.template
-        draft = builder.draft(self.app, self._draft, self._connection or routed_to)
-        if template is not self._template:  # a route or a hook was declared after `bind`
-            draft.queue, draft.hooks = self._queue or template.queue, template.hooks
-        return draft
-
-    def handle(self, connection: "Connection", receipt: Receipt) -> Handle[R]:
-        return Handle(self.job, connection, receipt.id, receipt.duplicate)

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from datetime import UTC, tzinfo
 from typing import Any
 
+from jobkeel.app.call import Call
 from jobkeel.app.info import moment
-from jobkeel.app.job import Call
 from jobkeel.app.producer import Enqueueable
 from jobkeel.app.workflows import Composite
 from jobkeel.connection import Connection

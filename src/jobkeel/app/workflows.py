@@ -4,8 +4,8 @@ import copy
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar, Unpack
 
+from jobkeel.app.call import Call
 from jobkeel.app.handles import BatchHandle, ChainHandle
-from jobkeel.app.job import Call
 from jobkeel.app.options import CallOptions
 from jobkeel.app.producer import Enqueueable, PlanBuilder, enqueueables
 from jobkeel.connection import Connection

@@ -10,7 +10,7 @@ import click
 import msgspec
 
 from jobkeel.app.application import App
-from jobkeel.app.job import Call
+from jobkeel.app.call import Call
 from jobkeel.app.registry import AnyJob
 from jobkeel.cli.choosing import names_ending_in
 from jobkeel.cli.output import json_option, print_json, say

@@ -13,6 +13,7 @@ SEPARATOR = "\x1f"
 READY_PREFIX = "r"
 READY_END = "s"  # ready lanes, and no others, sort from READY_PREFIX up to this
 SCHEDULED = "t"
+LONGEST_PARAMETERS = 1000  # bytes; they are part of a lane, which stores index
 
 # A job that is lost once was most likely innocent, and goes on sharing a process.
 ALONE_IN_PROCESS = 2

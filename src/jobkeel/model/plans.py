@@ -52,3 +52,4 @@ class Outcome(Struct, array_like=True, omit_defaults=True, gc=False):
     suspicion: int = 0
     progress: tuple[float, str | None] | None = None
     additions: tuple[Addition, ...] = ()
+    unknown_fields: tuple[str, ...] = ()  # why it was returned: this worker's code lacks them

@@ -76,13 +76,18 @@ class Limit(Struct, frozen=True, array_like=True, gc=False):
         return self.fixed, width, ("concurrency", "breaker", "rate").index(self.kind)
 
 
-class Key(Struct, frozen=True, array_like=True, gc=False):
+class Key(Struct, frozen=True, array_like=True, omit_defaults=True, gc=False):
     """What makes a job the only one of its kind."""
 
     mode: Literal["finished", "started", "debounce"]
     cell: str
     lifetime: float | None = None  # unique_for, or a debounce's max_wait
     wait: float = 0.0
+    other_cells: tuple[str, ...] = ()  # the same key under an alias, or an older encryption key
+
+    @property
+    def cells(self) -> tuple[str, ...]:
+        return self.cell, *self.other_cells
 
 
 class Place(Struct, frozen=True, array_like=True, gc=False):

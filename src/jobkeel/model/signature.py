@@ -26,6 +26,14 @@ class Dependency:
     scope: str
 
 
+class UnknownFields(InvalidArguments):
+    """Stored arguments hold fields that this code lacks, each named like "request.dry_run"."""
+
+    def __init__(self, job: str, paths: Iterable[str]) -> None:
+        self.paths = tuple(sorted(paths))
+        super().__init__(f"{job}: unknown field {self.paths[0]!r}")
+
+
 class Signature:
     """Arguments are stored by name, so that parameters can be added and reordered."""
 
@@ -120,6 +128,10 @@ class Signature:
     def may_return_none(self) -> bool:
         """Whether None is sure to fit the result's annotation, with no need to encode it."""
         return type(None) in self._codecs["return"].safe_types
+
+    def accepts(self, names: Iterable[str]) -> bool:
+        """Whether it knows all these names of stored arguments and of fields inside them."""
+        return all(name in self.parameters for name in names)
 
     def check(self) -> None:
         """Raise now what the first enqueue would, if an annotation is of no use."""

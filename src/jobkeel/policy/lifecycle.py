@@ -19,7 +19,7 @@ def preload(ledger: Ledger, jobs: Iterable[Record]) -> None:
     wanted: list[str] = []
     for job in jobs:
         if job.key is not None:
-            wanted.append(job.key.cell)
+            wanted.extend(job.key.cells)
         if job.limits:
             wanted.extend(limit.gate for limit in job.limits)
         if job.places:

@@ -2,6 +2,7 @@
 
 from msgspec.structs import replace
 
+from jobkeel.model.lanes import LONGEST_PARAMETERS, parameter_names
 from jobkeel.model.plans import Outcome
 from jobkeel.model.records import Attempt, Ending, ErrorRecord, Record, State
 from jobkeel.policy import gates, groups, keys, lifecycle, submission
@@ -10,6 +11,7 @@ from jobkeel.policy.ledger import Ledger
 from jobkeel.policy.retry import CRASH_BUDGET, Retry
 
 KEPT_ATTEMPTS = 100
+UNKNOWN_CODE_DELAY = 5.0
 # Every run meets these, and before Python 3.12, looking up a member is slow.
 _RETURNED, _SUCCESS, _SUCCEEDED = Ending.RETURNED, Ending.SUCCEEDED, State.SUCCEEDED
 _FAILURES = (Ending.FAILED, Ending.TIMED_OUT)
@@ -148,9 +150,27 @@ def _after_mishap(ledger: Ledger, job: Record, outcome: Outcome) -> None:
             lifecycle.finish(ledger, job, State.FAILED, ErrorRecord("Crashed", reason))
             return
     job.progress = job.progress_message = None
-    if outcome.delay:
+    delay = outcome.delay
+    if outcome.unknown_fields and not _name_unknown_fields(job, outcome.unknown_fields):
+        delay = UNKNOWN_CODE_DELAY  # or this worker would claim it again at once
+    if delay:
         gates.leave(ledger, job)
-        job.delay = outcome.delay
+        job.delay = delay
         lifecycle.admit(ledger, job)
     else:
         lifecycle.make_ready(ledger, job)
+
+
+def _name_unknown_fields(job: Record, fields: tuple[str, ...]) -> bool:
+    """Put the fields in the job's lane, which workers that lack them pass over.
+
+    Return whether that changed the lane.
+    """
+    names = parameter_names(job.parameters)
+    for field in fields:
+        longer = ",".join(sorted(names | {field}))
+        fits = len(longer.encode()) <= LONGEST_PARAMETERS
+        if fits and field not in names and field.isprintable() and "," not in field:
+            job.parameters = longer
+            return True
+    return False

@@ -7,8 +7,9 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from jobkeel.app import inline
+from jobkeel.app.call import Call
 from jobkeel.app.info import JobInfo
-from jobkeel.app.job import Call, Job
+from jobkeel.app.job import Job
 from jobkeel.app.options import several
 from jobkeel.app.workflows import Composite
 from jobkeel.connection import DEFAULT

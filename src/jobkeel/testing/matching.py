@@ -6,8 +6,9 @@ from typing import Any
 
 from msgspec import json
 
+from jobkeel.app.call import Call
 from jobkeel.app.info import HIDDEN, JobInfo
-from jobkeel.app.job import Call, Job
+from jobkeel.app.job import Job
 from jobkeel.app.registry import Registry
 from jobkeel.app.workflows import Composite
 from jobkeel.encryption import unseal

@@ -10,7 +10,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 
 from jobkeel.app import uploads
-from jobkeel.app.job import Call
+from jobkeel.app.call import Call
 from jobkeel.csv_import.options import CsvOptions
 from jobkeel.errors import ConfigurationError, InvalidArguments, JobFailed, MissingExtra, StoreError
 from jobkeel.model import checks

@@ -8,7 +8,7 @@ from fastapi import APIRouter, Header, HTTPException, Query, Request
 from starlette.concurrency import run_in_threadpool
 from starlette.responses import Response
 
-from jobkeel.app.job import Call
+from jobkeel.app.call import Call
 from jobkeel.app.selection import Filters
 from jobkeel.errors import InvalidArguments, JobNotFound, WrongState
 from jobkeel.model.records import State

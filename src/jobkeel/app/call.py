@@ -1,0 +1,62 @@
+"""A call: a job with arguments."""
+
+from typing import TYPE_CHECKING, Self, TypeVar, Unpack
+
+from msgspec import Raw
+from msgspec.structs import replace
+
+from jobkeel.app import options as option_rules
+from jobkeel.app.handles import Handle
+from jobkeel.app.options import CallOptions
+from jobkeel.app.producer import Enqueueable, PlanBuilder
+from jobkeel.connection import Connection
+from jobkeel.encryption import seal
+from jobkeel.model.plans import Receipt
+from jobkeel.model.records import Record
+from jobkeel.model.signature import Arguments
+
+if TYPE_CHECKING:
+    from jobkeel.app.job import Job
+
+R = TypeVar("R")
+
+
+class Call(Enqueueable[Handle[R]]):
+    """A job with checked arguments. Each enqueue of it makes a new job."""
+
+    __slots__ = ("_connection", "_draft", "_queue", "_template", "app", "arguments", "job")
+
+    def __init__(self, job: "Job[..., R]", arguments: Arguments) -> None:
+        self.app, self.job, self.arguments = job.app, job, arguments
+        self._connection: str | None = None  # these two, as options give them
+        self._queue: str | None = None
+        self._template = job.template[0]
+        draft = self._draft = replace(self._template)
+        data = job.signature.encode(arguments, job.app.max_size)
+        draft.args = seal(data) if job.encrypted else Raw(data)
+        draft.parameters = ",".join(sorted(arguments))
+        job.add_keys(draft, arguments)
+
+    def __repr__(self) -> str:
+        shown = ", ".join(f"{name}={value!r}" for name, value in self.arguments.items())
+        return f"{self.job.name}({'<encrypted>' if self.job.encrypted else shown})"
+
+    def with_options(self, **options: Unpack[CallOptions]) -> Self:
+        """The same call with enqueue options, for use in a workflow or a bulk enqueue."""
+        call = object.__new__(type(self))
+        call.app, call.job, call.arguments = self.app, self.job, self.arguments
+        call._connection = options.get("connection") or self._connection
+        call._queue = options.get("queue") or self._queue
+        call._template, call._draft = self._template, replace(self._draft)
+        option_rules.apply_call_options(call._draft, options)
+        return call
+
+    def plan(self, builder: PlanBuilder) -> Record:
+        template, routed_to = self.job.template
+        draft = builder.draft(self.app, self._draft, self._connection or routed_to)
+        if template is not self._template:  # a route or a hook was declared after `bind`
+            draft.queue, draft.hooks = self._queue or template.queue, template.hooks
+        return draft
+
+    def handle(self, connection: Connection, receipt: Receipt) -> Handle[R]:
+        return Handle(self.job, connection, receipt.id, receipt.duplicate)
