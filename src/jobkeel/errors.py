@@ -9,6 +9,16 @@ from typing import Any
 class JobkeelError(Exception):
     """The base of every error that jobkeel raises."""
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        # The default calls the class with `args`, which not every subclass's constructor takes.
+        return _rebuild, (type(self), self.args), vars(self)
+
+
+def _rebuild(kind: type[JobkeelError], args: tuple[object, ...]) -> JobkeelError:
+    error = kind.__new__(kind)
+    error.args = args
+    return error
+
 
 class ConfigurationError(JobkeelError, ValueError):
     """A URL, setting, option or definition is wrong."""
@@ -61,6 +71,15 @@ class JobFailed(JobkeelError):
     def __init__(self, message: str, info: Any = None) -> None:
         super().__init__(message)
         self.info = info
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        import pickle
+
+        try:
+            pickle.dumps(self.info)
+        except pickle.PicklingError:  # no module holds its job, so only the message can travel
+            return type(self), self.args
+        return super().__reduce__()
 
 
 class ResultTimeout(JobkeelError, TimeoutError):

@@ -1,13 +1,15 @@
 """Running one job's code, and turning whatever it does into an outcome."""
 
 import traceback
-from collections.abc import Iterator
+from collections.abc import Awaitable, Iterator
 from contextlib import AsyncExitStack, ExitStack, contextmanager
 from pathlib import Path
+from types import CoroutineType
 from typing import TYPE_CHECKING, Any
 
 from msgspec import Raw
 
+from jobkeel.app.calling import afinish, finish
 from jobkeel.app.context import Context, correlation_id, running
 from jobkeel.app.managers import aenter, enter
 from jobkeel.connection import DEFAULT
@@ -49,9 +51,11 @@ def run(job: "Job[..., Any]", context: Context) -> Outcome:
                 for middleware in job.middleware:
                     enter(stack, middleware(context))
                 injected = job.app.dependencies.resolve(signature.dependencies, stack, {})
-                value = signature.call(job.function, arguments, injected)
+                value = job.caller.call(arguments, injected, context.record.parameters)
+                value = None if value is None else finish(value)
         else:
-            value = signature.call(job.function, arguments, _NOTHING)
+            value = job.caller.call(arguments, _NOTHING, context.record.parameters)
+            value = None if value is None else finish(value)
         final = True
         return _success(job, context, value)
     except BaseException as error:
@@ -73,9 +77,11 @@ async def arun(job: "Job[..., Any]", context: Context) -> Outcome:
                 for middleware in job.middleware:
                     await aenter(stack, middleware(context))
                 injected = await job.app.dependencies.aresolve(signature.dependencies, stack, {})
-                value = await signature.call(job.function, arguments, injected)
+                value = await afinish(
+                    job.caller.call(arguments, injected, context.record.parameters)
+                )
         else:
-            value = await signature.call(job.function, arguments, _NOTHING)
+            value = await afinish(job.caller.call(arguments, _NOTHING, context.record.parameters))
         final = True
         return _success(job, context, value)
     except BaseException as error:
@@ -111,7 +117,10 @@ def call_directly(job: "Job[..., Any]", args: tuple[Any, ...], kwargs: dict[str,
     needs = {name: need for name, need in job.signature.dependencies.items() if name not in kwargs}
     if not job.is_async:
         with _some_context(job), ExitStack() as stack:
-            return job.function(*args, **kwargs, **job.app.dependencies.resolve(needs, stack, {}))
+            value = job.function(*args, **kwargs, **job.app.dependencies.resolve(needs, stack, {}))
+            if not isinstance(value, CoroutineType):
+                return value
+            return _await_later(job, value, stack.pop_all())
 
     async def within_context() -> Any:
         with _some_context(job):
@@ -120,6 +129,12 @@ def call_directly(job: "Job[..., Any]", args: tuple[Any, ...], kwargs: dict[str,
                 return await job.function(*args, **kwargs, **injected)
 
     return within_context()
+
+
+async def _await_later(job: "Job[..., Any]", coroutine: Awaitable[Any], stack: ExitStack) -> Any:
+    """Keep a sync job's context and dependencies for the coroutine that it returned."""
+    with _some_context(job), stack:
+        return await coroutine
 
 
 @contextmanager
@@ -150,30 +165,56 @@ def _from_exception(
     if isinstance(error, UnknownFields) and context.arguments is None:
         return Outcome(Ending.RETURNED, unknown_fields=error.paths)
     outcome = Outcome(Ending.FAILED, progress=context.latest_progress)
-    if isinstance(error, Release):
+    causes = _leaves(error)
+    fatal: tuple[type[BaseException], ...] = (Fail, *job.fail_on)
+    # In a group, an error outweighs a Release, and a Release outweighs a Skip.
+    errors = [each for each in causes if not isinstance(each, Release | Skip)]
+    releases = [each for each in causes if isinstance(each, Release)]
+    if releases and not errors:
         try:
-            outcome.delay = checks.seconds(error.delay, "Release's delay")
+            outcome.delay = max(checks.seconds(each.delay, "Release's delay") for each in releases)
         except JobkeelError as wrong:
-            error, final = wrong, True
+            error, errors, final = wrong, [wrong], True
         else:
             outcome.ending = Ending.RELEASED
             return outcome
-    if isinstance(error, Skip):
+    if not errors:
         outcome.ending = Ending.SKIPPED
-    outcome.final = final or isinstance(error, (Fail, *job.fail_on))
-    outcome.error = describe(error, secret=context.record.encrypted)
+    cause = next((each for each in errors if isinstance(each, fatal)), (errors or causes)[0])
+    outcome.final = final or isinstance(cause, fatal) or isinstance(error, fatal)
+    outcome.error = describe(error, secret=context.record.encrypted, cause=cause)
     return outcome
 
 
-def describe(error: BaseException, *, secret: bool) -> ErrorRecord:
-    """The error as text that every store takes, whatever the exception does when it is shown."""
-    kind, message, trace = _shorten(type(error).__name__, 200), "", ""
+def _leaves(error: BaseException) -> list[BaseException]:
+    """The exceptions in a group, however deeply it is nested, or the one that is no group."""
+    leaves, pending = [], [error]
+    while pending:
+        if isinstance(each := pending.pop(), BaseExceptionGroup):
+            pending += reversed(each.exceptions)
+        else:
+            leaves.append(each)
+    return leaves
+
+
+def describe(
+    error: BaseException, *, secret: bool, cause: BaseException | None = None
+) -> ErrorRecord:
+    """The error as text that every store takes, whatever the exception does when it is shown.
+
+    A group is named after `cause` or its first exception, and its traceback shows them all.
+    """
+    leaves = _leaves(error)
+    cause = leaves[0] if cause is None else cause
+    kind, message, trace = _shorten(type(cause).__name__, 200), "", ""
     try:
         frames = error.__traceback__
         while frames and frames.tb_frame.f_code.co_filename.startswith(_PACKAGE) and frames.tb_next:
             frames = frames.tb_next
         trace = "".join(traceback.format_exception(type(error), error, frames))
-        message = str(error)
+        message = str(cause)
+        if len(leaves) > 1:
+            message = f"{message} (and {len(leaves) - 1} more)".lstrip()
     except BaseException:
         message = "(its message cannot be shown)"
     message, trace = _shorten(message, LONGEST_MESSAGE), _shorten(trace, LONGEST_TRACEBACK)

@@ -1,18 +1,19 @@
 """A job, which is a function that can be enqueued."""
 
 import functools
-import inspect
 import sys
 from collections.abc import Callable, Coroutine
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any, Generic, ParamSpec, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, ParamSpec, Self, TypeVar
 
+from jobkeel.app import definitions, pickling, wrappers
 from jobkeel.app import options as option_rules
 from jobkeel.app.call import Call
+from jobkeel.app.calling import Caller, PassedByPosition
+from jobkeel.app.definitions import Definition
 from jobkeel.app.execution import call_directly
 from jobkeel.app.handles import Handle
 from jobkeel.app.limits import KeyMaker, LimitOption, in_gate_order
-from jobkeel.app.naming import default_name
 from jobkeel.app.options import CallOptions, JobOptions, Middleware, several
 from jobkeel.errors import ConfigurationError, InvalidArguments
 from jobkeel.model import checks, codec
@@ -32,23 +33,34 @@ Hook = TypeVar("Hook", bound="Callable[[JobInfo], object]")
 
 
 class Job(Generic[P, R]):
-    def __init__(self, app: "App", function: Callable[P, Any], options: JobOptions) -> None:
+    __name__ = definitions.GuardedName()
+
+    def __init__(
+        self, app: "App", function: Callable[P, Any], options: JobOptions, definition: Definition
+    ) -> None:
         functools.update_wrapper(self, function, updated=())
         self.app = app
         self.function = function
         self.options = options
-        self.name = checks.name(options.get("name") or default_name(function), "A job's name")
+        self.definition = definition
+        name = options.get("name") or definitions.name_for(function)
+        self.name = checks.name(name, "A job's name")
         try:
             option_rules.check(options)
         except ConfigurationError as error:
             raise ConfigurationError(f"{self.name}: {error}") from None
-        if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
-            raise ConfigurationError(f"{self.name}: a job cannot be a generator")
-        self.is_async = inspect.iscoroutinefunction(function)
+        definitions.check(self.name, function)
+        self.names = tuple(dict.fromkeys([self.name, *several(options.get("aliases", ()))]))
+        self.is_async = wrappers.is_async(function)
         self.is_hook = False
         self.encrypted = options.get("encrypt", False)
-        self.signature = Signature(self.name, function, secret=self.encrypted, orms=app.orms)
-        if len(",".join(self.signature.parameters).encode()) > LONGEST_PARAMETERS:
+        described = wrappers.stand_in(function)
+        self.signature = Signature(self.name, described, secret=self.encrypted, orms=app.orms)
+        self.caller = Caller(function, self.signature.parameters)
+        listed = list(self.signature.parameters)
+        if self.caller.is_decorated:
+            listed.append(max(listed, key=len, default=""))  # one name may be stored twice
+        if len(",".join(listed).encode()) > LONGEST_PARAMETERS:
             raise ConfigurationError(f"{self.name}: too many parameters. Group them in a dataclass")
         self.fail_on: tuple[type[BaseException], ...] = several(options.get("fail_on", ()))
         self.middleware: tuple[Middleware, ...] = several(options.get("middleware", ()))
@@ -67,6 +79,15 @@ class Job(Generic[P, R]):
     def __repr__(self) -> str:
         return f"<Job {self.name}>"
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return pickling.reference_to(self)
+
+    def __copy__(self) -> Self:
+        return self
+
+    def __deepcopy__(self, memo: object) -> Self:
+        return self
+
     def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
         result: R = call_directly(self, args, kwargs)
         return result
@@ -74,11 +95,17 @@ class Job(Generic[P, R]):
     def bind(self, /, *args: P.args, **kwargs: P.kwargs) -> "Call[R]":
         """Check and encode the arguments, for an enqueue with options or for a workflow."""
         try:
-            return Call(self, self.signature.bind(args, kwargs))
+            arguments = self.signature.bind(args, kwargs)
+            if self.caller.is_decorated:
+                arguments = self.caller.with_positions(arguments, len(args))
+            return Call(self, arguments)
         except InvalidArguments as error:
             unknown = kwargs.keys() - self.signature.parameters.keys()
             if options := unknown & CallOptions.__annotations__.keys():
                 cure = f"For an option, write .bind(...).enqueue({min(options)}=...)"
+                raise InvalidArguments(f"{error}. {cure}") from None
+            if self.caller.is_decorated and "missing a required" in str(error):
+                cure = "If a decorator supplies it, give it a default, or use Depends"
                 raise InvalidArguments(f"{error}. {cure}") from None
             raise
 
@@ -102,6 +129,7 @@ class Job(Generic[P, R]):
     @functools.cached_property
     def template(self) -> tuple[Record, str | None]:
         """What all its drafts share, and the connection that it is routed to."""
+        self.app.registry.with_template.add(self)
         route = self.app.registry.route_for(self.name)
         record = Record(
             id="",
@@ -120,6 +148,9 @@ class Job(Generic[P, R]):
         self.__dict__.pop("template", None)
 
     def add_keys(self, draft: Record, arguments: Arguments) -> None:
+        """Complete a draft with what depends on its arguments."""
+        if type(arguments) is PassedByPosition:
+            draft.parameters += f",{arguments.last}"
         if not self._has_key and not self.limits:
             return
         if self._defaults is None:

@@ -2,8 +2,9 @@
 
 import inspect
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from string import Formatter
 from typing import ClassVar, Literal
 
@@ -91,6 +92,12 @@ class LimitOption:
     def __post_init__(self) -> None:
         self.settings()
 
+    @cached_property
+    def uses_arguments(self) -> bool:
+        if not isinstance(self.key, str):
+            return bool(inspect.signature(self.key).parameters)
+        return any(field is not None for _, field, _, _ in Formatter().parse(self.key))
+
     def resolve(self, key: str, *, secret: bool) -> Limit:
         label = "" if secret else key[:200].encode(errors="replace").decode()
         gate = GATE + digest(self.kind, key)
@@ -157,6 +164,51 @@ class Debounce:
         if self.max_wait is None:
             return wait, None
         return wait, checks.seconds(self.max_wait, "Debounce's max_wait")
+
+
+class DeclaredLimits:
+    """The limits of all an App's jobs."""
+
+    def __init__(self) -> None:
+        self._of_job: dict[str, Sequence[LimitOption]] = {}
+        self._users: dict[tuple[str, KeySource], dict[str, LimitOption]] = {}
+        self._secret_keys: dict[str, dict[re.Pattern[str], None]] = {}  # for each kind of limit
+
+    def add(self, job: str, limits: Sequence[LimitOption], *, is_secret: bool) -> None:
+        """Check a job's limits against the others', and let them replace its earlier ones."""
+        known: dict[tuple[str, KeySource], tuple[str, LimitOption]] = {}
+        for limit in limits:
+            users = self._users.get((limit.kind, limit.key), {})
+            rival = next((pair for pair in users.items() if pair[0] != job), (job, limit))
+            owner, first = known.setdefault((limit.kind, limit.key), rival)
+            if first.settings() != limit.settings():
+                raise ConfigurationError(
+                    f"{job}: the limit key {limit.key!r} has two settings: {limit} here and "
+                    f"{first} on {owner}. Make them equal, or use another key"
+                )
+        for limit in self._of_job.get(job, ()):
+            self._users[limit.kind, limit.key].pop(job, None)
+        self._of_job[job] = limits
+        for limit in limits:
+            self._users.setdefault((limit.kind, limit.key), {})[job] = limit
+            if is_secret and limit.uses_arguments:
+                self._secret_keys.setdefault(limit.kind, {})[_pattern(limit.key)] = None
+
+    def may_be_secret(self, kind: str, key: str) -> bool:
+        """Whether an encrypted job could make this key from its arguments."""
+        return any(pattern.fullmatch(key) for pattern in self._secret_keys.get(kind, ()))
+
+
+def _pattern(source: KeySource) -> re.Pattern[str]:
+    """Matches every key that starts and ends as the source's keys do."""
+    if not isinstance(source, str):
+        return re.compile(".*", re.DOTALL)
+    pieces = [""]
+    for text, field, _, _ in Formatter().parse(source):
+        pieces[-1] += text
+        if field is not None:
+            pieces.append("")
+    return re.compile(f"{re.escape(pieces[0])}.*{re.escape(pieces[-1])}", re.DOTALL)
 
 
 def in_gate_order(limits: list[Limit]) -> tuple[Limit, ...]:

@@ -1,14 +1,16 @@
 """The jobs, hooks and routes that an App knows."""
 
-import inspect
 from collections.abc import Callable, Iterator
 from fnmatch import fnmatchcase
+from operator import attrgetter
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from jobkeel.app import calling, pickling, wrappers
 from jobkeel.app.context import current
+from jobkeel.app.definitions import Definition, name_for
 from jobkeel.app.job import AsyncJob, Job
-from jobkeel.app.naming import default_name
-from jobkeel.app.options import JobOptions, several
+from jobkeel.app.limits import DeclaredLimits
+from jobkeel.app.options import JobOptions
 from jobkeel.errors import ConfigurationError
 from jobkeel.model.lanes import ReadyLane
 
@@ -29,8 +31,17 @@ class Registry:
         self.built_in: set[str] = set()
         self.hooks: list[str] = []  # for every job
         self.get = self.by_name.get
-        self._hook_names: dict[object, str] = {}
+        self.limits = DeclaredLimits()
+        self.with_template: set[AnyJob] = set()  # the jobs that have a template to forget
         self._routes: dict[str, Route] = {}
+        self._globs: dict[str, Route] = {}  # the routes that can match other names than their own
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A `JobInfo` holds the registry, and so does a `JobFailed`."""
+        for job in self:
+            if pickling.find_variable(job):
+                return attrgetter("app.registry"), (job,)
+        return Registry, ()
 
     def __getitem__(self, name: str) -> AnyJob:
         return self.by_name[name]
@@ -39,94 +50,93 @@ class Registry:
         return iter(dict.fromkeys(self.by_name.values()))
 
     def add(self, app: "App", function: Callable[..., Any], options: JobOptions) -> AnyJob:
-        if not callable(function) or not hasattr(function, "__name__"):
-            raise ConfigurationError(
-                f"@app.job goes on a function, and its options have names; got {function!r}"
-            )
-        job: AnyJob = (AsyncJob if inspect.iscoroutinefunction(function) else Job)(
-            app, function, options
-        )
-        names = _names(job)
-        for name in names:
-            other = self.get(name)
-            if other and name not in self.built_in and not _is_reloaded(other.function, function):
-                raise ConfigurationError(f"Two jobs are named {name!r}. Give one another name=")
-        self._check_limits(job)
-        self.built_in.difference_update(names)
-        self.by_name.update(dict.fromkeys(names, job))
-        return job
+        function = _plain(function)
+        return self._register(_make(app, function, options, Definition(function)))
 
-    def _check_limits(self, job: AnyJob) -> None:
-        if not job.limits:
-            return
-        known = {
-            (limit.kind, limit.key): (limit, other.name)
-            for other in reversed(list(self))
-            if other.name != job.name  # its own earlier definition is being replaced
-            for limit in other.limits
-        }
-        for limit in job.limits:
-            first, owner = known.setdefault((limit.kind, limit.key), (limit, job.name))
-            if first.settings() != limit.settings():
-                raise ConfigurationError(
-                    f"{job.name}: the limit key {limit.key!r} has two settings: {limit} here and "
-                    f"{first} on {owner}. Make them equal, or use another key"
-                )
+    def _register(self, job: AnyJob) -> AnyJob:
+        for name in job.names:
+            other = self.get(name)
+            if other and name not in self.built_in and not _may_replace(job, other):
+                raise ConfigurationError(f"Two jobs are named {name!r}. Give one another name=")
+        self.limits.add(job.name, job.limits, is_secret=job.encrypted)
+        if replaced := self.get(job.name):
+            job.own_hooks = replaced.own_hooks  # a module that did not run again may declare some
+        self.built_in.difference_update(job.names)
+        self.by_name.update(dict.fromkeys(job.names, job))
+        return job
 
     def add_hook(self, app: "App", hook: Callable[..., Any]) -> str:
         """Make a job of a function that takes a failed job's info, and return its name."""
-        if hook in self._hook_names:
-            return self._hook_names[hook]
-        function = hook.function if isinstance(hook, Job) else hook
+        function = _plain(hook)
+        options: JobOptions = {"name": hook.name if isinstance(hook, Job) else name_for(function)}
         try:
-            inspect.signature(function).bind(None)
+            wrappers.signature_of(function).bind(None)
         except TypeError:
             raise ConfigurationError(
-                f"The failure hook {function.__name__} must take one argument, a JobInfo"
+                f"The failure hook {options['name']} must take one argument, a JobInfo"
             ) from None
-
-        direct: AnyJob = Job(app, function, {})  # it fills in `Depends`
+        definition = Definition(function)
+        known = self.get(options["name"])
+        if known and known.is_hook and definition.has_function_of(known.definition):
+            return known.name
+        direct = _make(app, function, options, definition)  # it fills in `Depends`
 
         def run() -> None:
-            direct(current().failure)
+            calling.finish(direct(current().failure))
 
         async def arun() -> None:
-            await direct(current().failure)
+            await calling.afinish(direct(current().failure))
 
-        options: JobOptions = {"name": default_name(function)}
         if isinstance(hook, Job):
-            options = {**hook.options, "name": hook.name}
-            for name in _names(hook):
-                del self.by_name[name]
-        job = self.add(app, arun if inspect.iscoroutinefunction(function) else run, options)
+            options = {**hook.options, **options}
+            for name in hook.names:
+                if self.get(name) is hook:
+                    del self.by_name[name]
+        job = _make(app, arun if direct.is_async else run, options, definition)
         job.is_hook = True
-        return self._hook_names.setdefault(hook, job.name)
+        return self._register(job).name
 
     def able_to_run(self, lane: ReadyLane) -> AnyJob | None:
         job = self.get(lane.name)
         return job if job and job.accepts(lane.parameters) else None
 
     def add_route(self, pattern: str, route: Route) -> None:
-        self._routes.pop(pattern, None)
         self._routes[pattern] = route
+        if set(pattern) & set("*?["):
+            self._globs.pop(pattern, None)
+            self._globs[pattern] = route
         self.forget_templates()
 
     def route_for(self, name: str) -> Route:
         """For the queue and the connection each: the job's own route, else the latest glob."""
-        globs = [route for glob, route in reversed(self._routes.items()) if fnmatchcase(name, glob)]
+        globs = [route for glob, route in reversed(self._globs.items()) if fnmatchcase(name, glob)]
         routes = [self._routes.get(name, Route()), *globs]
         return Route(*(next(filter(None, choices), None) for choices in zip(*routes, strict=True)))
 
     def forget_templates(self) -> None:
-        for job in self:
-            job.forget_template()
+        while self.with_template:
+            self.with_template.pop().forget_template()
 
 
-def _names(job: AnyJob) -> list[str]:
-    return list(dict.fromkeys([job.name, *several(job.options.get("aliases", ()))]))
+def _plain(function: Callable[..., Any]) -> Callable[..., Any]:
+    if isinstance(function, Job):
+        return function.function
+    if isinstance(function, staticmethod):
+        return function.__func__
+    if not callable(function):
+        raise ConfigurationError(
+            f"@app.job goes on a function, and its options have names; got {function!r}"
+        )
+    return function
 
 
-def _is_reloaded(old: Callable[..., Any], new: Callable[..., Any]) -> bool:
-    """Whether a module ran again, as opposed to a factory making a second job of one name."""
-    is_same_place = default_name(old) == default_name(new) and old.__qualname__ == new.__qualname__
-    return is_same_place and "<" not in new.__qualname__
+def _make(
+    app: "App", function: Callable[..., Any], options: JobOptions, definition: Definition
+) -> AnyJob:
+    return (AsyncJob if wrappers.is_async(function) else Job)(app, function, options, definition)
+
+
+def _may_replace(new: AnyJob, old: AnyJob) -> bool:
+    if new.definition.has_function_of(old.definition):
+        return new.is_hook == old.is_hook
+    return new.definition.repeats(old.definition)
