@@ -60,8 +60,12 @@ class Listeners:
 
     def emit(self, event: Event) -> None:
         for listener in self.by_kind.get(event.kind, ()):
-            try:
-                if isawaitable(answer := listener(event)):
-                    complete_in_thread(lambda: answer)
-            except (Exception, SystemExit):
-                log.exception("A listener for %r failed", event.kind)
+            call(listener, event)
+
+
+def call(listener: Listener, event: Event) -> None:
+    try:
+        if isawaitable(answer := listener(event)):
+            complete_in_thread(lambda: answer)
+    except (Exception, SystemExit):
+        log.exception("A listener for %r failed", event.kind)

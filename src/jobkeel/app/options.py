@@ -109,19 +109,25 @@ def apply_call_options(draft: Record, options: CallOptions) -> None:
         draft.tags = tags(draft.tags + several(options["tags"]))
 
 
+class BackoffFunction:
+    """An app's own function. It may be slow, so a worker calls it in a thread of its own."""
+
+    def __init__(self, function: Callable[[int], Duration]) -> None:
+        self._function = function
+
+    def __call__(self, failures: int) -> float:
+        try:
+            return checks.seconds(self._function(failures), "backoff")
+        except BaseException:
+            log.exception("A backoff function failed, so the default backoff is used")
+            return default_backoff(failures)
+
+
 def _backoff(option: Backoff | None) -> Callable[[int], float]:
     if option is None:
         return default_backoff
     if callable(option):
-
-        def guarded(failures: int) -> float:
-            try:
-                return checks.seconds(option(failures), "backoff")
-            except BaseException:
-                log.exception("A backoff function failed, so the default backoff is used")
-                return default_backoff(failures)
-
-        return guarded
+        return BackoffFunction(option)
     delays = [checks.seconds(delay, "backoff") for delay in several(option)]
     if not delays:
         raise ConfigurationError("backoff cannot be an empty list")

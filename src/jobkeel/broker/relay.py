@@ -2,11 +2,12 @@
 
 import atexit
 import os
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from jobkeel.broker import outbox
 from jobkeel.connection import DEFAULT, Connection
-from jobkeel.errors import ConfigurationError, needing_extra
+from jobkeel.errors import ConfigurationError, JobkeelError, needing_extra
 from jobkeel.model.records import State
 from jobkeel.policy.ledger import Ledger
 from jobkeel.stores import urls
@@ -26,13 +27,31 @@ def attach(app: "App", connection: Connection) -> None:
             f"A broker needs an SQL store for its outbox, and {connection.store.description} is "
             "not one. Use SQLite, PostgreSQL or MySQL, or leave out the broker."
         )
-    relay = Relay(broker_of(app, connection.name), connection)
+    relay = Relay(broker_of(app, _first_name(app, connection)), connection)
     connection.finishers.append(outbox.record)
     connection.observers.append(relay.observe)
     connection.send_hint, connection.listen = lambda: None, None
     app.worker_services.append(relay.serve)
     connection.closers.append(relay.close)
     atexit.register(relay.close)
+
+
+def _first_name(app: "App", connection: Connection) -> str:
+    """All names of one store share its queues at the broker, as a worker serves only one name."""
+    for name, target in app.targets.items():
+        if name == connection.name:
+            break
+        if _kind(target) == _kind(app.targets.get(connection.name)):  # to load no other driver
+            with suppress(JobkeelError):
+                if app.connection(name).address == connection.address:
+                    return name
+    return connection.name
+
+
+def _kind(target: object) -> str | None:
+    if isinstance(target, str):
+        return urls.kind_of(target)
+    return "sqlite" if target is None else None
 
 
 def broker_of(app: "App", connection_name: str = DEFAULT) -> "Broker":

@@ -86,7 +86,7 @@ class Sender:
                 self._delete_confirmed()
             except BrokerError as error:
                 self._recover(error)
-            except Exception:
+            except BaseException:
                 log.exception("The relay to the broker failed")
                 self._drop_all()
             if self._held or not self._closing:

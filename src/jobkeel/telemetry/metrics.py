@@ -43,7 +43,11 @@ class SystemCollector:
         for reader in self._readers.values():
             reader.start()
         by_name = {name: reader.result(deadline) for name, reader in self._readers.items()}
-        up: Samples = {(name,): reading is not None for name, reading in by_name.items()}
+        up: Samples = {
+            (name,): reading is not None
+            for name, reading in by_name.items()
+            if not self._readers[name].is_broken
+        }
         yield gauge("jobkeel_store_up", "Whether the store answers.", "connection", up)
         readings = list({each.address: each for each in by_name.values() if each}.values())
         # A sum that left out one store would look like jobs done and counters reset.

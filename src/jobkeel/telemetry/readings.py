@@ -51,6 +51,7 @@ class Reader(Generic[T]):
 
     def __init__(self, look: Callable[[], T]) -> None:
         self._look = look
+        self.is_broken = False  # the last read failed in a way that says nothing about the store
         self._starting = threading.Lock()
         self._thread = threading.Thread()
         self._latest: tuple[float, T | None] = (0.0, None)
@@ -72,10 +73,14 @@ class Reader(Generic[T]):
         return reading if monotonic() - taken < STILL_USEFUL else None
 
     def _read(self) -> None:
-        reading = None
+        reading, is_broken = None, False
         try:
             reading = self._look()
         except JobkeelError as error:
             log.warning("Cannot read the metrics: %s", error)
+        except BaseException:
+            is_broken = True
+            log.exception("Reading the metrics failed")
         finally:
+            self.is_broken = is_broken
             self._latest = (monotonic(), reading)

@@ -119,7 +119,7 @@ class Claimer:
         with desk.lock:
             room = pool.room(monotonic())
             size = min(room.claim_size(pace), desk.may_take) if heads else 0
-            if pool.note_demand(monotonic(), starved=bool(heads) and not room.free):
+            if pool.note_demand(link, monotonic(), starved=bool(heads) and not room.free):
                 desk.wake()
         if size <= 0:
             return
@@ -170,7 +170,9 @@ class Claimer:
     def _wait_for_writes(self) -> None:
         """Let a breaker hear of this worker's failures before the next job passes it."""
         link, deadline = self._link, monotonic() + HOLD
-        while (link.finished or link.writing) and monotonic() < deadline:
+        while monotonic() < deadline and (
+            link.finished or link.writing or link.callbacks.has_fresh_verdict
+        ):
             link.closing.wait(0.0005)
 
     def _screen(self, records: list[Record]) -> list[Record]:

@@ -2,6 +2,7 @@
 
 import logging
 import threading
+import traceback
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
@@ -20,7 +21,8 @@ class Courier:
         self._changed = threading.Condition()
         self._load = 0
         self._dropped = 0
-        threading.Thread(target=self._run, name=f"jobkeel-{name}", daemon=True).start()
+        self.thread = threading.Thread(target=self._run, name=f"jobkeel-{name}", daemon=True)
+        self.thread.start()
 
     def send(self, function: Callable[..., object], *args: Any, weight: int = 1) -> None:
         with self._changed:
@@ -39,8 +41,10 @@ class Courier:
         with self._changed:
             self._changed.wait_for(lambda: self._errands)
             function, args, weight = self._errands.popleft()
-        with suppress(BaseException):
+        try:
             function(*args)
+        except BaseException:
+            self._report_failure()
         with self._changed:
             self._load -= weight
             if self._dropped and not self._errands:
@@ -48,6 +52,13 @@ class Courier:
                 self.send(log.warning, message, self._name, self._dropped)
                 self._dropped = 0
             self._changed.notify_all()
+
+    def _report_failure(self) -> None:
+        try:
+            log.exception("The worker's %s failed", self._name)
+        except BaseException:  # a log handler or filter raises, so the log cannot be used
+            with suppress(OSError, ValueError):  # standard error is closed too
+                traceback.print_exc()
 
     def catch_up(self, timeout: float) -> None:
         with self._changed:

@@ -1,5 +1,6 @@
 """What the supervisor's threads share, under one lock: the pools and the jobs in hand."""
 
+import logging
 import os
 import socket
 import sys
@@ -10,12 +11,14 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from jobkeel import system
 from jobkeel.app.application import App
-from jobkeel.model.lanes import PRIME_SUSPECT, SUSPECT, parse_ready_lane
+from jobkeel.model.lanes import PRIME_SUSPECT, SUSPECT, ReadyLane, parse_ready_lane
 from jobkeel.model.plans import Outcome
 from jobkeel.model.records import Ending
 from jobkeel.worker.choice import QueueOrder
 from jobkeel.worker.courier import Courier
 from jobkeel.worker.held import HOLD, QUICK, Held, Kind
+from jobkeel.worker.left_jobs import LeftJobs
+from jobkeel.worker.listeners import ListenerThreads
 from jobkeel.worker.options import WorkerOptions
 from jobkeel.worker.pool import Pool
 from jobkeel.worker.process import Child
@@ -24,6 +27,8 @@ from jobkeel.worker.protocol import Mode, Setup
 if TYPE_CHECKING:
     from jobkeel.worker.link import Link
 
+log = logging.getLogger("jobkeel")
+LAST_EVENTS = 2.0  # how long a worker that ends waits for its listeners
 _RETURNED = Ending.RETURNED  # before Python 3.12, looking up a member is slow
 
 
@@ -47,6 +52,8 @@ class Desk:
         self.worker_id = f"{socket.gethostname()[:60]}-{os.getpid()}-{os.urandom(3).hex()}"
         self.lock = threading.Lock()
         self.log = Courier("log")
+        self._listeners = ListenerThreads(app.listeners)
+        self._left = LeftJobs(self.log)
         self.order = QueueOrder(options.queues, options.weights)
         self.links: list[Link] = []
         self.stop_reason: str | None = None
@@ -88,16 +95,42 @@ class Desk:
             setup, self.done, least=least, usual=options.processes, most=options.most_processes
         )
 
+    def divert_app_code(self) -> None:
+        """From now on, listeners and log handlers run in threads that no job depends on."""
+        self.app.listeners.deliver = self._listeners.deliver
+        if self._divert_record not in log.filters:
+            log.filters = [self._divert_record, *log.filters]  # before the app's own filters
+
+    def stop_diverting(self) -> None:
+        self._listeners.catch_up(LAST_EVENTS)
+        log.filters = [each for each in log.filters if each != self._divert_record]
+
+    def _divert_record(self, record: logging.LogRecord) -> bool:
+        if threading.current_thread() is self.log.thread:
+            return True
+        self.log.send(log.handle, record)
+        return False
+
     def served(self, lane: str) -> Served | None:
         parsed = parse_ready_lane(lane)
-        job = self.app.registry.able_to_run(parsed)
-        if job is None or not self.order.serves(parsed.queue):
+        if not self.order.serves(parsed.queue):
+            return None
+        if (job := self.app.registry.able_to_run(parsed)) is None:
+            self._tell_why_left(parsed)
             return None
         if job.name not in self._kinds:
             self._kinds[job.name] = Kind(job, self.options.defaults)
         is_suspect = parsed.care in (SUSPECT, PRIME_SUSPECT)
         pool = self._alone if is_suspect else self._async if job.is_async else self._sync
         return Served(parsed.queue, pool, self._kinds[job.name], parsed.care)
+
+    def _tell_why_left(self, lane: ReadyLane) -> None:
+        if (job := self.app.registry.get(lane.name)) is None:
+            self._left.tell(lane.name)
+            return
+        for parameter in sorted(lane.parameters):
+            if not job.accepts({parameter}):
+                self._left.tell(lane.name, parameter)
 
     def children(self) -> Iterator[Child]:
         return (child for pool in self.pools for child in pool.children)
@@ -108,6 +141,8 @@ class Desk:
         job.link.finished.append(job)
         if outcome.ending is _RETURNED:
             self.allowance += 1
+            for field in outcome.unknown_fields:  # not every field can be named in a lane
+                self._left.tell(job.record.name, field)
         else:
             self.completed += 1
         if job is self.prime_suspect:

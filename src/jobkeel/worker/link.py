@@ -5,10 +5,12 @@ import threading
 import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from time import monotonic
 
 from jobkeel.connection import Connection
 from jobkeel.errors import Conflict, StoreError
+from jobkeel.worker.callbacks import Callbacks
 from jobkeel.worker.desk import Desk
 from jobkeel.worker.held import Held
 
@@ -23,6 +25,7 @@ class Link:
         self.connection = connection
         self.store = connection.store
         self.closing = threading.Event()
+        self.callbacks = Callbacks(self)
         # Each wakes one thread.
         self.to_claim = threading.Event()
         self.to_write = threading.Event()
@@ -46,7 +49,7 @@ class Link:
         self.doubt_until: float | None = None  # a claim got no answer, and may yet take effect
         self.drained_at: int | None = None  # `desk.completed` when it last found nothing to come
         self.kept_up = False  # upkeep has made its first round
-        self._warned: dict[str, float] = {}
+        self._warned: dict[object, float] = {}
         self._threads: list[threading.Thread] = []
 
     def hint(self) -> None:
@@ -63,6 +66,7 @@ class Link:
                 with self.surviving(name):
                     step()
 
+        self.desk.divert_app_code()
         self._threads.append(threading.Thread(target=repeat, name=f"jobkeel-{name}", daemon=True))
         self._threads[-1].start()
 
@@ -75,15 +79,27 @@ class Link:
         except StoreError as error:
             self.warn(type(error).__name__, f"{error} Trying again.")
             self.closing.wait(RETRY_PAUSE)
-        except Exception:
-            self.warn(task, f"The worker's {task} failed. Trying again.\n{traceback.format_exc()}")
+        except BaseException as error:  # even SystemExit, which would end the thread in silence
+            self.report(task, error, f"The worker's {task} failed. Trying again.")
             self.closing.wait(10 * RETRY_PAUSE)
 
     def warn(self, topic: str, message: str) -> None:
-        now = monotonic()
-        if now - self._warned.get(topic, -REPEAT_WARNING_AFTER) >= REPEAT_WARNING_AFTER:
-            self._warned[topic] = now
+        if self._is_news(topic):
             self.desk.log.send(log.warning, "%s", message)
+
+    def report(self, task: str, error: BaseException, message: str = "") -> None:
+        """Log an unexpected exception with its traceback, unless the same was logged just now."""
+        places = [(f.f_code.co_filename, n) for f, n in traceback.walk_tb(error.__traceback__)]
+        message = message or f"The worker's {task} failed."
+        if self._is_news((message, type(error), *places[-1:])):
+            self.desk.log.send(partial(log.error, exc_info=error), "%s", message)
+
+    def _is_news(self, topic: object) -> bool:
+        now = monotonic()
+        if now - self._warned.get(topic, -REPEAT_WARNING_AFTER) < REPEAT_WARNING_AFTER:
+            return False
+        self._warned[topic] = now
+        return True
 
     def close(self, timeout: float) -> None:
         self.closing.set()
@@ -93,3 +109,5 @@ class Link:
         for thread in self._threads:
             if thread.name != "jobkeel-listener":  # it only reads, and may be in a long wait
                 thread.join(max(0, deadline - monotonic()))
+        if all(link.closing.is_set() for link in self.desk.links):
+            self.desk.stop_diverting()

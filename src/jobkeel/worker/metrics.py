@@ -2,11 +2,12 @@
 
 import threading
 from collections.abc import Iterator
+from contextlib import suppress
 from time import monotonic
 
 from prometheus_client import CollectorRegistry, Metric, ProcessCollector, start_http_server
 
-from jobkeel.errors import ConfigurationError
+from jobkeel.errors import ConfigurationError, JobkeelError
 from jobkeel.policy.ledger import Ledger
 from jobkeel.policy.rollups import Rollup, count_runs
 from jobkeel.telemetry.metrics import Samples, SystemCollector, gauge, run_metrics, slots
@@ -20,6 +21,12 @@ class WorkerCollector:
 
     def __init__(self, desk: Desk) -> None:
         self._desk = desk
+        self._links = {link.connection.name: link for link in desk.links}
+        by_address = {link.connection.address: link for link in desk.links}
+        for name in desk.app.targets:  # one link serves all the names of its store
+            with suppress(JobkeelError):  # a connection that cannot be opened is not served
+                if link := by_address.get(desk.app.connection(name).address):
+                    self._links[name] = link
         self._runs = Rollup()
         self._counting = threading.Lock()
 
@@ -32,7 +39,7 @@ class WorkerCollector:
         with desk.lock:
             children = [child for child in desk.children() if child.ready]
             busy = sum(len(child.running()) for child in children)
-        leased: Samples = {(k.connection.name,): k.lease_until > monotonic() for k in desk.links}
+        leased: Samples = {(name,): k.lease_until > monotonic() for name, k in self._links.items()}
         yield gauge(f"{PREFIX}_lease_held", "Whether its lease is live.", "connection", leased)
         yield gauge(f"{PREFIX}_processes", "Children that can run jobs.", "", {(): len(children)})
         yield slots(PREFIX, sum(child.slots for child in children), busy)

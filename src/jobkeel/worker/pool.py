@@ -28,7 +28,7 @@ class Pool:
         self._done = done
         self._least, self._usual, self._most = least, usual, max(usual, most)
         self._wanted = least
-        self._starved_since: float | None = None
+        self._starved_since: dict[object, float] = {}  # by source
         self._failed_starts = 0
         self._start_after = 0.0
 
@@ -67,15 +67,15 @@ class Pool:
         while self.backlog and self.backlog[0].start_by < now:
             self._done(self.backlog.popleft(), Outcome(Ending.RETURNED))
 
-    def note_demand(self, now: float, *, starved: bool) -> bool:
-        """Hear whether jobs wait with no slot for them. Return whether to add a child."""
+    def note_demand(self, source: object, now: float, *, starved: bool) -> bool:
+        """Hear whether one source's jobs wait with no slot. Return whether to add a child."""
         if not starved:
-            self._starved_since = None
+            self._starved_since.pop(source, None)
             return False
         if not self.can_grow or sum(child.ready for child in self.children) < self._wanted:
             return False
-        self._starved_since = self._starved_since or now
-        if self._wanted >= self._usual and now - self._starved_since < SCALE_UP_AFTER:
+        since = self._starved_since.setdefault(source, now)
+        if self._wanted >= self._usual and now - since < SCALE_UP_AFTER:
             return False
         self._wanted += 1
         return True

@@ -1,6 +1,7 @@
 """The threads that keep one connection in order. Every worker does this; none leads."""
 
 import math
+import threading
 from collections.abc import Callable
 from functools import partial
 from time import monotonic
@@ -22,6 +23,8 @@ CLAIM_FIRST = 0.005  # a hint wakes the claimer too, and a new job is waiting fo
 CHECK_INTERVAL = 0.2
 LONGEST_ROUND = 1.0
 HOUSEKEEPING_INTERVAL = 3.0
+CHORE_WAIT = 0.05  # then upkeep goes on, and leaves a timed chore to end by itself
+FIRST_ROUND_WAIT = 10.0
 TIMERS = 200  # in one round
 Chore = Callable[[float], float]  # takes the store's time, and returns when it is due again
 
@@ -38,9 +41,12 @@ class Upkeep:
         # An order that came while the App was loading may be for newer code than was loaded.
         is_recent = control.restarted > IMPORTED + link.connection.store_clock.offset
         self._restarts = control.restarts - is_recent
-        own = [s for s in link.desk.app.schedules if s.connection is link.connection]
+        address = link.connection.address  # a schedule may use another name for this store
+        own = [s for s in link.desk.app.schedules if s.connection.address == address]
         timed: list[Chore] = [self._rescue, *(partial(self._fire, schedule) for schedule in own)]
         self._timed = dict.fromkeys(timed, 0.0)
+        self._untried = set(timed)
+        self._first_round_ends = monotonic() + FIRST_ROUND_WAIT
         self._checked = 0.0
 
     def step(self) -> None:
@@ -49,18 +55,41 @@ class Upkeep:
         began, due = monotonic(), math.inf
         for chore, at in self._timed.items():
             if at <= clock.now():
-                with link.surviving("upkeep"):
-                    self._timed[chore] = chore(clock.now())
+                self._start(chore, at)
+        # Read first: what a chore makes due must be admitted before the round counts as whole.
+        is_whole = not self._untried or monotonic() > self._first_round_ends
         for chore in (self._admit_due, self._ring_timers, self._check_orders):
             with link.surviving("upkeep"):
                 due = min(due, chore(clock.now()))
-        if not link.kept_up:
+        if is_whole and not link.kept_up:
             link.kept_up = True
             link.to_claim.set()
         wait = min(due, *self._timed.values()) - clock.now()
         if wait > 0 and link.to_upkeep.wait(min(wait, self._desk.options.sleep, LONGEST_ROUND)):
             pause = max(CLAIM_FIRST, began + SHORTEST_ROUND - monotonic())
             link.closing.wait(max(0, min(due - clock.now(), pause)))
+
+    def _start(self, chore: Chore, at: float) -> None:
+        """Run it in a thread, as it may call the app's code: a time zone, or a hook's key."""
+        link, left_at = self._link, monotonic() + CHORE_WAIT
+
+        def run() -> None:
+            again = at
+            with link.surviving("upkeep"):
+                again = chore(self._connection.clock.now())
+            self._timed[chore] = again
+            self._untried.discard(chore)
+            if monotonic() >= left_at:
+                link.to_upkeep.set()
+
+        thread = threading.Thread(target=run, name="jobkeel-chore", daemon=True)
+        self._timed[chore] = math.inf
+        try:
+            thread.start()
+        except RuntimeError:  # the system allows no more threads
+            run()
+        else:
+            thread.join(CHORE_WAIT)
 
     def _admit_due(self, now: float) -> float:
         first = min(

@@ -1,10 +1,9 @@
 """The thread that writes outcomes and progress to one connection, as many at once as there are."""
 
 from collections.abc import Callable
-from functools import partial
 from itertools import filterfalse
 
-from jobkeel.errors import Conflict, SchemaError, StoreUnavailable
+from jobkeel.errors import Conflict, SchemaError, StoreError, StoreUnavailable
 from jobkeel.model.plans import Outcome
 from jobkeel.model.records import Ending, ErrorRecord, Record
 from jobkeel.policy import lifecycle, runs
@@ -25,7 +24,7 @@ class Writer:
     def step(self) -> None:
         link, desk = self._link, self._link.desk
         if not link.finished and not link.notes:
-            link.to_write.wait()
+            link.to_write.wait(link.callbacks.next_look)
         link.to_write.clear()
         with desk.lock:
             jobs = link.finished[:LARGEST_WRITE]
@@ -34,6 +33,8 @@ class Writer:
             link.writing = len(jobs)
         unwritten = set(jobs)
         try:
+            jobs = link.callbacks.writable(jobs)
+            unwritten = set(jobs)
             # Jobs that share nothing go first, so that a busy batch or key does not delay them.
             shared = [j for j in jobs if (r := j.record).places or r.limits or r.key]
             plain = list(filterfalse(set(shared).__contains__, jobs)) if shared else jobs
@@ -41,7 +42,7 @@ class Writer:
                 self._write_outcomes(part, unwritten)
             if notes:
                 self._write_notes(notes)
-        except Exception:
+        except BaseException:
             for job in notes:
                 job.noted = False  # so that the supervisor asks again
             raise
@@ -50,6 +51,7 @@ class Writer:
 
     def _after_writing(self, jobs: list[Held], unwritten: set[Held]) -> None:
         link, desk = self._link, self._link.desk
+        link.callbacks.forget(jobs, unwritten)
         with desk.lock:
             link.held.difference_update(jobs)
             if unwritten:
@@ -71,12 +73,17 @@ class Writer:
         except PASSING:
             raise
         except Exception as error:
-            self._isolate(jobs, unwritten, error)
+            self._report_if_unexpected(error)
+            self._isolate(jobs, unwritten)
         else:
             unwritten.difference_update(jobs)
 
-    def _isolate(self, jobs: list[Held], unwritten: set[Held], error: Exception) -> None:
-        """Find the outcome that the store refuses, so that it blocks no other."""
+    def _report_if_unexpected(self, error: Exception) -> None:
+        if not isinstance(error, StoreError):
+            self._link.report("write", error)
+
+    def _isolate(self, jobs: list[Held], unwritten: set[Held]) -> None:
+        """Find the outcome that cannot be written, so that it blocks no other."""
         if len(jobs) > 1:
             half = len(jobs) // 2
             with self._link.surviving("write"):
@@ -91,12 +98,18 @@ class Writer:
             self._commit(jobs, _conclude)
         except PASSING:
             raise
-        except Exception:
+        except Exception as error:
+            self._report_if_unexpected(error)
             self._fail_instead(job, refused, error)
         unwritten.discard(job)
 
     def _fail_instead(self, job: Held, refused: Outcome, error: Exception) -> None:
-        reason = ErrorRecord("UnstorableOutcome", f"the store refused its outcome: {error}"[:500])
+        if isinstance(error, StoreError):
+            kind, cause = "UnstorableOutcome", f"the store refused its outcome: {error}"
+        else:
+            kind = "WorkerError"
+            cause = f"the worker met {type(error).__name__} as it wrote the outcome. See its log"
+        reason = ErrorRecord(kind, cause[:500])
         job.outcome = Outcome(
             Ending.FAILED, refused.started, refused.finished, error=reason, final=True
         )
@@ -113,9 +126,11 @@ class Writer:
                 job.record, job.outdated = record, False
 
     def _commit(self, jobs: list[Held], rule: Rule) -> dict[str, Record]:
-        return self._link.connection.transact(
-            partial(_apply, jobs=jobs, rule=rule), patience=PATIENCE
-        )
+        def decide(ledger: Ledger) -> dict[str, Record]:
+            ledger.hooks_for = self._link.callbacks.hooks_for(ledger.hooks_for)
+            return _apply(ledger, jobs, rule)
+
+        return self._link.connection.transact(decide, patience=PATIENCE)
 
 
 def _apply(ledger: Ledger, jobs: list[Held], rule: Rule) -> dict[str, Record]:
@@ -142,7 +157,7 @@ def _apply(ledger: Ledger, jobs: list[Held], rule: Rule) -> dict[str, Record]:
 
 def _conclude(ledger: Ledger, job: Held) -> None:
     assert job.outcome is not None
-    runs.conclude(ledger, job.record, job.outcome, job.kind.retry)
+    runs.conclude(ledger, job.record, job.outcome, job.link.callbacks.retry(job))
 
 
 def _rewrite(ledger: Ledger, job: Held) -> None:

@@ -1,0 +1,34 @@
+"""Saying, once for each kind, which jobs this worker leaves because its code cannot run them."""
+
+import logging
+import threading
+
+from jobkeel.worker.courier import Courier
+
+log = logging.getLogger("jobkeel")
+MOST_KINDS = 1000
+
+
+class LeftJobs:
+    def __init__(self, courier: Courier) -> None:
+        self._courier = courier
+        self._lock = threading.Lock()
+        self._told: set[tuple[str, str | None]] = set()
+
+    def tell(self, name: str, unknown: str | None = None) -> None:
+        """`unknown` is an argument, or a field such as "request.dry_run". None means the job."""
+        with self._lock:
+            if (name, unknown) in self._told or len(self._told) > MOST_KINDS:
+                return
+            self._told.add((name, unknown))
+            is_one_too_many = len(self._told) > MOST_KINDS
+        if is_one_too_many:
+            message = "This worker leaves over %d kinds of job, and will name no more of them."
+            self._courier.send(log.warning, message, MOST_KINDS)
+        elif unknown is None:
+            message = "Leaving %r jobs for another worker: this one's code has no job of that name."
+            self._courier.send(log.warning, message, name)
+        else:
+            message = "Leaving %r jobs with the %s %r for another worker: this one's code lacks it."
+            part = "field" if "." in unknown else "argument"
+            self._courier.send(log.warning, message, name, part, unknown)

@@ -1,0 +1,36 @@
+"""A thread and a queue for each listener, so that a slow one delays and crowds out no other."""
+
+import threading
+from time import monotonic
+
+from jobkeel.app.listeners import Event, Listener, Listeners, call
+from jobkeel.worker.courier import Courier
+
+
+class ListenerThreads:
+    def __init__(self, listeners: Listeners) -> None:
+        self._listeners = listeners
+        self._lock = threading.Lock()
+        self._couriers: dict[tuple[int, int], Courier] = {}
+
+    def deliver(self, event: Event) -> None:
+        for listener in self._listeners.by_kind.get(event.kind, ()):
+            self._courier(listener).send(call, listener, event)
+
+    def _courier(self, listener: Listener) -> Courier:
+        """One for all of a listener's kinds of event, which it therefore hears in order."""
+        # By identity, as a listener need not be hashable. A bound method is made anew at each use.
+        function = getattr(listener, "__func__", listener)
+        key = id(function), id(getattr(listener, "__self__", None))
+        with self._lock:
+            if key not in self._couriers:
+                name = getattr(function, "__name__", type(function).__name__)
+                self._couriers[key] = Courier(f"listener {name}")
+            return self._couriers[key]
+
+    def catch_up(self, timeout: float) -> None:
+        deadline = monotonic() + timeout
+        with self._lock:
+            couriers = list(self._couriers.values())
+        for courier in couriers:
+            courier.catch_up(max(0, deadline - monotonic()))
