@@ -191,7 +191,9 @@ def test_an_unstorable_result_fails_with_no_rerun(result):
     assert len(caught.value.info.attempts) == 1
 
 
-@pytest.mark.parametrize("annotation", ["Missing", "math.nothing", "1 +", list[int] | set[int]])
+@pytest.mark.parametrize(
+    "annotation", ["Missing", "math.nothing", "1 +", Annotated[int, msgspec.Meta(tz=True)]]
+)
 def test_a_useless_annotation_is_named(annotation):
     with pytest.raises(ConfigurationError, match=r"^echo: .*annotation"):
         echo_job(App("sync://"), annotation).enqueue([1])

@@ -1,6 +1,7 @@
 """A job function's parameters: binding, checking, encoding and decoding its arguments."""
 
 import inspect
+import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -13,6 +14,7 @@ from jobkeel.errors import ConfigurationError, InvalidArguments, InvalidResult
 from jobkeel.model import codec
 from jobkeel.model.codec import Codec, Unstorable
 from jobkeel.model.references import ModelParameter, Orm, model_parameter
+from jobkeel.model.values.shapes import MISFIT, Purpose, Shape, read_object
 
 Parameter = inspect.Parameter
 Arguments = dict[str, Any]
@@ -44,6 +46,7 @@ class Signature:
         self._function = function
         self._secret = secret
         self._orms = orms
+        self._known_paths: dict[str, bool] = {}
         declared = inspect.signature(function).parameters
         self.dependencies = {
             name: p.default for name, p in declared.items() if isinstance(p.default, Dependency)
@@ -121,8 +124,18 @@ class Signature:
 
     @cached_property
     def _decode(self) -> Callable[[bytes | Raw], Arguments]:
-        fields = {name: self._codecs[name].annotation for name in self.parameters}
+        """Leaves as `Raw` the arguments that msgspec cannot read by itself."""
+        shapes = {name: self._codecs[name].shape for name in self.parameters}
+        fields = {name: each.annotation if each.is_native else Raw for name, each in shapes.items()}
         return codec.decoder(TypedDict("Arguments", fields, total=False)).decode  # type: ignore[operator]
+
+    @cached_property
+    def _structured(self) -> dict[str, Shape]:
+        """The parameters that take more than `_decode`."""
+        shapes = {name: self._codecs[name].shape for name in self.parameters}
+        return {
+            name: each for name, each in shapes.items() if each.has_fields or not each.is_native
+        }
 
     @cached_property
     def may_return_none(self) -> bool:
@@ -131,7 +144,19 @@ class Signature:
 
     def accepts(self, names: Iterable[str]) -> bool:
         """Whether it knows all these names of stored arguments and of fields inside them."""
-        return all(name in self.parameters for name in names)
+        return all(name in self.parameters or self._knows(name) for name in names)
+
+    def _knows(self, path: str) -> bool:
+        if (known := self._known_paths.get(path)) is None:
+            name = re.split("[.=:]", path, maxsplit=1)[0]
+            try:
+                known = name in self.parameters and self._codecs[name].shape.knows(
+                    path[len(name) :]
+                )
+            except ConfigurationError:
+                known = False
+            self._known_paths[path] = known
+        return known
 
     def check(self) -> None:
         """Raise now what the first enqueue would, if an annotation is of no use."""
@@ -173,7 +198,10 @@ class Signature:
     def canonical(self, arguments: Arguments) -> str:
         """The same text for equal arguments, whatever the order of their keys and sets."""
         try:
-            return codec.encode_sorted(arguments).decode()
+            codecs = self._codecs
+            return codec.encode_sorted(
+                {name: codecs[name].for_key(value) for name, value in arguments.items()}
+            ).decode()
         except TypeError as error:
             raise InvalidArguments(
                 f"{self._name}: unique=True cannot compare these arguments ({error}). Give a key"
@@ -191,18 +219,61 @@ class Signature:
             raise InvalidArguments(f"{self._name}: the call {codec.too_large(len(data), max_size)}")
         return data
 
-    def decode(self, data: bytes | Raw) -> Arguments:
-        """Models stay keys, so this never queries."""
+    def decode(self, data: bytes | Raw, *, is_input: bool = False) -> Arguments:
+        """Models stay keys, so this never queries. Input is what no validator has seen yet."""
         try:
             arguments = self._decode(data)
-        except ConfigurationError:
+            if self._structured:
+                self._load_structured(arguments, data, is_input)
+        except (ConfigurationError, UnknownFields):
             raise
-        except (ValueError, TypeError) as error:
+        except MISFIT as error:
+            self._refuse_unknown_fields(data, self.parameters, is_input)
             raise InvalidArguments(f"{self._name}: the arguments do not fit: {error}") from None
         if not self._required <= arguments.keys():
             missing = ", ".join(sorted(self._required - arguments.keys()))
             raise InvalidArguments(f"{self._name}: missing a required argument: {missing}")
         return arguments
+
+    def _load_structured(self, arguments: Arguments, data: bytes | Raw, is_input: bool) -> None:
+        shapes = {name: shape for name, shape in self._structured.items() if name in arguments}
+        is_native = all(shape.is_native for shape in shapes.values())
+        if is_native and codec.encode(arguments) == bytes(data):
+            return  # nothing was dropped, which is much quicker to see this way
+        self._refuse_unknown_fields(data, [n for n in shapes if shapes[n].has_fields], is_input)
+        for name, shape in shapes.items():
+            if not shape.is_native:
+                arguments[name] = shape.load(arguments[name], is_input)
+
+    def _refuse_unknown_fields(
+        self, data: bytes | Raw, names: Iterable[str], is_input: bool
+    ) -> None:
+        try:
+            stored = read_object(data)
+            paths = {
+                name + path
+                for name in stored.keys() & names
+                for path in self._codecs[name].shape.unknown(stored[name])
+            }
+        except MISFIT:
+            return  # reading it will say what is wrong
+        if is_input:  # a wrong value gets the clearer error of the decoder
+            paths = {path for path in paths if "=" not in path and ":" not in path}
+        elif self._secret:
+            # A path with a comma never goes in a lane, where the value could be read.
+            paths = {re.sub("[=:].*", ", its value", path) for path in paths}
+        if paths:
+            raise UnknownFields(self._name, paths) from None
+
+    def as_they_arrive(self, arguments: Arguments) -> Arguments:
+        """So that 1 and 1.0 give one key for a float. Database models stay as they are."""
+        codecs = self._codecs
+        return {
+            name: value
+            if name in self.models or type(value) in codecs[name].safe_types
+            else codecs[name].decode(codec.encode(codecs[name].shape.dump(value, Purpose.ENCRYPT)))
+            for name, value in arguments.items()
+        }
 
     def refuse_unknown(self, names: Iterable[str]) -> None:
         if unknown := sorted(set(names) - self.parameters.keys()):
@@ -222,7 +293,7 @@ class Signature:
             raise InvalidArguments(f"{self._name}: an argument cannot be read: {error}") from None
         except Unstorable as error:
             raise InvalidArguments(f"{self._name}: an argument {error}") from None
-        arguments = self.decode(data)
+        arguments = self.decode(data, is_input=True)
         for name in self.models.keys() & arguments.keys():
             arguments[name] = self.models[name].from_keys(arguments[name])
         return arguments

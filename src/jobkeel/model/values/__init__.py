@@ -1,0 +1,1 @@
+"""How the values of each annotation are stored. `codec` is the way in."""

@@ -1,0 +1,174 @@
+"""Whether two values mean the same, and text that is the same for values that do."""
+
+import dataclasses
+from collections import deque
+from collections.abc import Iterable, Mapping
+from datetime import datetime, time
+from decimal import Decimal
+from enum import Enum
+from functools import cached_property
+from typing import Any
+
+from msgspec import Struct
+
+from jobkeel.model.values import moments
+from jobkeel.model.values.plain import SCALARS, encode_sorted, is_pydantic
+
+_ABSENT = object()
+
+
+def field_names(kind: type) -> Iterable[str] | None:
+    """The fields of a dataclass, a Struct, an attrs class or a Pydantic model."""
+    cls: Any = kind
+    if dataclasses.is_dataclass(kind):
+        return [field.name for field in dataclasses.fields(kind)]
+    if issubclass(kind, Struct):
+        return kind.__struct_fields__
+    if hasattr(kind, "__attrs_attrs__"):
+        return [field.name for field in cls.__attrs_attrs__]
+    return list(cls.model_fields) if is_pydantic(kind) else None
+
+
+def is_same(sent: Any, arrived: Any) -> bool:
+    """Stricter than `==`, which overlooks zones, unset fields and whatever a class leaves out."""
+    if type(sent) in SCALARS or type(sent) is float:
+        return bool(sent == arrived) and isinstance(sent, bool) == isinstance(arrived, bool)
+    if isinstance(sent, datetime | time):
+        return (
+            isinstance(arrived, datetime | time)
+            and sent.replace(tzinfo=None) == arrived.replace(tzinfo=None)
+            and sent.utcoffset() == arrived.utcoffset()
+            and moments.suffix(sent) == moments.suffix(arrived)
+        )
+    if (names := field_names(type(sent))) is not None:
+        return type(sent) is type(arrived) and _has_same_state(sent, arrived, names)
+    for kind in (list, tuple, deque):
+        if isinstance(sent, kind):
+            return (
+                isinstance(arrived, kind)
+                and len(sent) == len(arrived)
+                and getattr(sent, "maxlen", None) == getattr(arrived, "maxlen", None)
+                and all(map(is_same, sent, arrived))
+            )
+    if isinstance(sent, Mapping):
+        factory = getattr(arrived, "default_factory", _ABSENT)
+        return (
+            isinstance(arrived, Mapping)
+            and factory in (_ABSENT, getattr(sent, "default_factory", _ABSENT))
+            and _has_same_members(sent, arrived)
+            and all(is_same(item, arrived[key]) for key, item in sent.items())
+        )
+    if isinstance(sent, set | frozenset):
+        return isinstance(arrived, set | frozenset) and _has_same_members(sent, arrived)
+    return bool(sent == arrived)
+
+
+def _has_same_members(sent: Any, arrived: Any) -> bool:
+    found = {each: each for each in arrived}
+    return len(sent) == len(found) and all(is_same(each, found.get(each, _ABSENT)) for each in sent)
+
+
+def _has_same_state(sent: Any, arrived: Any, names: Iterable[str]) -> bool:
+    if not all(is_same(getattr(sent, n, _ABSENT), getattr(arrived, n, _ABSENT)) for n in names):
+        return False
+    others = {
+        name: value
+        for name, value in getattr(sent, "__dict__", {}).items()
+        if name not in names
+        and not name.startswith("__")
+        and not isinstance(getattr(type(sent), name, None), cached_property)
+    }
+    if is_pydantic(type(sent)):
+        if sent.model_fields_set != arrived.model_fields_set:
+            return False
+        if not is_same(sent.model_extra, arrived.model_extra):
+            return False
+        others |= sent.__pydantic_private__ or {}
+    return all(is_rebuilt(value, getattr(arrived, n, _ABSENT)) for n, value in others.items())
+
+
+def is_rebuilt(sent: Any, arrived: Any) -> bool:
+    """For an attribute that is no field. A lock or a client is made anew, and is never `==`."""
+    kind: Any = type(sent)
+    has_content = kind.__eq__ is not object.__eq__ or sent is None or isinstance(sent, Enum)
+    return is_same(sent, arrived) if has_content or callable(sent) else kind is type(arrived)
+
+
+def in_order(items: Iterable[Any]) -> list[Any]:
+    """A set's members in an order that does not depend on the process."""
+    listed = list(items)
+    try:
+        if not any(isinstance(item, frozenset | tuple) for item in listed):
+            return sorted(listed)
+        if all(isinstance(i, tuple) and set(map(type, i)) <= SCALARS for i in listed):
+            return sorted(listed)
+    except TypeError:
+        pass
+    return sorted(listed, key=_stable_repr)
+
+
+def key_text(key: object) -> str:
+    text = encode_sorted(key).decode()
+    return key if type(key) is str else text.strip('"')
+
+
+def for_key(value: Any) -> Any:
+    """A value that `encode_sorted` takes, and writes alike for all values that equal it."""
+    if isinstance(value, Decimal) and value.is_finite():
+        digits, mark, exponent = str(value).partition("E")
+        digits = digits.rstrip("0").rstrip(".") if "." in digits else digits
+        return (digits + mark + exponent) if value else "0"
+    if isinstance(value, Mapping):
+        return {key_text(for_key(key)): for_key(item) for key, item in value.items()}
+    if isinstance(value, set | frozenset):
+        return [for_key(item) for item in in_order(value)]
+    if isinstance(value, list | tuple):
+        return [for_key(item) for item in value]
+    return for_key(dict(value)) if is_pydantic(type(value)) else value
+
+
+def stable_text(value: object) -> str:
+    """`format(value)`, but with sets and dicts in order, so that it is alike in every process."""
+    if type(value) in SCALARS or not _is_unordered(value):
+        return format(value)
+    kind: Any = type(value)
+    if kind.__str__ is not object.__str__ and not kind.__str__.__module__.startswith("pydantic"):
+        return format(value)  # the class chose its own text
+    return _stable_repr(value)
+
+
+def _parts(value: Any) -> list[Any]:
+    if isinstance(value, Mapping):
+        return [*value, *value.values()]
+    if isinstance(value, list | tuple | set | frozenset | deque):
+        return list(value)
+    return list(_fields(value).values())
+
+
+def _fields(value: Any) -> dict[str, Any]:
+    found = {name: getattr(value, name, None) for name in field_names(type(value)) or ()}
+    if is_pydantic(type(value)):
+        found |= sorted((value.model_extra or {}).items())
+    return found
+
+
+def _is_unordered(value: Any) -> bool:
+    members = value.model_extra if is_pydantic(type(value)) else value
+    if isinstance(members, set | frozenset | Mapping) and len(members) > 1:
+        return True
+    return any(_is_unordered(part) for part in _parts(value) if type(part) not in SCALARS)
+
+
+def _stable_repr(value: Any) -> str:
+    if not _is_unordered(value):
+        return repr(value)
+    if isinstance(value, Mapping):
+        pairs = (f"{_stable_repr(key)}: {_stable_repr(value[key])}" for key in in_order(value))
+        return "{" + ", ".join(pairs) + "}"
+    if isinstance(value, set | frozenset):
+        return "{" + ", ".join(map(_stable_repr, in_order(value))) + "}"
+    if fields := _fields(value):
+        shown = ", ".join(f"{name}={_stable_repr(item)}" for name, item in fields.items())
+        return f"{type(value).__name__}({shown})"
+    shown = ", ".join(map(_stable_repr, value))
+    return f"({shown})" if isinstance(value, tuple) else f"[{shown}]"

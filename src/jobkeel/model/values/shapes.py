@@ -1,0 +1,392 @@
+"""Shapes: how the values of one annotation are written and read.
+
+What JSON cannot say goes under keys that start with "$". Such a key only chooses among what
+the annotation allows, so stored data never names code.
+"""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from datetime import datetime, time
+from enum import Enum, auto
+from functools import cached_property
+from threading import get_ident
+from typing import Annotated, Any
+
+from msgspec import Raw, ValidationError, json
+
+from jobkeel.model.values import moments
+from jobkeel.model.values.comparing import for_key, in_order, is_same, key_text
+from jobkeel.model.values.plain import decoder, encode
+
+TYPE, VALUE = "$type", "$value"
+MISFIT = (TypeError, ValueError)  # msgspec's and Pydantic's errors are among these
+read_object = json.Decoder(dict[str, Raw]).decode
+read_array = json.Decoder(list[Raw]).decode
+read_text = json.Decoder(str).decode
+
+
+class Purpose(Enum):
+    STORE = auto()
+    ENCRYPT = auto()  # so secrets may be written
+    KEY = auto()  # equal values must give equal text
+
+
+class Misfit(TypeError):
+    """A value is not of the annotated type."""
+
+
+def _starts_with(raw: Raw, character: bytes) -> bool:
+    return memoryview(raw)[0] == character[0]
+
+
+def members_of(raw: Raw) -> dict[str, Raw]:
+    """Empty for anything but an object."""
+    return read_object(raw) if _starts_with(raw, b"{") else {}
+
+
+def items_of(raw: Raw) -> list[Raw]:
+    return read_array(raw) if _starts_with(raw, b"[") else []
+
+
+def constrained(kind: Any, constraints: Sequence[Any]) -> Any:
+    return Annotated[kind, *constraints] if constraints else kind
+
+
+def expect(value: object, kind: Any) -> None:
+    if not isinstance(value, kind):
+        raise Misfit(f"got {type(value).__name__}")
+
+
+class Shape:
+    """By itself, the shape of a value with no parts, which msgspec writes and reads.
+
+    A path names something that stored data holds: ".field", "=value" for a member of an enum,
+    or ":Class" for a member of a union.
+    """
+
+    is_native = True  # msgspec alone writes and reads it rightly
+    is_simple = True  # besides, `==` tells whether it arrived unchanged
+    is_ordered = True  # besides, msgspec writes equal values alike
+    has_fields = False
+
+    def __init__(self, annotation: Any) -> None:
+        self.annotation = annotation
+
+    def inherit(self, parts: Sequence["Shape"], *, is_native: bool = True) -> None:
+        self.is_native = is_native and all(part.is_native for part in parts)
+        self.is_simple = self.is_native and all(part.is_simple for part in parts)
+        self.is_ordered = self.is_native and all(part.is_ordered for part in parts)
+        self.has_fields = any(part.has_fields for part in parts)
+
+    @cached_property
+    def decode(self) -> Callable[[Any], Any]:
+        return decoder(self.annotation).decode
+
+    def dump(self, value: Any, purpose: Purpose) -> Any:
+        """Something that `encode` takes."""
+        if self.is_native and (self.is_ordered or purpose is not Purpose.KEY):
+            return value
+        return self.write(value, purpose)
+
+    def load(self, raw: Raw, is_input: bool = False) -> Any:
+        """Input comes from a request or a command, so no validator has seen it yet."""
+        return self.decode(raw) if self.is_native else self.read(raw, is_input)
+
+    def write(self, value: Any, purpose: Purpose) -> Any:
+        return for_key(value)
+
+    def read(self, raw: Raw, is_input: bool) -> Any:
+        return self.decode(raw)
+
+    def reads(self, raw: Raw) -> bool:
+        try:
+            self.load(raw)
+        except MISFIT:
+            return False
+        return True
+
+    def unknown(self, raw: Raw) -> Iterator[str]:
+        """The paths in stored data that this shape lacks."""
+        return iter(())
+
+    def knows(self, path: str) -> bool:
+        return not path or path[0] != ":"  # any field may be in plain JSON, for one
+
+
+class Scalar(Shape):
+    def knows(self, path: str) -> bool:
+        return not path or (path[0] == "=" and self.reads(Raw(path[1:].encode())))
+
+
+class Choice(Scalar):
+    """An enum or a Literal."""
+
+    def unknown(self, raw: Raw) -> Iterator[str]:
+        if not self.reads(raw) and len(raw) <= 200:
+            yield "=" + bytes(raw).decode()
+
+
+class Moment(Scalar):
+    """A datetime or a time."""
+
+    is_native = is_simple = is_ordered = False
+
+    def __init__(self, annotation: Any, kind: type[datetime] | type[time]) -> None:
+        self.annotation, self._kind = annotation, kind
+
+    def write(self, value: Any, purpose: Purpose) -> Any:
+        expect(value, self._kind)
+        text = self._kind.isoformat(value)
+        text = text.removesuffix("+00:00") + "Z" if text.endswith("+00:00") else text
+        return text if purpose is Purpose.KEY else text + moments.suffix(value)
+
+    def read(self, raw: Raw, is_input: bool) -> Any:
+        text, bracket, rest = read_text(raw).partition("[")
+        if not bracket:
+            return self.decode(raw)
+        if self.annotation is not self._kind and text[-6:-5] in "+-":
+            self.decode(encode(text))  # for its constraints
+        return moments.restore(self._kind.fromisoformat(text), bracket + rest)
+
+
+class Items(Shape):
+    """A list, a set, a deque or a tuple of any length."""
+
+    def __init__(self, annotation: Any, kind: Any, item: Shape, constraints: Sequence[Any]) -> None:
+        self.annotation, self._kind, self._item = annotation, kind, item
+        self._is_set = kind in (set, frozenset)
+        self._split = decoder(constrained(list[Raw], constraints)).decode
+        self.inherit([item], is_native=self._is_set or kind in (list, tuple))
+        self.is_ordered &= not self._is_set
+
+    def write(self, value: Any, purpose: Purpose) -> Any:
+        expect(value, set | frozenset if self._is_set else self._kind)
+        items = in_order(value) if self._is_set else value
+        return [self._item.dump(item, purpose) for item in items]
+
+    def read(self, raw: Raw, is_input: bool) -> Any:
+        return self._kind([self._item.load(item, is_input) for item in self._split(raw)])
+
+    def unknown(self, raw: Raw) -> Iterator[str]:
+        for item in items_of(raw):
+            yield from self._item.unknown(item)
+
+    def knows(self, path: str) -> bool:
+        return self._item.knows(path)
+
+
+class Row(Shape):
+    """A tuple with one annotation for each place."""
+
+    def __init__(self, annotation: Any, parts: Sequence[Shape]) -> None:
+        self.annotation, self._parts = annotation, parts
+        self.inherit(parts)
+
+    def _pair(self, items: Sequence[Any]) -> Iterator[tuple[Shape, Any]]:
+        if len(items) != len(self._parts):
+            raise Misfit(f"expected {len(self._parts)} items, got {len(items)}")
+        return zip(self._parts, items, strict=True)
+
+    def write(self, value: Any, purpose: Purpose) -> Any:
+        expect(value, tuple)
+        return [part.dump(item, purpose) for part, item in self._pair(value)]
+
+    def read(self, raw: Raw, is_input: bool) -> Any:
+        return tuple(part.load(item, is_input) for part, item in self._pair(read_array(raw)))
+
+    def unknown(self, raw: Raw) -> Iterator[str]:
+        for part, item in zip(self._parts, items_of(raw), strict=False):
+            yield from part.unknown(item)
+
+    def knows(self, path: str) -> bool:
+        return not path or any(part.knows(path) for part in self._parts)
+
+
+class Pairs(Shape):
+    """A dict of any class. `make` gives that class from a plain dict."""
+
+    def __init__(
+        self, annotation: Any, make: Any, key: Shape, item: Shape, constraints: Sequence[Any]
+    ) -> None:
+        self.annotation, self._make, self._key, self._item = annotation, make, key, item
+        stored_key = key.annotation if key.is_native else str
+        self._split = decoder(constrained(dict[stored_key, Raw], constraints)).decode  # type: ignore[valid-type]
+        self.inherit([key, item], is_native=make is dict)
+        self.is_ordered &= key.annotation is str
+
+    def write(self, value: Any, purpose: Purpose) -> Any:
+        expect(value, Mapping)
+        pairs = {self._key.dump(k, purpose): self._item.dump(v, purpose) for k, v in value.items()}
+        return {key_text(k): v for k, v in pairs.items()} if purpose is Purpose.KEY else pairs
+
+    def read(self, raw: Raw, is_input: bool) -> Any:
+        pairs = {key: self._item.load(item, is_input) for key, item in self._split(raw).items()}
+        if not self._key.is_native:
+            pairs = {self._key.load(Raw(encode(k)), is_input): v for k, v in pairs.items()}
+        return self._make(pairs)
+
+    def unknown(self, raw: Raw) -> Iterator[str]:
+        for key, item in members_of(raw).items():
+            if isinstance(self._key, Choice) and not self._key.reads(Raw(key.encode())):
+                yield from self._key.unknown(Raw(encode(key)))
+            yield from self._item.unknown(item)
+
+    def knows(self, path: str) -> bool:
+        return self._item.knows(path) or (isinstance(self._key, Choice) and self._key.knows(path))
+
+
+class Optional(Shape):
+    def __init__(self, annotation: Any, inner: Shape) -> None:
+        self.annotation, self._inner = annotation, inner
+        self.inherit([inner])
+
+    def write(self, value: Any, purpose: Purpose) -> Any:
+        return None if value is None else self._inner.dump(value, purpose)
+
+    def read(self, raw: Raw, is_input: bool) -> Any:
+        return None if _starts_with(raw, b"n") else self._inner.load(raw, is_input)
+
+    def unknown(self, raw: Raw) -> Iterator[str]:
+        return iter(()) if _starts_with(raw, b"n") else self._inner.unknown(raw)
+
+    def knows(self, path: str) -> bool:
+        return self._inner.knows(path)
+
+
+class Union(Shape):
+    """A value gets its member's name under "$type" where it could be taken for another's."""
+
+    def __init__(self, annotation: Any, members: dict[str, Shape], *, is_native: bool) -> None:
+        self.annotation, self._members = annotation, members
+        self.inherit(list(members.values()), is_native=is_native)
+        self.has_fields |= not self.is_native
+        self._is_told_apart = is_native  # by msgspec's rules, such as the tags of Structs
+
+    def _choose(self, value: Any, purpose: Purpose) -> tuple[str, Any]:
+        near, refusal = None, None
+        for name, member in self._members.items():
+            try:
+                dumped = member.dump(value, purpose)
+                arrived = member.load(Raw(encode(dumped)))
+            except MISFIT as error:
+                refusal = refusal if isinstance(error, Misfit | ValidationError) else error
+                continue
+            if is_same(value, arrived):
+                if type(arrived) is type(value):
+                    return name, dumped
+                near = near or (name, dumped)
+        if near is None:
+            raise refusal or Misfit(f"got {type(value).__name__}")
+        return near
+
+    def write(self, value: Any, purpose: Purpose) -> Any:
+        if self.is_native:
+            return for_key(value) if not self.has_fields else self._untagged_key(value)
+        name, dumped = self._choose(value, Purpose.ENCRYPT if purpose is Purpose.KEY else purpose)
+        member, raw = self._members[name], Raw(encode(dumped))
+        if purpose is Purpose.KEY:
+            dumped = member.dump(value, purpose)
+        fields = members_of(raw)
+        # An object is named even if no other member fits it, as one that is added later may.
+        needs_name = TYPE in fields or (bool(fields) and not self._is_told_apart)
+        if not needs_name and self._fitting(raw)[:1] == [member] and bytes(raw) != b"{}":
+            return dumped
+        if fields and purpose is not Purpose.KEY and not fields.keys() & {TYPE, VALUE}:
+            return {TYPE: name, **fields}
+        return {TYPE: name, VALUE: dumped}
+
+    def _untagged_key(self, value: Any) -> Any:
+        return self._members[self._choose(value, Purpose.ENCRYPT)[0]].dump(value, Purpose.KEY)
+
+    def _fitting(self, raw: Raw) -> list[Shape]:
+        """The members that can read it. Those that would drop a field count only if all would."""
+        able = [member for member in self._members.values() if member.reads(raw)]
+        return [member for member in able if not any(member.unknown(raw))] or able
+
+    def _named(self, raw: Raw) -> tuple[str | None, Raw]:
+        fields = members_of(raw)
+        if TYPE not in fields or self.is_native:
+            return None, raw
+        name = str(json.decode(fields.pop(TYPE)))
+        return name, fields[VALUE] if VALUE in fields else Raw(encode(fields))
+
+    def read(self, raw: Raw, is_input: bool) -> Any:
+        name, raw = self._named(raw)
+        names = ", ".join(self._members)
+        if name is not None:
+            if name not in self._members:
+                raise Misfit(f'"{TYPE}" must be one of {names}')
+            return self._members[name].load(raw, is_input)
+        if not (fitting := self._fitting(raw)):
+            raise Misfit(f"it fits none of {names}")
+        if is_input and len(fitting) > 1 and _starts_with(raw, b"{"):
+            raise Misfit(f'it fits more than one of {names}. Say which under the key "{TYPE}"')
+        return fitting[0].load(raw, is_input)
+
+    def unknown(self, raw: Raw) -> Iterator[str]:
+        name, raw = self._named(raw)
+        if name is not None:
+            member = self._members.get(name)
+            return member.unknown(raw) if member else iter([f":{name}"])
+        if fitting := self._fitting(raw):
+            return fitting[0].unknown(raw)
+        found = [paths for member in self._members.values() if (paths := [*member.unknown(raw)])]
+        return iter(min(found, key=len) if found else ())
+
+    def knows(self, path: str) -> bool:
+        if path[:1] == ":" and path[1:] in self._members:
+            return True
+        return any(member.knows(path) for member in self._members.values())
+
+
+class Members(Choice):
+    """A Literal that holds members of an enum, which msgspec does not take."""
+
+    is_native = is_simple = is_ordered = False
+
+    def __init__(self, annotation: Any, values: Sequence[Any]) -> None:
+        self.annotation, self._values = annotation, {encode(value): value for value in values}
+
+    def read(self, raw: Raw, is_input: bool) -> Any:
+        if (text := encode(json.decode(raw))) not in self._values:
+            raise Misfit(f"expected {self.annotation}")
+        return self._values[text]
+
+
+class Converted(Scalar):
+    """One of numpy's classes of number."""
+
+    is_native = is_simple = is_ordered = False
+
+    def read(self, raw: Raw, is_input: bool) -> Any:
+        return self.annotation(json.decode(raw, type=int | float))
+
+
+class Later(Shape):
+    """Stands for a type alias within that alias itself."""
+
+    is_native = is_simple = is_ordered = False
+    has_fields = True
+    shape: Shape
+
+    def __init__(self, annotation: Any) -> None:
+        self.annotation = annotation
+        self._asking: set[tuple[int, str]] = set()
+
+    def write(self, value: Any, purpose: Purpose) -> Any:
+        return self.shape.dump(value, purpose)
+
+    def read(self, raw: Raw, is_input: bool) -> Any:
+        return self.shape.load(raw, is_input)
+
+    def unknown(self, raw: Raw) -> Iterator[str]:
+        return self.shape.unknown(raw)
+
+    def knows(self, path: str) -> bool:
+        # An alias such as `list[Tree] | int` leads back here with the same path.
+        if (question := (get_ident(), path)) in self._asking:
+            return False
+        self._asking.add(question)
+        try:
+            return self.shape.knows(path)
+        finally:
+            self._asking.remove(question)
