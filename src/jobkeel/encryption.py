@@ -1,6 +1,7 @@
 """Sealing what an encrypted job stores, under the keys in JOBKEEL_KEYS."""
 
 import os
+from base64 import urlsafe_b64decode
 from functools import lru_cache
 from typing import TYPE_CHECKING
 
@@ -27,6 +28,30 @@ def _cipher(keys: str) -> "MultiFernet":
         return MultiFernet([Fernet(key) for key in keys.replace(",", " ").split()])
     except ValueError:
         raise ConfigurationError(f"JOBKEEL_KEYS holds a bad key. {_MAKE_A_KEY}") from None
+
+
+@lru_cache(maxsize=1)
+def _digest_secrets(keys: str) -> list[bytes]:
+    import hmac
+
+    _cipher(keys)  # refuses a missing or bad key
+    distinct = dict.fromkeys(map(urlsafe_b64decode, keys.replace(",", " ").split()))
+    return [hmac.digest(key, b"jobkeel keyed digest", "sha256") for key in distinct]
+
+
+def has_keys() -> bool:
+    return bool(os.environ.get("JOBKEEL_KEYS"))
+
+
+def keyed_digests(plain: str) -> list[str]:
+    """What to store in place of a secret's plain digest, from which it could be guessed.
+
+    There is one for each key, so two processes that share any key have one in common.
+    """
+    import hmac
+
+    secrets = _digest_secrets(os.environ.get("JOBKEEL_KEYS", ""))
+    return [hmac.digest(secret, plain.encode(), "sha256").hex()[:32] for secret in secrets]
 
 
 def seal_text(text: str | bytes) -> str:

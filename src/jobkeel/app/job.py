@@ -15,11 +15,12 @@ from jobkeel.app.execution import call_directly
 from jobkeel.app.handles import Handle
 from jobkeel.app.limits import KeyMaker, LimitOption, in_gate_order
 from jobkeel.app.options import CallOptions, JobOptions, Middleware, several
+from jobkeel.encryption import has_keys, keyed_digests
 from jobkeel.errors import ConfigurationError, InvalidArguments
 from jobkeel.model import checks, codec
 from jobkeel.model.ids import digest
 from jobkeel.model.lanes import LONGEST_PARAMETERS
-from jobkeel.model.records import NULL, Key, Record
+from jobkeel.model.records import NULL, Key, Limit, Record
 from jobkeel.model.signature import Arguments, Signature
 from jobkeel.policy.keys import KEY
 
@@ -68,13 +69,14 @@ class Job(Generic[P, R]):
         self.accepts = self.signature.accepts
         self._defaults: Arguments | None = None
         self.own_hooks: list[str] = []
-        self._limit_keys = [KeyMaker(limit.key, self.name, self.signature) for limit in self.limits]
+        key_maker = functools.partial(
+            KeyMaker, job=self.name, signature=self.signature, secret=self.encrypted
+        )
+        self._limit_keys = [key_maker(limit.key) for limit in self.limits]
         debounce, unique = options.get("debounce"), options.get("unique", False)
         source = debounce.key if debounce else unique
         self._has_key = source is not False
-        self._key = (
-            None if isinstance(source, bool) else KeyMaker(source, self.name, self.signature)
-        )
+        self._key = None if isinstance(source, bool) else key_maker(source)
 
     def __repr__(self) -> str:
         return f"<Job {self.name}>"
@@ -156,13 +158,30 @@ class Job(Generic[P, R]):
         if self._defaults is None:
             self._defaults = self._typed_defaults(arguments)
         arguments = self._defaults | self._as_they_arrive(arguments)
-        pairs = zip(self.limits, self._limit_keys, strict=True)
-        draft.limits = in_gate_order(
-            [limit.resolve(key(arguments), secret=self.encrypted) for limit, key in pairs]
-        )
+        limits: list[Limit] = []
+        for limit, make_key in zip(self.limits, self._limit_keys, strict=True):
+            limits += self._gates(limit, make_key(arguments))
+        draft.limits = in_gate_order(limits)
         if self._has_key:
             text = self._key(arguments) if self._key else self.signature.canonical(arguments)
-            draft.key = self._key_record(KEY + digest(self.name, text))
+            cells = [KEY + each for name in self.names for each in self.digests(name, text)]
+            draft.key = self._key_record(cells[0], tuple(cells[1:]))
+
+    def digests(self, *parts: str) -> list[str]:
+        """What may be stored of text that is made from the job's arguments."""
+        plain = digest(*parts)
+        return keyed_digests(plain) if self.encrypted and self.signature.parameters else [plain]
+
+    def _gates(self, limit: LimitOption, key: str) -> list[Limit]:
+        is_shared = self.app.registry.limits.may_be_secret(limit.kind, key)
+        if is_shared and not has_keys():
+            if not self.is_hook:
+                raise ConfigurationError(
+                    f"{self.name}: an encrypted job may share its limit {limit.key!r}, so this "
+                    "process needs JOBKEEL_KEYS too"
+                )
+            is_shared = False  # an error here would keep the failure itself from being stored
+        return limit.resolve(key, secret=self.encrypted, shared_with_secret=is_shared)
 
     def _as_they_arrive(self, arguments: Arguments) -> Arguments:
         """So that 1 and 1.0 give one key for a float. Keys may use a model's attributes."""
@@ -179,13 +198,13 @@ class Job(Generic[P, R]):
                 defaults[name] = self.signature.decode(data)[name]
         return defaults
 
-    def _key_record(self, cell: str) -> Key:
+    def _key_record(self, cell: str, other_cells: tuple[str, ...]) -> Key:
         if debounce := self.options.get("debounce"):
             wait, longest = debounce.settings()
-            return Key("debounce", cell, longest, wait)
+            return Key("debounce", cell, longest, wait, other_cells)
         period = self.options.get("unique_for")
         lifetime = None if period is None else checks.seconds(period, "unique_for")
-        return Key(self.options.get("unique_until", "finished"), cell, lifetime)
+        return Key(self.options.get("unique_until", "finished"), cell, lifetime, 0.0, other_cells)
 
 
 class AsyncJob(Job[P, R]):

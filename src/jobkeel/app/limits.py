@@ -6,11 +6,13 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from string import Formatter
-from typing import ClassVar, Literal
+from typing import Any, ClassVar, Literal
 
+from jobkeel.encryption import keyed_digests
 from jobkeel.errors import ConfigurationError, InvalidArguments
 from jobkeel.model import checks
 from jobkeel.model.checks import Duration
+from jobkeel.model.codec import stable_text
 from jobkeel.model.ids import digest
 from jobkeel.model.records import Limit
 from jobkeel.model.signature import Arguments, Signature
@@ -20,10 +22,22 @@ KeySource = str | Callable[..., object]
 _ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+>")
 
 
+class _StableFormatter(Formatter):
+    """Shows sets and dicts in order, so that equal arguments give one key in every process."""
+
+    def convert_field(self, value: Any, conversion: str | None) -> Any:
+        text = stable_text(value)
+        return text if text != format(value) else super().convert_field(value, conversion)
+
+
+_FORMATTER = _StableFormatter()
+
+
 class KeyMaker:
     """Makes a key from a call's arguments. A function gets those that it names."""
 
-    def __init__(self, source: KeySource, job: str, signature: Signature) -> None:
+    def __init__(self, source: KeySource, job: str, signature: Signature, *, secret: bool) -> None:
+        self._secret = secret
         self._source = source
         self._job = job
         self._wanted: list[str] | None = None
@@ -64,12 +78,16 @@ class KeyMaker:
         source = self._source
         try:
             if isinstance(source, str):
-                key = source.format_map(arguments)
-            elif self._wanted is None:
-                key = str(source(**arguments))
+                key = _FORMATTER.vformat(source, (), arguments)
             else:
-                key = str(source(**{name: arguments[name] for name in self._wanted}))
+                names = arguments if self._wanted is None else self._wanted
+                made = source(**{name: arguments[name] for name in names})
+                key = _FORMATTER.convert_field(made, "s")
         except Exception as error:
+            if self._secret:  # the error may quote an argument, and its caller may store it
+                raise InvalidArguments(
+                    f"{self._job}: cannot make the key {source!r}: {type(error).__name__}"
+                ) from None
             raise InvalidArguments(
                 f"{self._job}: cannot make the key {source!r}: {error!r}"
             ) from error
@@ -98,10 +116,21 @@ class LimitOption:
             return bool(inspect.signature(self.key).parameters)
         return any(field is not None for _, field, _, _ in Formatter().parse(self.key))
 
-    def resolve(self, key: str, *, secret: bool) -> Limit:
+    def resolve(self, key: str, *, secret: bool, shared_with_secret: bool) -> list[Limit]:
+        """The gates that a job with this key must pass.
+
+        An encrypted job's key that comes from its arguments has only keyed gates. Any other key
+        has a plain gate, and the keyed ones too if an encrypted job could have the same key.
+        """
         label = "" if secret else key[:200].encode(errors="replace").decode()
-        gate = GATE + digest(self.kind, key)
-        return Limit(self.kind, gate, label, *self.settings(), fixed=key == self.key)
+        plain = digest(self.kind, key)
+        if secret and self.uses_arguments:
+            digests = keyed_digests(plain)
+        else:
+            digests = [plain, *keyed_digests(plain)] if shared_with_secret else [plain]
+        count, seconds = self.settings()
+        fixed = key == self.key
+        return [Limit(self.kind, GATE + each, label, count, seconds, fixed) for each in digests]
 
 
 @dataclass(frozen=True)

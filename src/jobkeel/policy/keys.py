@@ -1,27 +1,47 @@
-"""Unique and debounce keys. A key is held by one unfinished job."""
+"""Unique and debounce keys. A key is held by one unfinished job.
+
+A key has a cell for each of the job's names and encryption keys. A job takes all of them, and is
+a duplicate if any is held, so that code from before and after a change sees the other's jobs.
+"""
 
 from msgspec import Struct
 
-from jobkeel.model.records import Record
+from jobkeel.model.records import Record, State
 from jobkeel.policy.ledger import Ledger
 
 KEY = "key:"
 
 
-class Holder(Struct, array_like=True):
+class Holder(Struct, array_like=True, omit_defaults=True):
     job: str
     until: float | None  # when unique_for lapses, or a debounce must stop waiting
+    first_cell: str | None = None  # in each further cell of a key
 
 
 def holder(ledger: Ledger, job: Record) -> Holder | None:
     """Whoever else holds the key that the job wants."""
     if job.key is None:
         return None
-    held = ledger.cell(job.key.cell, Holder)
-    if held is None or held.job == job.id:
-        return None
-    lapsed = job.key.mode != "debounce" and held.until is not None and held.until <= ledger.now
-    return None if lapsed else held
+    found = filter(None, (_holder_of(ledger, cell) for cell in job.key.cells))
+    others = list({held.job: held for held in found if held.job != job.id}.values())
+    if job.key.mode != "debounce":
+        others = [held for held in others if held.until is None or held.until > ledger.now]
+    elif len(others) > 1:  # prefer one that can still take the call's arguments
+        others.sort(key=lambda held: _has_begun(ledger.job(held.job)))
+    return others[0] if others else None
+
+
+def _holder_of(ledger: Ledger, cell: str) -> Holder | None:
+    held = ledger.cell(cell, Holder)
+    if held is None or held.first_cell is None:
+        return held
+    # Release 0.1 frees only a key's first cell, so the others count only as long as that does.
+    first = ledger.cell(held.first_cell, Holder)
+    return held if first is not None and first.job == held.job else None
+
+
+def _has_begun(job: Record | None) -> bool:
+    return job is None or job.state is State.RUNNING or job.runs > 0
 
 
 def take(ledger: Ledger, job: Record) -> None:
@@ -29,10 +49,12 @@ def take(ledger: Ledger, job: Record) -> None:
         lifetime = job.key.lifetime
         until = None if lifetime is None else ledger.now + lifetime
         ledger.save_cell(job.key.cell, Holder(job.id, until))
+        for cell in job.key.other_cells:
+            ledger.save_cell(cell, Holder(job.id, until, job.key.cell))
 
 
 def free(ledger: Ledger, job: Record) -> None:
-    if job.key is not None:
-        held = ledger.cell(job.key.cell, Holder)
+    for cell in job.key.cells if job.key is not None else ():
+        held = ledger.cell(cell, Holder)
         if held is not None and held.job == job.id:
-            ledger.delete_cell(job.key.cell)
+            ledger.delete_cell(cell)
