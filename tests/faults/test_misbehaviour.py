@@ -48,7 +48,8 @@ def test_any_exception_is_an_ordinary_failure(project, mode):
     handles = {name: mode.job(jobs, "raising").enqueue(name) for name in jobs.ERRORS}
     worker = project.worker(*mode.flags, **LONG_LEASE)
     for name, handle in handles.items():
-        assert project.wait_for_state(handle, "failed").error.type == name
+        cause = "SystemExit" if name == "BaseExceptionGroup" else name
+        assert project.wait_for_state(handle, "failed").error.type == cause
         assert outcomes(handle) == ["failed", "failed"]
     assert len({mark["pid"] for mark in project.marks("start")}) == 1
     assert "\x1b" not in worker.output

@@ -12,7 +12,7 @@ from types import AsyncGeneratorType, GeneratorType
 from typing import Any
 
 from jobkeel.app import managers, wrappers
-from jobkeel.errors import Fail
+from jobkeel.errors import InvalidResult
 from jobkeel.model.signature import Arguments
 
 
@@ -83,8 +83,6 @@ class Caller:
 
 def finish(value: Any) -> Any:
     """The result of a sync function's call, once any coroutine that it returned has run."""
-    if isinstance(value, GeneratorType | AsyncGeneratorType):
-        raise _never_run()
     if hasattr(type(value), "__await__"):
         return managers.complete_in_thread(lambda: afinish(value)) if _in_loop() else _run(value)
     return value
@@ -93,13 +91,12 @@ def finish(value: Any) -> Any:
 async def afinish(value: Any) -> Any:
     while hasattr(type(value), "__await__"):
         value = await value
-    if isinstance(value, GeneratorType | AsyncGeneratorType):
-        raise _never_run()
     return value
 
 
-def _never_run() -> Fail:
-    return Fail("the job returned a generator, whose code never ran. Loop over it in the job")
+def refuse_generator(job: str, value: object) -> None:
+    if isinstance(value, (GeneratorType, AsyncGeneratorType)):
+        raise InvalidResult(f"{job}: the result is a generator, which never ran. Return a list")
 
 
 def _in_loop() -> bool:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from msgspec import Raw
 
-from jobkeel.app.calling import afinish, finish
+from jobkeel.app.calling import afinish, finish, refuse_generator
 from jobkeel.app.context import Context, correlation_id, running
 from jobkeel.app.managers import aenter, enter
 from jobkeel.connection import DEFAULT
@@ -153,6 +153,7 @@ def _arguments(job: "Job[..., Any]", record: Record) -> dict[str, Any]:
 def _success(job: "Job[..., Any]", context: Context, value: object) -> Outcome:
     outcome, is_secret = Outcome(_SUCCEEDED), context.record.encrypted
     if value is not None or is_secret or not job.signature.may_return_none:
+        refuse_generator(job.name, value)
         data = job.signature.encode_result(value, job.app.max_size)
         outcome.result = seal(data) if is_secret else Raw(data)
     outcome.progress, outcome.additions = context.latest_progress, context.additions

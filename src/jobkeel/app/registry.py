@@ -82,10 +82,10 @@ class Registry:
         direct = _make(app, function, options, definition)  # it fills in `Depends`
 
         def run() -> None:
-            calling.finish(direct(current().failure))
+            calling.refuse_generator(direct.name, calling.finish(direct(current().failure)))
 
         async def arun() -> None:
-            await calling.afinish(direct(current().failure))
+            calling.refuse_generator(direct.name, await calling.afinish(direct(current().failure)))
 
         if isinstance(hook, Job):
             options = {**hook.options, **options}
