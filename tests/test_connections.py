@@ -6,22 +6,6 @@ from jobkeel import App
 from jobkeel.errors import ConfigurationError
 from tests.support.waiting import wait_until
 
-TWO_STORES = """
-app = App(connections={"local": f"sqlite:///{HERE}/local.db"})
-
-@app.job
-def report(fail: bool = False) -> str:
-    if fail and not (HERE / "released-report").exists():
-        raise Fail("not yet")
-    return "report"
-
-@app.job
-def send_mail() -> str:
-    return "mail"
-
-app.route(send_mail, queue="mail", connection="local")
-"""
-
 
 def held(app, connection):
     """What one connection's store itself holds."""
@@ -31,7 +15,7 @@ def held(app, connection):
 
 @pytest.mark.backends("postgres", "redis")
 def test_one_worker_serves_every_connection(project):
-    jobs = project.write(TWO_STORES)
+    jobs = project.load("app/apps/two_stores")
     failing = jobs.report.bind(fail=True).enqueue(connection="local")
     project.worker()
     assert jobs.report.enqueue().result(30) == "report"
@@ -47,7 +31,7 @@ def test_one_worker_serves_every_connection(project):
 
 @pytest.mark.backends("mysql")
 def test_a_worker_can_keep_to_one_connection(project):
-    jobs = project.write(TWO_STORES)
+    jobs = project.load("app/apps/two_stores")
     jobs.report.enqueue()
     jobs.send_mail.enqueue()
     assert project.worker("--connection", "local", "--stop-when-empty").wait(60) == 0
@@ -113,38 +97,9 @@ def test_an_unknown_connection_is_refused(two):
         App(connections={"fast": 6379})
 
 
-OWN_STORE = """
-from jobkeel.stores.protocol import Store
-from jobkeel.stores.urls import open_store
-
-class OwnStore:
-    '''It offers the protocol's names and no others.'''
-
-    inner = open_store(f"sqlite:///{HERE}/own.db", "own")
-    description = "a store of our own"
-
-    def __getattr__(self, name):
-        if name.startswith("_") or not hasattr(Store, name):
-            raise AttributeError(name)
-        return getattr(self.inner, name)
-
-    def claim(self, worker, quotas, until):
-        claimed = self.inner.claim(worker, quotas, until)
-        for job in claimed:
-            mark("claimed", id=job.id)
-        return claimed
-
-app = App(OwnStore())
-
-@app.job(limits=[Concurrency("one", 1)])
-def double(number: int) -> int:
-    return 2 * number
-"""
-
-
 @pytest.mark.backends("sqlite")
 def test_a_store_of_the_users_own_runs_everything(project):
-    jobs = project.write(OWN_STORE)
+    jobs = project.load("app/apps/own_store")
     members = [jobs.double.bind(1), jobs.app.chain(jobs.double.bind(2), jobs.double.bind(3))]
     jobs.app.batch(members, then=jobs.double.bind(4)).enqueue()
     worker = project.worker()

@@ -99,30 +99,7 @@ def test_misuse_is_refused(define):
 
 @pytest.mark.backends("sqlite")
 def test_a_worker_makes_a_lasting_value_once_for_concurrent_jobs(project):
-    jobs = project.write(
-        """
-        async def client():
-            mark("made")
-            await ahold("client")
-            yield os.getpid()
-
-        def pool():
-            yield 1
-            mark("closed")
-
-        @app.job
-        async def use(*, a=Depends(client, scope="process"), b=Depends(pool, scope="process")):
-            return a
-
-        @app.job(tries=1)
-        def broken():
-            raise KeyError
-
-        @broken.on_failure
-        def report(info, *, b=Depends(pool)):
-            mark("hook", b=b)
-        """
-    )
+    jobs = project.load("app/apps/dependencies")
     handles = jobs.app.enqueue_many([jobs.use.bind()] * 5)
     worker = project.worker("--stop-when-empty")
     project.wait_for_marks("made")
@@ -136,22 +113,9 @@ def test_a_worker_makes_a_lasting_value_once_for_concurrent_jobs(project):
     assert [mark["b"] for mark in project.marks("hook")] == [1]
 
 
-POOLED = """
-from jobkeel import Depends
-
-async def pool():
-    yield "pool"
-    mark("closed")
-
-@app.job
-async def pooled(*, value=Depends(pool, scope="process")) -> str:
-    return value
-"""
-
-
 @pytest.mark.backends("sqlite")
 def test_a_lasting_async_generator_is_finished_when_its_process_exits(project):
-    jobs = project.write(POOLED)
+    jobs = project.load("app/apps/pooled")
     handles = [jobs.pooled.enqueue() for _ in range(2)]
     assert project.worker("--stop-when-empty").wait(60) == 0
     assert [handle.result(0) for handle in handles] == ["pool"] * 2

@@ -9,17 +9,7 @@ import pytest
 
 from jobkeel import App, ConfigurationError
 from jobkeel.app import settings
-
-MODULE = """
-from jobkeel import App
-app = App()
-
-@app.job
-def work(): pass
-
-if __name__ == "__main__":
-    print(work.enqueue().info().name)
-"""
+from tests.support.project import copy_module
 
 
 def python(*arguments, cwd):
@@ -70,7 +60,7 @@ def test_a_job_has_one_name_and_one_store_however_its_file_is_run(tmp_path):
     elsewhere.mkdir()
     for name in ("pyproject.toml", "shop/__init__.py"):
         (root / name).touch()
-    (root / "shop" / "jobs.py").write_text(MODULE)
+    copy_module("app/apps/script", root / "shop" / "jobs.py")
     server = f"import runpy; print(runpy.run_path({str(root / 'shop/jobs.py')!r}, "
     assert python("-c", server + "run_name='uwsgi_file_x')['work'].name)", cwd=elsewhere) == (
         "shop.jobs.work"

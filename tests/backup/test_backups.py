@@ -27,15 +27,6 @@ from tests.support.project import Project
 from tests.support.waiting import wait_until
 
 pytestmark = pytest.mark.backends("sqlite")
-JOBS = """
-@app.job(name="step")
-def step(n: int) -> int:
-    return n + (current().previous or 0)
-
-@app.job(name="single", limits=[Concurrency("one", 1), Rate("some", 1000, per=1)])
-def single() -> None:
-    hold("single")
-"""
 
 
 @pytest.fixture
@@ -66,7 +57,7 @@ def contents(app):
 
 @pytest.mark.backends(*STORES)
 def test_a_backup_under_load_is_finished_in_each_other_store(project, backend, file, tmp_path):
-    jobs, stop = project.write(JOBS), threading.Event()
+    jobs, stop = project.load("backup/apps/steps"), threading.Event()
     held = jobs.app.enqueue_many([jobs.single.bind()] * 3)
 
     def produce():
@@ -95,7 +86,7 @@ def test_a_backup_under_load_is_finished_in_each_other_store(project, backend, f
 
 
 def finish_restored(target, file, held):
-    app = target.write(JOBS).app
+    app = target.load("backup/apps/steps").app
     Commands(target)("restore", file)
     assert app.workers() == [] and app.counts()["running"] == 0
     assert [app.get(handle.id).state for handle in held] == ["ready", "waiting", "waiting"]
@@ -161,7 +152,7 @@ def test_a_damaged_or_newer_file_changes_nothing(source, project, file):
     source.enqueue_many([noop(source)] * 1500)
     save(source.connections(), file)
     data, run = file.read_bytes(), Commands(project)
-    project.write("")
+    project.load("support/apps/empty")
     for variant in damaged(data):
         file.write_bytes(variant)
         assert "cut short" in run("restore", file, code=1).stderr
@@ -268,7 +259,7 @@ def test_an_unfinished_restore_is_reported_and_guarded(source, project, file, mo
     noop(source).enqueue()
     save(source.connections(), file)
     save(source.connections(), other := Path(f"{file}.2"))
-    app, run = project.write("").app, Commands(project)
+    app, run = project.load("support/apps/empty").app, Commands(project)
     with monkeypatch.context() as patch:
         patch.setattr(type(app.connection().store), "commit", dying(app, 2))
         run("restore", file, code=1)
@@ -286,7 +277,7 @@ def test_only_a_move_takes_over_the_uploaded_files(source, project, file, tmp_pa
     uploads.save(source.connection(), str(tmp_path), "a", io.BytesIO(b"n\n1\n"))
     source.connection().transact(lambda ledger: adopt(ledger, "a"))
     save(source.connections(), file)
-    copy = project.write("").app
+    copy = project.load("support/apps/empty").app
     Commands(project)("restore", file, *flags)
     assert uploads.location(copy.connection(), "a") == str(tmp_path / "a.csv")
     copy.forget("a")

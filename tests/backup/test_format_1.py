@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from jobkeel.model.records import UNFINISHED
-from tests.backup.format_1.jobs import KEY, SOURCE
+from tests.backup.format_1.jobs import KEY, MODULE
 from tests.support.commands import Commands
 from tests.support.waiting import wait_until
 
@@ -52,7 +52,7 @@ def finish(project, jobs):
 
 
 def test_a_backup(project):
-    jobs = project.write(SOURCE)
+    jobs = project.load(MODULE)
     Commands(project)("restore", FOLDER / "backup.jsonl.gz")
     assert jobs.app.counts() == {**STORED, "ready": 8, "running": 0}
     assert jobs.app.get("running").attempts == []
@@ -65,6 +65,6 @@ def test_sqlite_tables(project, tmp_path):
         database.executescript((FOLDER / "sqlite.sql").read_text())
     project.environment |= {"JOBKEEL_URL": f"sqlite:///{tmp_path}/old.db"}
     project.environment |= {"JOBKEEL_PREFIX": "jobkeel"}
-    jobs = project.write(SOURCE)
+    jobs = project.load(MODULE)
     assert jobs.app.counts() == {**STORED, "ready": 7, "running": 1}
     finish(project, jobs)

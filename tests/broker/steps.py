@@ -3,22 +3,6 @@
 from jobkeel.broker import outbox
 from tests.support.waiting import wait_until
 
-JOBS = """
-@app.job
-def note(number: int) -> int:
-    mark("run", number=number)
-    return number
-
-@app.job
-def held(name: str) -> None:
-    mark("start", name=name)
-    hold(name)
-
-@app.job(tries=2, backoff=0)
-def broken(secret: str) -> None:
-    raise ValueError(secret)
-"""
-
 
 def idle_worker(project, *flags, queue="default", **environment):
     """A worker that polls once an hour, and has made its first looks."""

@@ -1,13 +1,12 @@
 """With the poll set to an hour, only the broker can make these jobs run."""
 
 import json
-import sys
 from contextlib import suppress
 
 import pytest
 
 from jobkeel.broker import relay
-from tests.broker.steps import JOBS, entries, idle_worker, numbers
+from tests.broker.steps import entries, idle_worker, numbers
 from tests.support.waiting import wait_until
 
 on_sqlite = pytest.mark.backends("sqlite")
@@ -33,7 +32,7 @@ def take(channel, name):
 
 @pytest.mark.backends("sqlite", "postgres", "mysql")
 def test_deliveries_drive_the_work(project, channel):
-    jobs = project.write(JOBS)
+    jobs = project.load("broker/apps/hinted")
     idle_worker(project)
     assert [jobs.note.enqueue(number).result(30) for number in range(3)] == [0, 1, 2]
     assert jobs.note.bind(3).enqueue(queue="reports").result(30) == 3  # a queue new to the worker
@@ -48,7 +47,7 @@ def test_deliveries_drive_the_work(project, channel):
 
 @on_sqlite
 def test_a_job_waits_for_its_message_and_duplicates_run_nothing_twice(project, channel):
-    jobs = project.write(JOBS)
+    jobs = project.load("broker/apps/hinted")
     worker = idle_worker(project)
     connection = jobs.app.connection()
     connection.finishers.clear()
@@ -75,18 +74,8 @@ def test_a_job_waits_for_its_message_and_duplicates_run_nothing_twice(project, c
 
 @on_sqlite
 def test_a_short_lived_producer_and_its_fork_send_durable_ids_and_no_arguments(project, channel):
-    project.write(JOBS)
-    script = f"""
-import os, {project.module_name} as jobs
-from jobkeel.broker import sender
-sender.LAST_CALL = 25  # a busy broker may need longer, and no worker is here to sweep
-print(jobs.broken.enqueue("hunter2").id, flush=True)
-if os.fork() == 0:
-    print(jobs.broken.enqueue("hunter2").id, flush=True)
-else:
-    os.wait()
-"""
-    producer = project.start(sys.executable, "-W", "ignore", "-c", script)
+    project.load("broker/apps/hinted")
+    producer = project.call("enqueue_and_fork", PYTHONWARNINGS="ignore")
     assert producer.wait(60) == 0
     name = declared(project, "jobs.default")
     messages = [take(channel, name) for _ in range(2)]
@@ -99,18 +88,8 @@ else:
 @on_sqlite
 def test_the_sending_threads_import_nothing(project):
     """A fork in the middle of their import would leave that module locked in the copy for ever."""
-    project.write(JOBS)
-    script = f"""
-import sys, threading, {project.module_name} as jobs
-from jobkeel.broker import sender
-sender.LAST_CALL = 25
-def watch(event, arguments):
-    if event == "import" and threading.current_thread() is not threading.main_thread():
-        print(arguments[0])
-sys.addaudithook(watch)
-jobs.note.enqueue(1)
-"""
-    producer = project.start(sys.executable, "-c", script)
+    project.load("broker/apps/hinted")
+    producer = project.call("enqueue_and_print_imports_of_other_threads")
     assert producer.wait(60) == 0
     assert producer.output == ""
     assert not entries(project)
@@ -118,7 +97,7 @@ jobs.note.enqueue(1)
 
 @on_sqlite
 def test_the_entry_of_a_producer_that_died_after_its_commit_is_swept(project):
-    jobs = project.write(JOBS)
+    jobs = project.load("broker/apps/hinted")
     idle_worker(project)
     wait_until(lambda: not entries(project))
     jobs.app.connection().observers.clear()
@@ -133,7 +112,7 @@ def test_the_entry_of_a_producer_that_died_after_its_commit_is_swept(project):
 def test_the_entry_shares_the_fate_of_the_callers_transaction(project):
     import psycopg
 
-    jobs = project.write(JOBS)
+    jobs = project.load("broker/apps/hinted")
     with psycopg.connect(project.backend.url) as transaction:
         jobs.note.bind(0).enqueue(tx=transaction)
         transaction.rollback()
@@ -147,7 +126,7 @@ def test_the_entry_shares_the_fate_of_the_callers_transaction(project):
 
 @on_sqlite
 def test_exhausted_jobs_and_malformed_messages_become_dead_letters(project, channel):
-    jobs = project.write(JOBS)
+    jobs = project.load("broker/apps/hinted")
     worker = idle_worker(project)
     dead, tickets = declared(project, "dead"), declared(project, "jobs.default")
     failed = project.wait_for_state(jobs.broken.enqueue("hunter2"), "failed")
@@ -166,7 +145,7 @@ def test_exhausted_jobs_and_malformed_messages_become_dead_letters(project, chan
 
 @on_sqlite
 def test_a_worker_takes_only_the_tickets_of_its_queues(project, channel):
-    jobs = project.write(JOBS)
+    jobs = project.load("broker/apps/hinted")
     idle_worker(project, "--queue", "mail", queue="mail")
     handle = jobs.note.enqueue(1)
     wait_until(lambda: not entries(project))
@@ -177,7 +156,7 @@ def test_a_worker_takes_only_the_tickets_of_its_queues(project, channel):
 
 @on_sqlite
 def test_a_worker_that_is_full_passes_its_tickets_on(project):
-    jobs = project.write(JOBS)
+    jobs = project.load("broker/apps/hinted")
     idle_worker(project)
     jobs.held.enqueue("long")
     project.wait_for_marks("start")
@@ -188,7 +167,7 @@ def test_a_worker_that_is_full_passes_its_tickets_on(project):
 
 @on_sqlite
 def test_a_resume_reaches_the_workers(project):
-    jobs = project.write(JOBS)
+    jobs = project.load("broker/apps/hinted")
     idle_worker(project)
     jobs.app.pause("default")
     handle = jobs.note.enqueue(1)
@@ -200,7 +179,7 @@ def test_a_resume_reaches_the_workers(project):
 
 @on_sqlite
 def test_a_deleted_queue_comes_back(project, channel):
-    jobs = project.write(JOBS)
+    jobs = project.load("broker/apps/hinted")
     name = declared(project, "jobs.default")
     jobs.note.enqueue(0)
     wait_until(lambda: not entries(project))

@@ -5,7 +5,7 @@ import threading
 import pytest
 
 from jobkeel.broker import relay
-from tests.broker.steps import JOBS, entries, idle_worker, numbers
+from tests.broker.steps import entries, idle_worker, numbers
 from tests.support.broker import PrivateRabbit, channel_to
 from tests.support.project import Project
 from tests.support.proxy import Proxy
@@ -22,7 +22,7 @@ def proxy(project):
 @pytest.mark.backends("sqlite")
 def test_with_the_broker_down_jobs_run_and_the_outbox_keeps_only_what_is_true(project, proxy):
     proxy.refusing = True
-    jobs = project.write(JOBS)
+    jobs = project.load("broker/apps/hinted")
     for number in range(600):
         jobs.note.enqueue(number)
     jobs.broken.enqueue("x")
@@ -40,7 +40,7 @@ def test_with_the_broker_down_jobs_run_and_the_outbox_keeps_only_what_is_true(pr
 
 @pytest.mark.backends("sqlite")
 def test_an_enqueue_does_not_wait_for_a_silent_broker(project, proxy):
-    jobs = project.write(JOBS)
+    jobs = project.load("broker/apps/hinted")
     jobs.note.enqueue(0)
     wait_until(lambda: not entries(project))
     proxy.silence()
@@ -53,7 +53,7 @@ def test_an_enqueue_does_not_wait_for_a_silent_broker(project, proxy):
 
 @pytest.mark.backends("sqlite")
 def test_a_message_whose_confirm_is_lost_is_sent_again(project, proxy):
-    jobs = project.write(JOBS)
+    jobs = project.load("broker/apps/hinted")
     jobs.note.enqueue(0)
     wait_until(lambda: not entries(project))
     proxy.drop_reply_to(b'{"ids"')
@@ -98,7 +98,7 @@ def test_a_broker_with_a_short_deadline_that_is_killed_under_load(backend, tmp_p
 
         producer = threading.Thread(target=produce)
         try:
-            jobs = project.write(JOBS)
+            jobs = project.load("broker/apps/hinted")
             worker = idle_worker(project, "--processes", "2")
             outlast_the_acknowledgement_deadline(project, jobs, worker)
             producer.start()

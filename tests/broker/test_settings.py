@@ -8,6 +8,7 @@ from jobkeel.broker import relay
 from jobkeel.errors import ConfigurationError, JobkeelError
 from tests.support.backends import BROKER_URL, REDIS_URL
 from tests.support.broker import is_up
+from tests.support.project import copy_module
 from tests.support.waiting import unavailable
 
 
@@ -38,17 +39,8 @@ def test_a_broker_needs_an_sql_store(tmp_path):
 
 
 def test_without_pika_the_lag_can_be_read_and_a_broker_names_its_extra(tmp_path):
-    script = """
-import sys
-sys.modules["pika"] = None
-from jobkeel import App
-from jobkeel.broker.relay import lag
-print(lag(App("sqlite:///jobs.db").connection()))
-App("sqlite:///jobs.db", broker="amqp://127.0.0.1/").connection()
-"""
-    ran = subprocess.run(
-        [sys.executable, "-c", script], cwd=tmp_path, capture_output=True, text=True
-    )
+    script = copy_module("broker/apps/without_pika", tmp_path / "script.py")
+    ran = subprocess.run([sys.executable, script], cwd=tmp_path, capture_output=True, text=True)
     assert ran.stdout == "0.0\n"
     assert "pip install 'jobkeel[rabbitmq]'" in ran.stderr
 

@@ -2,31 +2,10 @@ import pytest
 
 from tests.support.commands import Commands
 
-JOBS = """
-from datetime import date
-from decimal import Decimal
-
-@app.job(name="shop.add")
-def add(a: int, b: int = 1) -> int:
-    return a + b
-
-@app.job(name="shop.mail", queue="mail")
-def mail(to: str = "") -> None:
-    pass
-
-@app.job(name="shop.bill")
-def bill(code: str, price: Decimal, day: date, lines: list[int], note=None) -> None:
-    pass
-
-@app.job(name="shop.report", unique=True)
-def report() -> None:
-    pass
-"""
-
 
 @pytest.fixture
 def shop(project):
-    return project.write(JOBS)
+    return project.load("cli/apps/shop")
 
 
 @pytest.fixture

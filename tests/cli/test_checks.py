@@ -64,12 +64,7 @@ def test_health_can_accept_another_host(shop, run):
 
 
 def test_a_busy_worker_is_healthy_and_a_frozen_one_is_not(project, run):
-    jobs = project.write("""
-        @app.job
-        def slow():
-            mark("started")
-            hold("never")
-    """)
+    jobs = project.load("cli/apps/slow")
     jobs.slow.enqueue()
     worker = project.worker()
     project.wait_for_marks("started")
@@ -130,13 +125,7 @@ def test_doctor_finds_unknown_jobs_and_arguments(shop, run, project):
     shop.mail.bind().enqueue(delay=3600)
     shop.add.enqueue(1, 2)
     shop.report.enqueue()
-    changed = project.write("""
-        @app.job(name="shop.add")
-        def add(a: int): ...
-
-        @app.job(name="shop.report")
-        def report(): ...
-    """)
+    changed = project.load("cli/apps/shop_changed")
     staging.lease(changed.app, names=["shop.add"])
     argument, stale, gone = (message for _, message in troubles(run))
     assert "'shop.add'" in argument and "does not take: b" in argument
@@ -150,7 +139,7 @@ def test_a_pending_migration_is_found_and_applied(backend, tmp_path):
         open_backend(backend.name, tmp_path, migrate=False) as bare,
         closing(Project(tmp_path, bare)) as project,
     ):
-        project.write("")
+        project.load("support/apps/empty")
         run = Commands(project)
         ((check, message),) = troubles(run)
         assert check == "migration" and "jobkeel migrate" in message
@@ -199,26 +188,23 @@ def test_doctor_reads_the_settings_of_redis(project, run):
     with PrivateRedis() as server, connect_redis(server.url) as client:
         client.config_set("appendonly", "no")
         project.environment["JOBKEEL_URL"] = server.url.partition("?")[0] + "?durable=false"
-        project.write("")
+        project.load("support/apps/empty")
         assert "appendonly" in run("doctor").stdout
         client.config_set("maxmemory", client.info()["used_memory"])
         assert "maxmemory" in troubles(run)[0][1]
         client.config_set("maxmemory", 0, "maxmemory-policy", "allkeys-lru")
-        project.write("")
+        project.load("support/apps/empty")
         assert "maxmemory-policy" in troubles(run)[0][1]
 
 
 def test_doctor_finds_missing_keys_and_unusable_annotations(project, run):
-    project.write("""
-        @app.job(encrypt=True)
-        def secret(value: "Undefined"): ...
-    """)
+    project.load("cli/apps/unusable")
     assert [check for check, _ in troubles(run)] == ["definition", "encryption"]
 
 
 def test_doctor_finds_an_outbox_that_nobody_relays(project, run, tmp_path, monkeypatch):
     project.environment["JOBKEEL_OUTBOX"] = f"sqlite:///{tmp_path}/shop.db"
-    app = project.write("").app
+    app = project.load("support/apps/empty").app
     run("migrate")
     assert "keeps up" in run("doctor").stdout
     monkeypatch.setattr(type(app.outboxes()[0]), "lag", lambda outbox: 90.0)
@@ -231,6 +217,6 @@ def test_an_unreachable_store_is_trouble_and_its_password_is_kept(project, run, 
         closed.bind(("127.0.0.1", 0))
         address = f"127.0.0.1:{closed.getsockname()[1]}"
         project.environment["JOBKEEL_URL"] = f"postgresql://me:hunter2@{address}/db"
-        project.write("")
+        project.load("support/apps/empty")
         output = run(command, code=1).output
     assert "unreachable" in output and "hunter2" not in output

@@ -15,21 +15,6 @@ from tests.support.waiting import wait_until
 
 pytestmark = pytest.mark.backends("sqlite")
 
-JOBS = """
-@app.job(tries=1)
-def step(number: int):
-    mark("step", number=number, supervisor=os.getppid(), version={})
-    time.sleep(0.005)
-
-@app.job(tries=1)
-def held():
-    mark("held")
-    hold("it")
-
-@app.job
-def report(name: str):
-    return [os.environ.get(name), os.getcwd()]
-"""
 AWKWARD = "a ;b #c 100% 'it's\" $HOME `id` %(here)s"
 
 
@@ -75,7 +60,7 @@ def supervisord(project):
 
 def test_under_supervisord_restarts_lose_no_job_repeat_none_and_spend_no_try(project, supervisord):
     project.environment["JOBKEEL_LEASE"] = "15"
-    jobs = project.write(JOBS.format(1))
+    jobs = project.load("cli/apps/managed")
     section = printed(project, "supervisor", "--processes", "2", "--quiet", JOBKEEL_NOTE=AWKWARD)
     manager = supervisord(section)
     seen = jobs.report.enqueue("JOBKEEL_NOTE").result(60)
@@ -93,7 +78,7 @@ def test_under_supervisord_restarts_lose_no_job_repeat_none_and_spend_no_try(pro
 
     load_until(lambda mark: mark["number"] > 20)
     first = project.marks("step")[0]["supervisor"]
-    project.write(JOBS.format(2))
+    project.load_version("cli/apps/managed", 2)
     assert project.cli("restart").returncode == 0
     load_until(lambda mark: mark["version"] == 2)
     assert {mark["supervisor"] for mark in project.marks("step")} == {first}
@@ -112,7 +97,7 @@ def test_under_supervisord_restarts_lose_no_job_repeat_none_and_spend_no_try(pro
 
 
 def test_supervisord_waits_for_a_job_to_go_back_and_reads_secrets_from_a_file(project, supervisord):
-    jobs = project.write(JOBS.format(1))
+    jobs = project.load("cli/apps/managed")
     section = printed(project, "supervisor", "--grace=0.2", "--processes=1", JOBKEEL_SECRET="x")
     (project.folder / "jobkeel.env").write_text("JOBKEEL_SECRET='from the file'\n")
     manager = supervisord(section)
@@ -139,7 +124,7 @@ def test_supervisord_waits_for_a_job_to_go_back_and_reads_secrets_from_a_file(pr
     ],
 )
 def test_stop_times_follow_the_grace_and_no_secret_is_printed(project, manager, stop_time):
-    project.write("")
+    project.load("support/apps/empty")
     secrets = {
         "JOBKEEL_URL": "postgresql://shop:hunter2@127.0.0.1/shop",
         "JOBKEEL_UPLOADS": "s3://bucket/uploads?secret=hunter2",
@@ -154,7 +139,7 @@ def test_stop_times_follow_the_grace_and_no_secret_is_printed(project, manager, 
 
 
 def test_systemd_accepts_the_unit_and_its_command_works(project):
-    jobs = project.write(JOBS.format(1))
+    jobs = project.load("cli/apps/managed")
     flags = ["--queue", "50% $off,default", "--once"]
     unit = printed(project, "systemd", *flags, JOBKEEL_NOTE=AWKWARD, JOBKEEL_SECRET="x")
     path = project.folder.parent / "jobkeel-worker.service"
@@ -176,7 +161,7 @@ def test_systemd_accepts_the_unit_and_its_command_works(project):
 
 
 def test_the_systemd_unit_never_starts_without_its_secrets(project):
-    project.write("")
+    project.load("support/apps/empty")
     unit = printed(project, "systemd", JOBKEEL_SECRET="x")
     (line,) = re.findall(r"(?m)^ExecStartPre=(.*)", unit)
     guard = shlex.split(line.replace("%%", "%").replace("$$", "$"))
@@ -187,7 +172,7 @@ def test_the_systemd_unit_never_starts_without_its_secrets(project):
 
 
 def test_node_loads_the_pm2_file_and_its_command_works(project):
-    jobs = project.write(JOBS.format(1))
+    jobs = project.load("cli/apps/managed")
     path = project.folder / "worker.config.js"
     path.write_text(printed(project, "pm2", "--once", JOBKEEL_NOTE=AWKWARD))
     load = [program("node"), "-p", "JSON.stringify(require(process.argv[1]))", path]
@@ -204,7 +189,7 @@ def cron_command(table):
 
 
 def test_the_cron_line_empties_the_queue_and_never_runs_without_its_secrets(project):
-    jobs = project.write(JOBS.format(1))
+    jobs = project.load("cli/apps/managed")
     settings = {"JOBKEEL_NOTE": AWKWARD, "JOBKEEL_SECRET": "x"}
     command = cron_command(printed(project, "cron", "--processes=1", **settings))
     handle = jobs.report.enqueue("JOBKEEL_NOTE")
@@ -224,7 +209,7 @@ def test_the_cron_line_empties_the_queue_and_never_runs_without_its_secrets(proj
 
 
 def test_an_app_that_a_pyproject_further_up_names_is_found_again(project):
-    jobs = project.write(JOBS.format(1))
+    jobs = project.load("cli/apps/managed")
     target = project.environment.pop("JOBKEEL_APP")
     (project.folder / "pyproject.toml").write_text(f'[tool.jobkeel]\napp = "{target}"\n')
     (project.folder / "below").mkdir()
@@ -237,12 +222,12 @@ def test_an_app_that_a_pyproject_further_up_names_is_found_again(project):
 
 
 def test_under_cron_a_worker_with_schedules_stays_up(project):
-    project.write("app.schedule('0 3 * * *', app.registry['noop'].bind())")
+    project.load("cli/apps/scheduled")
     assert "--stop-when-empty" not in printed(project, "cron")
 
 
 def test_in_spawn_mode_cron_leaves_no_daemon_even_for_schedules(project):
-    project.write("app.schedule('0 3 * * *', app.registry['noop'].bind())")
+    project.load("cli/apps/scheduled")
     assert "--stop-when-empty" in printed(project, "cron", JOBKEEL_SPAWN="true")
 
 
@@ -256,7 +241,7 @@ def test_in_spawn_mode_cron_leaves_no_daemon_even_for_schedules(project):
     ],
 )
 def test_wrong_flags_are_refused(project, arguments, code, message):
-    project.write("")
+    project.load("support/apps/empty")
     ended = project.cli("config", *arguments)
     assert (ended.returncode, ended.stdout) == (code, "")
     assert message in ended.stderr

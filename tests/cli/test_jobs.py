@@ -153,14 +153,7 @@ def test_users_text_stays_text_and_ids_stay_whole(shop, run, project):
 
 def test_an_encrypted_job_stays_hidden_even_with_its_key_at_hand(project, run, monkeypatch):
     monkeypatch.setenv("JOBKEEL_KEYS", Fernet.generate_key().decode())
-    project.write("""
-        @app.job(name="card", encrypt=True, tries=1)
-        def card(number: str, declined: bool) -> str:
-            current().progress(0.5, number)
-            if declined:
-                raise ValueError(number)
-            return number
-    """)
+    project.load("cli/apps/card")
     project.worker()
     outputs = [
         run("enqueue", "card", "no-4242", "false", "--wait", "--id", "good"),

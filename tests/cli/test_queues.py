@@ -47,19 +47,12 @@ def test_pause_and_resume(shop, run):
 
 @pytest.mark.backends("sqlite", "postgres")
 def test_restart_lets_a_job_finish_and_brings_the_new_code(project, run):
-    source = """
-        @app.job
-        def version() -> str:
-            mark("started")
-            hold("job")
-            return "{}"
-    """
-    jobs = project.write(source.format("old"))
+    jobs = project.load_version("cli/apps/restarted", "old")
     assert "No worker" in run("restart").stdout
     worker = project.worker()
     first = jobs.version.enqueue()
     project.wait_for_marks("started")
-    jobs = project.write(source.format("new"))
+    jobs = project.load_version("cli/apps/restarted", "new")
     assert "1 worker" in run("restart").stdout
     wait_until(lambda: all(each.stopping for each in jobs.app.workers()))
     second = jobs.version.enqueue()

@@ -16,14 +16,6 @@ from tests.support.servers import free_port, program
 from tests.support.waiting import wait_until
 
 RULES = DEPLOY / "prometheus/alerts.yaml"
-JOBS = """
-@app.job(queue="mail")
-def fine(): ...
-
-@app.job(tries=2, backoff=0)
-def broken():
-    raise ValueError
-"""
 
 
 def promtool(*arguments):
@@ -74,7 +66,7 @@ def start_prometheus(project, api_port, worker_port):
 
 @pytest.mark.backends("sqlite")
 def test_prometheus_scrapes_a_running_system_and_every_panel_has_data(project):
-    jobs, api_port, worker_port = project.write(JOBS), free_port(), free_port()
+    jobs, api_port, worker_port = project.load("deploy/apps/scraped"), free_port(), free_port()
     query = start_prometheus(project, api_port, worker_port)
     tokens = {"JOBKEEL_TOKEN": "full-token", "JOBKEEL_READ_TOKEN": "read-token"}
     project.start(sys.executable, "-m", "jobkeel", "serve", "--port", api_port, **tokens)

@@ -1,71 +1,13 @@
 """A Django project in a temporary folder. Django is set up only in the processes that it starts."""
 
+import json
 import sys
-import textwrap
 from urllib.parse import unquote, urlsplit
 
 import pytest
 
 from tests.support.callers import open_site
-from tests.support.project import PRELUDE, Project
-
-SETTINGS = """
-SECRET_KEY = "test"
-ALLOWED_HOSTS = ["*"]
-ROOT_URLCONF = "urls"
-DEFAULT_AUTO_FIELD = "django.db.models.AutoField"
-INSTALLED_APPS = ["jobkeel.django", "shop"]
-MIDDLEWARE = ["jobkeel.django.Middleware"]
-"""
-# Django asks for mysqlclient, which needs a compiler.
-PYMYSQL = "import pymysql\npymysql.install_as_MySQLdb()\n"
-MODELS = """
-import uuid
-from django.conf import settings
-from django.db import models
-
-class Sale(models.Model):
-    note = models.CharField(max_length=20, default="")
-
-    class Meta:
-        db_table = settings.JOBKEEL["PREFIX"] + "_sale"
-
-class Line(models.Model):
-    pk = models.CompositePrimaryKey("code", "number")
-    code = models.UUIDField(default=uuid.uuid4)
-    number = models.IntegerField()
-
-    class Meta:
-        db_table = settings.JOBKEEL["PREFIX"] + "_line"
-"""
-JOBS = """
-from django.db import connection, connections, transaction
-from jobkeel.django import app
-from shop.models import Line, Sale
-
-@app.job
-def bill(n: int) -> int:
-    mark("bill", n=n)
-    return n
-
-@app.job(unique=True)
-def read(sale: Sale) -> str:
-    return sale.note
-
-@app.job(on_missing="skip")
-async def notes(sales: list[Sale], line: Line | None = None) -> list[str]:
-    assert await Sale.objects.aexists()
-    return [sale.note for sale in sales] + ([str(line.number)] if line else [])
-
-@app.job
-def backend_pid() -> int:
-    with connection.cursor() as cursor:
-        cursor.execute("SELECT pg_backend_pid()")
-        return cursor.fetchone()[0]
-
-def billed():
-    return sorted(job.args["n"] for job in app.jobs(name=bill.name))
-"""
+from tests.support.project import Project, copy_module
 
 
 def database_settings(site):
@@ -88,25 +30,29 @@ class DjangoProject(Project):
     def __init__(self, folder, site):
         super().__init__(folder, site.store)
         self.site = site
-        self.environment = {"DJANGO_SETTINGS_MODULE": "settings"}
         own = {"PREFIX": site.store.prefix, "LEASE": 2}
         if site.store.name != site.dialect:
             own["URL"] = site.store.url
-        databases = {"default": database_settings(site)}
-        driver = PYMYSQL if site.dialect == "mysql" else ""
-        self.add("settings.py", f"{driver}{SETTINGS}\nDATABASES = {databases}\nJOBKEEL = {own}\n")
-        self.add("manage.py", "from django.core import management as m\n")
-        self.add("manage.py", "m.execute_from_command_line()\n")
-        self.add("urls.py", "urlpatterns = []\n")
+        self.environment = {
+            "DJANGO_SETTINGS_MODULE": "settings",
+            "TEST_DATABASES": json.dumps({"default": database_settings(site)}),
+            "TEST_JOBKEEL": json.dumps(own),
+        }
+        for name in ("settings", "manage", "run_script"):
+            self.copy(name, f"{name}.py")
+        self.copy("models", "shop/models.py")
+        self.copy("jobs", "shop/jobs.py")
         self.add("shop/__init__.py", "")
-        self.add("shop/models.py", MODELS)
-        prelude = PRELUDE.replace("app = App()", "HERE = HERE.parent")
-        self.add("shop/jobs.py", prelude + JOBS)
+        self.add("urls.py", "urlpatterns = []\n")
+
+    def copy(self, name, path):
+        copy_module(f"django/apps/{name}", self.folder / path)
 
     def add(self, name, source):
+        """Append text that is itself the test's input, such as a wrong setting."""
         (self.folder / name).parent.mkdir(exist_ok=True)
         with (self.folder / name).open("a") as file:
-            file.write(textwrap.dedent(source))
+            file.write(source)
 
     def finish(self, *command, status=0):
         process = self.start(sys.executable, *command)
@@ -116,14 +62,13 @@ class DjangoProject(Project):
     def manage(self, *arguments, status=0):
         return self.finish("manage.py", *arguments, status=status)
 
-    def script(self, source, status=0):
-        """Run it after `migrate`, with the names of shop.jobs."""
-        name = f"script{len(self.processes)}.py"
-        self.add(name, "import django; django.setup()\nfrom shop.jobs import *\n")
-        self.add(name, "from django.core.management import call_command\n")
-        self.add(name, "call_command('migrate', run_syncdb=True, verbosity=0)\n")
-        self.add(name, source)
-        return self.finish(name, status=status)
+    def migrate(self):
+        self.finish("run_script.py")
+
+    def script(self, name, status=0):
+        """Run apps/scripts/<name>.py after `migrate`."""
+        self.copy(f"scripts/{name}", f"{name}.py")
+        return self.finish("run_script.py", f"{name}.py", status=status)
 
     def worker(self, *flags):
         return self.start(sys.executable, "manage.py", "jobkeel", "work", "--processes", 1, *flags)

@@ -141,28 +141,7 @@ def test_on_postgres_libpq_gets_what_django_gives_it(url_for, options, settings,
     assert conninfo_to_dict(url_for(options, "postgresql", **settings)) == reached
 
 
-MISLEADING = {
-    "mysql": """
-        for name in ("USER", "PASSWORD", "HOST", "PORT"):
-            options[name.lower()] = database[name]
-        options["database"] = database["NAME"]
-        database |= {"USER": "nobody", "PASSWORD": "wrong", "NAME": "absent"}
-        """,
-    "postgres": """
-        options |= {"user": "nobody", "dbname": database["NAME"]}
-        database |= {"USER": database["USER"] or __import__("getpass").getuser(), "NAME": "absent"}
-        """,
-}
-
-
-@pytest.mark.parametrize("shop", list(MISLEADING), indirect=True)
+@pytest.mark.parametrize("shop", ["mysql", "postgres"], indirect=True)
 def test_jobs_are_stored_in_the_database_that_django_reaches(shop):
-    shop.add("settings.py", "database = DATABASES['default']\noptions = database['OPTIONS'] = {}\n")
-    shop.add("settings.py", MISLEADING[shop.site.dialect])
-    shop.script(
-        """
-        with transaction.atomic():
-            assert bill.enqueue(1).duplicate is False  # through an outbox it would be None
-        assert billed() == [1]
-        """
-    )
+    shop.environment["TEST_MISLEADING"] = shop.site.dialect
+    shop.script("same_database")

@@ -11,65 +11,13 @@ import pytest
 
 from tests.support.servers import free_port
 
-TESTS = """
-from contextlib import suppress
-from django.test import SimpleTestCase, TestCase, TransactionTestCase
-from shop.jobs import *
-
-class Both:
-    def test_commits_and_rollbacks(self):
-        bill.enqueue(1)
-        with suppress(KeyError), transaction.atomic():
-            bill.enqueue(2)
-            raise KeyError
-        with transaction.atomic():
-            with transaction.atomic():
-                bill.enqueue(3)
-            with suppress(KeyError), transaction.atomic():
-                bill.enqueue(4)
-                raise KeyError
-            self.assertEqual(billed(), [1])
-        self.assertEqual(billed(), [1, 3])
-
-    def test_each_test_starts_empty(self):
-        self.assertEqual(app.jobs(), [])
-        bill.enqueue(5)
-
-    async def test_from_async_code(self):
-        await bill.aenqueue(6)
-        self.assertEqual(len(await app.ajobs()), 1)
-
-    def test_jobs_see_the_tests_data(self):
-        with app.fake() as queue:
-            with transaction.atomic():
-                sale = Sale.objects.create(note="mine")
-                handles = read.enqueue(sale), notes.enqueue([sale])
-            queue.drain()
-            self.assertEqual([handle.result(0) for handle in handles], ["mine", ["mine"]])
-        self.assertEqual(Sale.objects.count(), 1)
-
-class Wrapped(Both, TestCase):
-    def test_captured_callbacks_enqueue_once(self):
-        with self.captureOnCommitCallbacks(execute=True), transaction.atomic():
-            bill.enqueue(1)
-            transaction.on_commit(lambda: bill.enqueue(2))
-        self.assertEqual(billed(), [1, 2])
-
-class Flushed(Both, TransactionTestCase):
-    pass
-
-class Simple(SimpleTestCase):
-    def test_needs_no_database(self):
-        self.assertEqual(bill.enqueue(1).info().state, "ready")
-"""
-
 
 @pytest.mark.parametrize("shop", ["sqlite", "postgres"], indirect=True)
 def test_djangos_tests_are_isolated_and_reach_no_real_store(shop):
-    shop.add("shop/tests.py", TESTS)
+    shop.copy("shop_tests", "shop/tests.py")
     assert "Ran 10 tests" in shop.manage("test", "--noinput")
     assert not (shop.folder / ".jobkeel").exists()
-    shop.script("assert app.jobs() == []")
+    shop.script("no_jobs")
 
 
 def test_the_manuals_first_steps_work_in_a_new_project(shop):
@@ -95,7 +43,7 @@ def test_the_manuals_first_steps_work_in_a_new_project(shop):
 
 
 def test_the_command_passes_on_options_and_errors(shop):
-    shop.script("Sale.objects.create()")
+    shop.script("one_sale")
     assert "work" in shop.manage("jobkeel", "--help")
     shop.manage("jobkeel", "enqueue", "shop.jobs.read", "sale=1", "--settings", "settings")
     listed = shop.finish("-m", "jobkeel", "-A", "jobkeel.django:app", "jobs", "--json")
@@ -132,15 +80,7 @@ def test_checks_name_a_bad_url_and_a_store_that_is_down(shop):
 
 def test_with_no_store_a_job_runs_at_the_commit(shop):
     shop.add("settings.py", "JOBKEEL['URL'] = 'sync://'\n")
-    shop.script(
-        """
-        for n in (1, 2):
-            with transaction.atomic():
-                bill.enqueue(n)
-                assert billed() == []
-                transaction.set_rollback(n == 1)
-        """
-    )
+    shop.script("rollback_and_commit")
     assert [mark["n"] for mark in shop.marks("bill")] == [2]
 
 
@@ -152,41 +92,11 @@ def test_without_settings_the_command_says_so(tmp_path):
 
 
 def test_after_response_under_wsgi_and_asgi(shop):
-    shop.add(
-        "urls.py",
-        """
-        from django.http import JsonResponse
-        from django.urls import path
-        from shop.jobs import *
-
-        def plain(request):
-            with transaction.atomic():
-                handle = bill.bind(1).after_response()
-            return JsonResponse({"id": handle.id, "state": handle.info().state})
-
-        async def concurrent(request):
-            handle = await bill.bind(2).aafter_response()
-            return JsonResponse({"id": handle.id, "state": (await handle.ainfo()).state})
-
-        urlpatterns = [path("plain", plain), path("concurrent", concurrent)]
-        """,
-    )
-    shop.script(
-        """
-        from django.test import AsyncClient, Client
-
-        for get in (Client().get, lambda *a, **k: asyncio.run(AsyncClient().get(*a, **k))):
-            for url in ("/plain", "/concurrent"):
-                response = get(url, headers={"X-Request-ID": "r1"})
-                job = app.get(response.json()["id"])
-                assert (response.json()["state"], job.state) == ("scheduled", "ready")
-                assert response["X-Request-ID"] == job.correlation_id == "r1"
-        """
-    )
+    shop.copy("urls", "urls.py")
+    shop.script("after_response")
 
 
 def test_spawn_mode_starts_a_worker_after_the_commit(shop):
     shop.add("settings.py", "JOBKEEL['SPAWN'] = True\n")
-    shop.add("shop/jobs.py", "@app.job\ndef wait():\n    mark('start')\n    hold('never')\n")
-    shop.script("with transaction.atomic():\n    wait.enqueue()\n")
+    shop.script("enqueue_wait")
     psutil.Process(shop.wait_for_marks("start")[0]["pid"]).parent().kill()

@@ -6,31 +6,13 @@ from urllib.parse import urlsplit
 
 import pytest
 
-from tests.faults.workload import LONG_LEASE, about_processes, outcomes, wait_for_start, write
+from tests.faults.workload import LONG_LEASE, about_processes, load, outcomes, wait_for_start
 from tests.support.waiting import wait_until
-
-FAILING = """
-def fail():
-    raise ValueError("no good")
-
-plain = app.job(fail, name="plain")
-own = app.job(fail, name="own", tries=3, backoff=0)
-
-@app.job(name="patient", timeout=60)
-def patient() -> None:
-    time.sleep(0.8)
-
-@app.job(name="releasing", tries=1)
-def releasing() -> int:
-    if current().attempt < 4:
-        raise Release(0)
-    return current().attempt
-"""
 
 
 @about_processes
 def test_the_workers_flags_apply_to_jobs_that_do_not_say(project):
-    jobs = write(project, FAILING)
+    jobs = load(project, "bookkeeping")
     plain, own, patient = jobs.plain.enqueue(), jobs.own.enqueue(), jobs.patient.enqueue()
     project.worker("--tries", "5", "--backoff", "0,1h", "--timeout", "0.6", **LONG_LEASE)
     slow = jobs.held.enqueue("never")
@@ -46,27 +28,15 @@ def test_the_workers_flags_apply_to_jobs_that_do_not_say(project):
 
 @about_processes
 def test_only_failures_spend_tries(project):
-    jobs = write(project, FAILING)
+    jobs = load(project, "bookkeeping")
     releasing, plain = jobs.releasing.enqueue(), jobs.plain.enqueue()
     assert project.worker("--tries", "4", "--backoff", "0", "--stop-when-empty").wait(60) == 0
     assert outcomes(releasing) == ["released"] * 3 + ["succeeded"]
     assert (plain.info().state, outcomes(plain)) == ("failed", ["failed"] * 4)
 
 
-PROGRESSING = """
-@app.job
-def progressing() -> str:
-    for number in range(5001):
-        current().progress(number / 10000, "halfway")
-    hold("first")
-    current().progress(0.75, "nearly")
-    hold("second")
-    return "done"
-"""
-
-
 def test_progress_shows_while_the_job_runs_and_a_cancel_reaches_it(project):
-    jobs = write(project, PROGRESSING)
+    jobs = load(project, "bookkeeping")
     handle = jobs.progressing.enqueue()
     project.worker(**LONG_LEASE)
     wait_until(lambda: (handle.info().progress, handle.info().progress_message) == (0.5, "halfway"))
@@ -78,15 +48,8 @@ def test_progress_shows_while_the_job_runs_and_a_cancel_reaches_it(project):
     assert project.wait_for_state(handle, "cancelled").progress_message == "nearly"
 
 
-KEEPING = """
-@app.job(keep=0.1, tries=1)
-def fleeting(fails: bool) -> None:
-    assert not fails
-"""
-
-
 def test_finished_jobs_are_pruned_but_failed_ones_stay(project):
-    jobs = write(project, KEEPING)
+    jobs = load(project, "bookkeeping")
     jobs.app.enqueue_many([jobs.fleeting.bind(False)] * 20)
     staying = {jobs.fleeting.enqueue(True).id, jobs.quick.enqueue().id}
     project.worker()
@@ -96,7 +59,7 @@ def test_finished_jobs_are_pruned_but_failed_ones_stay(project):
 
 @about_processes
 def test_the_banner_and_one_line_for_each_run(project):
-    jobs = write(project, FAILING)
+    jobs = load(project, "bookkeeping")
     good, bad = jobs.quick.enqueue(), jobs.own.enqueue()
     worker = project.worker("--queue", "default,mail", "--stop-when-empty")
     assert worker.wait(60) == 0
@@ -115,7 +78,7 @@ def test_json_lines_and_no_password(project):
     parts = urlsplit(project.backend.url)
     password = parts.password or "unused-secret"
     url = parts._replace(netloc=f"{parts.username}:{password}@{parts.netloc.rpartition('@')[2]}")
-    handle = write(project).quick.enqueue()
+    handle = load(project).quick.enqueue()
     worker = project.worker("--log-format", "json", "--once", JOBKEEL_URL=url.geturl())
     assert worker.wait(60) == 0
     lines = [json.loads(line) for line in worker.output.splitlines()]
@@ -126,7 +89,7 @@ def test_json_lines_and_no_password(project):
 
 @about_processes
 def test_a_worker_is_listed_with_what_it_runs(project):
-    jobs = write(project)
+    jobs = load(project)
     jobs.held.enqueue("a")
     worker = project.worker("--threads", "2", "--queue", "default")
     wait_for_start(project, "a")

@@ -11,25 +11,18 @@ from tests.faults.workload import (
     LONG_LEASE,
     about_processes,
     each_mode,
+    load,
     outcomes,
     wait_for_count,
     wait_for_deaths,
     wait_for_start,
     wait_for_workers,
-    write,
 )
 from tests.support.waiting import wait_until
 
-# A restarted container has the host name and the process id that it had before.
-IN_A_CONTAINER = """
-if "AS_PROCESS_ONE" in os.environ:
-    import types, jobkeel.worker.desk
-    jobkeel.worker.desk.os = types.SimpleNamespace(**vars(os) | {"getpid": lambda: 1})
-"""
-
 
 def test_a_killed_workers_job_runs_again(project):
-    jobs = write(project, IN_A_CONTAINER)
+    jobs = load(project, "in_a_container")
     handle = jobs.held.enqueue("a")
     first = project.worker("--timeout", "1d", AS_PROCESS_ONE="1")
     wait_for_start(project, "a")
@@ -49,7 +42,7 @@ def test_a_killed_workers_job_runs_again(project):
 @pytest.mark.backends("sqlite")
 def test_with_default_settings_the_job_runs_again_within_20_seconds(project):
     del project.environment["JOBKEEL_LEASE"]
-    write(project).held.enqueue("a")
+    load(project).held.enqueue("a")
     first = project.worker()
     wait_for_start(project, "a")
     project.worker()
@@ -62,7 +55,7 @@ def test_with_default_settings_the_job_runs_again_within_20_seconds(project):
 @about_processes
 @each_mode
 def test_a_killed_childs_job_runs_again_without_waiting_for_a_lease(project, mode):
-    handle = mode.job(mode.write(project), "held").enqueue("a")
+    handle = mode.job(mode.load(project), "held").enqueue("a")
     worker = project.worker(*mode.flags, "--tries", "1", **LONG_LEASE)
     os.kill(wait_for_start(project, "a")["pid"], signal.SIGKILL)
     wait_for_start(project, "a", 2)
@@ -73,18 +66,8 @@ def test_a_killed_childs_job_runs_again_without_waiting_for_a_lease(project, mod
     assert worker.poll() is None
 
 
-SLOW = """
-@app.job
-def slow(name: str) -> None:
-    if int(name) % 20 == 0 and not (HERE / name).exists():
-        (HERE / name).touch()
-        mark("stuck", worker=os.getppid())
-        hold("all")
-"""
-
-
 def test_workers_that_are_killed_in_turn_rescue_each_other(project):
-    jobs = write(project, SLOW)
+    jobs = load(project, "crashes")
     jobs.app.enqueue_many(jobs.slow.bind(str(number)) for number in range(200))
     workers = [project.worker() for _ in range(3)]
 
@@ -101,19 +84,10 @@ def test_workers_that_are_killed_in_turn_rescue_each_other(project):
     assert sum(info.attempts[0].outcome == "lost" for info in jobs.app.jobs(limit=None)) >= 4
 
 
-POISON = """
-@both(tries=1)
-def mixed(name: str = "") -> str:
-    if name == "poison":
-        ctypes.string_at(0)
-    return name
-"""
-
-
 @about_processes
 @each_mode
 def test_a_job_that_kills_its_process_fails_and_its_neighbours_do_not(project, mode):
-    jobs = mode.write(project, POISON)
+    jobs = mode.load(project, "crashes")
     mixed = mode.job(jobs, "mixed")
     handles = jobs.app.enqueue_many(mixed.bind("poison" if n == 50 else "good") for n in range(101))
     worker = project.worker(*mode.flags, **LONG_LEASE)
@@ -126,22 +100,10 @@ def test_a_job_that_kills_its_process_fails_and_its_neighbours_do_not(project, m
     assert worker.poll() is None
 
 
-ASSASSIN = """
-@app.job(tries=1)
-def assassin() -> None:
-    os.kill(os.getppid(), signal.SIGKILL)
-    time.sleep(60)
-
-@app.job(tries=1)
-def neighbour() -> None:
-    time.sleep(0.5)
-"""
-
-
 @about_processes
 def test_a_job_that_kills_the_whole_worker_fails_and_its_neighbour_does_not(project):
     project.environment["JOBKEEL_LEASE"] = "1"
-    jobs = write(project, ASSASSIN)
+    jobs = load(project, "crashes")
     neighbour, assassin = jobs.neighbour.enqueue(), jobs.assassin.enqueue()
 
     def is_over():
@@ -154,21 +116,9 @@ def test_a_job_that_kills_the_whole_worker_fails_and_its_neighbour_does_not(proj
     assert neighbour.info().state == "succeeded"
 
 
-FAMILY = """
-@app.job
-def parent(how: str) -> None:
-    plain = subprocess.Popen(["sleep", "120"])
-    pids = [os.getpid(), plain.pid]
-    if how == "crash":
-        pids.append(subprocess.Popen(["sleep", "120"], start_new_session=True).pid)
-    mark("family", pids=pids)
-    os._exit(7) if how == "crash" and current().attempt == 1 else hold_the_interpreter(120)
-"""
-
-
 @about_processes
 def test_children_and_their_subprocesses_die_with_the_supervisor(project):
-    write(project, FAMILY).parent.enqueue("hold")
+    load(project, "crashes").parent.enqueue("hold")
     worker = project.worker(**LONG_LEASE)
     (family,) = project.wait_for_marks("family")
     worker.kill()
@@ -177,7 +127,7 @@ def test_children_and_their_subprocesses_die_with_the_supervisor(project):
 
 @about_processes
 def test_a_crashed_childs_subprocesses_are_killed(project):
-    handle = write(project, FAMILY).parent.enqueue("crash")
+    handle = load(project, "crashes").parent.enqueue("crash")
     project.worker(**LONG_LEASE)
     first, second = project.wait_for_marks("family", 2)
     wait_for_deaths(first["pids"])
@@ -186,21 +136,9 @@ def test_a_crashed_childs_subprocesses_are_killed(project):
     wait_for_deaths(second["pids"])
 
 
-UNLUCKY = """
-@app.job(tries=3, backoff=0, timeout=1)
-def unlucky() -> None:
-    attempt = current().attempt
-    if attempt == 2:
-        time.sleep(60)
-    if attempt == 3:
-        os.abort()
-    raise KeyError(f"attempt {attempt}")
-"""
-
-
 @about_processes
 def test_the_history_shows_each_cause(project):
-    handle = write(project, UNLUCKY).unlucky.enqueue()
+    handle = load(project, "crashes").unlucky.enqueue()
     project.worker(**LONG_LEASE)
     failed, timed_out, crashed, last = project.wait_for_state(handle, "failed", 60).attempts
     assert outcomes(handle) == ["failed", "timed_out", "crashed", "failed"]
@@ -215,8 +153,7 @@ def test_the_history_shows_each_cause(project):
 
 @about_processes
 def test_a_child_that_cannot_start_is_tried_again(project):
-    source = 'if "JOBKEEL_CHILD" in os.environ and not (HERE / "released-import").exists():\n'
-    handle = write(project, source + "    raise OSError('not yet')").quick.enqueue("a")
+    handle = load(project, "failing_import").quick.enqueue("a")
     worker = project.worker(**LONG_LEASE)
     wait_until(lambda: "before it was ready" in worker.output)
     assert handle.info().state == "ready"

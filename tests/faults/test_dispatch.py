@@ -9,25 +9,19 @@ from jobkeel.policy import submission
 from tests.faults.workload import (
     LONG_LEASE,
     about_processes,
+    load,
     names_started,
     outcomes,
     starts,
     wait_for_count,
     wait_for_start,
     wait_for_workers,
-    write,
 )
 from tests.support.waiting import wait_until
 
-OTHER = """
-@app.job
-def other(name: str) -> None:
-    started(name)
-"""
-
 
 def test_higher_priorities_run_first_then_the_oldest_whatever_their_name_or_queue(project):
-    jobs = write(project, OTHER)
+    jobs = load(project, "dispatch")
     plan = [(str(n), (n * 7) % 3 - 1, "xy"[n % 5 == 0], n % 4 == 1) for n in range(120)]
     jobs.app.enqueue_many(
         (jobs.other if is_other else jobs.quick).bind(name).with_options(priority=rank, queue=queue)
@@ -39,7 +33,7 @@ def test_higher_priorities_run_first_then_the_oldest_whatever_their_name_or_queu
 
 @about_processes
 def test_queues_in_strict_order(project):
-    jobs = write(project)
+    jobs = load(project)
     for queue, priority in (("low", 9), ("unserved", 0), ("high", 0)):
         jobs.app.enqueue_many([jobs.quick.bind(queue)] * 50, queue=queue, priority=priority)
     assert project.worker("--queue", "high,low", "--stop-when-empty").wait(60) == 0
@@ -48,24 +42,15 @@ def test_queues_in_strict_order(project):
 
 @about_processes
 def test_queues_by_weight_even_when_one_has_slow_jobs(project):
-    jobs = write(project, "@app.job\ndef slow(name: str):\n    started(name); time.sleep(0.04)")
+    jobs = load(project, "dispatch")
     jobs.app.enqueue_many([jobs.quick.bind("a")] * 200, queue="a")
     jobs.app.enqueue_many([jobs.slow.bind("b")] * 200, queue="b")
     assert project.worker("--queue", "a=3,b=1", "--max-jobs", "60").wait(60) == 0
     assert 13 <= names_started(project).count("b") <= 17
 
 
-SOMETIMES_SLOW = """
-@app.job(tries=1)
-def usually_quick(name: str) -> None:
-    started(name)
-    if name == "slow":
-        hold_the_interpreter(120)
-"""
-
-
 def test_jobs_claimed_ahead_go_back_when_the_one_before_them_is_slow(project):
-    jobs = write(project, SOMETIMES_SLOW)
+    jobs = load(project, "dispatch")
     project.worker(**LONG_LEASE)
     jobs.app.enqueue_many([jobs.usually_quick.bind("warm-up")] * 100)
     wait_for_count(project, "succeeded", 100)
@@ -78,19 +63,9 @@ def test_jobs_claimed_ahead_go_back_when_the_one_before_them_is_slow(project):
     assert len(starts(project)) == 151
 
 
-WAITING = """
-@app.job(limits=[Rate("slowly", 1, per=3600)])
-def throttled() -> None: ...
-
-@app.job(limits=[Concurrency("alone", 1)])
-def exclusive() -> None:
-    hold("never")
-"""
-
-
 @about_processes
 def test_slow_throttled_and_delayed_jobs_hold_up_no_other(project):
-    jobs = write(project, WAITING)
+    jobs = load(project, "dispatch")
     for call in (jobs.throttled.bind(), jobs.exclusive.bind()):
         jobs.app.enqueue_many([call] * 200, priority=9)
     jobs.app.enqueue_many([jobs.quick.bind("delayed")] * 200, priority=9, delay=3600)
@@ -100,17 +75,9 @@ def test_slow_throttled_and_delayed_jobs_hold_up_no_other(project):
     assert names_started(project) == ["free"] * 200
 
 
-BLOCKS = """
-@app.job
-async def blocks() -> None:
-    started("blocks")
-    hold("never")
-"""
-
-
 @about_processes
 def test_a_blocked_loop_holds_up_neither_sync_jobs_nor_another_process(project):
-    jobs = write(project, BLOCKS, with_async=True)
+    jobs = load(project, "blocked_loop", with_async=True)
     jobs.blocks.enqueue()
     project.worker("--processes", "2", **LONG_LEASE)
     blocked = wait_for_start(project, "blocks")["pid"]
@@ -122,7 +89,7 @@ def test_a_blocked_loop_holds_up_neither_sync_jobs_nor_another_process(project):
 
 @about_processes
 def test_threads_and_async_slots_are_filled_and_not_exceeded(project):
-    jobs = write(project, with_async=True)
+    jobs = load(project, with_async=True)
     jobs.app.enqueue_many([jobs.held.bind("sync")] * 6 + [jobs.async_held.bind("async")] * 8)
     project.worker("--threads", "3", "--async-slots", "5", **LONG_LEASE)
     wait_until(lambda: sum(info.started is not None for info in jobs.app.jobs()) >= 8)
@@ -135,7 +102,7 @@ def test_threads_and_async_slots_are_filled_and_not_exceeded(project):
 
 
 def test_a_paused_queue_waits_while_others_run(project):
-    jobs = write(project)
+    jobs = load(project)
     jobs.app.pause("mail")
     paused = jobs.quick.bind("paused").enqueue(queue="mail", priority=9)
     project.worker()
@@ -145,24 +112,8 @@ def test_a_paused_queue_waits_while_others_run(project):
     assert paused.result(30) == "paused"
 
 
-OLD = """
-@app.job(name="greet")
-def greet(who: str) -> str:
-    return "old"
-"""
-NEW = """
-@app.job(name="welcome", aliases=["greet"])
-def welcome(who: str, warmly: bool = False) -> str:
-    return "new"
-
-@app.job(name="novel", tries=1)
-def novel() -> str:
-    return "novel"
-"""
-
-
 def test_jobs_that_a_worker_does_not_know_wait_for_one_that_does(project):
-    old = write(project, OLD)
+    old = load(project, "greeting_old")
     old_worker = project.worker()
     wait_for_workers(project, 1)
     producer = App(project.backend.url, prefix=project.backend.prefix)
@@ -179,7 +130,7 @@ def test_jobs_that_a_worker_does_not_know_wait_for_one_that_does(project):
     old_worker.terminate()
     old_worker.wait(30)
     renamed = old.greet.enqueue("them")
-    write(project, NEW)
+    load(project, "greeting_new")
     project.worker()
     assert [handle.result(30) for handle in (*unknown, renamed)] == ["new", "novel", "new"]
     producer.close()
@@ -187,23 +138,19 @@ def test_jobs_that_a_worker_does_not_know_wait_for_one_that_does(project):
 
 @about_processes
 def test_a_job_that_a_new_child_no_longer_knows_spends_nothing(project):
-    source = 'if "JOBKEEL_CHILD" not in os.environ:\n    app.job(lambda: None, name="gone")'
-    jobs = write(project, source)
+    jobs = load(project, "unknown_to_child")
     handle = jobs.app.registry["gone"].enqueue()
     project.worker()
     project.wait_for_state(handle, "scheduled")
     assert outcomes(handle) == []
 
 
-DEAF = """
-app.connection().listen = None
-"""
-
-
 @about_processes
-@pytest.mark.parametrize(("source", "sleep"), [(DEAF, "0.1"), ("", "1h")], ids=["polls", "hints"])
-def test_polling_alone_or_hints_alone_find_new_jobs(project, source, sleep):
-    jobs = write(project, source)
+@pytest.mark.parametrize(
+    ("module", "sleep"), [("deaf", "0.1"), ("plain", "1h")], ids=["polls", "hints"]
+)
+def test_polling_alone_or_hints_alone_find_new_jobs(project, module, sleep):
+    jobs = load(project, module)
     project.worker("--sleep", sleep)
     wait_for_workers(project, 1)
     for name in "ab":
@@ -211,21 +158,11 @@ def test_polling_alone_or_hints_alone_find_new_jobs(project, source, sleep):
     assert jobs.quick.bind("delayed").enqueue(delay=0.3).result(30) == "delayed"
 
 
-LOCKED = """
-@app.job(unique=True)
-def once(number: int) -> int:
-    return number
-
-@app.job(limits=[Rate("steady", 1, per=0.1)])
-def steady() -> None: ...
-"""
-
-
 @pytest.mark.backends("postgres")
 def test_a_submission_that_waits_for_an_open_transaction_holds_up_no_limit(project):
     import psycopg
 
-    jobs = write(project, LOCKED)
+    jobs = load(project, "dispatch")
     with psycopg.connect(project.backend.url) as transaction:
         jobs.once.bind(1).enqueue(tx=transaction)
         for number in (1, 2):

@@ -1,6 +1,5 @@
 """An enqueue either stores the job, or fails in time and can be repeated."""
 
-import sys
 import time
 from contextlib import closing, suppress
 
@@ -8,7 +7,7 @@ import pytest
 
 from jobkeel import App
 from jobkeel.errors import StoreUnavailable
-from tests.faults.workload import on_servers, write
+from tests.faults.workload import load, on_servers
 from tests.support.mishaps import write_lock_of
 from tests.support.proxy import Proxy
 
@@ -26,9 +25,8 @@ def proxied(backend):
 
 
 def test_a_job_outlives_a_producer_that_is_killed_right_after_the_enqueue(project):
-    jobs = write(project)
-    script = f"from {project.module_name} import *; quick.enqueue('a'); os.kill(os.getpid(), 9)"
-    assert project.start(sys.executable, "-c", script).wait(60) == -9
+    jobs = load(project, "enqueueing")
+    assert project.call("enqueue_and_die").wait(60) == -9
     assert [info.args for info in jobs.app.jobs(state="ready")] == [{"name": "a"}]
 
 
@@ -70,31 +68,10 @@ def test_a_lost_reply_makes_no_second_job(app, proxied, given_id):
     assert (stored == [handle.id]) if handle else (len(stored) <= 1)
 
 
-FILLING = """
-import resource
-from jobkeel.errors import StoreError
-
-def fill():
-    signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
-    unlimited = resource.getrlimit(resource.RLIMIT_FSIZE)
-    resource.setrlimit(resource.RLIMIT_FSIZE, (2**20, unlimited[1]))
-    for number in range(100):
-        call = quick.bind("x" * 50_000)
-        try:
-            call.enqueue(id=f"job-{number}")
-        except StoreError as error:
-            resource.setrlimit(resource.RLIMIT_FSIZE, unlimited)
-            mark("refused", number=number, stored=app.counts()["ready"], message=str(error))
-            call.enqueue(id=f"job-{number}")
-            return
-"""
-
-
 @pytest.mark.backends("sqlite")
 def test_an_enqueue_to_a_full_disk_fails_and_can_be_repeated(project):
-    jobs = write(project, FILLING)
-    script = f"import {project.module_name}; {project.module_name}.fill()"
-    assert project.start(sys.executable, "-c", script).wait(60) == 0
+    jobs = load(project, "enqueueing")
+    assert project.call("fill").wait(60) == 0
     (refused,) = project.marks("refused")
     assert refused["stored"] == refused["number"] > 0
     assert "jobs.db" in refused["message"]
@@ -103,18 +80,9 @@ def test_an_enqueue_to_a_full_disk_fails_and_can_be_repeated(project):
 
 @pytest.mark.backends("sqlite")
 def test_an_enqueue_to_a_locked_file_fails_within_the_deadline(project):
-    source = """
-def try_it():
-    began = time.monotonic()
-    try:
-        quick.enqueue()
-    except JobkeelError as error:
-        mark("refused", took=time.monotonic() - began, message=str(error))
-"""
-    jobs = write(project, source)
+    jobs = load(project, "enqueueing")
     with write_lock_of(project.backend):
-        script = f"import {project.module_name}; {project.module_name}.try_it()"
-        assert project.start(sys.executable, "-c", script).wait(60) == 0
+        assert project.call("try_it").wait(60) == 0
     (refused,) = project.marks("refused")
     assert refused["took"] < DEADLINE
     assert "Another writer" in refused["message"]

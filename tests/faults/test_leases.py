@@ -9,28 +9,18 @@ import pytest
 from tests.faults.workload import (
     about_processes,
     let_leases_pass,
+    load,
     on_servers,
     wait_for_count,
     wait_for_deaths,
     wait_for_start,
-    write,
 )
 from tests.support.mishaps import ShiftedClock, freeze
 from tests.support.waiting import wait_until
 
-STALE = """
-@app.job
-def stale(name: str) -> int:
-    started(name)
-    if current().attempt == 1:
-        hold(name)
-    mark("end", name=name)
-    return current().attempt
-"""
-
 
 def test_a_frozen_workers_late_result_is_refused_and_its_lost_job_is_stopped(project):
-    jobs = write(project, STALE)
+    jobs = load(project, "stale")
     ending, going_on = jobs.stale.enqueue("ending"), jobs.stale.enqueue("going on")
     frozen = project.worker("--processes", "2")
     wait_for_start(project, "ending")
@@ -53,31 +43,9 @@ def test_a_frozen_workers_late_result_is_refused_and_its_lost_job_is_stopped(pro
     assert jobs.app.counts()["succeeded"] == 3
 
 
-CROWD = """
-import functools
-
-@functools.cache
-def signal_to_end():
-    return asyncio.create_task(ahold("crowd"))
-
-@app.job
-async def crowd() -> int:
-    await asyncio.shield(signal_to_end())
-    return current().attempt
-
-def mark_commit(ledger):
-    written = ledger.after.values()
-    mark("stored", ids=[job.id for job in written if job.finished])
-    if any(job.attempts and job.attempts[-1].outcome == "lost" for job in written):
-        mark("rescued")
-
-app.connection().observers.append(mark_commit)
-"""
-
-
 @about_processes
 def test_results_that_arrive_just_after_a_rescue_end_no_job_twice(project):
-    jobs = write(project, CROWD)
+    jobs = load(project, "crowd")
     late = project.worker("--quiet", "--async-slots", "1000")
     jobs.app.enqueue_many([jobs.crowd.bind()] * 1000)
     # Once their starts are stored, all that it has left to write is their results.
@@ -101,7 +69,7 @@ def test_results_that_arrive_just_after_a_rescue_end_no_job_twice(project):
 
 @on_servers
 def test_a_worker_with_a_wrong_clock_rescues_nothing_and_starts_nothing_early(project):
-    jobs = write(project)
+    jobs = load(project)
     ahead, behind = (
         ShiftedClock(project.folder / "a", 600),
         ShiftedClock(project.folder / "b", -600),
@@ -123,7 +91,7 @@ def test_a_worker_with_a_wrong_clock_rescues_nothing_and_starts_nothing_early(pr
 @pytest.mark.backends("sqlite")
 def test_a_leap_of_the_stores_clock_causes_no_rescue(project, tmp_path):
     clock = ShiftedClock(tmp_path / "clock", 0)
-    jobs = write(project)
+    jobs = load(project)
     handles = [jobs.held.enqueue(name) for name in "ab"]
     late, _ = project.worker(**clock.environment), project.worker(**clock.environment)
     project.wait_for_marks("start", 2)

@@ -7,16 +7,7 @@ from tests.support.waiting import wait_until
 
 
 def test_a_slot_outlasts_every_timer_and_is_freed_by_its_holders_death(project):
-    jobs = project.write("""
-        @app.job(limits=[Concurrency("one")], tries=1)
-        def exclusive(n: int) -> None:
-            mark("start", n=n, worker=app.get(current().id).worker)
-            hold(n)
-            mark("end", n=n)
-
-        @app.job
-        def plain() -> None: ...
-    """)
+    jobs = project.load("faults/apps/slot_holder")
     app = jobs.app
     handles = [jobs.exclusive.enqueue(n) for n in range(3)]
     tokens = [handle.info().record.token for handle in handles[1:]]
@@ -41,20 +32,7 @@ def test_a_slot_outlasts_every_timer_and_is_freed_by_its_holders_death(project):
 
 @about_processes
 def test_a_slot_is_passed_on_only_once_a_forced_stop_has_ended_its_holder(project):
-    jobs = project.write("""
-        @app.job(limits=[Concurrency("one")], tries=1)
-        def exclusive(n: int) -> None:
-            while n == 0 and current().attempt == 1:
-                try:
-                    mark("resisting")
-                    time.sleep(0.005)
-                except BaseException:
-                    pass
-            mark("run", n=n)
-
-        @app.job
-        def plain() -> None: ...
-    """)
+    jobs = project.load("faults/apps/resisting_holder")
     handles = [jobs.exclusive.enqueue(n) for n in range(2)]
     stopped = project.worker("--grace", "0", **LONG_LEASE)
     holder = project.wait_for_marks("resisting")[0]["pid"]
@@ -68,24 +46,7 @@ def test_a_slot_is_passed_on_only_once_a_forced_stop_has_ended_its_holder(projec
 
 
 def test_a_rate_and_a_breaker_hold_across_workers_and_spend_no_tries(project):
-    jobs = project.write("""
-        @app.job(limits=[Rate("mailer", 5, per=0.3)], tries=1)
-        def mail(n: int) -> None:
-            mark("mail")
-            if n == 0:
-                hold("first")  # a long run must not keep the window from moving on
-
-        @app.job(limits=[Breaker("psp", failures=2, cooldown=0.5)], tries=1)
-        def pay(way: str) -> None:
-            mark("pay", way=way)
-            hold(way)
-            if way != "up":
-                raise OSError
-
-        @app.job(limits=[Breaker("dead", failures=2, cooldown=3600)], tries=1)
-        def hopeless() -> None:
-            raise OSError
-    """)
+    jobs = project.load("faults/apps/rate_and_breaker")
     app = jobs.app
     mails = app.enqueue_many(map(jobs.mail.bind, range(40)))
     project.worker(), project.worker()

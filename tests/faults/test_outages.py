@@ -11,6 +11,7 @@ from jobkeel.stores.protocol import PATIENT_TIMEOUT
 from tests.faults.workload import (
     LONG_LEASE,
     let_leases_pass,
+    load,
     names_started,
     on_servers,
     outcomes,
@@ -19,7 +20,6 @@ from tests.faults.workload import (
     wait_for_deaths,
     wait_for_start,
     wait_for_workers,
-    write,
 )
 from tests.support.backends import Backend, chosen
 from tests.support.mishaps import is_sqlite, write_lock_of
@@ -30,16 +30,6 @@ from tests.support.waiting import wait_until
 
 SERVERS = {"postgres": PrivatePostgres, "mysql": PrivateMariaDB, "redis": PrivateRedis}
 RESUMES_WITHIN = 20  # seconds, as docs/guarantees.md promises after a silence
-ENDING = """
-@app.job(backoff=0)
-def ending(name: str) -> int:
-    started(name)
-    hold(name)
-    mark("end", name=name)
-    if name == "fails" and current().attempt == 1:
-        raise ValueError
-    return current().attempt
-"""
 
 
 @pytest.fixture
@@ -59,7 +49,7 @@ def breakable(backend):
 
 
 def test_an_outage_of_several_leases_repeats_nothing_and_loses_no_outcome(project):
-    jobs = write(project, ENDING)
+    jobs = load(project, "outages")
     handles = {name: jobs.ending.enqueue(name) for name in ("succeeds", "fails", "goes on")}
     with breakable(project.backend) as (url, outage):
         workers = [project.worker("--threads", "2", JOBKEEL_URL=url) for _ in range(2)]
@@ -84,7 +74,7 @@ def test_one_worker_outlives_restarts_and_crashes_of_the_server(store, tmp_path)
         SERVERS[store]() as server,
         closing(Project(tmp_path, Backend(store, server.url))) as project,
     ):
-        jobs = write(project, ENDING)
+        jobs = load(project, "outages")
         jobs.app.migrate()
         finishing = jobs.ending.enqueue("finishing")
         worker = project.worker("--processes", "2", "--quiet")
@@ -123,7 +113,7 @@ def test_one_worker_outlives_restarts_and_crashes_of_the_server(store, tmp_path)
 
 @on_servers
 def test_work_resumes_after_connections_go_silent(project, proxy):
-    jobs = write(project)
+    jobs = load(project)
     worker = project.worker(JOBKEEL_URL=proxy.url)
     assert jobs.quick.enqueue("before").result(30) == "before"
     proxy.swallowing = True  # or it could be back before the probe has looked
@@ -139,7 +129,7 @@ def test_work_resumes_after_connections_go_silent(project, proxy):
 
 @pytest.mark.backends("postgres", "redis")
 def test_a_worker_that_hears_nothing_is_unhealthy_until_it_is_back(project, proxy):
-    jobs = write(project)
+    jobs = load(project)
     worker = project.worker(JOBKEEL_URL=proxy.url)
     wait_until(lambda: project.cli("health").returncode == 0)
     proxy.swallowing = True
@@ -155,20 +145,9 @@ def test_a_worker_that_hears_nothing_is_unhealthy_until_it_is_back(project, prox
     assert worker.poll() is None
 
 
-EXCLUSIVE = """
-@app.job(limits=[Concurrency("key", 1)], tries=1)
-def exclusive() -> int:
-    started("exclusive")
-    while current().attempt == 1:
-        mark("alive")
-        time.sleep(0.02)
-    return current().attempt
-"""
-
-
 @on_servers
 def test_a_worker_that_is_cut_off_stops_a_job_that_holds_a_slot_in_time(project, proxy):
-    jobs = write(project, EXCLUSIVE)
+    jobs = load(project, "exclusive")
     exclusive, plain = jobs.exclusive.enqueue(), jobs.held.enqueue("plain")
     cut_off = project.worker("--processes", "2", JOBKEEL_URL=proxy.url)
     project.wait_for_marks("start", 2)
@@ -185,17 +164,9 @@ def test_a_worker_that_is_cut_off_stops_a_job_that_holds_a_slot_in_time(project,
     assert cut_off.poll() is None
 
 
-MARKED = """
-@app.job
-def marked(name: str) -> str:
-    started(name)
-    return name[::-1]
-"""
-
-
 @on_servers
 def test_a_lost_reply_to_a_claim_or_to_an_outcome_repeats_nothing(project, proxy):
-    jobs = write(project, MARKED)
+    jobs = load(project, "outages")
     proxy.drop_reply_with(b"in-the-claim")
     proxy.drop_reply_to(b"in-the-outcome")
     handles = [jobs.marked.enqueue(name) for name in ("in-the-claim", "in-the-outcome"[::-1])]
@@ -208,7 +179,7 @@ def test_a_lost_reply_to_a_claim_or_to_an_outcome_repeats_nothing(project, proxy
 
 @pytest.mark.backends("postgres", "mysql")
 def test_silence_during_the_search_for_a_lost_claim_is_given_up_as_soon(project, proxy):
-    handle = write(project, MARKED).marked.enqueue("in-the-claim")
+    handle = load(project, "outages").marked.enqueue("in-the-claim")
     proxy.drop_reply_with(b"in-the-claim")
     proxy.silence_at(b"worker IS NOT NULL")
     project.worker(JOBKEEL_URL=proxy.url, **LONG_LEASE)
@@ -219,7 +190,7 @@ def test_silence_during_the_search_for_a_lost_claim_is_given_up_as_soon(project,
 
 @pytest.mark.backends("postgres", "mysql", "redis")
 def test_reconnecting_leaks_nothing(project, proxy):
-    jobs = write(project)
+    jobs = load(project)
     worker = psutil.Process(project.worker("--quiet", JOBKEEL_URL=proxy.url, **LONG_LEASE).pid)
 
     def size_after(cuts):
@@ -235,7 +206,7 @@ def test_reconnecting_leaks_nothing(project, proxy):
 
 @pytest.mark.backends("postgres")
 def test_a_worker_that_is_stopped_during_an_outage_exits_and_says_what_it_leaves(project, proxy):
-    handle = write(project, ENDING).ending.enqueue("a")
+    handle = load(project, "outages").ending.enqueue("a")
     worker = project.worker("--grace", "0", JOBKEEL_URL=proxy.url)
     wait_for_start(project, "a")
     with proxy.outage():

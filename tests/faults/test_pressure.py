@@ -1,6 +1,5 @@
 """A store that is short of something: Redis of memory, SQLite of its one write lock."""
 
-import sys
 from contextlib import closing
 from pathlib import Path
 
@@ -8,7 +7,7 @@ import pytest
 
 from jobkeel.errors import StoreFull
 from jobkeel.web import create_app
-from tests.faults.workload import let_leases_pass, outcomes, wait_for_count, write
+from tests.faults.workload import let_leases_pass, load, outcomes, wait_for_count
 from tests.support.backends import Backend, chosen
 from tests.support.mishaps import write_lock_of
 from tests.support.project import Project
@@ -29,20 +28,9 @@ def on_redis(redis, tmp_path):
         yield project
 
 
-FLAKY = """
-@app.job(tries=2, backoff=0)
-def flaky() -> int:
-    started("flaky")
-    hold("flaky")
-    if current().attempt == 1:
-        raise ValueError
-    return current().attempt
-"""
-
-
 def test_a_redis_that_fills_up_under_a_worker_loses_no_accepted_job(redis, on_redis):
     project, client = on_redis, redis.client()
-    jobs = write(project, FLAKY)
+    jobs = load(project, "pressure")
     running = jobs.flaky.enqueue()
     waiting = jobs.app.enqueue_many(jobs.quick.bind(str(number)) for number in range(100))
     worker = project.worker("--quiet")
@@ -66,30 +54,18 @@ def test_a_redis_that_fills_up_under_a_worker_loses_no_accepted_job(redis, on_re
 
 def test_a_worker_refuses_a_redis_that_can_evict_jobs(redis, on_redis):
     redis.client().config_set("maxmemory-policy", "allkeys-lru")
-    write(on_redis)
+    load(on_redis)
     worker = on_redis.worker()
     assert worker.wait(60) != 0
     assert "maxmemory-policy" in worker.output
     assert "Traceback" not in worker.output
 
 
-PRODUCING = """
-def produce():
-    for _ in range(20):
-        quick.enqueue()
-    mark("waiting")
-    hold("lock")
-    mark("blocked")
-    quick.enqueue()
-"""
-
-
 @pytest.mark.backends("sqlite")
 def test_producers_and_the_dashboard_see_no_lock_error(project):
     for file in project.folder.glob(Path(project.backend.url).name + "*"):
         file.unlink()
-    jobs = write(project, PRODUCING)
-    script = f"import {project.module_name}; {project.module_name}.produce()"
+    jobs = load(project, "pressure")
     web = create_app(jobs.app, token=TOKEN)
     with serving(web) as address, Client(address, headers=bearer(TOKEN)) as dashboard:
 
@@ -100,7 +76,7 @@ def test_producers_and_the_dashboard_see_no_lock_error(project):
 
             wait_until(has_happened, 60)
 
-        producers = [project.start(sys.executable, "-c", script) for _ in range(3)]
+        producers = [project.call("produce") for _ in range(3)]
         workers = [project.worker("--quiet") for _ in range(2)]
         poll_until("waiting")
         with write_lock_of(project.backend):

@@ -5,26 +5,18 @@ from concurrent.futures import ThreadPoolExecutor
 
 from tests.faults.workload import (
     let_leases_pass,
+    load,
     names_started,
     outcomes,
     starts,
     wait_for_count,
     wait_for_start,
     wait_for_workers,
-    write,
 )
-
-BLOCKING = """
-@both()
-def blocking(name: str = "") -> str:
-    started(name)
-    hold_the_interpreter(5)
-    return name
-"""
 
 
 def test_jobs_that_block_for_longer_than_the_lease_run_once(project):
-    jobs = write(project, BLOCKING, with_async=True)
+    jobs = load(project, "blocking", with_async=True)
     handles = [jobs.blocking.enqueue("sync"), jobs.async_blocking.enqueue("async")]
     project.worker()
     project.worker()
@@ -34,7 +26,7 @@ def test_jobs_that_block_for_longer_than_the_lease_run_once(project):
 
 
 def test_a_delay_of_several_leases_runs_once_and_not_early(project):
-    jobs = write(project)
+    jobs = load(project)
     due = time.time() + 5
     handle = jobs.quick.bind("a").enqueue(delay=5)
     first, _ = project.worker(), project.worker()
@@ -47,7 +39,7 @@ def test_a_delay_of_several_leases_runs_once_and_not_early(project):
 
 
 def test_a_stopping_worker_keeps_its_lease(project):
-    handle = write(project).held.enqueue("a")
+    handle = load(project).held.enqueue("a")
     first = project.worker("--grace", "120")
     wait_for_start(project, "a")
     first.terminate()
@@ -62,7 +54,7 @@ def test_a_stopping_worker_keeps_its_lease(project):
 
 def test_many_workers_and_no_faults_run_each_job_once(project):
     project.environment["JOBKEEL_LEASE"] = "4"
-    jobs = write(project)
+    jobs = load(project)
     for _ in range(4):
         project.worker("--quiet")
     wait_for_workers(project, 4)

@@ -2,17 +2,9 @@
 
 from tests.support.waiting import wait_until
 
-JOBS = """
-@app.job
-def tick(name: str) -> None: ...
-
-for name in os.environ.get("SCHEDULES", "").split():
-    app.schedule(0.25, tick.bind(name), missed=name if name != "extra" else "all")
-"""
-
 
 def test_one_job_a_tick_through_kills_deploys_and_downtime(project):
-    app = project.write(JOBS).app
+    app = project.load("faults/apps/schedules").app
     now = app.connection().clock.now
 
     def ticks(name):

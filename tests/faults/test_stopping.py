@@ -10,40 +10,23 @@ from tests.faults.workload import (
     LONG_LEASE,
     about_processes,
     each_mode,
+    load,
     names_started,
     outcomes,
     starts,
     wait_for_count,
     wait_for_deaths,
     wait_for_start,
-    write,
 )
 from tests.support.backends import BACKENDS
 from tests.support.waiting import wait_until
 
 pytestmark = about_processes
 
-POLITE = """
-@app.job(name="polite")
-def polite() -> str:
-    started("polite")
-    while not current().stopping:
-        time.sleep(0.01)
-    return "noticed"
-
-if ASYNC:
-    @app.job(name="async_polite")
-    async def async_polite() -> str:
-        started("polite")
-        while not current().stopping:
-            await asyncio.sleep(0.01)
-        return "noticed"
-"""
-
 
 @each_mode
 def test_term_to_every_process_lets_short_jobs_end_and_puts_long_ones_back(project, mode):
-    jobs = mode.write(project, POLITE)
+    jobs = mode.load(project, "stopping")
     short, long = mode.job(jobs, "polite").enqueue(), mode.job(jobs, "held").enqueue("long")
     slots = mode.flags or (() if mode.prefix else ("--processes", "2"))
     worker = project.worker(*slots, "--grace", "2", "--tries", "1", **LONG_LEASE)
@@ -63,7 +46,7 @@ def test_term_to_every_process_lets_short_jobs_end_and_puts_long_ones_back(proje
 
 
 def test_a_second_signal_ends_the_grace(project):
-    handle = write(project).held.enqueue("a")
+    handle = load(project).held.enqueue("a")
     worker = project.worker("--grace", "1h", **LONG_LEASE)
     wait_for_start(project, "a")
     worker.terminate()
@@ -75,7 +58,7 @@ def test_a_second_signal_ends_the_grace(project):
 
 
 def test_stopping_amid_many_quick_jobs_repeats_and_strands_none(project):
-    jobs = write(project, "@app.job\ndef brief(name: str):\n    started(name); time.sleep(0.002)")
+    jobs = load(project, "stopping")
     jobs.app.enqueue_many(jobs.brief.bind(str(number)) for number in range(2000))
     worker = project.worker("--quiet", **LONG_LEASE)
     project.wait_for_marks("start", 50)
@@ -86,7 +69,7 @@ def test_stopping_amid_many_quick_jobs_repeats_and_strands_none(project):
 
 
 def test_once_runs_one_job_or_none(project):
-    jobs = write(project)
+    jobs = load(project)
     assert project.worker("--once").wait(30) == 0
     jobs.app.enqueue_many(map(jobs.quick.bind, "abc"))
     assert project.worker("--once").wait(30) == 0
@@ -95,7 +78,7 @@ def test_once_runs_one_job_or_none(project):
 
 
 def test_max_jobs_is_exact(project):
-    jobs = write(project)
+    jobs = load(project)
     jobs.app.enqueue_many(jobs.quick.bind() for _ in range(300))
     worker = project.worker("--max-jobs", "120", "--processes", "2")
     assert worker.wait(60) == 0
@@ -105,7 +88,7 @@ def test_max_jobs_is_exact(project):
 
 
 def test_max_time_waits_for_a_running_job_beyond_the_grace(project):
-    jobs = write(project)
+    jobs = load(project)
     running, waiting = jobs.held.enqueue("a"), jobs.held.enqueue("b")
     worker = project.worker("--max-time", "4", "--grace", "0", **LONG_LEASE)
     wait_until(lambda: "Stopping (max-time)" in worker.output)
@@ -114,19 +97,9 @@ def test_max_time_waits_for_a_running_job_beyond_the_grace(project):
     assert (running.result(0), waiting.info().state) == ("a 1", "ready")
 
 
-FOLLOWING = """
-@app.job(tries=2, backoff=0)
-def leads_on(count: int) -> None:
-    if current().attempt == 1:
-        raise ValueError
-    if count:
-        leads_on.enqueue(count - 1)
-"""
-
-
 @pytest.mark.backends(*BACKENDS)
 def test_stop_when_empty_runs_what_is_due_and_what_that_leads_to(project):
-    jobs = write(project, FOLLOWING)
+    jobs = load(project, "stopping")
     jobs.leads_on.enqueue(3)
     jobs.quick.bind("due").enqueue(delay=0.01)
     jobs.quick.bind("tomorrow").enqueue(delay=86400)
@@ -137,21 +110,9 @@ def test_stop_when_empty_runs_what_is_due_and_what_that_leads_to(project):
     assert counts == {"succeeded": 5, "scheduled": 1, "ready": 1}
 
 
-LEAKING = """
-leaked = []
-
-@both(tries=1)
-def leaking(name: str = "") -> str:
-    started(name)
-    if name == "leaks":
-        leaked.append(b"x" * 200 * 2**20)
-    return name
-"""
-
-
 @each_mode
 def test_a_child_that_grows_too_large_is_replaced_between_jobs(project, mode):
-    jobs = mode.write(project, LEAKING)
+    jobs = mode.load(project, "stopping")
     leaking = mode.job(jobs, "leaking")
     handles = jobs.app.enqueue_many(leaking.bind("leaks" if n == 40 else "") for n in range(100))
     worker = project.worker(*mode.flags, "--max-memory", "180", **LONG_LEASE)
@@ -164,7 +125,7 @@ def test_a_child_that_grows_too_large_is_replaced_between_jobs(project, mode):
 
 
 def test_the_supervisor_does_not_grow_with_the_work(project):
-    jobs = write(project, "@app.job\ndef padded(text: str) -> None: ...")
+    jobs = load(project, "stopping")
     worker = project.worker("--quiet", **LONG_LEASE)
 
     def size_after_round(number):

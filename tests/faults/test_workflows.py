@@ -1,6 +1,5 @@
 """With real workers, every ending counts, frees and calls back, once."""
 
-import sys
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
@@ -11,48 +10,13 @@ from msgspec import Raw, json
 from tests.faults.workload import wait_for_count, wait_for_workers
 from tests.support.waiting import wait_until
 
-CALLBACKS = """
-@app.job
-def callback(occasion: str) -> None:
-    mark(occasion)
-
-CALLBACKS = {name: callback.bind(name) for name in ("then", "catch", "finally_")}
-"""
-
-ENDINGS = """
-OPTIONS = dict(unique="{way}", limits=[Concurrency("{way}")], backoff=0)
-
-def act(way: str) -> None:
-    if way == "fail":
-        raise ValueError(way)
-    if way == "skip":
-        raise Skip
-    if way == "expire":
-        raise Release(7200)
-    if way == "crash":
-        os.kill(os.getpid(), signal.SIGKILL)
-    if way in ("time out", "stop"):
-        mark(way)
-        hold("never")
-
-member = app.job(act, name="member", tries=2, retry_for=3600, **OPTIONS)
-brief = app.job(act, name="brief", tries=1, timeout=0.2, **OPTIONS)
-
-@app.job
-def after(way: str) -> None: ...
-
-@app.on_failure
-def note_failure(failed):
-    mark("hook", way=failed.tags[0], error=failed.error.type)
-"""
-
 
 def is_idle(app):
     return not app.jobs(state=["waiting", "scheduled", "ready", "running"], limit=1)
 
 
 def test_every_ending_counts_frees_its_keys_settles_its_chain_and_calls_its_hooks(project):
-    jobs = project.write(CALLBACKS + ENDINGS)
+    jobs = project.load("faults/apps/endings")
     app, connection = jobs.app, jobs.app.connection()
     expected = {  # the member's state, and its next step's
         "succeed": ["succeeded", "succeeded"],
@@ -90,24 +54,8 @@ def test_every_ending_counts_frees_its_keys_settles_its_chain_and_calls_its_hook
     assert connection.store.scan_cells("key:", 9) == connection.store.scan_cells("gate:", 9) == []
 
 
-MEMBERS = """
-@app.job(tries=1)
-def member(n: int) -> int:
-    if n % 100 == 50 and not (HERE / f"released-{n}").exists():
-        mark("held", n=n, worker=os.getppid())
-        hold(n)
-    if n == 7 and not (HERE / "released-mended").exists():
-        raise ValueError
-    return n
-
-@app.job
-def child(n: int) -> None:
-    assert current().previous == n
-"""
-
-
 def test_members_count_once_through_kills_and_a_retry(project):
-    jobs = project.write(CALLBACKS + MEMBERS)
+    jobs = project.load("faults/apps/members")
     app = jobs.app
     worker = project.worker()
     pairs = [app.chain(jobs.member.bind(n), jobs.child.bind(n)) for n in range(250)]
@@ -135,7 +83,7 @@ def test_members_count_once_through_kills_and_a_retry(project):
 
 
 def test_workflows_that_are_built_under_busy_workers_run_every_step(project):
-    jobs = project.write(CALLBACKS + MEMBERS)
+    jobs = project.load("faults/apps/members")
     app = jobs.app
     project.worker("--quiet"), project.worker("--quiet")
     wait_for_workers(project, 2)
@@ -152,18 +100,8 @@ def test_workflows_that_are_built_under_busy_workers_run_every_step(project):
 
 
 def test_a_killed_producer_leaves_a_large_batch_whole_or_absent(project):
-    jobs = project.write("""
-        @app.job
-        def member(n: int) -> None: ...
-
-        def produce():
-            app.connection().finishers.append(lambda ledger: mark("committing"))
-            while True:
-                app.batch(map(member.bind, range(2000))).enqueue()
-    """)
-    producer = project.start(
-        sys.executable, "-c", f"import {project.module_name} as m; m.produce()"
-    )
+    jobs = project.load("faults/apps/large_batches")
+    producer = project.call("produce")
     project.wait_for_marks("committing", 2)
     producer.crash()
 
@@ -175,41 +113,9 @@ def test_a_killed_producer_leaves_a_large_batch_whole_or_absent(project):
     assert set(pending) == {2000} and count == sum(pending)
 
 
-SECRETS = """
-from contextlib import contextmanager
-
-@contextmanager
-def around(job):
-    mark("middleware", name=job.name)
-    yield
-
-KEYS = dict(unique="{card}", limits=[Concurrency("card:{card}")])
-
-@app.job(encrypt=True, name="charge", middleware=[around], **KEYS)
-def charge(card: str) -> str:
-    current().progress(0.5, card)
-    return card[::-1]
-
-@app.job(encrypt=True, name="refuse", tries=2, backoff=0)
-def refuse(card: str) -> None:
-    raise ValueError(card + current().previous)
-
-@app.job(encrypt=True, name="apologise")
-def apologise(card: str) -> bool:
-    return current().failure.args["card"] == card
-
-@refuse.on_failure
-def careless(failed):
-    raise Fail(failed.args["card"])
-
-for kind in ("started", "succeeded", "retrying", "failed"):
-    app.on(kind)(lambda event: mark("event", kind=event.kind, name=event.name))
-"""
-
-
 def test_an_encrypted_workflow_leaves_no_clear_copy_and_listeners_hear_of_it(project, monkeypatch):
     monkeypatch.setenv("JOBKEEL_KEYS", Fernet.generate_key().decode())
-    jobs, card = project.write(SECRETS), "4111-secret-2222"
+    jobs, card = project.load("faults/apps/encrypted_workflow"), "4111-secret-2222"
     app, store = jobs.app, jobs.app.connection().store
     steps = jobs.charge.bind(card), jobs.refuse.bind(card)
     chain = app.chain(*steps, catch=jobs.apologise.bind(card)).enqueue()
@@ -232,16 +138,7 @@ def test_an_encrypted_workflow_leaves_no_clear_copy_and_listeners_hear_of_it(pro
 
 @pytest.mark.backends("sqlite")
 def test_a_job_that_releases_itself_lets_others_run_and_keeps_its_worker_from_leaving(project):
-    jobs = project.write("""
-        @app.job(max_releases=200)
-        def impatient() -> None:
-            if current().attempt < 4 or not (HERE / "marks").exists():
-                raise Release
-
-        @app.job
-        def awaited() -> None:
-            mark("awaited")
-    """)
+    jobs = project.load("faults/apps/impatient")
     app = jobs.app
     app.enqueue_many([jobs.impatient.bind(), jobs.awaited.bind()])
     assert project.worker("--stop-when-empty").wait(60) == 0
@@ -250,16 +147,7 @@ def test_a_job_that_releases_itself_lets_others_run_and_keeps_its_worker_from_le
 
 @pytest.mark.backends("sqlite")
 def test_a_hook_outlives_its_worker_and_the_failed_job(project):
-    jobs = project.write("""
-        @app.job(tries=1)
-        def doomed(n: int) -> None:
-            raise ValueError
-
-        @doomed.on_failure
-        async def tell(failed):
-            mark("hook", n=failed.args["n"])
-            await ahold("hook")
-    """)
+    jobs = project.load("faults/apps/held_hook")
     handle = jobs.doomed.enqueue(5)
     first = project.worker()
     project.wait_for_marks("hook")

@@ -1,10 +1,11 @@
-"""The jobs that the worker's tests share, and the ways to run them."""
+"""The ways to load and run the jobs of the worker's tests."""
 
 import time
 from typing import NamedTuple
 
 import pytest
 
+from tests.faults.apps.common import ASYNC_VARIABLE
 from tests.support.backends import BACKENDS
 from tests.support.project import is_alive
 from tests.support.waiting import wait_until
@@ -14,52 +15,13 @@ about_processes = pytest.mark.backends("sqlite", "postgres")
 on_servers = pytest.mark.backends(*(name for name in BACKENDS if name != "sqlite"))
 LONG_LEASE = {"JOBKEEL_LEASE": "600"}  # nothing that such a test sees is due to a rescue
 
-JOBS = '''
-import ctypes
-
-def both(**options):
-    """Register a function as a sync job, and as an async one that blocks its loop."""
-    def register(function):
-        async def twin(name: str = "") -> str:
-            return function(name)
-        globals()["async_" + function.__name__] = app.job(
-            twin, name="async_" + function.__name__, **options
-        )
-        return app.job(function, name=function.__name__, **options)
-    return register if ASYNC else lambda f: app.job(f, name=f.__name__, **options)
-
-def started(name):
-    mark("start", name=name, attempt=current().attempt, worker=os.getppid())
-
-def hold_the_interpreter(seconds):
-    ctypes.PyDLL(None).sleep(seconds)
-
-@both()
-def quick(name: str = "") -> str:
-    started(name)
-    return name
-
-@app.job(name="held")
-def held(name: str = "") -> str:
-    started(name)
-    hold(name)
-    return f"{name} {current().attempt}"
-
-if ASYNC:
-    @app.job(name="async_held")
-    async def async_held(name: str = "") -> str:
-        started(name)
-        await ahold(name)
-        return f"{name} {current().attempt}"
-'''
-
 
 class Mode(NamedTuple):
     flags: tuple[str, ...]
     prefix: str
 
-    def write(self, project, source=""):
-        return write(project, source, with_async=bool(self.prefix))
+    def load(self, project, name="plain"):
+        return load(project, name, with_async=bool(self.prefix))
 
     def job(self, jobs, name):
         return getattr(jobs, self.prefix + name)
@@ -72,9 +34,10 @@ each_mode = pytest.mark.parametrize(
 each_shared_mode = pytest.mark.parametrize("mode", [THREADS, ASYNC], ids=["threads", "async"])
 
 
-def write(project, source="", *, with_async=False):
+def load(project, name="plain", *, with_async=False):
     """Async jobs are left out unless they are wanted, as they cost each worker a process."""
-    return project.write(f"ASYNC = {with_async}\n{JOBS}\n{source}")
+    project.environment[ASYNC_VARIABLE] = "yes" if with_async else ""
+    return project.load(f"faults/apps/{name}")
 
 
 def outcomes(handle):

@@ -5,17 +5,11 @@ import pytest
 from tests.support.waiting import wait_until
 
 pytestmark = pytest.mark.backends("sqlite")
-JOBS = """
-@app.job
-def held(name: str) -> None:
-    mark("start", name=name, worker=os.getppid())
-    hold(name)
-"""
 IN_HAND = "have the jobs in hand"
 
 
 def test_in_spawn_mode_a_copy_leaves_a_live_worker_alone_and_covers_a_crash(site):
-    jobs = site.write(JOBS)
+    jobs = site.load("spawn/apps/life")
     handle = jobs.held.enqueue("a")
     site.wait_for_marks("start")
     copy = site.command("work", "--stop-when-empty")
@@ -36,7 +30,7 @@ def test_in_spawn_mode_a_copy_leaves_a_live_worker_alone_and_covers_a_crash(site
 
 
 def test_no_worker_is_spawned_beside_a_resident_one(site):
-    jobs = site.write(JOBS)
+    jobs = site.load("spawn/apps/life")
     resident = site.worker(JOBKEEL_APP=f"{site.module_name}:app")
     wait_until(jobs.app.workers)
     jobs.held.enqueue("a")
@@ -45,7 +39,7 @@ def test_no_worker_is_spawned_beside_a_resident_one(site):
 
 
 def test_without_spawn_mode_copies_share_the_work_up_to_a_bound(project):
-    jobs = project.write(JOBS)
+    jobs = project.load("spawn/apps/life")
     jobs.app.enqueue_many(jobs.held.bind("a") for _ in range(3))
     copies = [project.worker("--stop-when-empty") for _ in range(2)]
     project.wait_for_marks("start", 2)

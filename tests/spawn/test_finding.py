@@ -8,37 +8,22 @@ from pathlib import Path
 import pytest
 
 from jobkeel.spawn.recipe import interpreter
+from tests.support.project import copy_module
 from tests.support.servers import free_port, program
 from tests.support.waiting import wait_until
 
 pytestmark = pytest.mark.backends("sqlite")
-JOB = """
-import sys
-from jobkeel import App
-queue = App()
-
-@queue.job
-def where() -> str:
-    return sys.prefix
-"""
-WEB = """
-def application(environ, respond):
-    respond("200 OK", [])
-    return [where.enqueue().id.encode()]
-"""
 
 
 def test_a_script_that_is_its_own_app(site):
-    main = "if __name__ == '__main__': print(where.enqueue().result(60))"
-    (site.folder / "tools").mkdir()
-    (site.folder / "tools" / "my-script.py").write_text(JOB + main)
+    copy_module("spawn/apps/guarded_script", site.folder / "tools" / "my-script.py")
     script = site.start(sys.executable, "tools/my-script.py")
     assert script.wait(90) == 0
     assert script.output.strip() == sys.prefix
 
 
 def test_a_script_without_a_main_guard_does_not_multiply_its_jobs(site):
-    (site.folder / "script.py").write_text(JOB + "where.enqueue()")
+    copy_module("spawn/apps/unguarded_script", site.folder / "script.py")
     assert site.start(sys.executable, "script.py").wait(60) == 0
     site.wait_for_exit()
     assert 'if __name__ == "__main__"' in site.log
@@ -49,10 +34,8 @@ def test_jobs_in_a_module_that_the_apps_own_does_not_import(site):
     package = site.folder / "shop"
     package.mkdir()
     (package / "__init__.py").touch()
-    (package / "core.py").write_text("from jobkeel import App\nqueue = App()")
-    (package / "tasks.py").write_text(
-        "from .core import queue\n@queue.job\ndef one() -> int: return 1"
-    )
+    copy_module("spawn/apps/shop_core", package / "core.py")
+    copy_module("spawn/apps/shop_tasks", package / "tasks.py")
     code = "from shop.tasks import one; print(one.enqueue().result(60))"
     script = site.start(sys.executable, "-c", code)
     assert script.wait(90) == 0
@@ -60,10 +43,9 @@ def test_jobs_in_a_module_that_the_apps_own_does_not_import(site):
 
 
 def test_an_app_that_the_environment_names(site):
-    site.write("")
-    (site.folder / "entry.py").write_text(f"from {site.module_name} import app, mark\nmark('in')")
-    with open(site.folder / f"{site.module_name}.py", "a") as file:  # noqa: PTH123
-        file.write("@app.job\ndef one() -> int: return 1")
+    site.load("spawn/apps/one")
+    site.environment["TEST_MODULE"] = site.module_name
+    copy_module("spawn/apps/entry", site.folder / "entry.py")
     code = f"from {site.module_name} import one; one.enqueue().result(60)"
     assert site.start(sys.executable, "-c", code, JOBKEEL_APP="entry:app").wait(90) == 0
     assert site.marks("in")
@@ -79,10 +61,8 @@ def test_the_interpreter_is_never_the_web_server(monkeypatch):
 @pytest.mark.parametrize("server", ["gunicorn", "uwsgi"])
 def test_under_a_web_server_that_is_then_killed(site, server):
     executable = program(server, Path(sys.executable).parent)
-    slow = "\n@queue.job\ndef slow() -> None:\n    jobs.hold('web')\n"
-    site.write("")
-    source = f"import {site.module_name} as jobs\n{JOB}{slow}{WEB}"
-    (site.folder / "web.py").write_text(source.replace("return [w", "slow.enqueue(); return [w"))
+    site.load("support/apps/empty")
+    copy_module("spawn/apps/web", site.folder / "web.py")
     address = f"127.0.0.1:{free_port()}"
     flags = {
         "gunicorn": ["--bind", address, "--preload", "web:application"],
@@ -109,13 +89,8 @@ def test_under_a_web_server_that_is_then_killed(site, server):
 def test_a_django_project(site):
     (site.folder / "shop").mkdir()
     (site.folder / "shop" / "__init__.py").touch()
-    (site.folder / "shop" / "jobs.py").write_text(
-        "from jobkeel.django import app\n@app.job\ndef one() -> int: return 1"
-    )
-    (site.folder / "settings.py").write_text(
-        "INSTALLED_APPS = ['jobkeel.django', 'shop']\n"
-        "DATABASES = {'default': {'ENGINE': 'django.db.backends.sqlite3', 'NAME': 'site.db'}}"
-    )
+    copy_module("spawn/apps/django_jobs", site.folder / "shop" / "jobs.py")
+    copy_module("spawn/apps/django_settings", site.folder / "settings.py")
     code = "import django; django.setup(); from shop.jobs import one; one.enqueue().result(60)"
     script = site.start(sys.executable, "-c", code, DJANGO_SETTINGS_MODULE="settings")
     assert script.wait(90) == 0

@@ -1,8 +1,8 @@
 """When a spawned worker starts, stays, hands over and ends."""
 
+import json
 import os
 import signal
-import sys
 import time
 
 import psutil
@@ -16,28 +16,10 @@ from tests.support.proxy import Proxy
 from tests.support.waiting import wait_until
 
 on_sqlite = pytest.mark.backends("sqlite")
-JOBS = """
-@app.job
-def version() -> str:
-    return "first"
-
-@app.job
-def held(name: str) -> None:
-    mark("start", name=name, worker=os.getppid())
-    hold(name)
-
-@app.job
-def parent() -> str:
-    return version.enqueue().id
-
-@app.job
-def shout(size: int) -> None:
-    print("x" * size)
-"""
 
 
 def test_an_enqueue_starts_a_worker_that_exits_when_it_is_done(site):
-    jobs = site.write(JOBS)
+    jobs = site.load("spawn/apps/life")
     handle = jobs.parent.enqueue()
     site.wait_for_exit()
     assert jobs.app.get(handle.result(0)).result == "first"
@@ -46,8 +28,9 @@ def test_an_enqueue_starts_a_worker_that_exits_when_it_is_done(site):
 
 
 @on_sqlite
-def test_an_enqueue_returns_at_once_and_leaves_no_child(site):
-    jobs = site.write(JOBS + "\nif 'JOBKEEL_SPAWNED' in os.environ: hold('import')")
+def test_an_enqueue_returns_at_once_and_leaves_no_child(site, monkeypatch):
+    monkeypatch.setenv("TEST_HOLD_AT", "import")
+    jobs = site.load("spawn/apps/life")
     children = set(psutil.Process().children())
     spent = time.thread_time()
     handle = jobs.version.enqueue()
@@ -60,16 +43,8 @@ def test_an_enqueue_returns_at_once_and_leaves_no_child(site):
 
 @on_sqlite
 def test_many_producers_start_one_worker_which_outlives_them(site):
-    site.write(JOBS)
-    script = f"""
-import os, signal, {site.module_name} as jobs
-signal.signal(signal.SIGCHLD, signal.SIG_IGN)
-os.fork(), os.fork()
-jobs.held.enqueue("a")
-jobs.mark("enqueued")
-signal.pause()
-"""
-    producer = site.start(sys.executable, "-c", script)
+    site.load("spawn/apps/life")
+    producer = site.call("enqueue_from_four_processes")
     site.wait_for_marks("enqueued", 4)
     producer.crash()
     site.wait_for_marks("start")
@@ -82,8 +57,9 @@ signal.pause()
 
 @on_sqlite
 @pytest.mark.parametrize(("setting", "most"), [(True, 4), (2, 2)])
-def test_it_grows_to_its_number_of_children(site, setting, most):
-    jobs = site.write(f"app.spawn = {setting}\n{JOBS}")
+def test_it_grows_to_its_number_of_children(site, setting, most, monkeypatch):
+    monkeypatch.setenv("TEST_SPAWN", json.dumps(setting))
+    jobs = site.load("spawn/apps/life")
     jobs.app.enqueue_many(jobs.held.bind("a") for _ in range(most + 1))
     site.wait_for_marks("start", most)
     with pytest.raises(TimeoutError):
@@ -92,8 +68,9 @@ def test_it_grows_to_its_number_of_children(site, setting, most):
 
 
 @on_sqlite
-def test_it_stays_for_a_job_due_soon_but_not_for_a_later_one_or_a_schedule(site):
-    jobs = site.write(JOBS + "\napp.schedule('* * * * *', version.bind())")
+def test_it_stays_for_a_job_due_soon_but_not_for_a_later_one_or_a_schedule(site, monkeypatch):
+    monkeypatch.setenv("TEST_SCHEDULE", "* * * * *")
+    jobs = site.load("spawn/apps/life")
     later = jobs.version.bind().enqueue(delay=660)
     site.wait_for_exit()
     soon = jobs.version.bind().enqueue(delay=540)
@@ -107,7 +84,7 @@ def test_it_stays_for_a_job_due_soon_but_not_for_a_later_one_or_a_schedule(site)
 
 @on_sqlite
 def test_jobs_that_it_cannot_run_do_not_start_worker_after_worker(site):
-    jobs = site.write(JOBS)
+    jobs = site.load("spawn/apps/life")
     jobs.app.pause("default")
     handle = jobs.version.enqueue()
     site.wait_for_exit()
@@ -117,14 +94,9 @@ def test_jobs_that_it_cannot_run_do_not_start_worker_after_worker(site):
 
 
 @on_sqlite
-def test_an_enqueue_after_its_last_look_is_not_stranded(site):
-    pause_before_leaving = """
-from jobkeel.spawn.post import Post
-if 'JOBKEEL_SPAWNED' in os.environ:
-    leave = Post.leave
-    Post.leave = lambda post: (mark("leaving"), hold("exit"), leave(post))
-"""
-    jobs = site.write(JOBS + pause_before_leaving)
+def test_an_enqueue_after_its_last_look_is_not_stranded(site, monkeypatch):
+    monkeypatch.setenv("TEST_HOLD_AT", "exit")
+    jobs = site.load("spawn/apps/life")
     jobs.version.enqueue()
     site.wait_for_marks("leaving")
     late = jobs.version.enqueue()
@@ -135,10 +107,10 @@ if 'JOBKEEL_SPAWNED' in os.environ:
 
 @on_sqlite
 def test_it_hands_over_to_new_code_without_waiting_for_a_long_job(site):
-    jobs = site.write(JOBS)
+    jobs = site.load("spawn/apps/life")
     chain = jobs.app.chain(jobs.held.bind("a"), jobs.version.bind()).enqueue()
     site.wait_for_marks("start")
-    jobs = site.write(JOBS.replace('"first"', '"second"'))
+    jobs = site.load_version("spawn/apps/life", "second")
     wait_until(lambda: site.started == 2)
     assert jobs.version.enqueue().result(30) == "second"
     wait_until(lambda: len(site.spawned()) == 1)
@@ -149,7 +121,7 @@ def test_it_hands_over_to_new_code_without_waiting_for_a_long_job(site):
 
 @on_sqlite
 def test_a_restart_brings_a_new_one_and_a_signal_does_not(site):
-    jobs = site.write(JOBS)
+    jobs = site.load("spawn/apps/life")
     jobs.version.bind().enqueue(delay=300)
     jobs.version.enqueue().result(30)
     (first,) = site.spawned()
@@ -168,7 +140,7 @@ def test_it_gives_up_on_a_store_out_of_reach(site, monkeypatch):
     with Proxy(site.backend.url) as proxy:
         site.environment["JOBKEEL_URL"] = proxy.url
         monkeypatch.setenv("JOBKEEL_URL", proxy.url)
-        jobs = site.write(JOBS)
+        jobs = site.load("spawn/apps/life")
         jobs.version.bind().enqueue(delay=300)
         jobs.version.enqueue().result(30)
         proxy.refusing = True
@@ -181,7 +153,7 @@ def test_it_gives_up_on_a_store_out_of_reach(site, monkeypatch):
 def test_a_callers_commit_starts_it(site):
     import psycopg
 
-    jobs = site.write(JOBS)
+    jobs = site.load("spawn/apps/life")
     with psycopg.connect(site.backend.url) as transaction:
         handle = jobs.version.bind().enqueue(tx=transaction)
         assert not site.spawned()
@@ -190,7 +162,7 @@ def test_a_callers_commit_starts_it(site):
 
 @on_sqlite
 def test_its_log_is_private_and_bounded(site):
-    jobs = site.write(JOBS)
+    jobs = site.load("spawn/apps/life")
     jobs.version.bind().enqueue(delay=300)
     jobs.shout.enqueue(3 * LARGEST_LOG).result(30)
     log = site.folder / ".jobkeel" / "worker.log"

@@ -3,11 +3,7 @@ import pytest
 
 @pytest.mark.backends("sqlite", "postgres", "mysql")
 def test_a_deployment_during_a_dump_waits_for_nothing(project):
-    jobs = project.write("""
-        @app.job
-        def echo(number: int) -> int:
-            return number
-    """)
+    jobs = project.load("stores/apps/echo")
     database = jobs.app.connection().store.database
     with database.frozen() as dump:
         for table in ("migrations", "live", "done", "labels", "cells", "tallies"):

@@ -62,10 +62,7 @@ def test_an_open_transaction_blocks_no_neighbour(backend, store):
 
 
 def test_no_deadlock_reaches_a_producer_or_fails_a_job(project):
-    jobs = project.write("""
-        @app.job(tries=1, unique="{key}", limits=[Concurrency("{gate}", 2)])
-        def keyed(key: int, gate: int) -> None: ...
-    """)
+    jobs = project.load("stores/apps/keyed")
     workers = [project.worker() for _ in range(3)]
     wait_until(lambda: len(jobs.app.workers()) == 3)
 

@@ -162,11 +162,7 @@ def test_a_full_server_refuses_a_whole_commit_and_can_be_backed_up(server):
 def test_workers_drain_a_full_server(server, tmp_path):
     project = Project(tmp_path, Backend("redis", server.url))
     try:
-        jobs = project.write("""
-            @app.job
-            def step(number: int) -> int:
-                return number
-        """)
+        jobs = project.load("stores/apps/step")
         calls = [jobs.step.bind(number) for number in range(300)]
         batch = jobs.app.batch(calls, then=jobs.step.bind(-1)).enqueue()
         fill_up(server)

@@ -1,6 +1,5 @@
 import sqlite3
 import stat
-import sys
 import time
 from pathlib import Path
 
@@ -19,28 +18,6 @@ from tests.support.waiting import wait_until
 
 pytestmark = pytest.mark.backends("sqlite")
 store = stores.store
-JOBS = """
-@app.job
-def quick() -> None: ...
-
-@app.job
-def held(name: str) -> None:
-    mark("start")
-    hold(name)
-
-def produce():
-    for _ in range(40):
-        quick.enqueue()
-
-def lock():
-    with app.connection().store.database.writing():
-        mark("locked")
-        hold("lock")
-"""
-
-
-def run(project, function):
-    return project.start(sys.executable, "-c", f"import {project.module_name} as m; m.{function}()")
 
 
 def test_the_file_is_private_and_synced(tmp_path):
@@ -83,8 +60,8 @@ def test_statements_keep_to_the_stock_limit_on_parameters(store):
 
 def test_a_lock_that_stays_taken_is_named_and_ends_with_its_holder(project, store, monkeypatch):
     monkeypatch.setattr(sqlite_lock, "DEADLINE", 0.2)
-    project.write(JOBS)
-    holder = run(project, "lock")
+    project.load("stores/apps/one_file")
+    holder = project.call("lock")
     project.wait_for_marks("locked")
     assert store.counts() == {}
     with pytest.raises(StoreUnavailable, match="Another writer has held"):
@@ -96,15 +73,15 @@ def test_a_lock_that_stays_taken_is_named_and_ends_with_its_holder(project, stor
 def test_many_processes_start_on_a_new_file_and_outlast_a_long_lock(backend, project):
     for file in project.folder.glob(Path(backend.url).name + "*"):
         file.unlink()
-    jobs = project.write(JOBS)
-    producers = [run(project, "produce") for _ in range(4)]
+    jobs = project.load("stores/apps/one_file")
+    producers = [project.call("produce") for _ in range(4)]
     workers = [project.worker() for _ in range(3)]
     wait_until(lambda: jobs.app.counts()["succeeded"] == 160, timeout=90)
     assert [producer.wait() for producer in producers] == [0] * 4
 
     handles = [jobs.held.enqueue("jobs") for _ in workers]
     project.wait_for_marks("start", 3)
-    run(project, "lock")
+    project.call("lock")
     project.wait_for_marks("locked")
     time.sleep(2 * jobs.app.lease)  # the fault itself
     project.release("lock")

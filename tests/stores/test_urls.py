@@ -8,6 +8,7 @@ from jobkeel import App
 from jobkeel.errors import ConfigurationError, JobkeelError
 from jobkeel.stores.sql.mysql import connection_options
 from jobkeel.stores.urls import open_store, redact
+from tests.support.project import copy_module
 
 
 @pytest.mark.parametrize(
@@ -81,18 +82,9 @@ def test_a_wrong_password_is_not_shown(backend):
     assert "s3cret" not in str(caught.value)
 
 
-def test_a_missing_driver_names_its_extra():
-    script = """if True:
-        import sys
-        sys.modules.update(psycopg=None, pymysql=None, redis=None, hiredis=None)
-        import jobkeel
-        for url in ("postgresql://127.0.0.1/db", "mysql://127.0.0.1/db", "redis://127.0.0.1"):
-            try:
-                jobkeel.App(url).connection()
-            except jobkeel.JobkeelError as error:
-                print(str(error).split("Run: ")[1])
-    """
-    output = subprocess.check_output([sys.executable, "-c", script], text=True)
+def test_a_missing_driver_names_its_extra(tmp_path):
+    script = copy_module("stores/apps/without_drivers", tmp_path / "script.py")
+    output = subprocess.check_output([sys.executable, script], text=True)
     extras = ("postgres", "mysql", "redis")
     assert output.splitlines() == [f"pip install 'jobkeel[{extra}]'" for extra in extras]
 

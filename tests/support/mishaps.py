@@ -8,6 +8,7 @@ from pathlib import Path
 
 import psutil
 
+from tests.support.project import ROOT, copy_module
 from tests.support.waiting import wait_until
 
 
@@ -30,25 +31,13 @@ def freeze(process, backend):
         wait_until(lambda: psutil.Process(process.pid).status() == psutil.STATUS_STOPPED)
 
 
-SHIFTING = """
-import pathlib, time
-
-def shift(path=pathlib.Path(__file__).with_name("shift")):
-    return int(path.read_text())
-
-time.time = lambda real=time.time: real() + shift()
-time.time_ns = lambda real=time.time_ns: real() + shift() * 10**9
-"""
-
-
 class ShiftedClock:
     """The wall clock of the Python processes that are started with `environment`."""
 
     def __init__(self, folder, seconds):
         self._folder = folder
-        folder.mkdir(exist_ok=True)
-        (folder / "sitecustomize.py").write_text(SHIFTING)
-        folders = filter(None, [str(folder), os.environ.get("PYTHONPATH")])
+        copy_module("support/apps/shifted_clock", folder / "sitecustomize.py")
+        folders = filter(None, [str(folder), str(ROOT), os.environ.get("PYTHONPATH")])
         self.environment = {"PYTHONPATH": os.pathsep.join(folders)}
         self.set(seconds)
 

@@ -3,6 +3,7 @@
 import importlib.util
 import json
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -19,30 +20,16 @@ from tests.support.waiting import wait_until
 
 ROOT = Path(__file__).parents[2]
 
-# Jobs write down what they do, so that tests need not take the store's word for it.
-PRELUDE = '''
-import asyncio, json, os, signal, subprocess, sys, threading, time
-from pathlib import Path
-import jobkeel
-from jobkeel import *
 
-HERE = Path(__file__).parent
-app = App()
+def source_of(name):
+    return (ROOT / "tests" / f"{name}.py").read_text()
 
-def mark(event, **fields):
-    line = {"event": event, "pid": os.getpid(), "time": time.time(), **fields}
-    with open(HERE / "marks", "a") as file:
-        file.write(json.dumps(line) + "\\n")
 
-def hold(name):
-    """Block until the test calls project.release(name)."""
-    while not (HERE / f"released-{name}").exists():
-        time.sleep(0.01)
-
-async def ahold(name):
-    while not (HERE / f"released-{name}").exists():
-        await asyncio.sleep(0.01)
-'''
+def copy_module(name, path):
+    """Put tests/<name>.py where a user's project would have it, and return that path."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(source_of(name))
+    return path
 
 
 def is_alive(pid):
@@ -89,19 +76,25 @@ class Project:
         os.environ[FOLDER_VARIABLE] = str(folder)
 
     def write(self, source):
-        """Write the project's module, below PRELUDE, and return it imported into this process."""
-        return self._deploy(PRELUDE + textwrap.dedent(source))
+        """Like `load`, for text that is itself a test's input. It goes below an App."""
+        return self._deploy("from jobkeel import App\n\napp = App()\n" + textwrap.dedent(source))
 
     def load(self, name):
         """Make tests/<name>.py the project's module, and return it imported into this process."""
-        return self._deploy((ROOT / "tests" / f"{name}.py").read_text())
+        return self._deploy(source_of(name))
+
+    def load_version(self, name, version):
+        """Like `load`, after an edit of the module's line `VERSION = ...`."""
+        source, edits = re.subn(r"(?m)^VERSION = .*", f"VERSION = {version!r}", source_of(name))
+        assert edits == 1, f"tests/{name}.py needs one line that sets VERSION"
+        return self._deploy(source)
 
     def _deploy(self, source):
         path = self.folder / f"{self.module_name}.py"
         path.write_text(source)
         spec = importlib.util.spec_from_file_location(self.module_name, path)
         module = sys.modules[self.module_name] = importlib.util.module_from_spec(spec)
-        with mock.patch.dict(os.environ, self.environment):
+        with mock.patch.dict(os.environ, {**self.environment, FOLDER_VARIABLE: str(self.folder)}):
             exec(compile(path.read_text(), path, "exec"), vars(module))
         self._modules.append(module)
         self.app = module.app
@@ -111,6 +104,7 @@ class Project:
         # With no byte code, a module that is rewritten within a second is still read anew.
         outer = {k: v for k, v in os.environ.items() if not k.startswith("JOBKEEL_TEST_")}
         outer["PYTHONPATH"] = os.pathsep.join(filter(None, [str(ROOT), outer.get("PYTHONPATH")]))
+        outer[FOLDER_VARIABLE] = str(self.folder)  # a test may have several projects
         merged = {**outer, "PYTHONDONTWRITEBYTECODE": "1", **self.environment, **environment}
         return {"cwd": self.folder, "env": {k: v for k, v in merged.items() if v is not None}}
 
@@ -118,6 +112,11 @@ class Project:
         log = self.folder / f"process-{len(self.processes)}.log"
         self.processes.append(Process(list(map(str, command)), log, **self._options(environment)))
         return self.processes[-1]
+
+    def call(self, function, *arguments, **environment):
+        """Start a process that calls a function of the project's module, with text arguments."""
+        code = f"import sys, {self.module_name} as jobs; jobs.{function}(*sys.argv[1:])"
+        return self.start(sys.executable, "-c", code, *arguments, **environment)
 
     def worker(self, *flags, **environment):
         """Start `jobkeel work`, with one child unless the flags say otherwise."""

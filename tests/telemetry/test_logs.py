@@ -10,24 +10,6 @@ from jobkeel.telemetry.logs import JsonFormatter, TextFormatter
 
 pytestmark = pytest.mark.backends("sqlite")
 
-JOBS = """
-import logging
-log = logging.getLogger("shop")
-
-@app.job(tries=2, backoff=0)
-def pay(amount: int):
-    log.info("paying %d", amount, extra={"amount": amount, "job_id": "the app's own"})
-    raise ValueError("declined\\x1b[2J\\n12:00:00  succeeded")
-
-@app.job(tries=1)
-def parse():
-    json.loads("{")
-
-@app.job
-async def greet():
-    log.warning("hello")
-"""
-
 
 def run(project, call, *flags):
     token = correlation_id.set("order-7")
@@ -39,7 +21,8 @@ def run(project, call, *flags):
 
 
 def test_json_lines_carry_the_job_and_its_correlation_id(project):
-    jobs = project.write(JOBS + "logging.basicConfig(level='INFO')")
+    project.environment["TEST_LOGGING"] = "basic"
+    jobs = project.load("telemetry/apps/logged")
     job_id, output = run(project, lambda: jobs.pay.bind(5), "--log-format", "json")
     lines = [json.loads(line) for line in output.splitlines()]
     own = [line for line in lines if line["logger"] == "shop"]
@@ -55,14 +38,14 @@ def test_json_lines_carry_the_job_and_its_correlation_id(project):
 
 
 def test_a_failure_inside_a_library_points_to_the_projects_own_line(project):
-    jobs = project.write(JOBS)
+    jobs = project.load("telemetry/apps/logged")
     _, output = run(project, jobs.parse.bind)
     path, number = re.search(r"  failed .* at (\S+):(\d+)", output).groups()
     assert project.folder.joinpath(path).read_text().split("\n")[int(number) - 1].endswith('("{")')
 
 
 def test_a_failed_jobs_line_leads_to_its_traceback(project):
-    jobs = project.write(JOBS)
+    jobs = project.load("telemetry/apps/logged")
     job_id, output = run(project, lambda: jobs.pay.bind(5))
     assert f"[{job_id} order-7] paying 5" in output
     assert "\x1b" not in output
@@ -77,27 +60,8 @@ def test_a_failed_jobs_line_leads_to_its_traceback(project):
 
 
 def test_the_apps_own_handlers_learn_of_the_job(project):
-    jobs = project.write(
-        JOBS
-        + """
-import logging.config
-
-def to_file(name):
-    return {"class": "logging.FileHandler", "filename": HERE / name, "formatter": name}
-
-if "pytest" not in sys.modules:
-    logging.config.dictConfig({
-        "version": 1,
-        "formatters": {
-            "plain": {"format": "%(name)s says %(message)s"},
-            "aware": {"format": "%(job_id)s|%(correlation_id)s|%(message)s"},
-        },
-        "handlers": {"plain": to_file("plain"), "aware": to_file("aware")},
-        "root": {"handlers": ["plain"]},
-        "loggers": {"shop": {"handlers": ["aware"]}},
-    })
-"""
-    )
+    project.environment["TEST_LOGGING"] = "files"
+    jobs = project.load("telemetry/apps/logged")
     job_id, output = run(project, jobs.greet.bind)
     plain = (project.folder / "plain").read_text()
     assert f"shop says [{job_id} order-7] hello\n" in plain
@@ -108,13 +72,7 @@ if "pytest" not in sys.modules:
 
 def test_an_encrypted_jobs_error_stays_out_of_the_log(project, monkeypatch):
     monkeypatch.setenv("JOBKEEL_KEYS", Fernet.generate_key().decode())
-    jobs = project.write(
-        """
-@app.job(encrypt=True, tries=1)
-def charge(number: str):
-    raise ValueError(number)
-"""
-    )
+    jobs = project.load("telemetry/apps/charge")
     _, output = run(project, lambda: jobs.charge.bind("4242-secret"), "--log-format", "json")
     assert "ValueError: <encrypted>" in output
     assert "4242-secret" not in output

@@ -14,26 +14,6 @@ from tests.support.scraping import Scrape
 from tests.support.servers import free_port, program
 from tests.support.waiting import wait_until
 
-JOBS = """
-@app.job(queue="mail")
-def fine():
-    time.sleep(0.03)
-
-@app.job(tries=3, backoff=0)
-def broken():
-    raise ValueError("no")
-
-@app.job
-def crashes_once():
-    if current().attempt == 1:
-        os._exit(1)
-
-@app.job
-def held():
-    mark("start")
-    hold("it")
-"""
-
 
 def scrape(app):
     return Scrape(metrics.render(app)[0].decode())
@@ -69,7 +49,7 @@ def test_the_oldest_age_shows_a_job_that_higher_priorities_overtake(app):
 
 @pytest.mark.backends("sqlite")
 def test_a_worker_counts_outcomes_retries_rescues_and_dead_letters(project):
-    jobs, port = project.write(JOBS), free_port()
+    jobs, port = project.load("telemetry/apps/measured"), free_port()
     before = scrape(jobs.app)
     assert before("jobkeel_dead_letters_total", name=jobs.broken.name) == 0
     for job in (jobs.fine, jobs.fine, jobs.broken, jobs.crashes_once):
@@ -101,7 +81,7 @@ def test_a_worker_counts_outcomes_retries_rescues_and_dead_letters(project):
 
 @pytest.mark.backends("postgres")
 def test_a_worker_answers_while_its_store_is_out(project):
-    jobs, port = project.write(JOBS), free_port()
+    jobs, port = project.load("telemetry/apps/measured"), free_port()
     jobs.fine.enqueue()
     with Proxy(project.backend.url) as proxy:
         project.worker("--metrics-port", port, JOBKEEL_URL=proxy.url)
@@ -168,7 +148,7 @@ def test_the_applications_outbox_lags_while_nothing_can_relay_it(backend, tmp_pa
 
 @pytest.mark.backends("sqlite")
 def test_a_port_in_use_is_a_clear_error(project):
-    project.write("")
+    project.load("support/apps/empty")
     with socket.create_server(("127.0.0.1", 0)) as taken:
         ended = project.cli("work", "--metrics-port", taken.getsockname()[1])
     assert ended.returncode == 1

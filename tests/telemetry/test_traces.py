@@ -12,31 +12,10 @@ from tests.support.waiting import unavailable, wait_until
 
 pytestmark = pytest.mark.backends("sqlite")
 
-# Only in the processes that the test starts, since a global provider can be set but once.
-# Nothing is exported on a timer, so every span that is seen was flushed.
-TRACING = """
-from opentelemetry import baggage, trace
-tracer = trace.get_tracer("shop")
-
-if "pytest" not in sys.modules:
-    from opentelemetry.sdk.trace import TracerProvider
-    from opentelemetry.sdk.trace.export import BatchSpanProcessor, SpanExporter
-
-    class Marks(SpanExporter):
-        def export(self, spans):
-            for span in spans:
-                mark("span", **json.loads(span.to_json()))
-
-    provider = TracerProvider()
-    provider.add_span_processor(BatchSpanProcessor(Marks(), schedule_delay_millis=3600_000))
-    trace.set_tracer_provider(provider)
-"""
-
 
 def drain(project, start, **environment):
     """Call the module's function `start` in one process, and run its jobs in a worker."""
-    code = f"import {project.module_name} as jobs; jobs.{start}()"
-    assert project.start(sys.executable, "-c", code, **environment).wait(60) == 0
+    assert project.call(start, **environment).wait(60) == 0
     assert project.worker("--stop-when-empty", **environment).wait(60) == 0
     return project.marks("span")
 
@@ -53,15 +32,7 @@ def ancestors(spans, span):
 
 
 def test_one_trace_runs_from_the_request_through_the_enqueue_to_the_child(project):
-    project.write(
-        TRACING
-        + """
-@app.job(http=True, name="shop.greet", queue="mail")
-def greet(name: str):
-    with tracer.start_as_current_span("render"):
-        mark("ran", tenant=baggage.get_baggage("tenant"))
-"""
-    )
+    project.load("telemetry/apps/traced_request")
     port, trace_id = free_port(), "0af7651916cd43dd8448eb211c80319c"
     api = project.start(
         sys.executable, "-m", "jobkeel", "serve", "--port", port, JOBKEEL_TOKEN="t" * 32
@@ -110,47 +81,7 @@ def greet(name: str):
 
 
 def test_retries_workflows_callbacks_and_hooks_stay_in_the_trace(project):
-    project.write(
-        TRACING
-        + """
-@app.job(backoff=0)
-def flaky():
-    if current().attempt == 1:
-        raise ValueError("not yet")
-    if current().attempt == 2:
-        raise Release(0)
-    current().chain.prepend(added.bind())
-    nested.enqueue()
-
-@app.job
-def added(): ...
-
-@app.job
-async def nested(): ...
-
-@app.job
-def doomed():
-    app.add_to_batch(current().batch.id, [late.bind()])
-    raise Fail("never")
-
-@app.job
-def late(): ...
-
-@app.job
-def callback(): ...
-
-@doomed.on_failure
-def hook(info): ...
-
-@app.job
-def unrelated(): ...
-
-def start():
-    with tracer.start_as_current_span("checkout"):
-        app.chain(flaky.bind(), app.batch([doomed.bind()], finally_=callback.bind())).enqueue()
-    unrelated.enqueue()
-"""
-    )
+    project.load("telemetry/apps/traced_workflow")
     spans = drain(project, "start")
     for name in ("flaky", "added", "nested", "doomed", "late", "callback", "hook"):
         assert runs_of(spans, name), name
@@ -171,22 +102,7 @@ def start():
 
 def test_no_span_shows_an_encrypted_jobs_data_and_a_timeout_loses_none(project, monkeypatch):
     monkeypatch.setenv("JOBKEEL_KEYS", Fernet.generate_key().decode())
-    project.write(
-        TRACING
-        + """
-@app.job(encrypt=True, tries=1, unique="card:{number}")
-def charge(number: str):
-    raise ValueError(f"card {number} was declined")
-
-@app.job(timeout=0.2, tries=1)
-def stuck():
-    time.sleep(60)
-
-def start():
-    charge.enqueue("card-4242-secret")
-    stuck.enqueue()
-"""
-    )
+    project.load("telemetry/apps/traced_secret")
     spans = drain(project, "start")
     assert runs_of(spans, "charge")[0]["attributes"]["error.type"] == "ValueError"
     assert "4242-secret" not in json.dumps(spans)
@@ -197,7 +113,7 @@ def test_opentelemetry_instrument_reaches_the_children(project):
     launcher = Path(sys.executable).with_name("opentelemetry-instrument")
     if not launcher.exists():
         unavailable("opentelemetry-distro is not installed")
-    project.write("")
+    project.load("support/apps/empty")
     handle = project.app.registry["noop"].enqueue()
     command = [sys.executable, "-m", "jobkeel", "work", "--once", "--quiet"]
     exporters = {f"OTEL_{kind}_EXPORTER": "none" for kind in ("METRICS", "LOGS")}
@@ -207,17 +123,7 @@ def test_opentelemetry_instrument_reaches_the_children(project):
 
 
 def test_without_the_sdk_nothing_is_loaded_or_stored(project):
-    project.write(
-        """
-@app.job
-def look():
-    loaded = [name for name in sys.modules if name.startswith(("opentelemetry", "prometheus"))]
-    mark("look", loaded=loaded, trace=current().record.trace, middleware=len(app.middleware))
-
-def start():
-    look.enqueue()
-"""
-    )
+    project.load("telemetry/apps/untraced")
     drain(project, "start")
     (seen,) = project.marks("look")
     assert (seen["loaded"], seen["trace"], seen["middleware"]) == ([], None, 0)

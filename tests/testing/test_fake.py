@@ -10,6 +10,7 @@ from types import SimpleNamespace
 import pytest
 
 from jobkeel import App, ConfigurationError, Debounce, InvalidArguments, Rate, current
+from tests.support.project import copy_module
 
 
 @pytest.fixture
@@ -167,18 +168,8 @@ def test_fakes_nest_and_leave_nothing_behind():
 
 def test_the_fixture_finds_the_projects_app_and_loads_nothing_until_used(tmp_path):
     (tmp_path / "pyproject.toml").write_text('[tool.jobkeel]\napp = "shop:app"\n')
-    (tmp_path / "shop.py").write_text(
-        "from jobkeel import App\napp = App()\n@app.job\ndef pay(sale: int): ...\n"
-    )
-    (tmp_path / "test_shop.py").write_text(
-        "import sys\n"
-        "def test_unused():\n"
-        "    assert 'jobkeel.testing.fake' not in sys.modules\n"
-        "def test_used(jobkeel_queue):\n"
-        "    from shop import pay\n"
-        "    pay.enqueue(1)\n"
-        "    jobkeel_queue.assert_enqueued(pay.bind(1))\n"
-    )
+    copy_module("testing/apps/shop", tmp_path / "shop.py")
+    copy_module("testing/apps/shop_tests", tmp_path / "test_shop.py")
     command = [sys.executable, "-m", "pytest", "--disable-plugin-autoload", "-p", "jobkeel"]
     ran = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     assert "2 passed" in ran.stdout, ran.stdout + ran.stderr

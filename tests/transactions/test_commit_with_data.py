@@ -11,16 +11,6 @@ import pytest
 from tests.support import callers
 from tests.support.waiting import wait_until
 
-JOBS = """
-@app.job
-def bill(n: int) -> int:
-    mark("run", n=n)
-    return n
-
-@app.job(unique=True)
-def once(n: int) -> int:
-    return n
-"""
 SERVERS = [("postgres", "postgres"), ("postgres", "sqlite"), ("mysql", "mysql")]
 FILE = [("sqlite", "sqlite")]
 CASES = {
@@ -38,16 +28,11 @@ CASES = {
 class World:
     def __init__(self, kind, site, project):
         self.kind, self.site, self.project = kind, site, project
-        source = JOBS
         if kind.is_installed:  # it needs no outbox=, here or in a worker
-            source += (
-                "import sqlalchemy, sqlalchemy.orm, jobkeel.sqlalchemy\n"
-                f"engine = sqlalchemy.create_engine({site.engine_url()!r})\n"
-                "jobkeel.sqlalchemy.install(app, sqlalchemy.orm.sessionmaker(engine))\n"
-            )
+            project.environment["TEST_INSTALL_ON"] = site.engine_url()
         elif not site.is_shared:
             project.environment["JOBKEEL_OUTBOX"] = site.url
-        self.jobs = project.write(source)
+        self.jobs = project.load("transactions/apps/billing")
         self.app = self.jobs.app
         self.app.migrate()
 

@@ -133,7 +133,7 @@ def test_the_id_follows_the_jobs_that_a_job_enqueues():
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 def test_the_job_runs_although_its_requests_process_died(project, monkeypatch):
     monkeypatch.setattr(responses, "FALLBACK_DELAY", 0.5)
-    jobs = project.write("@app.job\ndef work():\n    mark('run')")
+    jobs = project.load("transactions/apps/work")
 
     def application(environ, start_response):
         jobs.work.bind().after_response()

@@ -13,15 +13,6 @@ from tests.support.proxy import Proxy
 from tests.support.servers import free_port
 from tests.support.waiting import wait_until
 
-JOBS = """
-@app.job
-def bill(n: int) -> int:
-    return n
-
-@app.job(unique=True)
-def once(n: int) -> int:
-    return n
-"""
 DIALECTS = pytest.mark.parametrize("dialect", ["sqlite", "postgres", "mysql"])
 
 
@@ -36,7 +27,7 @@ def make_jobs(make_site):
     def make(dialect, store="sqlite", *, migrate=True):
         site, project = make_site(dialect, store)
         project.environment["JOBKEEL_OUTBOX"] = site.url
-        jobs = project.write(JOBS)
+        jobs = project.load("transactions/apps/billing")
         if migrate:
             assert jobs.app.migrate() >= 1
             assert jobs.app.migrate() == 0
@@ -48,7 +39,7 @@ def make_jobs(make_site):
 @DIALECTS
 def test_an_unknown_database_is_refused_with_the_cure(make_site, dialect):
     site, project = make_site(dialect, "sqlite")
-    jobs = project.write(JOBS)
+    jobs = project.load("transactions/apps/billing")
     with closing(site.connect()) as connection:
         connection.cursor().execute(f"INSERT INTO {site.table} VALUES (1)")
         with pytest.raises(ConfigurationError, match=r"App\(outbox=URL\) or JOBKEEL_OUTBOX"):
@@ -191,11 +182,11 @@ def test_an_enqueue_does_without_the_store(make_site, caplog):
     site, project = make_site("postgres", "sqlite")
     down = f"postgresql://nobody:secret@127.0.0.1:{free_port()}/jobs"
     project.environment["JOBKEEL_OUTBOX"] = site.url
-    working = project.write(JOBS).app
+    working = project.load("transactions/apps/billing").app
     working.migrate()
     project.environment["JOBKEEL_URL"] = down
     with site.connect() as connection:
-        handle = project.write(JOBS).bill.bind(1).enqueue(tx=connection)
+        handle = project.load("transactions/apps/billing").bill.bind(1).enqueue(tx=connection)
     wait_until(lambda: "Committed jobs are safe" in caplog.text)
     assert "secret" not in caplog.text
     working.outboxes()[0].sweep(working.connection())

@@ -3,7 +3,6 @@
 import asyncio
 import gc
 import select
-import sys
 import threading
 import weakref
 from concurrent.futures import ThreadPoolExecutor
@@ -21,37 +20,13 @@ from tests.support.project import Project
 from tests.support.servers import PrivatePostgres
 from tests.support.waiting import wait_until
 
-JOBS = """
-@app.job
-def plain(n: int) -> int:
-    return n
-
-@app.job(unique=True)
-def once(n: int) -> int:
-    mark("once", n=n)
-    return n
-
-@app.job(unique=True, unique_for=0.01)
-def briefly_once(name: str) -> None:
-    mark("start")
-    hold(name)
-
-@app.job(limits=[Concurrency("all", 1)])
-def limited(n: int) -> int:
-    return n
-
-@app.job(debounce=Debounce("all", 0.5))
-def debounced(n: int) -> int:
-    mark("debounced", n=n)
-    return n
-"""
 on_postgres = pytest.mark.parametrize("shop", ["postgres"], indirect=True)
 
 
 class Shop:
     def __init__(self, site, project):
         self.site, self.project = site, project
-        self.jobs = project.write(JOBS)
+        self.jobs = project.load("transactions/apps/same_database")
         self.app = self.jobs.app
         self.app.migrate()
         self.opened = []
@@ -254,7 +229,7 @@ def test_writers_commit_and_their_jobs_run_while_notify_is_stuck(store, tmp_path
     with ExitStack() as stack:
         server = stack.enter_context(PrivatePostgres(options=no_standby))
         project = stack.enter_context(closing(Project(tmp_path, Backend(store, server.url))))
-        jobs = project.write(JOBS)
+        jobs = project.load("transactions/apps/same_database")
         jobs.app.migrate()
         project.worker("--quiet", JOBKEEL_LEASE="600")
         # A writer that had to wait for any lock would fail.
@@ -281,7 +256,7 @@ def test_a_failed_transaction_and_a_missing_schema_are_named(shop, make_site):
     with pytest.raises(StoreError, match="transaction is aborted"):
         shop.jobs.plain.bind(1).enqueue(tx=connection)
     connection.rollback()
-    unmigrated = make_site("postgres", "postgres")[1].write(JOBS)
+    unmigrated = make_site("postgres", "postgres")[1].load("transactions/apps/same_database")
     with pytest.raises(SchemaError, match="jobkeel migrate"):
         unmigrated.plain.bind(1).enqueue(tx=connection)
     shop.write(connection, 1)
@@ -308,12 +283,7 @@ async def test_an_async_enqueue_leaves_the_loop_free_and_can_be_cancelled(shop):
 
 @on_postgres
 def test_spawn_mode_starts_a_worker_after_a_scripts_commit(shop):
-    script = (
-        f"import psycopg, {shop.project.module_name} as jobs\n"
-        f"with psycopg.connect({shop.site.url!r}) as connection:\n"
-        "    jobs.briefly_once.bind('a').enqueue(tx=connection)\n"
-    )
-    assert shop.project.start(sys.executable, "-c", script, JOBKEEL_SPAWN="1").wait(60) == 0
+    assert shop.project.call("enqueue_and_commit", shop.site.url, JOBKEEL_SPAWN="1").wait(60) == 0
     child = shop.project.wait_for_marks("start")[0]["pid"]
     psutil.Process(child).parent().kill()
 
@@ -342,7 +312,7 @@ def test_a_serialization_failure_is_the_drivers_own_error(shop):
 
 @pytest.mark.backends("rabbitmq", "pgbouncer")
 def test_through_a_broker_or_a_pooler(project):
-    jobs = project.write(JOBS)
+    jobs = project.load("transactions/apps/same_database")
     app, plain = jobs.app, jobs.plain
     project.worker()
     assert plain.enqueue(0).result(30) == 0

@@ -14,57 +14,6 @@ import sqlalchemy as sa
 
 from jobkeel import Call, ConfigurationError, Depends, InvalidArguments, JobFailed
 
-JOBS = """
-import uuid
-from sqlalchemy import create_engine, text
-from sqlalchemy.ext.asyncio import async_sessionmaker, create_async_engine
-from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column, object_session, sessionmaker
-from jobkeel.sqlalchemy import install, job_session
-
-engine, async_engine = create_engine(URL), create_async_engine(ASYNC_URL)
-Session, AsyncSession = sessionmaker(engine), async_sessionmaker(async_engine)
-install(app, Session)
-install(app, AsyncSession)
-
-class Base(DeclarativeBase):
-    pass
-
-class Sale(Base):
-    __tablename__ = f"{app.prefix}_sale"
-    id: Mapped[int] = mapped_column(primary_key=True)
-    note: Mapped[str] = mapped_column(default="")
-
-class Line(Base):
-    __tablename__ = f"{app.prefix}_line"
-    code: Mapped[uuid.UUID] = mapped_column(primary_key=True)
-    number: Mapped[int] = mapped_column(primary_key=True)
-
-@app.job
-def bill(n: int) -> int:
-    return n
-
-@app.job(unique="{sale}")
-def stamp(sale: Sale, *, session=Depends(job_session)) -> str:
-    assert object_session(sale) is session
-    with session.begin():
-        sale.note += "!"
-        bill.enqueue(sale.id)
-    return sale.note
-
-@app.job(on_missing="skip")
-async def notes(sales: list[Sale], line: Line | None = None) -> list[str]:
-    return [sale.note for sale in sales] + ([str(line.number)] if line else [])
-
-@app.job
-def backend_pid() -> int:
-    with Session() as session:
-        return session.scalar(text("SELECT pg_backend_pid()"))
-
-@app.job
-async def async_backend_pid() -> int:
-    async with AsyncSession() as session:
-        return await session.scalar(text("SELECT pg_backend_pid()"))
-"""
 everywhere = pytest.mark.parametrize("shop", ["sqlite", "postgres"], indirect=True)
 on_postgres = pytest.mark.parametrize("shop", ["postgres"], indirect=True)
 
@@ -72,7 +21,8 @@ on_postgres = pytest.mark.parametrize("shop", ["postgres"], indirect=True)
 @pytest.fixture(params=["sqlite"])
 def shop(request, make_site):
     site, project = make_site(request.param, request.param)
-    jobs = project.write(f"URL, ASYNC_URL = {site.engine_url(), site.engine_url(True)!r}\n{JOBS}")
+    project.environment |= {"TEST_URL": site.engine_url(), "TEST_ASYNC_URL": site.engine_url(True)}
+    jobs = project.load("transactions/apps/sqlalchemy_shop")
     jobs.Base.metadata.create_all(jobs.engine)
     jobs.app.migrate()
     jobs.project, jobs.site = project, site
@@ -340,31 +290,7 @@ def test_a_direct_call_gets_a_session_that_is_then_closed(shop):
 
 @pytest.mark.backends("sqlite")
 def test_with_flask_sqlalchemy_a_model_belongs_to_db_session(project):
-    jobs = project.write(
-        """
-        from flask import Flask
-        from flask_sqlalchemy import SQLAlchemy
-        from jobkeel.sqlalchemy import install
-
-        site = Flask(__name__)
-        site.config["SQLALCHEMY_DATABASE_URI"] = f"sqlite:///{HERE}/site.db"
-        db = SQLAlchemy(site)
-
-        class Sale(db.Model):
-            id = db.Column(db.Integer, primary_key=True)
-            note = db.Column(db.String)
-
-        app.middleware.append(lambda job: site.app_context())
-        with site.app_context():
-            install(app, db.session)
-            db.create_all()
-
-        @app.job
-        def stamp(sale: Sale) -> None:
-            sale.note = "stamped"
-            db.session.commit()
-        """
-    )
+    jobs = project.load("transactions/apps/flask_shop")
     for ending in ("rollback", "commit"):
         with jobs.site.app_context():
             jobs.db.session.add(sale := jobs.Sale())

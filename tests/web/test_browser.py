@@ -8,15 +8,6 @@ from tests.support.web import TOKEN
 
 pytestmark = pytest.mark.backends("sqlite")
 PATIENCE = 60_000
-JOBS = """
-    @app.job(name="flaky", tries=1)
-    def flaky(text: str) -> str:
-        if current().attempt == 1:
-            raise ValueError(text)
-        current().progress(0.4, "under way")
-        hold("flaky")
-        return "mended"
-"""
 
 
 @pytest.fixture
@@ -40,7 +31,7 @@ def fits_the_screen(page):
 
 @pytest.mark.parametrize("width", [1280, 375], ids=["desktop", "phone"])
 def test_log_in_upload_watch_and_retry(project, serve, page, width):
-    module = project.write(JOBS)
+    module = project.load("web/apps/flaky")
     message = "<img src=x onerror=alert(1)> " + "long" * 60
     job = module.app.batch([module.flaky.bind(message)], name="Mending").enqueue().jobs()[0]
     page.set_viewport_size({"width": width, "height": 800})

@@ -19,7 +19,7 @@ def start(project, *arguments, **environment):
 
 
 def test_serve_prints_a_login_link_and_takes_its_limits_from_flags(project):
-    project.write("")
+    project.load("support/apps/empty")
     process, client, link = start(project, "serve", "--rate-limit", 1, "--max-upload", "1K")
     token = link.partition("token=")[2]
     with client:
@@ -34,7 +34,7 @@ def test_serve_prints_a_login_link_and_takes_its_limits_from_flags(project):
 
 
 def test_serve_never_prints_a_token_that_was_set(project):
-    project.write("")
+    project.load("support/apps/empty")
     process, client, _ = start(project, "serve", JOBKEEL_TOKEN="sesame", JOBKEEL_READ_TOKEN="look")
     with client:
         assert client.get("/api/v1/workers", headers=bearer("look")).json() == {"items": []}
@@ -45,7 +45,7 @@ def test_serve_never_prints_a_token_that_was_set(project):
 
 
 def test_a_port_that_is_taken_is_a_plain_error(project):
-    project.write("")
+    project.load("support/apps/empty")
     with socket.create_server(("127.0.0.1", 0)) as taken:
         ran = project.cli("serve", "--port", taken.getsockname()[1])
     assert ran.returncode == 1 and "--port" in ran.stderr and "Traceback" not in ran.stderr

@@ -5,50 +5,11 @@ import pytest
 from fastapi import FastAPI, HTTPException
 
 from jobkeel.web import Caller, create_app
+from tests.support.project import copy_module
 from tests.support.waiting import wait_until
 from tests.support.web import Client, bearer, serving
 
 pytestmark = pytest.mark.backends("sqlite")
-
-DJANGO = """
-import sys, django
-from django.conf import settings
-from django.http import HttpResponseRedirect
-from django.urls import include, path
-from jobkeel.web import Caller, server
-from jobkeel.web.django import urls
-
-settings.configure(
-    INSTALLED_APPS=["jobkeel.django"],
-    ROOT_URLCONF=__name__, SECRET_KEY="test", ALLOWED_HOSTS=["127.0.0.1"],
-    DATABASES={"default": {"ENGINE": "django.db.backends.sqlite3", "NAME": "site.db",
-                           "ATOMIC_REQUESTS": True}},
-    MIDDLEWARE=["django.middleware.common.CommonMiddleware",
-                "django.middleware.csrf.CsrfViewMiddleware"],
-)
-django.setup()
-from jobkeel.django import app
-
-def authorize(request):
-    if "user" not in request.COOKIES:
-        return HttpResponseRedirect("/sign-in")
-    verdicts = {"admin": True, "auditor": Caller("auditor", read_only=True)}
-    return verdicts.get(request.COOKIES["user"])
-
-urlpatterns = [path("ops/jobs/", include(urls(app, authorize=authorize)))]
-
-if sys.argv[1] == "wsgi":
-    from wsgiref.simple_server import make_server
-    from django.core.wsgi import get_wsgi_application
-    site = make_server("127.0.0.1", 0, get_wsgi_application())
-    print(f"http://127.0.0.1:{site.server_port}", flush=True)
-    site.serve_forever()
-else:
-    from django.core.asgi import get_asgi_application
-    listener = server.listen("127.0.0.1", 0)
-    print(server.address(listener), flush=True)
-    server.server(get_asgi_application()).run([listener])
-"""
 
 
 def check_mounted(address, app):
@@ -98,7 +59,7 @@ def test_under_a_path_of_an_asgi_app(app, monkeypatch):
 
 @pytest.mark.parametrize("protocol", ["wsgi", "asgi"])
 def test_under_a_path_of_a_django_project(project, app, protocol):
-    (project.folder / "host.py").write_text(DJANGO)
+    copy_module("web/apps/django_host", project.folder / "host.py")
     site = project.start(sys.executable, "host.py", protocol, JOBKEEL_TOKEN="from-the-environment")
     check_mounted(wait_until(lambda: re.search(r"(http://\S+)\n", site.output), 60)[1], app)
 

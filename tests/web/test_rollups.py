@@ -91,15 +91,7 @@ def test_the_overview_narrows_to_a_queue_or_a_job(api, app, jobs, recorder):
 
 @pytest.mark.backends(*STORES)
 def test_workers_store_exact_counts_by_the_time_they_exit(project):
-    module = project.write("""
-        @app.job(name="quick")
-        def quick() -> None: ...
-
-        @app.job(name="slow", queue="other", tries=2, backoff=0)
-        def slow() -> None:
-            time.sleep(0.1)
-            raise ValueError
-    """)
+    module = project.load("web/apps/counted")
     module.app.enqueue_many([module.quick.bind()] * 500 + [module.slow.bind()])
     workers = [project.worker("--stop-when-empty", "--quiet", JOBKEEL_LEASE="30") for _ in range(2)]
     assert [worker.wait() for worker in workers] == [0, 0]

@@ -1,6 +1,5 @@
 import http.client
 import io
-import sys
 from pathlib import Path
 
 import fsspec
@@ -167,19 +166,10 @@ def test_a_missing_file_names_the_setting(api, app, jobs, folder):
 
 
 def test_a_worker_removes_what_dead_processes_left(project, serve, folder):
-    app = project.write("").app
+    app = project.load("web/apps/dying_uploader").app
     job_id = serve(app, uploads=str(folder)).upload(CSV).json()["id"]
     uploads.save(app.connection(), str(folder), "arriving", io.BytesIO(CSV))
-    script = f"""
-import io, os
-from {project.module_name} import app
-from jobkeel.app import uploads
-uploads.uploads.TIME_TO_ARRIVE = 0
-uploads.save(app.connection(), {str(folder)!r}, "never-submitted", io.BytesIO(b"a"))
-app.connection().observers.insert(0, lambda ledger: os.kill(os.getpid(), 9))
-app.forget({job_id!r})
-"""
-    assert project.start(sys.executable, "-c", script).wait() == -9
+    assert project.call("leave_files_behind", folder, job_id).wait() == -9
     assert len(stored(folder)) == 3 and app.jobs() == []
     project.worker()
     wait_until(lambda: len(leftover_cells(app)) == 1)

@@ -6,17 +6,10 @@ from tests.faults.workload import LONG_LEASE
 from tests.support.project import is_alive
 from tests.support.waiting import wait_until
 
-JOBS = """
-@app.job(tries=1)
-def held(name: str):
-    mark("start", name=name)
-    hold(name)
-"""
-
 
 @pytest.mark.backends("sqlite")
 def test_it_grows_to_the_maximum_and_shrinks_around_a_running_job(project):
-    jobs = project.write(JOBS)
+    jobs = project.load("worker/apps/held")
     worker = project.worker("--processes", "1:3")
 
     def processes():
@@ -47,6 +40,6 @@ def test_it_grows_to_the_maximum_and_shrinks_around_a_running_job(project):
 
 @pytest.mark.backends("sqlite")
 def test_a_new_worker_lists_its_slots_long_before_its_lease_needs_renewing(project):
-    jobs = project.write(JOBS)
+    jobs = project.load("worker/apps/held")
     project.worker("--processes", "2", **LONG_LEASE)
     wait_until(lambda: [each.slots for each in jobs.app.workers()] == [2], 60)

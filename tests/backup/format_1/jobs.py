@@ -1,31 +1,6 @@
-"""The project that the stored data of format 1 belongs to."""
+"""The key and the jobs' module of the project that the stored data of format 1 belongs to."""
 
 import base64
 
 KEY = base64.urlsafe_b64encode(bytes(32)).decode()
-# Nothing expires, and the schedule has one tick (in December 2019), until 2069.
-SOURCE = """
-from datetime import timedelta
-
-KEEP = timedelta(days=365 * 500)
-
-@app.job(name="work", keep=KEEP)
-def work(label: str) -> str:
-    mark("ran", label=label, previous=current().previous)
-    return label.upper()
-
-@app.job(name="single", keep=KEEP, limits=[Concurrency("single", 1)])
-def single(label: str) -> None:
-    mark("ran", label=label)
-
-@app.job(name="monthly", keep=KEEP, unique=True)
-def monthly(month: int) -> None:
-    mark("ran", label="unique")
-
-@app.job(name="secret", keep=KEEP, encrypt=True)
-def secret(label: str) -> str:
-    mark("ran", label=label)
-    return label
-
-app.schedule(timedelta(days=365 * 50), work.bind("tick"), name="rarely")
-"""
+MODULE = "backup/apps/format_1"

@@ -14,7 +14,7 @@ from pathlib import Path
 from jobkeel.backup.saving import save
 from jobkeel.model.records import Ending, ErrorRecord
 from jobkeel.stores.protocol import FORMAT
-from tests.backup.format_1.jobs import KEY, SOURCE
+from tests.backup.format_1.jobs import KEY, MODULE
 from tests.support import staging
 from tests.support.backends import Backend
 from tests.support.project import Project
@@ -65,7 +65,7 @@ def main():
     with tempfile.TemporaryDirectory() as folder:
         backend = Backend("sqlite", f"sqlite:///{folder}/jobs.db", prefix="jobkeel")
         with closing(Project(Path(folder), backend)) as project:
-            fill(project.write(SOURCE))
+            fill(project.load(MODULE))
             save(project.app.connections(), HERE / "backup.jsonl.gz")
         with closing(sqlite3.connect(f"{folder}/jobs.db")) as database:
             (HERE / "sqlite.sql").write_text("\n".join(database.iterdump()) + "\n")

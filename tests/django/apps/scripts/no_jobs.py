@@ -1,0 +1,5 @@
+"""Checks that the store is empty."""
+
+from jobkeel.django import app
+
+assert app.jobs() == []

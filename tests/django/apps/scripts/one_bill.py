@@ -1,0 +1,5 @@
+"""Enqueues one job."""
+
+from shop.jobs import bill
+
+bill.enqueue(1)

@@ -1,0 +1,5 @@
+"""Makes a sale."""
+
+from shop.models import Sale
+
+Sale.objects.create()

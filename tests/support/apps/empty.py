@@ -1,0 +1,5 @@
+"""An App with no jobs of its own."""
+
+from jobkeel import App
+
+app = App()

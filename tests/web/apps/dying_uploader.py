@@ -1,0 +1,17 @@
+"""A process that never submits one upload, and dies before it has removed another."""
+
+import io
+import os
+import signal
+
+from jobkeel import App
+from jobkeel.app import uploads
+
+app = App()
+
+
+def leave_files_behind(location, job_id):
+    uploads.uploads.TIME_TO_ARRIVE = 0
+    uploads.save(app.connection(), location, "never-submitted", io.BytesIO(b"a"))
+    app.connection().observers.insert(0, lambda ledger: os.kill(os.getpid(), signal.SIGKILL))
+    app.forget(job_id)
