@@ -2,13 +2,15 @@
 
 import re
 from collections.abc import Awaitable, Callable, Iterable, Iterator, MutableMapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
+from contextvars import ContextVar
 from typing import Any
 
 from jobkeel.app.context import correlation_id
 from jobkeel.app.responses import Response, response
 from jobkeel.app.twins import in_thread
 from jobkeel.model.ids import new_id
+from jobkeel.transactions import inheritance
 
 HEADERS = ("X-Request-ID", "X-Correlation-ID")
 _FIT_FOR_LOGS = re.compile(r"[\w.:=@+/-]{1,128}", re.ASCII)
@@ -20,6 +22,39 @@ def choose_correlation_id(*given: str | None) -> str:
     return next((text for text in given if text and _FIT_FOR_LOGS.fullmatch(text)), "") or new_id()
 
 
+@contextmanager
+def _setting(values: dict[ContextVar[Any], object]) -> Iterator[None]:
+    tokens = [variable.set(value) for variable, value in values.items()]
+    try:
+        yield
+    finally:
+        for token in tokens:
+            token.var.reset(token)
+
+
+def outside_request(receive: Any, send: Any) -> tuple[Any, Any]:
+    """A server's `receive` and `send`, which run with nothing of the request in their context.
+
+    When they resume reading from the socket, asyncio keeps a copy of the context, and the server
+    starts the connection's next request in that copy.
+    """
+    blank: dict[ContextVar[Any], object] = dict.fromkeys(
+        (correlation_id, response, inheritance.in_request)
+    )
+    # Middleware further out may have a transaction of its own, and enqueue as the response passes.
+    outer = inheritance.used.get()
+
+    async def receive_outside() -> Any:
+        with _setting(blank | {inheritance.used: ()}):
+            return await receive()
+
+    async def send_outside(message: Message) -> None:
+        with _setting(blank | {inheritance.used: outer}):
+            await send(message)
+
+    return receive_outside, send_outside
+
+
 class Request:
     """One request's correlation id, and the jobs that wait for its response."""
 
@@ -27,14 +62,8 @@ class Request:
         self.id = choose_correlation_id(*map(header, HEADERS))
         self._response = Response()
 
-    @contextmanager
-    def active(self) -> Iterator[None]:
-        first, second = correlation_id.set(self.id), response.set(self._response)
-        try:
-            yield
-        finally:
-            response.reset(second)
-            correlation_id.reset(first)
+    def active(self) -> AbstractContextManager[None]:
+        return _setting({correlation_id: self.id, response: self._response})
 
     def finish(self) -> None:
         self._response.is_sent = True
@@ -59,6 +88,7 @@ class ASGIMiddleware:
         if scope["type"] != "http":
             await self.app(scope, receive, send)
             return
+        receive, send = outside_request(receive, send)
         headers = dict(scope["headers"])
         request = Request(lambda name: headers.get(name.lower().encode(), b"").decode("latin-1"))
 
@@ -72,7 +102,7 @@ class ASGIMiddleware:
                 await request.afinish()
 
         try:
-            with request.active():
+            with request.active(), _setting({inheritance.in_request: []}):
                 await self.app(scope, receive, send_and_release)
         finally:
             await request.afinish()  # again, as a framework may commit after the response

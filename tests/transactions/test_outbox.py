@@ -4,6 +4,7 @@ import sqlite3
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from urllib.parse import urlsplit
 
 import pytest
 
@@ -179,8 +180,8 @@ def test_a_running_worker_sweeps_past_a_row_that_it_cannot_read(make_jobs, no_re
 
 
 def test_an_enqueue_does_without_the_store(make_site, caplog):
-    site, project = make_site("postgres", "sqlite")
-    down = f"postgresql://nobody:secret@127.0.0.1:{free_port()}/jobs"
+    site, project = make_site("postgres", "redis")
+    down = f"redis://nobody:secret@127.0.0.1:{free_port()}{urlsplit(site.store.url).path}"
     project.environment["JOBKEEL_OUTBOX"] = site.url
     working = project.load("transactions/apps/billing").app
     working.migrate()

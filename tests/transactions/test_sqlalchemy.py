@@ -7,6 +7,7 @@ import threading
 import uuid
 import weakref
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 from functools import partial
 
 import pytest
@@ -89,7 +90,8 @@ def test_threads_never_join_each_others_transactions(shop):
             if n % 3:
                 session.add(shop.Sale())
             together.wait()
-            shop.bill.enqueue(n)
+            with nullcontext() if n % 3 else pytest.raises(ConfigurationError, match="inside"):
+                shop.bill.enqueue(n)
             together.wait()
             if n % 3 == 1:
                 session.commit()
@@ -99,7 +101,7 @@ def test_threads_never_join_each_others_transactions(shop):
         runs = [pool.submit(contextvars.copy_context().run, request, n) for n in range(6)]
         for run in runs:
             run.result()
-    assert shop.billed() == [0, 1, 3, 4]
+    assert shop.billed() == [1, 4]
 
 
 def test_a_pools_thread_does_not_carry_a_transaction_into_the_next_request(shop):
@@ -122,7 +124,8 @@ async def test_tasks_never_join_each_others_transactions(shop):
             if n % 3:
                 session.add(shop.Sale())
             await together.wait()
-            await shop.bill.aenqueue(n)
+            with nullcontext() if n % 3 else pytest.raises(ConfigurationError, match="inside"):
+                await shop.bill.aenqueue(n)
             await together.wait()
             if n % 3 == 1:
                 await session.commit()
@@ -135,7 +138,7 @@ async def test_tasks_never_join_each_others_transactions(shop):
         await outer.run_sync(lambda _: shop.bill.enqueue(8))
         await shop.bill.aenqueue(9)
     await shop.async_engine.dispose()
-    assert shop.billed() == [0, 1, 3, 4]
+    assert shop.billed() == [1, 4]
 
 
 @everywhere

@@ -66,10 +66,12 @@ class App(Operations):
         self.prefix = settings.prefix(prefix)
         self.lease = settings.lease(lease)
         self.max_size = settings.max_size(max_size)
-        self.broker = broker or settings.environment("BROKER")
+        self.source = _calling_file()
+        self.folder = settings.base_folder(self.source)  # where relative paths start
+        self.child_environment = partial(settings.handed_down, self.source, self.folder)
+        self.broker = self._anchored(broker or settings.environment("BROKER"))
         self.outbox = outbox or settings.environment("OUTBOX")
         self.spawn = settings.spawn() if spawn is None else spawn
-        self.source = _calling_file()
         self.target: str | None = None  # `module:name`, where `source` does not lead to it
         self.orms: list[Orm] = []
         self.dependencies = Dependencies()
@@ -85,8 +87,8 @@ class App(Operations):
                 "Give the default connection as url or in connections, not both"
             )
         self.targets: dict[str, str | Store | None] = {
-            DEFAULT: url or settings.environment("URL"),
-            **(connections or {}),
+            DEFAULT: self._anchored(url or settings.environment("URL")),
+            **{name: self._anchored(target) for name, target in (connections or {}).items()},
         }
         for target in self.targets.values():
             if isinstance(target, str):
@@ -106,6 +108,9 @@ class App(Operations):
                 f"got {urls.redact(self.outbox)!r}"
             )
         built_in.register(self)
+
+    def _anchored(self, target: H) -> H | str:
+        return urls.anchored(target, self.folder) if isinstance(target, str) else target
 
     # Connections
 
@@ -131,7 +136,7 @@ class App(Operations):
 
     def open(self, name: str, target: str | Store | None) -> Connection:
         if target is None:
-            target = f"sqlite:///{settings.private_folder(self.source) / 'jobs.db'}"
+            target = f"sqlite:///{settings.private_folder(self.source, self.folder) / 'jobs.db'}"
         store = urls.open_store(target, self.prefix) if isinstance(target, str) else target
         connection = Connection(name, store)
         if isinstance(target, str) and urls.kind_of(target) == "sync":
@@ -172,7 +177,7 @@ class App(Operations):
 
         with self._opening:
             if url not in self._outboxes:
-                self._outboxes[url] = Outbox(url, self.prefix)
+                self._outboxes[url] = Outbox(self._anchored(url), self)
             return self._outboxes[url]
 
     def _sweep_outboxes(self, link: Any) -> None:

@@ -1,6 +1,7 @@
 """Finding and importing an App by name."""
 
 import importlib
+import os
 import sys
 import tomllib
 import traceback
@@ -64,6 +65,7 @@ def load_app(target: str) -> App:
         raise ConfigurationError(f"Cannot load {target}: {_explain(error, where)}") from error
     if not isinstance(app, App):
         raise ConfigurationError(f"{target} is a {type(app).__name__}, not a jobkeel App")
+    os.environ.update(app.child_environment())
     try:
         app.prepare()
     except Exception as error:

@@ -143,6 +143,8 @@ class Producer:
         # How an async enqueue reaches sync code, where it asks `thread_finders` too.
         self.offload: Callable[..., Awaitable[Any]] = in_thread
         self.thread_finders: list[Callable[[], Iterable[Transaction]]] = []
+        # Each raises if an enqueue that found no transaction was started inside one.
+        self.guards: list[Callable[[], None]] = []
         self._joiners: dict[str, Joiner] = {}
         self.has_enqueued = False
 
@@ -188,9 +190,17 @@ class Producer:
         send = partial(self.send, items, options, given_id=given_id, after_response=after_response)
         transaction = _transaction(tx, self.finders)
         if transaction is None or transaction.is_bound_to_thread:
+            refusal = None
+            try:
+                _transaction(tx, (), self.guards)
+            except ConfigurationError as error:
+                refusal = error  # unless sync code finds a transaction that it can join
 
             def in_sync_code() -> list[H]:
-                return send(_transaction(tx, self.thread_finders) or False)
+                found = _transaction(tx, self.thread_finders)
+                if found is None and refusal is not None:
+                    raise refusal
+                return send(found or False)
 
             handles: list[H] = await self.offload(in_sync_code)
             return handles
@@ -228,13 +238,15 @@ class Producer:
     ) -> tuple[list[Receipt], bool]:
         """Return the receipts, and whether it is stored already."""
         may_join = tx is not None or self.finders or self.thread_finders
-        if may_join and (transaction := _transaction(tx, self.finders + self.thread_finders)):
+        if may_join and (
+            transaction := _transaction(tx, self.finders + self.thread_finders, self.guards)
+        ):
             if run is None and transaction.is_async:
                 raise ConfigurationError(
                     "The open transaction is async, so use: await ....aenqueue(...)"
                 )
             joiner = self._joiner(connection)
-            receipts = joiner.submit(transaction, run or transaction.run, submission)
+            receipts = joiner.submit(transaction, run, submission)
             if receipts is not None:
                 return receipts, False
         return connection.submit(submission), True
@@ -263,7 +275,9 @@ class Producer:
 
 
 def _transaction(
-    tx: object, finders: "Iterable[Callable[[], Iterable[Transaction]]]"
+    tx: object,
+    finders: "Iterable[Callable[[], Iterable[Transaction]]]",
+    guards: Iterable[Callable[[], None]] = (),
 ) -> "Transaction | None":
     if tx is False:
         return None
@@ -277,4 +291,8 @@ def _transaction(
             f"{len(found)} transactions are open here, and a job can commit with only one. "
             "Say which: job.bind(...).enqueue(tx=...), or tx=False for none"
         )
-    return found[0] if found else None
+    if found:
+        return found[0]
+    for guard in guards:
+        guard()
+    return None

@@ -12,6 +12,7 @@ from jobkeel.model.codec import DEFAULT_MAX_SIZE
 
 DEFAULT_LEASE = 15.0
 SHORTEST_LEASE = 0.5
+MADE_IN = "MADE_IN"
 PROJECT_MARKS = ("pyproject.toml", "manage.py", "setup.py", "requirements.txt", ".git")
 
 
@@ -65,9 +66,29 @@ def max_size(given: int | None) -> int:
     return checks.whole_number(value, "max_size", 1, 2**28)
 
 
-def project_root(source: Path | None) -> Path:
+def base_folder(source: Path | None) -> Path:
+    """Where the relative paths of an App that `source` makes now start.
+
+    That is the working folder, unless the process that started this one had the same App.
+    """
+    parent, _, rest = (environment(MADE_IN) or "").partition("\n")
+    file, _, folder = rest.partition("\n")
+    if source is not None and file == str(source) and parent != str(os.getpid()):
+        return Path(folder)
+    try:
+        return Path.cwd()
+    except FileNotFoundError:  # it was deleted, which is no harm to an App with absolute paths
+        return Path()
+
+
+def handed_down(source: Path | None, folder: Path) -> dict[str, str]:
+    """The environment by which a new process makes the App with the same `base_folder`."""
+    return {f"JOBKEEL_{MADE_IN}": f"{os.getpid()}\n{source}\n{folder}"}
+
+
+def project_root(source: Path | None, base: Path | None = None) -> Path:
     """The folder of the project that `source`, the module that made the App, belongs to."""
-    start = Path.cwd() if source is None else source.parent
+    start = (base or Path.cwd()) if source is None else source.parent
     if {"site-packages", "dist-packages"} & set(start.parts):
         raise ConfigurationError(
             f"The App is made in an installed package ({start}), where an upgrade would delete "
@@ -78,9 +99,9 @@ def project_root(source: Path | None) -> Path:
     return next(marked, start)
 
 
-def private_folder(source: Path | None) -> Path:
+def private_folder(source: Path | None, base: Path | None = None) -> Path:
     """The project's `.jobkeel` folder, made on first use."""
-    folder = project_root(source) / ".jobkeel"
+    folder = project_root(source, base) / ".jobkeel"
     try:
         folder.mkdir(mode=0o700, exist_ok=True)
         if not (folder / ".gitignore").exists():

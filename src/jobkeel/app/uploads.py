@@ -99,6 +99,8 @@ def open_file(url: str) -> BinaryIO:
 def storage(app: "App", given: str | None) -> str:
     """Where uploads go: as given, else beside the SQLite file, else in the project's folder."""
     place = given or settings.environment("UPLOADS")
+    if place and "://" not in (local := place.removeprefix("file://")):
+        place = local
     if place and "://" in place:
         try:
             _locate(place)
@@ -107,12 +109,12 @@ def storage(app: "App", given: str | None) -> str:
             raise ConfigurationError(f"Cannot use {urls.redact(place)}: {reason}") from None
         return place.rstrip("/")
     if place:
-        return str(Path(place).expanduser().absolute())
+        return str(app.folder / Path(place).expanduser())
     target = app.targets[DEFAULT]
     if isinstance(target, str) and urls.kind_of(target) == "sqlite":
         return f"{urls.sqlite_path(target)}-uploads"
     try:
-        return str(settings.private_folder(app.source) / "uploads")
+        return str(settings.private_folder(app.source, app.folder) / "uploads")
     except ConfigurationError:
         raise ConfigurationError(
             "The project's folder cannot hold uploads. Set JOBKEEL_UPLOADS to a folder or an "

@@ -23,9 +23,10 @@ from jobkeel.policy.ledger import cell_value
 from jobkeel.policy.operations import RESTORE
 from jobkeel.policy.uploads import LITTER
 from jobkeel.stores.protocol import FORMAT
+from jobkeel.transactions.targets import STORE_ID
 
 # These cells are about the processes around a store, and would mislead those around another.
-LEFT_OUT = (WORKER, outbox.PREFIX, LITTER, RESTORE)
+LEFT_OUT = (WORKER, outbox.PREFIX, LITTER, RESTORE, STORE_ID)
 
 
 def save(connections: list[Connection], path: Path) -> Counter[str]:

@@ -3,6 +3,7 @@
 import asyncio
 import sys
 from collections.abc import Awaitable, Callable, Collection
+from functools import partial
 from importlib import import_module
 from pathlib import Path
 from typing import Any, TypeVar
@@ -21,6 +22,7 @@ from jobkeel.django.apps import serves_tasks
 from jobkeel.django.databases import url_of
 from jobkeel.errors import ConfigurationError
 from jobkeel.stores.protocol import Store
+from jobkeel.transactions import inheritance
 
 R = TypeVar("R")
 APP_SETTINGS = ("URL", "BROKER", "CONNECTIONS", "OUTBOX", "SPAWN", "PREFIX", "LEASE", "MAX_SIZE")
@@ -59,8 +61,10 @@ class DjangoApp(App):
         self.source = Path(source).resolve() if source else None
         self.orms.append(orm.DjangoOrm())
         self.middleware.append(orm.around_job)
-        self.outbox_sources.append(_outboxes)
+        self.outbox_sources.append(partial(_outboxes, self.folder))
         self.producer.thread_finders.append(transaction.open_transactions)
+        self.producer.guards.append(transaction.refuse_inherited)
+        inheritance.follow_threads(transaction.uncommitted_blocks)
         self.producer.offload = _in_orm_thread
         self._tested: Any = None
         self._in_test: tuple[object, Connection] | None = None
@@ -84,7 +88,7 @@ class DjangoApp(App):
 
     def open(self, name: str, target: str | Store | None) -> Connection:
         if target is None and connections[DEFAULT_DB_ALIAS].vendor != "sqlite":
-            target = url_of(DEFAULT_DB_ALIAS)
+            target = self._anchored(url_of(DEFAULT_DB_ALIAS))
         return super().open(name, target)
 
     def _test_connection(self) -> Connection:
@@ -107,7 +111,7 @@ class DjangoApp(App):
             return 0
         if alias == DEFAULT_DB_ALIAS:
             return self.migrate()
-        url = _outbox_url(alias)
+        url = _outbox_url(alias, self.folder)
         return self.outbox_at(url).migrate() if url else 0
 
 
@@ -118,20 +122,20 @@ def _is_in_loop() -> bool:
         return False
 
 
-def _outbox_url(alias: str) -> str | None:
+def _outbox_url(alias: str, folder: Path) -> str | None:
     """A database that has no URL gets no outbox. An enqueue in its transaction asks for one."""
     try:
-        return url_of(alias)
+        return url_of(alias, folder)
     except ConfigurationError:
         return None
 
 
-def _outboxes() -> dict[str, bool]:
+def _outboxes(folder: Path) -> dict[str, bool]:
     if is_testing():
         return {}
     aliases = [a for a in connections if not connections[a].settings_dict["TEST"].get("MIRROR")]
     # Another database gets its table only from `migrate --database`, as it may not be ours.
-    found = {_outbox_url(alias): alias == DEFAULT_DB_ALIAS for alias in reversed(aliases)}
+    found = {_outbox_url(alias, folder): alias == DEFAULT_DB_ALIAS for alias in reversed(aliases)}
     return {url: is_default for url, is_default in reversed(found.items()) if url}
 
 

@@ -37,13 +37,15 @@ _MYSQL_MODES = {
 }
 
 
-def url_of(alias: str) -> str | None:
+def url_of(alias: str, folder: Path | None = None) -> str | None:
     """None for a database that is in memory, or of a kind that jobkeel does not know."""
     connection = connections[alias]
     config: dict[str, Any] = connection.settings_dict
     if connection.vendor == "sqlite":
         name = str(config["NAME"]).removeprefix("file:").partition("?")[0]
-        return None if connection.is_in_memory_db() else f"sqlite:///{Path(name).absolute()}"
+        return (
+            None if connection.is_in_memory_db() else f"sqlite:///{(folder or Path.cwd()) / name}"
+        )
     if connection.vendor not in DIALECTS:
         return None
     if connection.vendor == "postgresql":

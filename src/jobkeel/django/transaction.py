@@ -8,6 +8,7 @@ from django.db import connections
 
 from jobkeel.django.databases import DIALECTS
 from jobkeel.errors import ConfigurationError
+from jobkeel.transactions import inheritance
 from jobkeel.transactions.base import Reply, Transaction, in_style, reply_of
 
 
@@ -15,6 +16,36 @@ def open_transactions() -> Iterator[Transaction]:
     for connection in connections.all(initialized_only=True):
         if _is_open(connection):
             yield DjangoTransaction(connection.alias)
+
+
+class Block:
+    """An `atomic()` that a thread was started inside. Django calls it at the commit."""
+
+    is_committed = False
+
+    def __call__(self) -> None:
+        self.is_committed = True
+
+
+def _inherited_blocks() -> list[Block]:
+    return [b for b in inheritance.of_thread() if isinstance(b, Block) and not b.is_committed]
+
+
+def uncommitted_blocks() -> Iterator[Block]:
+    yield from _inherited_blocks()
+    for connection in connections.all(initialized_only=True):
+        if connection.in_atomic_block and connection.commit_on_exit and not test_blocks(connection):
+            hooks, savepoints = connection.run_on_commit, set(connection.savepoint_ids)
+            if not (hooks and isinstance(hooks[0][1], Block) and hooks[0][0] == savepoints):
+                # First, as the program's own callbacks may wait for the thread, or raise.
+                hooks.insert(0, (savepoints, Block(), False))
+            yield hooks[0][1]
+
+
+def refuse_inherited() -> None:
+    """A thread has a connection of its own, so it cannot join the block that started it."""
+    if _inherited_blocks():
+        raise inheritance.refusal("Enqueue in the block's own thread, start this one in on_commit")
 
 
 def _is_open(connection: Any) -> bool:

@@ -74,6 +74,8 @@ def _outboxes(app: App) -> Iterator[Finding]:
             yield Finding("outbox", "trouble", message)
         else:
             yield Finding("outbox", "ok", f"{what} keeps up.")
+        if notice := outbox.stranded():
+            yield Finding("outbox", "warning", notice)
 
 
 def _broker(app: App) -> Iterator[Finding]:

@@ -47,10 +47,10 @@ def identity(app: App) -> str:
 def post_of(app: App) -> Post:
     try:
         if chosen := settings.environment("SPAWN_FOLDER"):
-            folder = Path(chosen).expanduser().absolute()
+            folder = app.folder / Path(chosen).expanduser()
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         else:
-            folder = settings.private_folder(app.source)
+            folder = settings.private_folder(app.source, app.folder)
         if not os.access(folder, os.W_OK):
             raise ConfigurationError(f"This user cannot write to {folder}")
     except (ConfigurationError, OSError) as error:
@@ -116,6 +116,7 @@ class Launcher:
             children=self._children,
             linger=LINGER,
             give_up_after=GIVE_UP_AFTER,
+            environment=self._app.child_environment(),
         )
 
 
@@ -127,7 +128,7 @@ def summon(post: Post, plan: Callable[[], Recipe]) -> None:
 
 
 def _start(plan: Recipe) -> None:
-    environment = os.environ | {recipe.VARIABLE: json.encode(plan).decode()}
+    environment = os.environ | plan.environment | {recipe.VARIABLE: json.encode(plan).decode()}
     # A server's own settings may be all that leads to these two. The recipe has the rest.
     roots = [Path(str(package.__file__)).parents[1] for package in (jobkeel, msgspec)]
     if added := [str(root) for root in roots if not root.is_relative_to(sys.prefix)]:

@@ -28,6 +28,7 @@ class Recipe(Struct, kw_only=True):
     children: int
     linger: float
     give_up_after: float
+    environment: dict[str, str] = {}
 
 
 def inherited() -> Recipe:

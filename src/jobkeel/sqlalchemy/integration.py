@@ -2,6 +2,7 @@
 
 from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import nullcontext, suppress
+from pathlib import Path
 from typing import Any
 
 import msgspec
@@ -89,6 +90,7 @@ class Integration:
         self.maker: Any = maker
         self._app, self._url = app, url
         self._engine: Engine | None = None
+        self._engine_folder = app.folder
         factory: Any = getattr(maker, "session_factory", maker)
         if not isinstance(factory, sessionmaker | async_sessionmaker):
             raise ConfigurationError(
@@ -104,6 +106,7 @@ class Integration:
         self.session_class = target if self.scope.is_async else factory.class_
         self._tracker = Tracker(target)
         app.producer.finders.append(self._tracker.find)
+        app.producer.guards.append(self._tracker.refuse_inherited)
         app.outbox_sources.append(self._outboxes)
         app.middleware.append(self._around_job)
         app.orms.append(self)
@@ -114,6 +117,7 @@ class Integration:
         if self._engine is None:
             with suppress(UnboundExecutionError):
                 self._engine = engine = self.factory().get_bind().engine
+                self._engine_folder = Path.cwd()  # an engine fixes its path when it is made
                 note_writes(engine)
                 event.listen(engine, "checkout", self._refuse_dead_connection)
         return self._engine
@@ -128,7 +132,8 @@ class Integration:
             return {}
         url = engine.url
         if engine.name == "sqlite":
-            return {f"sqlite:///{(url.database or '').removeprefix('file:')}": True}
+            file = self._engine_folder / (url.database or "").removeprefix("file:")
+            return {f"sqlite:///{file}": True}
         query = {k: v for k, v in url.query.items() if k != "prepared_statement_cache_size"}
         if url.drivername.endswith("asyncpg") and "ssl" in query:
             query["sslmode"] = query.pop("ssl")

@@ -4,15 +4,15 @@ import asyncio
 import re
 import threading
 from collections.abc import Callable, Iterator
-from contextvars import ContextVar
 from typing import Any
-from weakref import ReferenceType, WeakKeyDictionary, ref
+from weakref import WeakKeyDictionary, WeakSet, ref
 
 from sqlalchemy import Connection, Engine, event
 from sqlalchemy.orm import ORMExecuteState, Session, SessionTransaction, SessionTransactionOrigin
 
 from jobkeel.errors import ConfigurationError
 from jobkeel.sqlalchemy.transaction import Hooks, InSession, is_own_use
+from jobkeel.transactions import inheritance
 from jobkeel.transactions.base import Transaction
 
 _listened: WeakKeyDictionary[Any, set[str]] = WeakKeyDictionary()
@@ -38,43 +38,99 @@ def _is_pooled(user: object) -> bool:
 
 
 class Use:
-    """One transaction of a session, and who used it last."""
+    """One transaction of a session, and the tasks and threads that use it."""
 
-    def __init__(self, session: Session) -> None:
+    def __init__(self, tracker: "Tracker", session: Session, *, is_explicit: bool) -> None:
+        self.tracker = tracker
         self.session = ref(session)
-        self.user: object = None
+        self.users: WeakSet[Any] = WeakSet()
+        self.owners: WeakSet[Any] = WeakSet()  # users that were not started inside it, or ended it
+        self.loop: asyncio.AbstractEventLoop | None = None
         self.connections: list[dict[Any, Any]] = []  # the `info` of each
-        self.is_over = False
+        self.had_work = is_explicit  # as far as a rollback leaves that to be seen
+        self.is_committed = self.is_over = False
         self.awaits_rollback = False  # a flush has failed
+        self.bystanders: WeakSet[Any] = WeakSet()  # the other tasks that ran at its rollback
+
+    @property
+    def is_open(self) -> bool:
+        return not self.is_over and self.session() is not None
+
+    @property
+    def is_undone(self) -> bool:
+        return self.is_over and self.had_work and not self.is_committed
+
+    def end(self) -> None:
+        self.had_work |= any(info.get(_WROTE) for info in self.connections)
+        self.is_over = True
+        self.owners.add(_user())
+        # A task that starts later may copy a context that still holds this, but is not inside it.
+        if self.is_undone and self.loop is not None:
+            self.bystanders.update(asyncio.all_tasks(self.loop).difference(self.owners))
+        self.loop, self.connections = None, []
+
+
+def _uses() -> list[Use]:
+    """The transactions that the running code uses, or was started inside."""
+    user = _user()
+    return list(
+        dict.fromkeys(
+            [
+                *(use for use in inheritance.used.get() if use.is_open or user in use.bystanders),
+                *(use for use in inheritance.in_request.get() or () if use.is_open),
+                *(
+                    use
+                    for use in inheritance.of_thread()
+                    if isinstance(use, Use)
+                    and (use.is_open or (use.is_undone and user not in use.owners))
+                ),
+            ]
+        )
+    )
 
 
 class Tracker:
-    """A transaction belongs to the task or thread that used it last, within that one's context.
+    """A transaction belongs to the tasks and threads that use it, each within its own context.
 
-    The context keeps apart two requests that a pool runs on one thread. The task keeps apart the
-    tasks that inherit one context.
+    The context keeps apart two requests that a pool runs on one thread. A task or thread that only
+    was started inside it cannot join, as the session's user may be running a statement, or may
+    have opened a savepoint, at that very moment. Its enqueue is refused.
     """
 
     def __init__(self, target: Any) -> None:
-        self._used: ContextVar[tuple[ReferenceType[Use], ...]] = ContextVar("sessions", default=())
+        inheritance.follow_threads(_uses)
         event.listen(target, "after_transaction_create", self._created)
+        event.listen(target, "after_commit", self._committed)
         event.listen(target, "after_transaction_end", self._ended)
         event.listen(target, "after_soft_rollback", self._rolled_back)
         event.listen(target, "after_begin", self._began)
         event.listen(target, "do_orm_execute", self._executing)
-        for name in ("after_attach", "before_flush"):
-            event.listen(target, name, self._touch)
+        event.listen(target, "transient_to_pending", self._changed)
+        event.listen(target, "before_flush", self._changed)
+        event.listen(target, "after_attach", self._touch)
 
     def _created(self, session: Session, transaction: SessionTransaction) -> None:
         if transaction.parent is None:
-            session.info[self] = Use(session)
+            is_explicit = transaction.origin is not SessionTransactionOrigin.AUTOBEGIN
+            session.info[self] = use = Use(self, session, is_explicit=is_explicit)
+            if _is_pooled(_user()) and (shared := inheritance.in_request.get()) is not None:
+                shared[:] = [*(other for other in shared if other.is_open), use]
         self._touch(session)
+
+    def _committed(self, session: Session) -> None:
+        if (use := session.info.get(self)) and not session.in_nested_transaction():
+            use.is_committed = True
 
     def _ended(self, session: Session, transaction: SessionTransaction) -> None:
         if use := session.info.get(self):
             use.awaits_rollback = False
             if transaction.parent is None:
-                session.info.pop(self).is_over = True
+                session.info.pop(self).end()
+
+    def _changed(self, session: Session, *_: object) -> None:
+        if use := session.info.get(self):
+            use.had_work = True
+        self._touch(session)
 
     def _rolled_back(self, session: Session, transaction: SessionTransaction) -> None:
         if use := session.info.get(self):
@@ -93,25 +149,31 @@ class Tracker:
         self._touch(state.session)
 
     def _touch(self, session: Session, *_: object) -> None:
-        if (use := session.info.get(self)) and not is_own_use.get():
-            use.user, uses = _user(), self._uses()
-            if use not in uses:
-                self._used.set(tuple(map(ref, (*uses, use))))
+        if not (use := session.info.get(self)) or is_own_use.get():
+            return
+        user, used = _user(), inheritance.used.get()
+        if use not in used and use not in inheritance.of_thread():
+            use.users.clear()  # the session was handed over, so earlier users must not join it
+            use.owners.add(user)
+        use.users.add(user)
+        if isinstance(user, asyncio.Task):
+            use.loop = user.get_loop()
+        if use not in used:
+            kept = (other for other in used if other.is_open or user in other.bystanders)
+            inheritance.used.set((*kept, use))
 
     def follow_model(self, session: Session) -> None:
         """FastAPI loads a model in one thread of its pool, and hands it on with its session."""
-        use, user = session.info.get(self), _user()
-        if use and _is_pooled(use.user) and (_is_pooled(user) or isinstance(user, asyncio.Task)):
-            self._touch(session)
-
-    def _uses(self) -> list[Use]:
-        return [use for each in self._used.get() if (use := each()) and not use.is_over]
+        if use := session.info.get(self):
+            user, is_from_pool = _user(), any(map(_is_pooled, use.users))
+            if _is_pooled(user) or (is_from_pool and isinstance(user, asyncio.Task)):
+                self._touch(session)
 
     def find(self) -> Iterator[Transaction]:
         user = _user()
-        for use in self._uses():
+        for use in inheritance.used.get():
             session = use.session()
-            if use.user is not user or session is None:
+            if use.tracker is not self or use.is_over or session is None or user not in use.users:
                 continue
             if use.awaits_rollback:
                 raise ConfigurationError(
@@ -120,6 +182,22 @@ class Tracker:
                 )
             if _will_commit(session, use):
                 yield InSession(session)
+
+    def refuse_inherited(self) -> None:
+        """For an enqueue that has found no transaction of its own."""
+        for use in _uses():
+            is_own = use.is_open and use in inheritance.used.get() and _user() in use.users
+            if use.tracker is self and not (is_own or use.is_committed) and _may_be_undone(use):
+                raise inheritance.refusal("Pass tx=session while it is open, enqueue after commit")
+
+
+def _may_be_undone(use: Use) -> bool:
+    if use.had_work or (session := use.session()) is None:
+        return use.had_work
+    try:
+        return _will_commit(session, use)
+    except RuntimeError:  # its own thread is changing its models at this moment
+        return True
 
 
 def listen_once(target: Any, name: str, listener: Callable[..., None], **options: Any) -> None:

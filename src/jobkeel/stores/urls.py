@@ -2,7 +2,7 @@
 
 import re
 from pathlib import Path
-from urllib.parse import unquote
+from urllib.parse import quote, unquote, unquote_plus
 
 from jobkeel.errors import ConfigurationError, needing_extra
 from jobkeel.stores.protocol import Store
@@ -20,6 +20,16 @@ _KINDS = {
 # Up to the last "@": people paste passwords that hold "/", "#" or "@" without escaping them.
 _USER_PASSWORD = re.compile(r"^((?:[^/@]*://|[a-z+]*:/)?[^:/]*:)(?!//)(.*)(?=@)", re.DOTALL)
 _PARAMETER_PASSWORD = re.compile(r"((?:password|passwd|pwd)=)([^&]*)", re.IGNORECASE)
+
+_FILE_OPTION = re.compile(
+    r"([?&](?:sslrootcert|sslcert|sslkey|sslcrl|sslcrldir|passfile|unix_socket|ssl_ca|ssl_cert"
+    r"|ssl_key|ssl_ca_certs|ssl_certfile|ssl_keyfile)=)([^&]+)"
+)
+# RabbitMQ's driver takes its files in one option, which holds a Python dict.
+_BROKER_TLS = re.compile(r"(?<=[?&]ssl_options=)[^&]+")
+_BROKER_FILE = re.compile(
+    r"""((?:ca_certs|cafile|capath|certfile|keyfile)['"]\s*:\s*['"])([^'"]+)"""
+)
 
 
 def redact(url: str) -> str:
@@ -67,6 +77,37 @@ def sqlite_path(url: str) -> Path:
             "sqlite:////absolute.db. For jobs that run in the caller, use sync://"
         )
     return Path(rest[1:]).expanduser().absolute()
+
+
+def anchored(url: str, folder: Path) -> str:
+    """The URL with each relative path in it made to start at `folder`."""
+
+    def absolute(option: re.Match[str]) -> str:
+        path = unquote(option[2])
+        if Path(path).is_absolute() or option[0][1:] == "sslrootcert=system":
+            return option[0]
+        return option[1] + quote(str(folder / Path(path).expanduser()))
+
+    def absolute_in_dict(option: re.Match[str]) -> str:
+        given = unquote_plus(option[0])
+        return quote(_BROKER_FILE.sub(lambda m: m[1] + (folder / m[2]).as_posix(), given))
+
+    scheme, separator, rest = url.partition(":///")
+    if scheme.lower().partition("+")[0] != "sqlite":
+        return _BROKER_TLS.sub(absolute_in_dict, _FILE_OPTION.sub(absolute, url))
+    if rest in ("", ":memory:") or "?" in rest:  # `sqlite_path` refuses it
+        return url
+    return f"{scheme}{separator}{folder / Path(rest).expanduser()}"
+
+
+def location(url: str) -> tuple[str, str]:
+    """The server and the database that a URL names, without its account and its options."""
+    scheme, _, rest = url.partition("://")
+    kind = _KINDS.get(scheme, scheme)
+    if kind == "sqlite":
+        return "", url
+    server, _, database = rest.partition("?")[0].rpartition("@")[2].partition("/")
+    return server.lower(), f"{kind}/{database or 0}"
 
 
 def open_store(url: str, prefix: str) -> Store:

@@ -1,8 +1,10 @@
 """An enqueue in a caller's transaction: where it is written, and what follows the commit."""
 
+import threading
+from collections.abc import Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any
-from weakref import WeakKeyDictionary
+from weakref import WeakKeyDictionary, WeakValueDictionary
 
 from msgspec.structs import replace
 
@@ -16,6 +18,7 @@ from jobkeel.transactions import same_database
 from jobkeel.transactions.base import Run, Transaction
 from jobkeel.transactions.outbox import Outbox
 from jobkeel.transactions.session import CallerSession
+from jobkeel.transactions.targets import OwnTarget
 from jobkeel.transactions.watcher import Settle, settle_quietly, watcher
 from jobkeel.transactions.whereabouts import whereabouts
 from jobkeel.wording import command
@@ -24,6 +27,8 @@ if TYPE_CHECKING:
     from jobkeel.app.application import App
 
 Destination = SqlStore | Outbox
+_turns: "WeakValueDictionary[int, threading.RLock]" = WeakValueDictionary()
+_finding_turn = threading.Lock()
 
 
 class Joiner:
@@ -34,6 +39,7 @@ class Joiner:
         self.connection = connection
         self._destinations: WeakKeyDictionary[Any, Destination] = WeakKeyDictionary()
         self._announce = partial(same_database.announce_committed, connection)
+        self._target = OwnTarget(connection)
         self._relays: dict[Outbox, Settle] = {}
         self._unrelayed: WeakKeyDictionary[Any, list[str]] = WeakKeyDictionary()
 
@@ -41,9 +47,20 @@ class Joiner:
         watcher.give_up([self._announce, *self._relays.values()])
 
     def submit(
+        self, transaction: Transaction, run: Run | None, submission: Submission
+    ) -> list[Receipt] | None:
+        """None if there is no transaction to join after all. Only async code passes `run`."""
+        if run is not None:
+            return self._submit(transaction, run, submission)
+        # Threads that share a connection take turns, as tasks do in `portal`.
+        with _finding_turn:
+            turn = _turns.setdefault(id(transaction.connection), threading.RLock())
+        with turn:
+            return self._submit(transaction, transaction.run, submission)
+
+    def _submit(
         self, transaction: Transaction, run: Run, submission: Submission
     ) -> list[Receipt] | None:
-        """None if there is no transaction to join after all."""
         connection, session = self.connection, CallerSession(run)
         if not transaction.is_open or not submission.plans:
             return None
@@ -55,7 +72,7 @@ class Joiner:
             return None
         destination = self._destination(transaction, session)
         if isinstance(destination, Outbox):
-            row_id = destination.write(session, connection, submission)
+            row_id = destination.write(session, self._target.get(), submission)
             self._relay_later(transaction, destination, row_id)
             return [Receipt(plan.id, None) for plan in submission.plans]
         receipts, ledger = same_database.submit(connection, destination, session, submission)
@@ -69,8 +86,14 @@ class Joiner:
         database = getattr(self.connection.store, "database", None)
         return isinstance(database, SqliteDatabase) and database.path is None
 
+    def _relay(self, outbox: Outbox, ids: Sequence[str]) -> list[bool]:
+        moved = outbox.relay(self.connection, ids)
+        if any(moved):  # so the store answers, and may have been made anew since the last look
+            self._target.refresh()
+        return moved
+
     def _relay_later(self, transaction: Transaction, outbox: Outbox, row_id: str) -> None:
-        relay = self._relays.setdefault(outbox, partial(outbox.relay, self.connection))
+        relay = self._relays.setdefault(outbox, partial(self._relay, outbox))
         if not transaction.has_hook:
             watcher.watch(transaction, relay, row_id)
             return

@@ -2,8 +2,8 @@
 
 import sqlite3
 import time
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing, contextmanager
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from msgspec import DecodeError, json
 from msgspec.structs import replace
 
-from jobkeel.connection import Connection, log, with_second_try
+from jobkeel.connection import Connection, distinct, log, with_second_try
 from jobkeel.errors import KeyReused, SchemaError, StoreError, StoreUnavailable
 from jobkeel.model.ids import new_id
 from jobkeel.model.plans import Submission
@@ -21,6 +21,7 @@ from jobkeel.stores import urls
 from jobkeel.stores.sql.database import Database, Row, Session, chunks, marks
 from jobkeel.stores.sql.sqlite import SqliteSession
 from jobkeel.stores.sql.store import SqlStore
+from jobkeel.transactions import targets
 from jobkeel.transactions.base import text
 from jobkeel.transactions.whereabouts import Whereabouts, whereabouts
 
@@ -30,6 +31,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 SWEEP_INTERVAL = 3.0
 PAGE = 200
+LONGEST_WAIT = 60.0  # a row that is older has no worker
 _COLUMNS = {
     "sqlite": "serial INTEGER PRIMARY KEY, id TEXT NOT NULL UNIQUE, target TEXT NOT NULL, "
     "created REAL NOT NULL, body BLOB NOT NULL",
@@ -42,7 +44,8 @@ _decode = json.Decoder(Submission).decode
 
 
 class Outbox:
-    def __init__(self, url: str, prefix: str) -> None:
+    def __init__(self, url: str, app: "App") -> None:
+        self._app, prefix = app, app.prefix
         self.dialect = urls.kind_of(url)
         self.description = urls.redact(url)
         self.table = f"{prefix}_outbox"
@@ -96,13 +99,13 @@ class Outbox:
             session.execute(self._create)
         return 1
 
-    def write(self, session: Session, connection: Connection, submission: Submission) -> str:
+    def write(self, session: Session, target: str, submission: Submission) -> str:
         """Add a row in the caller's transaction, and return its id."""
         row_id = new_id()
         key = submission.key or f"outbox:{row_id}"  # so that a second relay stores nothing
         body = json.encode(replace(submission, fresh=False, keep_duplicates=True, key=key))
         sql = f"INSERT INTO {self.table} (id, target, created, body) VALUES (?, ?, ?, ?)"
-        row = (row_id, connection.name, time.time(), body)
+        row = (row_id, target, time.time(), body)
         try:
             session.execute(sql, row)
         except SchemaError:
@@ -128,31 +131,71 @@ class Outbox:
         return [row_id in moved for row_id in ids]
 
     def sweep(self, connection: Connection) -> None:
-        """Move every row that is for this connection."""
-        passed, is_more = 0, self.exists()
-        while is_more and (
-            rows := self._read("target = ? AND serial > ?", (connection.name, passed))
-        ):
+        """Move every row that is for this connection's store."""
+        if not (written := self._oldest_by_target()):
+            return
+        matches = self._matches(written, connection, targets.read_target(connection))
+        condition = f"target IN ({marks(len(matches))}) AND serial > ?"
+        passed, is_more = 0, bool(matches)
+        while is_more and (rows := self._read(condition, (*matches, passed))):
+            own = [row for row in rows if self._is_own(row, matches)]
+            staying = {row[0] for row in rows} - {row[0] for row in own}
+            staying.update(row[0] for row in (self._move(connection, own) if own else ()))
             # Only rows that stay are passed: a transaction that commits now may have earlier ones.
-            if staying := self._move(connection, rows):
-                passed = staying[-1][0]
+            passed = max(staying, default=passed)
             is_more = len(rows) == PAGE
+
+    def _oldest_by_target(self) -> dict[str, float]:
+        sql = f"SELECT target, MIN(created) FROM {self.table} GROUP BY target"
+        rows = self._look(lambda session: session.query(sql)) if self.exists() else ()
+        return {text(target): float(created) for target, created in rows}
+
+    def _matches(
+        self, written: Iterable[str], connection: Connection, own: targets.Target
+    ) -> dict[str, targets.Match]:
+        names = [c.name for c in self._app.connections() if c.address == connection.address]
+        matches = {target: targets.match(target, own, names) for target in written}
+        return {target: match for target, match in matches.items() if match != "no"}
+
+    def _is_own(self, row: Row, matches: dict[str, targets.Match]) -> bool:
+        if matches[text(row[3])] == "yes":
+            return True
+        try:
+            drafts = submitting.drafts(_decode(row[2]).plans)
+        except DecodeError:
+            return True  # `_move` leaves it, and says so
+        return all(self._app.registry.get(draft.name) for draft in drafts)
 
     def start_sweeping(self, link: Any) -> None:
         """For a worker's link, in case a process died between its commit and its relay."""
+        told, next_look = False, 0.0
+
+        def sweep() -> None:
+            nonlocal told, next_look
+            self.sweep(link.connection)
+            if time.monotonic() >= next_look:
+                next_look, notice = time.monotonic() + LONGEST_WAIT, self.stranded()
+                if notice and not told:
+                    link.warn(f"stranded in {self.description}", notice)
+                told = bool(notice)
 
         def step() -> None:
             if not link.closing.wait(SWEEP_INTERVAL):
-                self.sweep(link.connection)
+                sweep()
 
         with link.surviving("outbox"):  # now, so that --stop-when-empty finds what was left here
-            self.sweep(link.connection)
+            sweep()
         link.start("outbox", step)
 
     def _read(
-        self, condition: str, parameters: Sequence[object], columns: str = "serial, id, body"
+        self,
+        condition: str,
+        parameters: Sequence[object],
+        columns: str = "serial, id, body, target",
+        limit: int | None = None,
     ) -> Sequence[Row]:
-        sql = f"SELECT {columns} FROM {self.table} WHERE {condition} ORDER BY serial LIMIT {PAGE}"
+        limit = limit or PAGE
+        sql = f"SELECT {columns} FROM {self.table} WHERE {condition} ORDER BY serial LIMIT {limit}"
         return self._look(lambda session: session.query(sql, parameters))
 
     def _move(self, connection: Connection, rows: Sequence[Row]) -> list[Row]:
@@ -176,12 +219,35 @@ class Outbox:
                 session.execute(f"DELETE FROM {self.table} WHERE id IN ({marks(len(ids))})", ids)
         return []
 
+    def _ages(self) -> tuple[float, float]:
+        """Of this App's oldest row, and of the oldest other one; 0 where there is none."""
+        written, own = self._oldest_by_target(), set()
+        for connection in distinct(self._app.connections()) if written else ():
+            target = targets.target_by_url(connection)
+            with suppress(StoreError):  # rows pile up just when the store is down
+                target = targets.read_target(connection)
+            matches = self._matches(written, connection, target)
+            for each in matches:
+                if any(
+                    self._is_own(row, matches) for row in self._read("target = ?", [each], limit=1)
+                ):
+                    own.add(each)
+        now = time.time()
+        oldest_own = min([now, *(written[each] for each in own)])
+        return now - oldest_own, now - min([now, *(written[each] for each in written.keys() - own)])
+
     def lag(self) -> float:
-        if not self.exists():
-            return 0.0
-        with self._session() as session:
-            rows = session.query(f"SELECT created FROM {self.table} ORDER BY serial LIMIT 1")
-        return max(0.0, time.time() - float(rows[0][0])) if rows else 0.0
+        return self._ages()[0]
+
+    def stranded(self) -> str | None:
+        """A notice, if rows that this App leaves alone have waited too long for another."""
+        if (age := self._ages()[1]) <= LONGEST_WAIT:
+            return None
+        return (
+            f"The outbox in {self.description} has held a job for {age:,.0f} s that is for another "
+            "store or another App. Start that App's worker. If the job is this App's, set its "
+            f"row's target in {self.table} to the connection's name, such as 'default'."
+        )
 
     def close(self) -> None:
         if self._database is not None:
@@ -201,5 +267,5 @@ def _submit_all(ledger: Ledger, submissions: list[Submission]) -> None:
 
 
 def lag(app: "App") -> float:
-    """The age in seconds of the oldest row in the App's outboxes; 0 if there is none."""
+    """The age in seconds of the oldest row that waits for the App; 0 if there is none."""
     return max((outbox.lag() for outbox in app.outboxes()), default=0.0)

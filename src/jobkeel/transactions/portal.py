@@ -6,13 +6,22 @@ import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from typing import Any, TypeVar
+from weakref import WeakValueDictionary
 
 from jobkeel.transactions.base import Reply, Run, Transaction
 
 T = TypeVar("T")
+_turns: WeakValueDictionary[tuple[int, int], asyncio.Lock] = WeakValueDictionary()
 
 
 async def serve(transaction: Transaction, work: Callable[[Run], T]) -> T:
+    """Tasks that share a connection take turns, or one's savepoint could undo another's job."""
+    key = id(transaction.connection), id(asyncio.get_running_loop())
+    async with _turns.setdefault(key, asyncio.Lock()):
+        return await _serve(transaction, work)
+
+
+async def _serve(transaction: Transaction, work: Callable[[Run], T]) -> T:
     """Even when it is cancelled, it returns only once the thread has let go of the connection."""
     requests: asyncio.Queue[tuple[str, Sequence[object], Future[Reply]] | None] = asyncio.Queue()
     soon = asyncio.get_running_loop().call_soon_threadsafe

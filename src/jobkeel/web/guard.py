@@ -11,7 +11,7 @@ from starlette.responses import RedirectResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from jobkeel.app.context import correlation_id
-from jobkeel.middleware import choose_correlation_id
+from jobkeel.middleware import choose_correlation_id, outside_request
 from jobkeel.web import access, problems
 from jobkeel.web.access import Caller
 from jobkeel.web.site import API, Site, local_path, local_url
@@ -39,6 +39,7 @@ class Guard:
         if scope["type"] != "http":
             await self._inner(scope, receive, send)
             return
+        receive, send = outside_request(receive, send)
         request = Request(scope)
         header = request.headers.get
         chosen = choose_correlation_id(
