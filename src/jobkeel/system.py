@@ -1,10 +1,11 @@
 """All that differs between Linux, macOS and Windows."""
 
+import math
 import os
 import signal
 import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn
@@ -14,6 +15,7 @@ if TYPE_CHECKING:
 
 CHILD_MARK = "JOBKEEL_CHILD"  # in the environment of all that a worker's child starts
 MOUNTS = Path("/proc/self/mounts")
+THIS_PROCESS = Path("/proc/self")
 
 if sys.platform == "win32":
     import msvcrt
@@ -182,7 +184,7 @@ else:
 
     def kill_tree(pid: int, *, reaped: bool = False) -> None:
         """Kill a process group and, on Linux, the descendants that have left it."""
-        for descendant in [] if reaped else _descendants(pid):
+        for descendant in _descendants(pid) if not reaped and _proc_is_ours() else []:
             with suppress(OSError):
                 os.kill(descendant, signal.SIGKILL)
         with suppress(OSError):
@@ -266,11 +268,19 @@ def kill_strays(mark: str, program: str) -> None:
     """
     signs = {"environ": f"{CHILD_MARK}={mark}\0".encode(), "cmdline": f"\0{program}\0".encode()}
     killed: set[int] = set()
-    while found := _processes_with(signs) - killed:  # one may have started another meanwhile
+    # One may have started another meanwhile.
+    while _proc_is_ours() and (found := _processes_with(signs) - killed):
         for pid in found:
             with suppress(OSError):
                 os.kill(pid, signal.SIGKILL)
         killed |= found
+
+
+def _proc_is_ours() -> bool:
+    """In a new PID namespace, /proc may show the outer one, whose ids mean other processes."""
+    with suppress(OSError):
+        return THIS_PROCESS.readlink().name == str(os.getpid())
+    return False
 
 
 def _processes_with(signs: dict[str, bytes]) -> set[int]:
@@ -280,6 +290,58 @@ def _processes_with(signs: dict[str, bytes]) -> set[int]:
             if any(sign in (process / name).read_bytes() for name, sign in signs.items()):
                 found.add(int(process.name))
     return found
+
+
+def ended_child() -> int | None:
+    """The id of a child process that has ended. Its status is left for its owner to collect."""
+    if sys.platform == "linux":
+        with suppress(ChildProcessError):
+            ended = os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+            return ended.si_pid if ended else None
+    return None
+
+
+def has_children() -> bool:
+    if sys.platform == "linux":
+        with suppress(ChildProcessError):
+            os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+            return True
+    return False
+
+
+def usage_of_ended_children() -> object:
+    """A value that changes whenever this process collects a child."""
+    if sys.platform == "win32":
+        return None
+    else:  # noqa: RET505
+        import resource
+
+        return resource.getrusage(resource.RUSAGE_CHILDREN)
+
+
+def replace_closed_output() -> None:
+    """Wait until nothing reads standard output or error, then send them to the null device.
+
+    A subprocess that inherited the closed pipe would be killed by SIGPIPE.
+    """
+    if sys.platform == "linux":
+        import select
+
+        poll, watched = select.poll(), 0
+        for descriptor in (1, 2):
+            with suppress(OSError):
+                # Not a named pipe, which may get a new reader.
+                target = (THIS_PROCESS / f"fd/{descriptor}").readlink()
+                if str(target).startswith(("pipe:", "socket:")):
+                    poll.register(descriptor, 0)
+                    watched += 1
+        while watched:
+            for descriptor, event in poll.poll():
+                poll.unregister(descriptor)
+                watched -= 1
+                if event != select.POLLNVAL:
+                    with suppress(OSError), Path(os.devnull).open("wb") as null:
+                        os.dup2(null.fileno(), descriptor)
 
 
 def memory_in_use() -> int:
@@ -296,9 +358,38 @@ def memory_in_use() -> int:
 
 def processor_count() -> int:
     if sys.platform == "linux":
-        return len(os.sched_getaffinity(0))
+        return min([len(os.sched_getaffinity(0)), *map(math.ceil, cpu_quotas())])
     else:  # noqa: RET505
         return os.cpu_count() or 1
+
+
+def cpu_quotas() -> Iterator[float]:
+    """In cores: the quota of each control group that this process is in, directly or not."""
+    for folder in _cpu_groups():
+        for names in (["cpu.max"], ["cpu.cfs_quota_us", "cpu.cfs_period_us"]):  # v2 and v1
+            with suppress(OSError, ValueError):  # v2 says "max" for no quota, and v1 says -1
+                quota, period = map(int, " ".join((folder / n).read_text() for n in names).split())
+                if quota > 0 and period > 0:
+                    yield quota / period
+
+
+def _cpu_groups() -> Iterator[Path]:
+    try:
+        memberships = os.fsdecode((THIS_PROCESS / "cgroup").read_bytes()).splitlines()
+        mounts = os.fsdecode((THIS_PROCESS / "mountinfo").read_bytes()).splitlines()
+    except OSError:
+        return
+    groups = {}  # by the type of their file system
+    for _, controllers, path in (line.split(":", 2) for line in memberships):
+        if not controllers or "cpu" in controllers.split(","):
+            groups["cgroup" if controllers else "cgroup2"] = Path(path)
+    for mount in mounts:
+        where, _, what = mount.partition(" - ")
+        if group := groups.get(what.partition(" ")[0]):
+            root, place = (field.replace(r"\040", " ") for field in where.split()[3:5])
+            # A container's mount shows only its own part of the tree.
+            inner = group.relative_to(root) if group.is_relative_to(root) else Path()
+            yield from (place / part for part in (inner, *inner.parents))
 
 
 def file_system_type(path: Path) -> str | None:

@@ -4,13 +4,16 @@ import atexit
 import inspect
 import os
 import threading
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import (
+    AbstractContextManager,
     AsyncExitStack,
     ExitStack,
     asynccontextmanager,
     contextmanager,
     nullcontext,
+    suppress,
 )
 from contextvars import Context
 from functools import lru_cache
@@ -69,6 +72,10 @@ class Dependencies:
 
     def __init__(self) -> None:
         self.overrides: dict[Provider, Provider] = {}
+        # Entered while a job waits for a process-scoped value to be made. A worker replaces it.
+        # Its argument tells whether the wait blocks the thread.
+        self.loading: Callable[[bool], AbstractContextManager[object]] = nullcontext
+        self._waiters: Counter[object] = Counter()  # for each task that makes such a value
         self._start_afresh()
 
     def _start_afresh(self) -> None:
@@ -105,7 +112,10 @@ class Dependencies:
             if need.scope == "job":
                 values[name] = self._make(need.provider, stack, made)
                 continue
-            with self._lock:
+            with suppress(KeyError):
+                values[name] = self._lasting[self._identity(need.provider)]
+                continue
+            with self.loading(True), self._lock:
                 if not self._lasting:
                     atexit.unregister(self.close)
                     atexit.register(self.close)
@@ -156,7 +166,18 @@ class Dependencies:
             # In an empty context, so that it is no part of the job that happened to ask first.
             making = self._amake(provider, stack, {})
             task = tasks[key] = asyncio.create_task(making, context=Context())
-        return await asyncio.shield(task)
+        if task.done():
+            return task.result()
+        self._waiters[task] += 1
+        try:
+            with self.loading(False):
+                return await asyncio.shield(task)
+        finally:
+            self._waiters[task] -= 1
+            if not self._waiters[task]:
+                del self._waiters[task]
+                if task.cancel():  # no timeout would end it, and the next job would wait for it
+                    del tasks[key]
 
     def _is_async(self, provider: Provider) -> bool:
         provider = self.overrides.get(provider, provider)

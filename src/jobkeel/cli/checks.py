@@ -17,6 +17,7 @@ from jobkeel.errors import JobkeelError
 from jobkeel.model.records import State
 from jobkeel.policy.leases import WorkerRecord
 
+FIRST_CHILD_WITHIN = 5.0  # seconds
 LEVEL_STYLES = {"ok": "green", "warning": "yellow", "trouble": "red"}
 
 
@@ -84,7 +85,8 @@ def health(
 ) -> None:
     """Check that a worker on this host is making progress.
 
-    Such a worker has a live lease, and has lately looked for work or had no room for more.
+    Such a worker has a live lease and children that are ready, and has lately looked for work or
+    had no room for more.
     """
     host, troubles = socket.gethostname(), dict[str, str | None]()
     try:
@@ -115,7 +117,9 @@ def _trouble_of(worker: WorkerRecord, now: float, within: float) -> str | None:
     # `polled` reaches the store only with a renewal, so it is as of then.
     if (idle := worker.renewed - max(worker.polled, worker.started)) > within:
         return f"has not looked for work for {span(idle)}"
-    if not worker.processes and not worker.completed and worker.renewed - worker.started > within:
+    was_never_ready = not worker.processes and not worker.completed
+    is_past_start = worker.renewed - worker.started > min(within, FIRST_CHILD_WITHIN)
+    if worker.unready > within or (was_never_ready and is_past_start):
         return "cannot start a child process"
     return None
 

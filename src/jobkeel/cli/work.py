@@ -18,6 +18,7 @@ from jobkeel.errors import needing_extra
 from jobkeel.policy.retry import DEFAULT_TRIES
 from jobkeel.spawn import copies
 from jobkeel.telemetry import logs
+from jobkeel.worker import init
 from jobkeel.worker.options import WorkerOptions
 from jobkeel.worker.supervisor import Supervisor
 
@@ -75,6 +76,7 @@ MOST_COPIES = 8
 @pass_invocation
 def work(invocation: Invocation, /, **flags: Any) -> None:
     """Run jobs until stopped."""
+    init.obey_signals()
     options = _options(invocation.target, flags)
     if flags["reload"]:
         from jobkeel.cli.reload import run_reloading

@@ -28,6 +28,7 @@ class WorkerRecord(Struct, kw_only=True):
     names: list[str] = []  # the jobs that it knows
     processes: int = 0
     slots: int = 0
+    unready: float = 0.0  # for how many seconds some kind of job has had no child to run it
     running: int = 0
     completed: int = 0
     stopping: bool = False

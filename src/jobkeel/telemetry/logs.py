@@ -2,11 +2,13 @@
 
 import copy
 import logging
+import os
 import re
 import sys
 import sysconfig
 import time
 from datetime import UTC, datetime
+from pathlib import Path
 from typing import Any
 
 from msgspec import json
@@ -20,7 +22,9 @@ log = logging.getLogger("jobkeel")
 _LEVELS = {"failed": logging.ERROR, "retrying": logging.WARNING, "rescued": logging.WARNING}
 _COLOURS = {"succeeded": 32, "failed": 31, "retrying": 33, "rescued": 33}
 _FRAME = re.compile(r'^[ |]*File "(.+)", line (\d+)', re.MULTILINE)
-_LIBRARIES = ("<", *map(sysconfig.get_path, ("stdlib", "purelib", "platlib")))
+_JOBKEEL = f"{Path(__file__).parent.parent}{os.sep}"
+_INSTALLED = (sysconfig.get_path("purelib"), sysconfig.get_path("platlib"))
+_STANDARD = ("<", sysconfig.get_path("stdlib"))
 # Attributes of a log record that are not `extra`. Uvicorn's copy with colours adds nothing.
 _USUAL = {*vars(logging.makeLogRecord({})), "message", "asctime", "jobkeel", "color_message"}
 
@@ -37,13 +41,22 @@ def log_event(event: str, info: JobInfo) -> None:
         fields["error"], fields["traceback"] = str(error), error.traceback
         words.append(printable(error[:300]))
         if event != "skipped" and (frames := _FRAME.findall(error.traceback)):
-            own = [frame for frame in frames if not frame[0].startswith(_LIBRARIES)]
-            words.append(printable("at {}:{}".format(*(own or frames)[-1])))
+            words.append(printable("at {}:{}".format(*max(reversed(frames), key=_nearness))))
     if event in ("retrying", "released") and job.attempts:
         words.append(f"(again in {duration(max(0, job.due - job.attempts[-1].finished))})")
     elif event == "failed":
         words.append(f"(see: {command('show')} {job.id})")
     log.log(_LEVELS.get(event, logging.INFO), "%s", "  ".join(words), extra={"jobkeel": fields})
+
+
+def _nearness(frame: tuple[str, str]) -> int:
+    """How likely a frame is to be the user's. An app may itself be an installed package."""
+    path = frame[0]
+    if path.startswith(_JOBKEEL):
+        return 0
+    if path.startswith(_INSTALLED):
+        return 2
+    return 1 if path.startswith(_STANDARD) else 3
 
 
 def _identity(job: Record) -> dict[str, Any]:
@@ -139,7 +152,7 @@ def _plain(value: object) -> object:
 
 
 def configure(log_format: str, *, quiet: bool) -> None:
-    """Log to standard output. Handlers that the app has set up stay, and learn of jobs."""
+    """Log to standard output. The app keeps its levels and its handlers, which learn of jobs."""
     is_json = log_format == "json"
     for own in _handlers():
         _adopt(own, is_json=is_json)
@@ -150,11 +163,12 @@ def configure(log_format: str, *, quiet: bool) -> None:
     if not log.handlers:
         # In place of propagation, which would print each line twice.
         log.handlers = [handler, *(own for own in root.handlers if not _is_console(own))]
-        log.setLevel(level)
+        log.setLevel(max(log.level, level) if quiet else log.level or level)
         log.propagate = False
     if not root.handlers:
         root.addHandler(handler)
-        root.setLevel(level)
+        if root.level == logging.WARNING:  # Python's default, so the app has not chosen one
+            root.setLevel(level)
 
 
 def _handlers() -> set[logging.Handler]:

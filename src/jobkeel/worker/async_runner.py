@@ -5,7 +5,8 @@ import contextvars
 import signal
 import socket
 import sys
-from collections.abc import Callable
+import threading
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from time import monotonic
 from typing import Any
@@ -16,7 +17,8 @@ from jobkeel.app.application import App
 from jobkeel.app.context import running
 from jobkeel.app.execution import Stopped
 from jobkeel.model.records import Record
-from jobkeel.worker import protocol
+from jobkeel.worker import protocol, state
+from jobkeel.worker.leftovers import Leftovers
 from jobkeel.worker.protocol import Assign, Setup
 from jobkeel.worker.runner import Runner, failure
 
@@ -68,8 +70,8 @@ def _track_threads(loop: asyncio.AbstractEventLoop) -> None:
 
 
 class AsyncRunner(Runner):
-    def __init__(self, app: App, setup: Setup, pipe: system.Pipe) -> None:
-        super().__init__(app, setup, pipe)
+    def __init__(self, app: App, setup: Setup, pipe: system.Pipe, leftovers: Leftovers) -> None:
+        super().__init__(app, setup, pipe, leftovers)
         self._loop = asyncio.new_event_loop()
         self._tasks: dict[int, asyncio.Task[None]] = {}
         self._inside: dict[int, Offspring] = {}  # the jobs whose own code is running
@@ -83,6 +85,7 @@ class AsyncRunner(Runner):
         _track_threads(self._loop)
         sys.addaudithook(_audit)
         signal.signal(system.INTERRUPT_SIGNAL, self._raise_if_blocking)
+        self.guard = self.leftovers.guard_process(*state.of_loop(self._loop), with_thread=True)
         self.send(protocol.Ready())
         while not self._exiting:
             # A job's task or callback can end the loop's run with these, or with loop.stop().
@@ -111,6 +114,9 @@ class AsyncRunner(Runner):
     async def _run(self, ticket: int, assign: Assign, record: Record) -> None:
         self.send(protocol.Started(ticket))
         if job := self.admit(ticket, assign, record):
+            if self.guard.running:
+                self.clean_up(self.guard, None)  # so that it is no suspect for an earlier change
+            self.guard.running.add(ticket)
             began, offspring = monotonic(), Offspring()
             try:
                 try:
@@ -127,6 +133,10 @@ class AsyncRunner(Runner):
             clean = ticket in self.stopped and await _end(offspring)
             self.report(ticket, assign, began, outcome, clean=clean)
         del self._tasks[ticket]
+
+    def waiting_for_load(self, blocks: bool) -> Iterable[int]:
+        is_on_loop = threading.current_thread() is threading.main_thread()
+        return self._inside if blocks and is_on_loop else super().waiting_for_load(blocks)
 
     def interrupt(self, ticket: int) -> None:
         self._look_for_blocker()

@@ -1,6 +1,5 @@
 """A child's entry point. It imports the App, then runs what the supervisor assigns."""
 
-import io
 import os
 import sys
 import threading
@@ -11,6 +10,8 @@ from jobkeel import system
 from jobkeel.app.loading import load_app
 from jobkeel.errors import JobkeelError
 from jobkeel.telemetry import logs
+from jobkeel.worker import output
+from jobkeel.worker.leftovers import Leftovers
 from jobkeel.worker.protocol import ORDERS, Inbox, Order, Setup
 from jobkeel.worker.runner import Runner, SoloRunner, ThreadRunner
 
@@ -24,15 +25,6 @@ def _orders(pipe: system.Pipe) -> Iterator[Order]:
     os._exit(1)
 
 
-def _harden_output() -> None:
-    """What one job prints or closes must not make the next one's print fail."""
-    for stream in (sys.stdout, sys.stderr):
-        if isinstance(stream, io.TextIOWrapper):
-            stream.reconfigure(line_buffering=True, errors="backslashreplace")
-            for layer in (stream, stream.buffer):
-                vars(layer)["close"] = layer.flush
-
-
 def main(mark: str) -> None:
     os.environ[system.CHILD_MARK] = mark
     pipes = orders_pipe, news_pipe, lifeline = system.inherited_pipes()
@@ -40,7 +32,8 @@ def main(mark: str) -> None:
     system.outlast_stop_signals()  # they are meant for the supervisor
     for pipe in pipes:
         system.on_fork(after_in_child=pipe.close)
-    _harden_output()
+    output.harden()
+    leftovers = Leftovers()
     orders = _orders(orders_pipe)
     setup = next(orders)
     assert isinstance(setup, Setup)
@@ -55,8 +48,9 @@ def main(mark: str) -> None:
     if setup.mode == "async":
         from jobkeel.worker.async_runner import AsyncRunner
 
-        runner = AsyncRunner(app, setup, news_pipe)
+        runner = AsyncRunner(app, setup, news_pipe, leftovers)
     else:
-        runner = (SoloRunner if setup.mode == "solo" else ThreadRunner)(app, setup, news_pipe)
+        kind = SoloRunner if setup.mode == "solo" else ThreadRunner
+        runner = kind(app, setup, news_pipe, leftovers)
     threading.Thread(target=runner.obey, args=(orders,), name="jobkeel-orders", daemon=True).start()
     runner.serve()

@@ -43,8 +43,24 @@ class Held(Struct, eq=False, gc=False):
     progress: tuple[float, str | None] | None = None
     stop: Ending | None = None  # why the supervisor is stopping it
     held_up: bool = False  # its time ran out while another job blocked the loop
+    loads: int = 0  # how many process-scoped providers it is waiting for
+    loading_since: float = 0.0
+    loading_time: float = 0.0  # of the waits that have ended
+    position: str = ""  # its traceback when it was told to stop
     outcome: Outcome | None = None
     outdated: bool = False  # the record must be read again before it is written
+
+    def note_loading(self, at: float, *, begins: bool) -> None:
+        if self.loads:
+            self.loading_time += at - self.loading_since
+        self.loads += 1 if begins else -1
+        self.loading_since = at
+
+    def is_overdue(self, now: float) -> bool:
+        if self.kind.timeout is None or self.began is None:
+            return False
+        until = self.loading_since if self.loads else now
+        return until - self.began - self.loading_time > self.kind.timeout
 
 
 def measure(ended: list[tuple[Held, Outcome]]) -> None:

@@ -2,12 +2,14 @@
 
 import os
 import socket
+from collections.abc import Mapping
 from time import monotonic
 
 from jobkeel.policy import leases
 from jobkeel.policy.leases import WorkerRecord
 from jobkeel.policy.ledger import Ledger
 from jobkeel.worker.link import Link
+from jobkeel.worker.pool import Pool
 
 RENEWALS = 5  # within one lease
 WHILE_STARTING = 0.5  # seconds between renewals, which also tell how many slots are ready
@@ -15,8 +17,9 @@ RECONNECT_ALLOWANCE = 5.0  # a live worker may need this long to give up on a de
 
 
 class Lease:
-    def __init__(self, link: Link) -> None:
+    def __init__(self, link: Link, unready_since: Mapping[Pool, float]) -> None:
         self._link = link
+        self._unready_since = unready_since
         self.length = link.desk.app.lease
         self._started: float | None = None
         self._is_starting = True
@@ -53,6 +56,7 @@ class Lease:
             children = [child for child in desk.children() if child.ready]
             self._is_starting = not children or len(children) < len(list(desk.children()))
             running = sum(len(child.running()) for child in children)
+            unready = max((monotonic() - at for at in self._unready_since.values()), default=0.0)
         record = WorkerRecord(
             id=desk.worker_id,
             host=socket.gethostname(),
@@ -63,6 +67,7 @@ class Lease:
             names=sorted(desk.app.registry.by_name),
             processes=len(children),
             slots=sum(child.slots for child in children),
+            unready=unready,
             running=running,
             completed=desk.completed,
             stopping=desk.stop_reason is not None,

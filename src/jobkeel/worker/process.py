@@ -16,6 +16,7 @@ from jobkeel.model.records import Ending, ErrorRecord
 from jobkeel.worker import protocol
 from jobkeel.worker.held import HOLD, HORIZON, Held, measure
 from jobkeel.worker.protocol import NEWS, Assign, Inbox, Message, Report, Setup, frame
+from jobkeel.worker.shutdown import SIGNALS_ARRIVE_WITHIN, DoubtfulFailure
 
 KILL_AFTER = 2.0
 START_ALLOWANCE = 0.5  # for a job that goes to a free slot
@@ -25,7 +26,7 @@ Done = Callable[[Held, Outcome], None]
 
 
 class Child:
-    def __init__(self, setup: Setup, done: Done) -> None:
+    def __init__(self, setup: Setup, done: Done, doubtful: list[DoubtfulFailure]) -> None:
         orders, self.orders = system.pipe(blocking_read=True, blocking_write=False)
         self.news, news = system.pipe(blocking_read=False, blocking_write=True)
         lifeline, self._lifeline = system.pipe(blocking_read=True, blocking_write=True)
@@ -47,7 +48,10 @@ class Child:
         self.retiring = False  # it gets no more jobs
         self.stalled = False  # it did not start a job in time, and has said nothing since
         self.hung_up = False
+        self.signalled = False  # a stop signal has reached it
         self.idle_since = monotonic()
+        self._doubtful = doubtful
+        self._in_doubt_until = 0.0
         self._done = done
         self._inbox = Inbox(NEWS)
         self._tickets = 0
@@ -124,7 +128,8 @@ class Child:
     def dismiss(self, now: float) -> None:
         """Let an idle child exit by itself, so that its clean-up code runs."""
         self.retiring = True
-        if not self.jobs and self._kill_at is None:
+        may_yet_be_signalled = not self.signalled and now < self._in_doubt_until
+        if not self.jobs and self._kill_at is None and not may_yet_be_signalled:
             self._kill_at = now + KILL_AFTER
             self.send(protocol.Exit())
 
@@ -164,13 +169,19 @@ class Child:
                 self._hear(message, now)
             elif job := self.jobs.pop(message.ticket, None):
                 ended.append((job, message.outcome))
-                if job.stop is None:
-                    self._done(job, message.outcome)
-                else:
+                if job.stop is not None:
                     self._hear_of_stopped(job, message)
+                elif message.doubtful:
+                    self._doubt(job, message.outcome)
+                else:
+                    self._done(job, message.outcome)
         measure(ended)
         self._mark_head(now)
         return len(messages) or 1
+
+    def _doubt(self, job: Held, outcome: Outcome) -> None:
+        self._in_doubt_until = monotonic() + SIGNALS_ARRIVE_WITHIN
+        self._doubtful.append(DoubtfulFailure(self, job, outcome, self._in_doubt_until))
 
     def _mark_head(self, now: float) -> None:
         if not self.jobs:
@@ -183,11 +194,17 @@ class Child:
             self.ready = True
         elif isinstance(message, protocol.Retiring):
             self.retiring = True
+        elif isinstance(message, protocol.Signalled):
+            self.signalled = True
         elif job := self.jobs.get(message.ticket):
             if isinstance(message, protocol.Progress):
                 job.progress, job.noted = message.progress, False
             elif isinstance(message, protocol.Started):
                 job.began = now
+            elif isinstance(message, protocol.Loading):
+                job.note_loading(message.at, begins=message.begins)
+            elif isinstance(message, protocol.Position):
+                job.position = message.traceback
             elif job.stop is Ending.TIMED_OUT:
                 job.stop, job.held_up = Ending.INTERRUPTED, True
 
@@ -215,7 +232,7 @@ class Child:
             age = now - (job.began or now)
             if job.quick and age > HORIZON:
                 job.kind.pace = max(job.kind.pace, age)
-            if job.kind.timeout is not None and age > job.kind.timeout:
+            if job.is_overdue(now):
                 self.stop(job, Ending.TIMED_OUT)
         if len(self.jobs) > len(running):
             late = [t for t, job in self.jobs.items() if job.began is None and job.start_by < now]
@@ -244,11 +261,15 @@ class Child:
             system.kill_strays(self._mark, PROGRAM.format(self._mark))
         for job, outcome in self._stopped:
             self._done(job, outcome)
+        died_of_signal = -self.process.returncode in system.STOP_SIGNALS
+        self.signalled |= died_of_signal
         for job in self.jobs.values():
-            is_running = any(job is other for other in running)
-            self._done(
-                job, self._fate(job, len(running)) if is_running else Outcome(Ending.RETURNED)
-            )
+            if not any(job is other for other in running):
+                self._done(job, Outcome(Ending.RETURNED))
+            elif died_of_signal and job.stop is None:
+                self._doubt(job, self._fate(job, len(running)))
+            else:
+                self._done(job, self._fate(job, len(running)))
         self.jobs = {}
 
     def _fate(self, job: Held, running: int) -> Outcome:
@@ -289,7 +310,7 @@ def _stop_outcome(job: Held, reported: Outcome) -> Outcome:
         return reported
     outcome = Outcome(job.stop, reported.started, reported.finished, progress=job.progress)
     if job.stop is Ending.TIMED_OUT:
-        where = reported.error.traceback if reported.error else ""
+        where = (reported.error.traceback if reported.error else "") or job.position
         message = f"timed out after {job.kind.timeout:g} s"
         outcome.error = ErrorRecord("TimeoutError", message, where)
     elif job.held_up:

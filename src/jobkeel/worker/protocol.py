@@ -70,11 +70,31 @@ class HeldUp(Message):
     ticket: int
 
 
+class Loading(Message):
+    """The job begins or ends a wait for a process-scoped provider, which is not on its time."""
+
+    ticket: int
+    begins: bool
+    at: float
+
+
+class Position(Message):
+    """Where a job was when it was told to stop. It may be killed before it can report."""
+
+    ticket: int
+    traceback: str
+
+
+class Signalled(Message):
+    """A stop signal has reached the child, and so perhaps its jobs' subprocesses."""
+
+
 class Report(Message, tag="R"):
     ticket: int
     outcome: Outcome
     stopped: bool = False  # the job was told to stop before it ended
     clean: bool = False  # and it is known to have left nothing running
+    doubtful: bool = False  # it failed, and a shutdown's signal could be the cause
 
 
 class Retiring(Message):
@@ -82,7 +102,7 @@ class Retiring(Message):
 
 
 Order = Setup | Assign | Stop | WindDown | Exit
-News = Ready | Started | Progress | HeldUp | Report | Retiring
+News = Ready | Started | Progress | HeldUp | Loading | Position | Signalled | Report | Retiring
 _encode = json.Encoder().encode
 
 

@@ -1,11 +1,15 @@
 """Inside a child: running sync jobs, one at a time or in threads."""
 
+import _thread
+import decimal
 import os
 import signal
+import sys
 import threading
+import traceback
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
-from contextlib import suppress
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from contextvars import copy_context
 from queue import SimpleQueue
 from time import monotonic
@@ -14,21 +18,30 @@ from typing import Any
 from jobkeel import system
 from jobkeel.app import execution
 from jobkeel.app.application import App
-from jobkeel.app.context import Context
+from jobkeel.app.context import Context, running
 from jobkeel.app.execution import Stopped
 from jobkeel.app.job import Job
+from jobkeel.encryption import seal_text
+from jobkeel.errors import JobkeelError
 from jobkeel.model.lanes import parameter_names
 from jobkeel.model.plans import Outcome
 from jobkeel.model.records import Ending, Record
-from jobkeel.worker import protocol
+from jobkeel.worker import green, protocol
+from jobkeel.worker.leftovers import Guard, Leftovers
 from jobkeel.worker.protocol import Assign, Message, Order, Report, Setup, frame
 
 UNKNOWN_JOB_DELAY = 5.0
+TOO_SHORT = 0.0005  # a job that took less time has run no subprocess, and patched no module
+DEEPEST_POSITION = 40  # frames
+_FAILED = Ending.FAILED  # before Python 3.12, looking up a member is slow
 
 
 class Runner(ABC):
-    def __init__(self, app: App, setup: Setup, pipe: system.Pipe) -> None:
+    guard: Guard  # from when it serves
+
+    def __init__(self, app: App, setup: Setup, pipe: system.Pipe, leftovers: Leftovers) -> None:
         self.app = app
+        self.leftovers = leftovers
         self.setup = setup
         self.contexts: dict[int, Context] = {}  # of the running jobs, by ticket
         self.stopped: set[int] = set()
@@ -36,6 +49,46 @@ class Runner(ABC):
         self._pipe = pipe
         self._writing = threading.Lock()
         self._pid = os.getpid()
+        self._subprocess_usage = system.usage_of_ended_children()
+        self._subprocess_ended = 0.0  # when that was last seen to have changed
+        # A copied context shares this mutable object, if importing the App made one.
+        self._decimal = next(
+            (each for each in copy_context().values() if isinstance(each, decimal.Context)), None
+        )
+        for number in system.STOP_SIGNALS:  # whatever handlers the App's import has set
+            signal.signal(number, self._on_stop_signal)
+        app.dependencies.loading = self._loading
+
+    def _on_stop_signal(self, *_: object) -> None:
+        # In a thread, as the code that this handler interrupts may be in the middle of `send`.
+        with suppress(RuntimeError):  # the process is exiting
+            _thread.start_new_thread(self.send, (protocol.Signalled(),))
+
+    @contextmanager
+    def _loading(self, blocks: bool) -> Iterator[None]:
+        tickets = list(self.waiting_for_load(blocks))
+        for ticket in tickets:
+            self.send(protocol.Loading(ticket, True, monotonic()))
+        try:
+            with self.leftovers.keeping():
+                yield
+        finally:
+            for ticket in tickets:
+                self.send(protocol.Loading(ticket, False, monotonic()))
+
+    def waiting_for_load(self, blocks: bool) -> Iterable[int]:
+        context = running.get()
+        return [context.ticket] if context else []
+
+    def clean_up(self, guard: Guard, ended: int | None) -> None:
+        try:
+            guard.check(ended)
+        except BaseException:  # it cannot be undone, so the next job needs a new process
+            self.retire()
+
+    def retire(self) -> None:
+        self.declining = True
+        self.send(protocol.Retiring())
 
     @abstractmethod
     def serve(self) -> None:
@@ -92,6 +145,8 @@ class Runner(ABC):
         context = Context(self.app, record, assign.connection, self._report_progress, ticket)
         self.contexts[ticket] = context
         execution.enter_context(context)
+        if self._decimal is not None:
+            decimal.setcontext(self._decimal.copy())
         if self.app.listeners.by_kind:
             self.app.listeners.emit_started(context)
         return context
@@ -103,16 +158,36 @@ class Runner(ABC):
     def report(
         self, ticket: int, assign: Assign, began: float, outcome: Outcome, *, clean: bool = False
     ) -> None:
+        now = monotonic()
         outcome.started = began + assign.clock_offset
-        outcome.finished = monotonic() + assign.clock_offset
+        outcome.finished = now + assign.clock_offset
+        doubtful = outcome.ending is _FAILED and self._may_be_a_shutdown(began)
+        if now - began > TOO_SHORT:
+            self._look_for_ended_subprocesses()
+            if green.patcher():
+                self.retire()
+        self.clean_up(self.guard, ticket)
         self.contexts.pop(ticket, None)
         stopped = ticket in self.stopped
         if stopped and not clean:
             self.declining = True
         if self.setup.max_memory and system.memory_in_use() > self.setup.max_memory:
-            self.declining = True
-            self.send(protocol.Retiring())
-        self.send(Report(ticket, outcome, stopped, clean))
+            self.retire()
+        self.send(Report(ticket, outcome, stopped, clean, doubtful))
+
+    def _look_for_ended_subprocesses(self) -> None:
+        if (usage := system.usage_of_ended_children()) != self._subprocess_usage:
+            self._subprocess_usage, self._subprocess_ended = usage, monotonic()
+
+    def _may_be_a_shutdown(self, began: float) -> bool:
+        """Whether a stop signal could have made a job fail, though this process outlasts one."""
+        is_replaced = any(signal.getsignal(n) != self._on_stop_signal for n in system.STOP_SIGNALS)
+        if is_replaced or self.leftovers.stop_handler_set >= began:
+            self.send(protocol.Signalled())  # the job's own handler would have hidden a signal
+            return True
+        has_subprocesses = system.has_children()  # first, as a thread may be collecting them
+        self._look_for_ended_subprocesses()
+        return has_subprocesses or self._subprocess_ended >= began
 
 
 def _exit_code(outcome: Outcome) -> int:
@@ -128,8 +203,8 @@ def failure(error: BaseException, record: Record) -> Outcome:
 
 
 class SyncRunner(Runner):
-    def __init__(self, app: App, setup: Setup, pipe: system.Pipe) -> None:
-        super().__init__(app, setup, pipe)
+    def __init__(self, app: App, setup: Setup, pipe: system.Pipe, leftovers: Leftovers) -> None:
+        super().__init__(app, setup, pipe, leftovers)
         self.threads: dict[int, int] = {}  # of the jobs whose own code is running, by ticket
 
     def run(self, ticket: int, assign: Assign, record: Record) -> None:
@@ -137,6 +212,7 @@ class SyncRunner(Runner):
         if job is None:
             return
         began = monotonic()
+        self.guard.running.add(ticket)
         try:
             try:
                 self.threads[ticket] = threading.get_ident()
@@ -150,6 +226,16 @@ class SyncRunner(Runner):
             outcome = failure(error, record)
         self.report(ticket, assign, began, outcome)
 
+    def send_position(self, ticket: int) -> None:
+        frame = sys._current_frames().get(self.threads.get(ticket, 0))
+        if frame is not None and (context := self.contexts.get(ticket)):
+            lines = traceback.format_stack(frame, DEEPEST_POSITION)
+            text = "".join(["Traceback (most recent call last):\n", *lines])
+            text = text.encode(errors="backslashreplace").decode()
+            with suppress(JobkeelError):  # there is no key to encrypt it with
+                text = seal_text(text) if context.record.encrypted else text
+                self.send(protocol.Position(ticket, text))
+
 
 def _run_async(job: Job[..., Any], context: Context) -> Outcome:
     """An async job that must run alone gets a loop of its own."""
@@ -161,12 +247,13 @@ def _run_async(job: Job[..., Any], context: Context) -> Outcome:
 class SoloRunner(SyncRunner):
     """Runs jobs in the main thread, where a signal can interrupt even a blocking call."""
 
-    def __init__(self, app: App, setup: Setup, pipe: system.Pipe) -> None:
-        super().__init__(app, setup, pipe)
+    def __init__(self, app: App, setup: Setup, pipe: system.Pipe, leftovers: Leftovers) -> None:
+        super().__init__(app, setup, pipe, leftovers)
         self._assigned: SimpleQueue[Assign | None] = SimpleQueue()
 
     def serve(self) -> None:
         signal.signal(system.INTERRUPT_SIGNAL, self._raise_if_stopped)
+        self.guard = self.leftovers.guard_process(with_thread=True)
         self.send(protocol.Ready())
         while assign := self._assigned.get():
             for ticket, record in enumerate(assign.records, assign.first_ticket):
@@ -177,6 +264,7 @@ class SoloRunner(SyncRunner):
         self._assigned.put(assign)
 
     def interrupt(self, ticket: int) -> None:
+        self.send_position(ticket)
         system.interrupt_main_thread()
 
     def _raise_if_stopped(self, *_: object) -> None:
@@ -185,11 +273,12 @@ class SoloRunner(SyncRunner):
 
 
 class ThreadRunner(SyncRunner):
-    def __init__(self, app: App, setup: Setup, pipe: system.Pipe) -> None:
-        super().__init__(app, setup, pipe)
+    def __init__(self, app: App, setup: Setup, pipe: system.Pipe, leftovers: Leftovers) -> None:
+        super().__init__(app, setup, pipe, leftovers)
         self._assigned: SimpleQueue[tuple[int, Assign, Record] | None] = SimpleQueue()
 
     def serve(self) -> None:
+        self.guard = self.leftovers.guard_process(with_thread=False)
         threads = [threading.Thread(target=self._work) for _ in range(self.setup.slots)]
         for thread in threads:
             thread.start()
@@ -198,10 +287,13 @@ class ThreadRunner(SyncRunner):
             thread.join()
 
     def _work(self) -> None:
+        own = self.leftovers.guard_thread()
         while task := self._assigned.get():
             with suppress(Stopped):  # it came just too late; this child is about to be killed
                 self.send(protocol.Started(task[0]))
+                self.clean_up(self.guard, None)  # so that it is no suspect for an earlier change
                 copy_context().run(self.run, *task)
+                self.clean_up(own, None)
         self._assigned.put(None)
 
     def accept(self, assign: Assign | None) -> None:
@@ -214,6 +306,7 @@ class ThreadRunner(SyncRunner):
     def interrupt(self, ticket: int) -> None:
         import ctypes
 
+        self.send_position(ticket)
         if thread := self.threads.get(ticket):
             raise_in = ctypes.pythonapi.PyThreadState_SetAsyncExc
             raise_in(ctypes.c_ulong(thread), ctypes.py_object(Stopped))

@@ -8,29 +8,32 @@ import signal
 import sys
 import time
 from collections.abc import Callable
-from contextlib import suppress
 from functools import partial
 from time import monotonic
 
 from jobkeel import system
 from jobkeel.app.application import App
 from jobkeel.app.info import JobInfo
-from jobkeel.errors import ConfigurationError, StoreUnavailable
+from jobkeel.connection import distinct
+from jobkeel.errors import ConfigurationError, Conflict, StoreError, StoreUnavailable
 from jobkeel.model.plans import Outcome
 from jobkeel.model.records import Ending, Record
 from jobkeel.policy.events import events
 from jobkeel.policy.ledger import Ledger
 from jobkeel.telemetry.logs import log_event
-from jobkeel.worker import rollups
+from jobkeel.worker import green, output, rollups
 from jobkeel.worker.claimer import Claimer
 from jobkeel.worker.courier import Courier
 from jobkeel.worker.desk import Desk
 from jobkeel.worker.held import Held
 from jobkeel.worker.hints import Hints
+from jobkeel.worker.init import Reaper
 from jobkeel.worker.lease import Lease
 from jobkeel.worker.link import Link
 from jobkeel.worker.options import WorkerOptions
+from jobkeel.worker.pool import Pool
 from jobkeel.worker.process import KILL_AFTER, Child
+from jobkeel.worker.shutdown import DoubtfulFailure
 from jobkeel.worker.upkeep import Deferred, Housekeeping, Upkeep
 from jobkeel.worker.writer import Writer
 
@@ -45,13 +48,18 @@ LAST_WRITES = 3.0  # after the grace and the kill, for outcomes to reach the sto
 
 class Supervisor:
     def __init__(self, app: App, options: WorkerOptions) -> None:
+        green.refuse_monkey_patching()
+        output.drop_what_cannot_be_written()
         self.desk = desk = Desk(app, options)
         names = options.connections or (None,)
-        connections = dict.fromkeys(each for name in names for each in app.connections(name))
+        connections = distinct(each for name in names for each in app.connections(name))
         desk.links = [Link(desk, each) for each in connections if not each.inline]
         if not desk.links:
             raise ConfigurationError("sync:// runs jobs in the caller, so it needs no worker.")
-        self._leases = [Lease(link) for link in desk.links]
+        self._unready_since: dict[Pool, float] = {}  # pools that need a child and have none ready
+        self._doubtful: list[DoubtfulFailure] = []
+        self._reaper = Reaper()
+        self._leases = [Lease(link, self._unready_since) for link in desk.links]
         self._listeners = Courier("listeners")
         self._selector = selectors.DefaultSelector()
         self._began = monotonic()
@@ -147,7 +155,7 @@ class Supervisor:
         if any(child.hung_up for child in children):
             return 0.002
         is_busy = any(link.held for link in desk.links) or any(c.retiring for c in children)
-        desk.dozing = not is_busy and not desk.stop_reason
+        desk.dozing = not (is_busy or desk.stop_reason or self._reaper.is_waiting)
         remaining = self._began + (desk.options.max_time or math.inf) - monotonic()
         return min(DOZE, remaining) if desk.dozing else TICK
 
@@ -199,12 +207,25 @@ class Supervisor:
             pool.return_late(now)
             try:
                 if not desk.stop_reason:
-                    pool.resize(now, partial(Child, done=desk.done))
+                    pool.resize(now, partial(Child, done=desk.done, doubtful=self._doubtful))
             except OSError as error:
                 pool.pause_starts(now)
+                self._unready_since.setdefault(pool, now)
                 desk.log.send(log.warning, "Cannot start a child: %s. Trying again.", error)
+            if any(child.ready for child in pool.children):
+                self._unready_since.pop(pool, None)
+            elif pool.children:
+                self._unready_since.setdefault(pool, now)
+        self._settle_failures(now)
+        self._reaper.reap(now, {child.process.pid for child in desk.children()})
         self._watch_running_jobs(now)
         return desk.stop_reason is not None and self._wind_down(now)
+
+    def _settle_failures(self, now: float) -> None:
+        for failure in list(self._doubtful):
+            if failure.settle(now, self.desk.done, worker_signalled=self._signals > 0):
+                self._doubtful.remove(failure)
+                failure.job.link.to_claim.set()
 
     def _bury(self, child: Child) -> None:
         for pipe in list(child.watched):
@@ -278,8 +299,13 @@ class Supervisor:
                 child.kill()
         for link, lease in zip(desk.links, self._leases, strict=True):
             link.close(timeout=1.0)
-            with suppress(Exception):
+            try:
                 lease.give_up()
+            except (StoreError, Conflict):
+                pass  # the lease runs out by itself
+            except Exception as error:
+                report = partial(log.error, exc_info=error)
+                desk.log.send(report, "The worker could not end its lease, which will run out.")
         if unstored := sum(len(link.held) for link in desk.links):
             message = "The outcome of %d job(s) could not be stored. They will run again."
             desk.log.send(log.warning, message, unstored)
