@@ -80,7 +80,7 @@ class App(Operations):
         self.listeners = Listeners(self.registry)
         self.producer = Producer(self)
         self.middleware: list[Middleware] = []  # around every job, outside the job's own
-        self.schedules: list[schedules.Schedule] = []
+        self.schedules = schedules.Schedules()
         self.stand_in: Connection | None = None  # the test kit's, in place of every connection
         if url and DEFAULT in (connections or {}):
             raise ConfigurationError(
@@ -276,8 +276,8 @@ class App(Operations):
         name: str | None = None,
     ) -> schedules.Schedule:
         """Enqueue `work` at each tick of a cron line (in UTC, unless `tz` says) or an interval."""
-        schedule = schedules.define(when, enqueueables([work])[0], tz, missed, name, self.schedules)
-        self.schedules.append(schedule)
+        schedule = schedules.define(when, enqueueables([work])[0], tz, missed, name)
+        self.schedules.add(schedule, is_named=name is not None)
         return schedule
 
     # Enqueueing

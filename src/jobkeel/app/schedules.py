@@ -14,7 +14,7 @@ from jobkeel.model import checks
 from jobkeel.model.checks import Duration
 from jobkeel.model.ids import digest
 from jobkeel.model.plans import Plan
-from jobkeel.policy import schedules
+from jobkeel.policy import schedules, zones
 from jobkeel.policy.ledger import Ledger
 from jobkeel.policy.schedules import Cron, Cursor, Interval, Missed, Timetable
 from jobkeel.policy.submission import drafts
@@ -73,7 +73,7 @@ class Schedule:
 
 def _zone(tz: str | tzinfo | None) -> tzinfo:
     if tz is None or isinstance(tz, tzinfo):
-        return tz or UTC
+        return UTC if tz is None else zones.standard(tz)
     from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
     try:
@@ -104,7 +104,6 @@ def define(
     tz: str | tzinfo | None,
     missed: Missed,
     name: str | None,
-    others: list[Schedule],
 ) -> Schedule:
     if missed not in ("skip", "latest", "all"):
         raise ConfigurationError(f"missed must be 'skip', 'latest' or 'all', got {missed!r}")
@@ -118,8 +117,21 @@ def define(
         if timetable.seconds < SHORTEST_INTERVAL:
             raise ConfigurationError(f"An interval must be at least {SHORTEST_INTERVAL} s")
     title = _default_name(work) if name is None else checks.name(name, "A schedule's name")
-    schedule = Schedule(title, timetable, missed, work)
-    for other in others:
-        if other.identity == schedule.identity or (name is not None and other.name == name):
-            raise ConfigurationError(f"The schedule {title!r} is there twice. Give each a name=")
-    return schedule
+    return Schedule(title, timetable, missed, work)
+
+
+class Schedules(list[Schedule]):
+    """An App's schedules, with an index so that adding one does not look at all the others."""
+
+    def __init__(self) -> None:
+        self._by_name: dict[str, Schedule] = {}
+        self._by_identity: dict[str, Schedule] = {}
+
+    def add(self, schedule: Schedule, *, is_named: bool) -> None:
+        """Only a name that was given must be unique: one call can have several timetables."""
+        name, identity = schedule.name, schedule.identity
+        for rival in (self._by_identity.get(identity), is_named and self._by_name.get(name)):
+            if rival and any(each is rival for each in self):  # it may have been removed
+                raise ConfigurationError(f"The schedule {name!r} is there twice. Give each a name=")
+        self._by_name[name] = self._by_identity[identity] = schedule
+        self.append(schedule)

@@ -1,6 +1,7 @@
 """Values to JSON and back. A value that would not mean the same afterwards is refused."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import msgspec
@@ -95,6 +96,17 @@ class Codec:
         if not (self.shape.is_simple and value == arrived) and not is_same(value, arrived):
             problem = f"{self._mismatch(value, secret)}, which would arrive as "
             raise Unstorable(f"{problem}{_show(arrived, secret)}. {_cure(value, arrived)}")
+
+    def unknown_paths(self, raw: Raw) -> list[str]:
+        """What a stored value holds that the annotation lacks."""
+        if paths := list(self.shape.unknown(raw)):
+            # A model's serializers may write keys that are no fields, and then nothing is lost.
+            with suppress(*MISFIT):
+                value, stored = self.decode(raw), msgspec.json.decode(raw)
+                for again in (self.shape.dump(value, Purpose.ENCRYPT), value):
+                    if msgspec.json.decode(encode(again)) == stored:
+                        return []
+        return paths
 
     def for_key(self, value: object) -> object:
         """What `encode_sorted` writes alike for equal values."""

@@ -253,7 +253,7 @@ class Signature:
             paths = {
                 name + path
                 for name in stored.keys() & names
-                for path in self._codecs[name].shape.unknown(stored[name])
+                for path in self._codecs[name].unknown_paths(stored[name])
             }
         except MISFIT:
             return  # reading it will say what is wrong
@@ -297,13 +297,6 @@ class Signature:
         for name in self.models.keys() & arguments.keys():
             arguments[name] = self.models[name].from_keys(arguments[name])
         return arguments
-
-    def call(self, function: Callable[..., Any], arguments: Arguments, injected: Arguments) -> Any:
-        if self._by_name_alone:
-            return function(**arguments, **injected)
-        bound = inspect.BoundArguments(self._inspected, dict(arguments))
-        bound.apply_defaults()
-        return function(*bound.args, **bound.kwargs, **injected)
 
     def encode_result(self, value: object, max_size: int) -> bytes:
         try:

@@ -15,7 +15,7 @@ from uuid import UUID
 
 from msgspec import Meta, Raw, Struct, UnsetType
 
-from jobkeel.model.values import classes, shapes
+from jobkeel.model.values import classes, shapes, unions
 from jobkeel.model.values.comparing import field_names
 from jobkeel.model.values.plain import decoder, is_pydantic
 from jobkeel.model.values.shapes import Shape
@@ -125,12 +125,12 @@ class Builder:
     def _union(self, annotation: Any, members: list[Any]) -> Shape:
         present = [member for member in members if member is not NoneType]
         if len(present) == 1:
-            return shapes.Optional(annotation, self.shape(present[0]))
+            return unions.Optional(annotation, self.shape(present[0]))
         named: dict[str, Shape] = {}
         for place, member in enumerate(members, 1):
             name = _name(member)
             named[f"{name}#{place}" if name in named else name] = self.shape(member)
-        return shapes.Union(annotation, named, is_native=_tells_apart(members))
+        return unions.Union(annotation, named, is_native=_tells_apart(members))
 
     def _container(
         self, annotation: Any, kind: Any, arguments: tuple[Any, ...], constraints: tuple[Meta, ...]
@@ -141,11 +141,13 @@ class Builder:
             choices: dict[str, Shape] = {
                 each.__name__: shapes.Items(
                     tuple[first, ...] if each is tuple else each[first],  # type: ignore[valid-type]
-                    *(each, item, constraints),
+                    each,
+                    item,
+                    constraints,
                 )
                 for each in _ABSTRACT[kind]
             }
-            return shapes.Union(annotation, choices, is_native=False)
+            return unions.Collection(annotation, choices)
         if kind is tuple and arguments and arguments[-1] is not ...:
             return shapes.Row(annotation, [self.shape(each) for each in arguments])
         if kind is tuple or kind in _COLLECTIONS:

@@ -2,11 +2,11 @@
 
 import dataclasses
 from collections import deque
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from datetime import datetime, time
-from decimal import Decimal
+from decimal import MAX_EMAX, MAX_PREC, MIN_EMIN, Context, Decimal
 from enum import Enum
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any
 
 from msgspec import Struct
@@ -17,16 +17,18 @@ from jobkeel.model.values.plain import SCALARS, encode_sorted, is_pydantic
 _ABSENT = object()
 
 
-def field_names(kind: type) -> Iterable[str] | None:
+def _field_names(kind: Any) -> Iterable[str] | None:
     """The fields of a dataclass, a Struct, an attrs class or a Pydantic model."""
-    cls: Any = kind
     if dataclasses.is_dataclass(kind):
         return [field.name for field in dataclasses.fields(kind)]
     if issubclass(kind, Struct):
-        return kind.__struct_fields__
+        return list(kind.__struct_fields__)
     if hasattr(kind, "__attrs_attrs__"):
-        return [field.name for field in cls.__attrs_attrs__]
-    return list(cls.model_fields) if is_pydantic(kind) else None
+        return [field.name for field in kind.__attrs_attrs__]
+    return list(kind.model_fields) if is_pydantic(kind) else None
+
+
+field_names: Callable[[type], Iterable[str] | None] = lru_cache(maxsize=1024)(_field_names)
 
 
 def is_same(sent: Any, arrived: Any) -> bool:
@@ -115,9 +117,8 @@ def key_text(key: object) -> str:
 def for_key(value: Any) -> Any:
     """A value that `encode_sorted` takes, and writes alike for all values that equal it."""
     if isinstance(value, Decimal) and value.is_finite():
-        digits, mark, exponent = str(value).partition("E")
-        digits = digits.rstrip("0").rstrip(".") if "." in digits else digits
-        return (digits + mark + exponent) if value else "0"
+        shortest = value.normalize(Context(prec=MAX_PREC, Emax=MAX_EMAX, Emin=MIN_EMIN))
+        return format(shortest, "f" if abs(shortest.adjusted()) < 100 else "") if value else "0"
     if isinstance(value, Mapping):
         return {key_text(for_key(key)): for_key(item) for key, item in value.items()}
     if isinstance(value, set | frozenset):
@@ -129,8 +130,10 @@ def for_key(value: Any) -> Any:
 
 def stable_text(value: object) -> str:
     """`format(value)`, but with sets and dicts in order, so that it is alike in every process."""
-    if type(value) in SCALARS or not _is_unordered(value):
+    if type(value) in SCALARS or not _needs_own_text(value):
         return format(value)
+    if _is_secret(value):
+        return _stable_repr(value)
     kind: Any = type(value)
     if kind.__str__ is not object.__str__ and not kind.__str__.__module__.startswith("pydantic"):
         return format(value)  # the class chose its own text
@@ -152,16 +155,25 @@ def _fields(value: Any) -> dict[str, Any]:
     return found
 
 
-def _is_unordered(value: Any) -> bool:
+def _is_secret(value: object) -> bool:
+    """All secrets are shown as the same stars, which would make one key of them."""
+    return hasattr(type(value), "get_secret_value")
+
+
+def _needs_own_text(value: Any) -> bool:
+    if _is_secret(value):
+        return True
     members = value.model_extra if is_pydantic(type(value)) else value
     if isinstance(members, set | frozenset | Mapping) and len(members) > 1:
         return True
-    return any(_is_unordered(part) for part in _parts(value) if type(part) not in SCALARS)
+    return any(_needs_own_text(part) for part in _parts(value) if type(part) not in SCALARS)
 
 
 def _stable_repr(value: Any) -> str:
-    if not _is_unordered(value):
+    if not _needs_own_text(value):
         return repr(value)
+    if _is_secret(value):
+        return _stable_repr(value.get_secret_value())
     if isinstance(value, Mapping):
         pairs = (f"{_stable_repr(key)}: {_stable_repr(value[key])}" for key in in_order(value))
         return "{" + ", ".join(pairs) + "}"

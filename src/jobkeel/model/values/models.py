@@ -12,7 +12,7 @@ from typing import Any
 import pydantic
 from msgspec import Raw, json
 
-from jobkeel.model.values.classes import Fielded
+from jobkeel.model.values.classes import Fielded, in_field_order
 from jobkeel.model.values.comparing import for_key, is_rebuilt, is_same
 from jobkeel.model.values.plain import describe, encode, is_plain_json
 from jobkeel.model.values.shapes import (
@@ -100,19 +100,26 @@ class Model(Fielded):
         unset = [name for name in self._by_name if name not in value.model_fields_set]
         if purpose is Purpose.KEY:
             with suppress(*MISFIT):
-                return self._write_exact(value, unset, purpose)
+                dumped = self._write_exact(value, unset, purpose)
+                del dumped[EXACT]
+                return in_field_order(dumped, purpose)
             return [for_key(json.decode(encode(value))), unset]
+        faithful = None
         with suppress(Exception):  # a serializer or a validator may raise anything
             text = value.model_dump_json(by_alias=True, round_trip=True, warnings=False)
             raw = Raw(text.encode())
             if unset and (fields := members_of(raw)) and not self.kind.__pydantic_root_model__:
                 raw = Raw(encode({**fields, UNSET: unset}))
-            if is_same(value, self.read(raw, False)) and not any(self.unknown(raw)):
-                return raw
+            if is_same(value, self.read(raw, False)):
+                faithful = raw
+                if not any(self.unknown(raw)):
+                    return raw
         try:
             return self._write_exact(value, unset, purpose)
-        except TypeError:
-            return Raw(encode(value))  # its serializers may know a type that has no shape
+        except MISFIT:
+            if faithful is None:
+                raise
+            return faithful  # only its own serializers know how to write it
 
     def _write_exact(self, value: Any, unset: list[str], purpose: Purpose) -> dict[str, Any]:
         dumped: dict[str, Any] = {}
@@ -125,7 +132,7 @@ class Model(Fielded):
                 dumped[name] = item
                 untyped.append(name)
         extra = value.model_extra or {}
-        dumped |= for_key(extra) if purpose is Purpose.KEY else extra
+        dumped |= sorted(for_key(extra).items()) if purpose is Purpose.KEY else extra
         dumped[EXACT] = True
         dumped |= {mark: names for mark, names in ((UNSET, unset), (UNTYPED, untyped)) if names}
         if value.__pydantic_private__:
@@ -199,22 +206,29 @@ class Model(Fielded):
                 stored.pop(name, None)
         if TYPE in marks:
             stored[TYPE] = marks[TYPE]
-        paths = list(self.unknown_among(stored))
-        return iter([] if paths and not marks and self._writes_it_so(raw) else paths)
+        if self._rearranges and EXACT not in marks:
+            used = [n for n in stored.keys() - self.fields.keys() if self._uses(n, stored)]
+            stored = {name: raw for name, raw in stored.items() if name not in used}
+        return self.unknown_among(stored)
 
-    def _writes_it_so(self, raw: Raw) -> bool:
-        """Whether nothing is lost, though its serializers use keys that are not its fields."""
-        with suppress(*MISFIT):
-            return bool(json.decode(encode(self.read(raw, False))) == json.decode(raw))
-        return False
+    @cached_property
+    def _rearranges(self) -> bool:
+        """Whether a validator may read keys that are no fields, such as a field's former name."""
+        validators = self.kind.__pydantic_decorators__.model_validators.values()
+        return any(validator.info.mode != "after" for validator in validators)
+
+    def _uses(self, key: str, stored: dict[str, Raw]) -> bool:
+        def outcome(fields: dict[str, Raw]) -> object:
+            with suppress(Exception):
+                return self.kind.model_validate_json(encode(fields)).model_dump(exclude_unset=True)
+            return None
+
+        return outcome(stored) != outcome({n: raw for n, raw in stored.items() if n != key})
 
     def knows(self, path: str) -> bool:
         if self.kind.__pydantic_root_model__:
             return self._by_name["root"].knows(path)
-        if super().knows(path):
-            return True
-        # Only a try can tell which keys such a model reads.
-        return bool(self.kind.__pydantic_decorators__.model_serializers)
+        return super().knows(path) or self._rearranges
 
 
 def _arrives_as_it_is(shape: Shape, item: object) -> bool:

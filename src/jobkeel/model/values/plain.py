@@ -69,7 +69,7 @@ def to_plain(value: Any) -> object:
     if type(value) is Reference:
         return value._key
     if is_pydantic(type(value)):
-        return Raw(value.model_dump_json(by_alias=True, round_trip=True).encode())
+        return Raw(value.model_dump_json(by_alias=True, round_trip=True, warnings=False).encode())
     if isinstance(value, PurePath):
         return str(value)
     if isinstance(value, str):

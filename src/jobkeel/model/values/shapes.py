@@ -4,6 +4,7 @@ What JSON cannot say goes under keys that start with "$". Such a key only choose
 the annotation allows, so stored data never names code.
 """
 
+from collections import OrderedDict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from datetime import datetime, time
 from enum import Enum, auto
@@ -11,10 +12,10 @@ from functools import cached_property
 from threading import get_ident
 from typing import Annotated, Any
 
-from msgspec import Raw, ValidationError, json
+from msgspec import Raw, json
 
 from jobkeel.model.values import moments
-from jobkeel.model.values.comparing import for_key, in_order, is_same, key_text
+from jobkeel.model.values.comparing import for_key, in_order, key_text
 from jobkeel.model.values.plain import decoder, encode
 
 TYPE, VALUE = "$type", "$value"
@@ -34,17 +35,17 @@ class Misfit(TypeError):
     """A value is not of the annotated type."""
 
 
-def _starts_with(raw: Raw, character: bytes) -> bool:
+def starts_with(raw: Raw, character: bytes) -> bool:
     return memoryview(raw)[0] == character[0]
 
 
 def members_of(raw: Raw) -> dict[str, Raw]:
     """Empty for anything but an object."""
-    return read_object(raw) if _starts_with(raw, b"{") else {}
+    return read_object(raw) if starts_with(raw, b"{") else {}
 
 
 def items_of(raw: Raw) -> list[Raw]:
-    return read_array(raw) if _starts_with(raw, b"[") else []
+    return read_array(raw) if starts_with(raw, b"[") else []
 
 
 def constrained(kind: Any, constraints: Sequence[Any]) -> Any:
@@ -167,6 +168,8 @@ class Items(Shape):
         return self._kind([self._item.load(item, is_input) for item in self._split(raw)])
 
     def unknown(self, raw: Raw) -> Iterator[str]:
+        if not self.has_fields and self.reads(raw):
+            return
         for item in items_of(raw):
             yield from self._item.unknown(item)
 
@@ -216,7 +219,11 @@ class Pairs(Shape):
     def write(self, value: Any, purpose: Purpose) -> Any:
         expect(value, Mapping)
         pairs = {self._key.dump(k, purpose): self._item.dump(v, purpose) for k, v in value.items()}
-        return {key_text(k): v for k, v in pairs.items()} if purpose is Purpose.KEY else pairs
+        if purpose is not Purpose.KEY:
+            return pairs
+        if self._make is OrderedDict:  # its order is part of its value
+            return list(pairs.items())
+        return {key_text(key): item for key, item in pairs.items()}
 
     def read(self, raw: Raw, is_input: bool) -> Any:
         pairs = {key: self._item.load(item, is_input) for key, item in self._split(raw).items()}
@@ -225,117 +232,17 @@ class Pairs(Shape):
         return self._make(pairs)
 
     def unknown(self, raw: Raw) -> Iterator[str]:
+        if not self.has_fields and self.reads(raw):
+            return
         for key, item in members_of(raw).items():
             if isinstance(self._key, Choice) and not self._key.reads(Raw(key.encode())):
                 yield from self._key.unknown(Raw(encode(key)))
             yield from self._item.unknown(item)
 
     def knows(self, path: str) -> bool:
+        if path[:1] == "." and not self.has_fields:
+            return True  # it takes any field of what was once a class
         return self._item.knows(path) or (isinstance(self._key, Choice) and self._key.knows(path))
-
-
-class Optional(Shape):
-    def __init__(self, annotation: Any, inner: Shape) -> None:
-        self.annotation, self._inner = annotation, inner
-        self.inherit([inner])
-
-    def write(self, value: Any, purpose: Purpose) -> Any:
-        return None if value is None else self._inner.dump(value, purpose)
-
-    def read(self, raw: Raw, is_input: bool) -> Any:
-        return None if _starts_with(raw, b"n") else self._inner.load(raw, is_input)
-
-    def unknown(self, raw: Raw) -> Iterator[str]:
-        return iter(()) if _starts_with(raw, b"n") else self._inner.unknown(raw)
-
-    def knows(self, path: str) -> bool:
-        return self._inner.knows(path)
-
-
-class Union(Shape):
-    """A value gets its member's name under "$type" where it could be taken for another's."""
-
-    def __init__(self, annotation: Any, members: dict[str, Shape], *, is_native: bool) -> None:
-        self.annotation, self._members = annotation, members
-        self.inherit(list(members.values()), is_native=is_native)
-        self.has_fields |= not self.is_native
-        self._is_told_apart = is_native  # by msgspec's rules, such as the tags of Structs
-
-    def _choose(self, value: Any, purpose: Purpose) -> tuple[str, Any]:
-        near, refusal = None, None
-        for name, member in self._members.items():
-            try:
-                dumped = member.dump(value, purpose)
-                arrived = member.load(Raw(encode(dumped)))
-            except MISFIT as error:
-                refusal = refusal if isinstance(error, Misfit | ValidationError) else error
-                continue
-            if is_same(value, arrived):
-                if type(arrived) is type(value):
-                    return name, dumped
-                near = near or (name, dumped)
-        if near is None:
-            raise refusal or Misfit(f"got {type(value).__name__}")
-        return near
-
-    def write(self, value: Any, purpose: Purpose) -> Any:
-        if self.is_native:
-            return for_key(value) if not self.has_fields else self._untagged_key(value)
-        name, dumped = self._choose(value, Purpose.ENCRYPT if purpose is Purpose.KEY else purpose)
-        member, raw = self._members[name], Raw(encode(dumped))
-        if purpose is Purpose.KEY:
-            dumped = member.dump(value, purpose)
-        fields = members_of(raw)
-        # An object is named even if no other member fits it, as one that is added later may.
-        needs_name = TYPE in fields or (bool(fields) and not self._is_told_apart)
-        if not needs_name and self._fitting(raw)[:1] == [member] and bytes(raw) != b"{}":
-            return dumped
-        if fields and purpose is not Purpose.KEY and not fields.keys() & {TYPE, VALUE}:
-            return {TYPE: name, **fields}
-        return {TYPE: name, VALUE: dumped}
-
-    def _untagged_key(self, value: Any) -> Any:
-        return self._members[self._choose(value, Purpose.ENCRYPT)[0]].dump(value, Purpose.KEY)
-
-    def _fitting(self, raw: Raw) -> list[Shape]:
-        """The members that can read it. Those that would drop a field count only if all would."""
-        able = [member for member in self._members.values() if member.reads(raw)]
-        return [member for member in able if not any(member.unknown(raw))] or able
-
-    def _named(self, raw: Raw) -> tuple[str | None, Raw]:
-        fields = members_of(raw)
-        if TYPE not in fields or self.is_native:
-            return None, raw
-        name = str(json.decode(fields.pop(TYPE)))
-        return name, fields[VALUE] if VALUE in fields else Raw(encode(fields))
-
-    def read(self, raw: Raw, is_input: bool) -> Any:
-        name, raw = self._named(raw)
-        names = ", ".join(self._members)
-        if name is not None:
-            if name not in self._members:
-                raise Misfit(f'"{TYPE}" must be one of {names}')
-            return self._members[name].load(raw, is_input)
-        if not (fitting := self._fitting(raw)):
-            raise Misfit(f"it fits none of {names}")
-        if is_input and len(fitting) > 1 and _starts_with(raw, b"{"):
-            raise Misfit(f'it fits more than one of {names}. Say which under the key "{TYPE}"')
-        return fitting[0].load(raw, is_input)
-
-    def unknown(self, raw: Raw) -> Iterator[str]:
-        name, raw = self._named(raw)
-        if name is not None:
-            member = self._members.get(name)
-            return member.unknown(raw) if member else iter([f":{name}"])
-        if fitting := self._fitting(raw):
-            return fitting[0].unknown(raw)
-        found = [paths for member in self._members.values() if (paths := [*member.unknown(raw)])]
-        return iter(min(found, key=len) if found else ())
-
-    def knows(self, path: str) -> bool:
-        if path[:1] == ":" and path[1:] in self._members:
-            return True
-        return any(member.knows(path) for member in self._members.values())
 
 
 class Members(Choice):
