@@ -5,24 +5,4 @@ import pytest
 
 @pytest.mark.parametrize("shop", ["sqlite"], indirect=True)
 def test_a_thread_that_started_in_a_block_is_refused_until_the_commit(shop):
-    shop.script(
-        """
-        from concurrent.futures import ThreadPoolExecutor
-
-        def later(ended, n):
-            ended.wait()
-            bill.enqueue(n)
-
-        with ThreadPoolExecutor(1) as pool:
-            for n in (1, 2):
-                with transaction.atomic():
-                    assert "started inside" in str(pool.submit(bill.enqueue, 0).exception())
-                    thread = threading.Thread(target=later, args=(ended := threading.Event(), n))
-                    thread.start()
-                    transaction.set_rollback(n == 2)
-                ended.set()
-                thread.join()
-            pool.submit(bill.enqueue, 3).result()
-        assert billed() == [1, 3]
-        """
-    )
+    shop.script("threads_in_a_block")
