@@ -65,7 +65,7 @@ def _outboxes(app: App) -> Iterator[Finding]:
     for outbox in app.outboxes(to_migrate=True):
         what = f"The outbox in {outbox.description}"
         if not outbox.exists():
-            if outbox.dialect != "sqlite":  # there, the first enqueue makes it
+            if not outbox.database.migrates_itself:  # else the first enqueue makes it
                 yield Finding(
                     "migration", "trouble", f"{what} has no table. Run: {command('migrate')}"
                 )

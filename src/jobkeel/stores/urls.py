@@ -110,7 +110,7 @@ def location(url: str) -> tuple[str, str]:
     return server.lower(), f"{kind}/{database or 0}"
 
 
-def open_store(url: str, prefix: str) -> Store:
+def open_store(url: str, prefix: str, *, is_applications: bool = False) -> Store:
     """The store that `url` names. It connects when it is first used."""
     kind = kind_of(url)
     if kind == "redis":
@@ -121,8 +121,10 @@ def open_store(url: str, prefix: str) -> Store:
     from jobkeel.stores.sql.store import SqlStore
 
     if kind in ("sqlite", "sync"):
-        from jobkeel.stores.sql.sqlite import SqliteDatabase
+        from jobkeel.stores.sql.sqlite import SqliteDatabase, SqliteFile
 
+        if is_applications:
+            return SqlStore(SqliteFile(sqlite_path(url), prefix))
         return SqlStore(SqliteDatabase(sqlite_path(url) if kind == "sqlite" else None, prefix))
     if kind == "postgres":
         with needing_extra("PostgreSQL", "postgres"):

@@ -56,11 +56,6 @@ def in_style(sql: str, style: str) -> str:
     return first + "".join(f"${number}{part}" for number, part in enumerate(rest, 1))
 
 
-def text(value: object) -> str:
-    """MySQL gives text columns as bytes."""
-    return value.decode() if isinstance(value, bytes) else str(value)
-
-
 def reply_of(cursor: Any) -> Reply:
     return Reply(cursor.fetchall() if cursor.description else (), cursor.rowcount)
 

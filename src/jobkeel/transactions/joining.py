@@ -8,19 +8,17 @@ from weakref import WeakKeyDictionary, WeakValueDictionary
 
 from msgspec.structs import replace
 
-from jobkeel.connection import Connection
+from jobkeel.connection import Connection, with_second_try
 from jobkeel.errors import ConfigurationError, SchemaError, StoreUnavailable
 from jobkeel.model.plans import Receipt, Submission
+from jobkeel.stores.sql.caller import CallerSession
 from jobkeel.stores.sql.database import Session
-from jobkeel.stores.sql.sqlite import SqliteDatabase
 from jobkeel.stores.sql.store import SqlStore
 from jobkeel.transactions import same_database
 from jobkeel.transactions.base import Run, Transaction
 from jobkeel.transactions.outbox import Outbox
-from jobkeel.transactions.session import CallerSession
 from jobkeel.transactions.targets import OwnTarget
 from jobkeel.transactions.watcher import Settle, settle_quietly, watcher
-from jobkeel.transactions.whereabouts import whereabouts
 from jobkeel.wording import command
 
 if TYPE_CHECKING:
@@ -83,8 +81,7 @@ class Joiner:
         return receipts
 
     def _is_in_memory(self) -> bool:
-        database = getattr(self.connection.store, "database", None)
-        return isinstance(database, SqliteDatabase) and database.path is None
+        return isinstance(store := self.connection.store, SqlStore) and store.database.is_in_memory
 
     def _relay(self, outbox: Outbox, ids: Sequence[str]) -> list[bool]:
         moved = outbox.relay(self.connection, ids)
@@ -108,11 +105,12 @@ class Joiner:
         transaction.on_commit(relay_all)
 
     def _destination(self, transaction: Transaction, session: Session) -> Destination:
-        if transaction.dialect == "sqlite":  # its connections take no weak references
-            return self._find(transaction, session)
-        if (known := self._destinations.get(transaction.source)) is None:
-            known = self._destinations[transaction.source] = self._find(transaction, session)
-        return known
+        if transaction.source in self._destinations:
+            return self._destinations[transaction.source]
+        found = self._find(transaction, session)
+        if not found.database.is_file:  # cheap to ask, and its connections take no weak references
+            self._destinations[transaction.source] = found
+        return found
 
     def _find(self, transaction: Transaction, session: Session) -> Destination:
         store, dialect = self.connection.store, transaction.dialect
@@ -124,10 +122,10 @@ class Joiner:
             except StoreUnavailable as error:
                 outage = error  # an outbox does without the store
         for outbox in self._app.outboxes():
-            if outbox.dialect == dialect:
-                theirs = whereabouts(session, dialect, outbox.table)
+            if outbox.database.dialect == dialect:
+                theirs = outbox.database.identity(outbox.table, session)
                 try:
-                    ours = outbox.whereabouts()
+                    ours = with_second_try(partial(outbox.database.identity, outbox.table))
                 except StoreUnavailable as error:
                     outage = outage or error
                     continue
@@ -146,14 +144,13 @@ class Joiner:
 
     def _is_in_store(self, store: SqlStore, session: Session) -> bool:
         database = store.database
-        theirs = whereabouts(session, database.dialect, database.live)
-        if isinstance(database, SqliteDatabase):
-            if theirs.database == str(database.path):
-                raise ConfigurationError(
-                    f"{database.path} is jobkeel's own file, which no other connection may write. "
-                    "Keep your data in another file, and name that with App(outbox=URL)"
-                )
-            return False
-        self.connection.read(lambda store: store.now())  # it refuses one that is not migrated
-        with database.reading() as own:
-            return theirs == whereabouts(own, database.dialect, database.live)
+        theirs = database.identity(database.live, session)
+        if not database.is_file:
+            self.connection.read(lambda store: store.now())  # it refuses one that is not migrated
+        is_same = theirs == database.identity(database.live)
+        if is_same and database.is_file:
+            raise ConfigurationError(
+                f"{theirs.database} is jobkeel's own file, which no other connection may write. "
+                "Keep your data in another file, and name that with App(outbox=URL)"
+            )
+        return is_same

@@ -2,11 +2,12 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from functools import lru_cache
 from itertools import chain
-from typing import Any, Protocol, TypeVar
+from typing import Any, NamedTuple, Protocol, TypeVar
 
+from jobkeel.errors import StoreError
 from jobkeel.model.changes import Position
 from jobkeel.model.lanes import READY_END, READY_PREFIX
 from jobkeel.model.records import Record, encode_record
@@ -31,6 +32,31 @@ class Session(Protocol):
 
     def execute(self, sql: str, parameters: Sequence[object] = ()) -> int:
         """Return the number of rows changed."""
+
+
+class Identity(NamedTuple):
+    """Equal for two connections that reach the same table, whatever their URLs say."""
+
+    database: str
+    table: str | None  # None if the connection does not see it
+
+
+def text(value: object) -> str:
+    """MySQL gives text columns as bytes."""
+    return value.decode() if isinstance(value, bytes) else str(value)
+
+
+@contextmanager
+def savepoint(session: Session) -> Iterator[None]:
+    session.execute("SAVEPOINT jobkeel")
+    try:
+        yield
+    except BaseException:
+        with suppress(StoreError):  # the transaction is gone, and the first error says why
+            session.execute("ROLLBACK TO SAVEPOINT jobkeel")
+            session.execute("RELEASE SAVEPOINT jobkeel")
+        raise
+    session.execute("RELEASE SAVEPOINT jobkeel")
 
 
 def chunks(items: Sequence[T], size: int) -> Iterator[Sequence[T]]:
@@ -76,7 +102,10 @@ class Database(ABC):
     # The arguments of `load_record`. One UNION may select both.
     live_record = "body, serial, token, worker"
     done_record = "body, serial, token, NULL AS worker"
-    migrates_itself = False
+    identity_query: str  # takes a table's name, and gives the two parts of an `Identity`
+    outbox_layout: str  # what follows the name in CREATE TABLE
+    migrates_itself = is_file = is_in_memory = False
+    keys_in_one_delete = PAGE  # beside rows that open transactions hold
     rows_in_one_insert = 1000  # `insert` never splits so few, if they are not large
     chains_inserts = False  # WITH can hold an INSERT
     ordered_join = "JOIN"
@@ -131,6 +160,27 @@ class Database(ABC):
     def following_indexes(self) -> AbstractContextManager[Session]:
         """A patient session for queries that should read in an index's order and stop early."""
         return self.reading(patient=True)
+
+    def identity(self, table: str, session: Session | None = None) -> Identity:
+        """Of the table that `session` sees, or else of this database's own."""
+        with self.reading() if session is None else nullcontext(session) as asked:
+            database, found = asked.query(self.identity_query, (table,))[0]
+        return Identity(text(database), None if found is None else text(found))
+
+    def has_own_table(self, table: str) -> bool:
+        return self.identity(table).table is not None
+
+    def impatient_savepoint(self, session: Session) -> AbstractContextManager[None]:
+        """In a caller's transaction, a savepoint in which locks are hardly waited for."""
+        return savepoint(session)
+
+    def has_snapshot(self, session: Session) -> bool:
+        """Whether a caller's transaction may be blind to others' commits. MySQL does not tell."""
+        return True
+
+    def would_wait(self, keys: Mapping[tuple[str, str], Sequence[str]]) -> bool:
+        """Whether inserting these, by table and column, could deadlock in `impatient_savepoint`."""
+        return False
 
     def among(self, column: str, values: Sequence[str]) -> tuple[str, Sequence[object]]:
         """A condition, and its parameters, for up to a PAGE of values."""

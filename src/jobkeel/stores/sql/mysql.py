@@ -25,12 +25,12 @@ from jobkeel.model.lanes import READY_END, READY_PREFIX
 from jobkeel.model.records import Record, load_record
 from jobkeel.stores.pool import Pool, discard
 from jobkeel.stores.protocol import CONNECT_TIMEOUT, PATIENT_TIMEOUT, REPLY_TIMEOUT
-from jobkeel.stores.sql.database import Database, Row, Session, marks
+from jobkeel.stores.sql.caller import CONFLICTS
+from jobkeel.stores.sql.database import PAGE, Database, Row, Session, chunks, marks, savepoint, text
 from jobkeel.stores.sql.watcher import Watcher
 from jobkeel.stores.urls import invalid, redact, scrub, switch
 from jobkeel.wording import command
 
-CONFLICTS = {1020, 1062, 1205, 1213}
 FULL = {1021, 1114}
 # Refused, cut off, shutting down, or read-only after a failover. The client's codes are 2xxx.
 UNAVAILABLE = {0, 1040, 1044, 1045, 1047, 1049, 1053, 1129, 1130, 1203, 1226, 1290, 1317, 1698}
@@ -50,6 +50,12 @@ SETTINGS = (
 # The server hangs up on a client that froze or was cut off, which frees its locks.
 IMPATIENT, RELAXED = "SET wait_timeout = 4", "SET wait_timeout = 3600"
 BEGIN, COMMIT = f"{IMPATIENT}; BEGIN", f"COMMIT; {RELAXED}"
+IN_CALLERS_SAVEPOINT = {
+    # Only MariaDB reads the comment. MySQL's least is 1, and in a strict mode it refuses 0.
+    "innodb_lock_wait_timeout": "1 /*M! - 1 */",
+    # With it, MariaDB ends a transaction that takes a key which was freed since its snapshot.
+    "innodb_snapshot_isolation": "OFF",
+}
 
 
 def translate(error: Exception, url: str) -> StoreError:
@@ -104,8 +110,8 @@ def connection_options(url: str) -> dict[str, Any]:
     return options
 
 
-def _text(value: str | bytes) -> str:
-    return value.decode() if isinstance(value, bytes) else value
+def _set(session: Session, variables: dict[str, str]) -> None:
+    session.execute(f"SET SESSION {', '.join(map(' = '.join, variables.items()))}")
 
 
 class MysqlSession:
@@ -117,7 +123,7 @@ class MysqlSession:
             charset="utf8mb4",
             autocommit=True,
             client_flag=CLIENT.MULTI_STATEMENTS,
-            conv={**conversions, FIELD_TYPE.VAR_STRING: _text, FIELD_TYPE.VARCHAR: _text},
+            conv={**conversions, FIELD_TYPE.VAR_STRING: text, FIELD_TYPE.VARCHAR: text},
             connect_timeout=CONNECT_TIMEOUT,
             read_timeout=timeout,
             write_timeout=timeout,
@@ -163,6 +169,15 @@ class MysqlDatabase(Database):
     now = "TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(6)) / 1e6"
     ordered_join = "STRAIGHT_JOIN"
     kind_index = " FORCE INDEX (by_kind)"
+    keys_in_one_delete = 1  # for more it may scan, and so wait for those rows
+    identity_query = (
+        "SELECT SHA2(CONCAT_WS(':', @@hostname, @@port, @@datadir, DATABASE()), 256), (SELECT 1 "
+        "FROM information_schema.tables WHERE table_schema = DATABASE() AND table_name = ?)"
+    )
+    outbox_layout = (
+        "(serial BIGINT AUTO_INCREMENT PRIMARY KEY, id VARBINARY(20) NOT NULL UNIQUE, target "
+        "VARBINARY(800) NOT NULL, created DOUBLE NOT NULL, body LONGBLOB NOT NULL) ENGINE = InnoDB"
+    )
 
     def __init__(self, url: str, prefix: str) -> None:
         super().__init__(prefix)
@@ -229,6 +244,30 @@ class MysqlDatabase(Database):
     def has_table(self, session: Session, table: str) -> bool:
         sql = "SELECT 1 FROM information_schema.tables WHERE table_schema = DATABASE()"
         return bool(session.query(f"{sql} AND table_name = ?", (table,)))
+
+    @contextmanager
+    def impatient_savepoint(self, session: Session) -> Iterator[None]:
+        """A deadlock among waiters would end a whole transaction."""
+        rows = session.query(f"SHOW VARIABLES WHERE Variable_name IN {tuple(IN_CALLERS_SAVEPOINT)}")
+        before = {text(name): text(value) for name, value in rows}
+        _set(session, {name: IN_CALLERS_SAVEPOINT[name] for name in before})
+        try:
+            with savepoint(session):
+                yield
+        finally:
+            _set(session, before)
+
+    def would_wait(self, keys: Mapping[tuple[str, str], Sequence[str]]) -> bool:
+        """An insert waits a second at least for a key that an open transaction has taken."""
+        found: list[Row] = []
+        with self.reading() as session:
+            session.execute("SET TRANSACTION ISOLATION LEVEL READ UNCOMMITTED; BEGIN")
+            for (table, column), wanted in keys.items():
+                for chunk in chunks(wanted, PAGE):
+                    among, values = self.among(column, chunk)
+                    found += session.query(f"SELECT 1 FROM {table} WHERE {among} LIMIT 1", values)
+            session.execute("COMMIT")
+        return bool(found)
 
     def delete_pairs(self, session: Session, table: str, columns: str, pairs: Sequence[Row]) -> int:
         among, keys = self.among(columns.partition(",")[0], list({pair[0] for pair in pairs}))

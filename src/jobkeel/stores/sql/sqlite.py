@@ -15,7 +15,7 @@ from jobkeel.errors import ConfigurationError, Conflict, StoreError, StoreFull, 
 from jobkeel.model.records import Record, encode_record, load_record
 from jobkeel.stores.pool import Pool
 from jobkeel.stores.sql import sqlite_bulk
-from jobkeel.stores.sql.database import Database, Row, Session, Statement, flat, insertion
+from jobkeel.stores.sql.database import Database, Identity, Row, Session, Statement, flat, insertion
 from jobkeel.stores.sql.sqlite_lock import DEADLINE, fork_guard, write_lock
 from jobkeel.stores.sql.watcher import Watcher
 
@@ -90,7 +90,11 @@ class SqliteDatabase(Database):
     now = "jobkeel_now()"  # SQLite's own clock gives only milliseconds
     live_record = f"{Database.live_record}, lane"  # which `live_body` leaves out
     done_record = f"{Database.done_record}, '' AS lane"
-    migrates_itself = True
+    outbox_layout = (
+        "(serial INTEGER PRIMARY KEY, id TEXT NOT NULL UNIQUE, target TEXT NOT NULL, "
+        "created REAL NOT NULL, body BLOB NOT NULL)"
+    )
+    migrates_itself = is_file = True
     rows_in_one_insert = 1
     ordered_join = "CROSS JOIN"
 
@@ -103,7 +107,7 @@ class SqliteDatabase(Database):
         # A connection's cache is dropped whenever another one writes, so one does all writing.
         self._writers = Pool(self._connect, math.inf)
         self._readers = Pool(self._connect, math.inf)
-        self._prepared = path is None
+        self._prepared = self.is_in_memory = path is None
         self._hints = 0
         if path is not None:
             fork_guard.close_before_fork(self.close)
@@ -190,6 +194,10 @@ class SqliteDatabase(Database):
     def has_table(self, session: Session, table: str) -> bool:
         return bool(session.query("SELECT 1 FROM sqlite_master WHERE name = ?", (table,)))
 
+    def identity(self, table: str, session: Session | None = None) -> Identity:
+        file = self.path if session is None else session.query("PRAGMA database_list")[0][2]
+        return Identity(str(Path(os.fsdecode(file)).resolve()) if file else "", table)
+
     def delete_pairs(self, session: Session, table: str, columns: str, pairs: Sequence[Row]) -> int:
         # Without the SELECT, SQLite scans the table; without the casts, it seeks by one column.
         first = "CAST(column1 AS TEXT)" if isinstance(pairs[0][0], str) else "column1"
@@ -262,3 +270,30 @@ class SqliteDatabase(Database):
         if self.path is not None:
             self._readers.clear()
             self._writers.clear()
+
+
+class SqliteFile(SqliteDatabase):
+    """An application's file, for its outbox. The store's connections would change its settings."""
+
+    def __init__(self, path: Path, prefix: str) -> None:
+        self.path, self.prefix, self.description = path.resolve(), prefix, f"sqlite:///{path}"
+
+    @contextmanager
+    def reading(self, *, patient: bool = False) -> Iterator[SqliteSession]:
+        try:
+            connection = sqlite3.connect(str(self.path), timeout=4, isolation_level=None)
+        except sqlite3.Error as error:
+            raise StoreError(f"The outbox {self.description} cannot be used: {error}") from None
+        with closing(connection):
+            yield SqliteSession(connection, self.description)
+
+    migrating = reading
+
+    def has_own_table(self, table: str) -> bool:
+        if not (self.path and self.path.exists()):  # a connection would create it
+            return False
+        with self.reading() as session:
+            return self.has_table(session, table)
+
+    def close(self) -> None:
+        """It keeps no connection."""

@@ -1,10 +1,9 @@
 """A caller's connection as the stores see one: with plain rows, and jobkeel's own errors."""
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
 
 from jobkeel.errors import Conflict, SchemaError, StoreError
-from jobkeel.transactions.base import Reply, Run
+from jobkeel.stores.sql.database import Row
 from jobkeel.wording import command
 
 # By SQLSTATE on PostgreSQL, and by error number on MySQL.
@@ -12,6 +11,8 @@ _DUPLICATE = ("23505", 1062)
 _LOCKED = ("55P03", "40P01", 1205)
 _NO_TABLE = ("42P01", 1146)
 _START_AGAIN = ("40001", 1213, 1020)
+CONFLICTS = {*_DUPLICATE, *_LOCKED, *_START_AGAIN}
+Reply = tuple[Sequence[Row], int]  # the rows, and how many were changed
 
 
 class Duplicate(Conflict):
@@ -21,16 +22,16 @@ class Duplicate(Conflict):
 class CallerSession:
     """The stores' `Session`, on a caller's connection."""
 
-    def __init__(self, run: Run) -> None:
+    def __init__(self, run: Callable[[str, Sequence[object]], Reply]) -> None:
         self._run = run
 
-    def query(self, sql: str, parameters: Sequence[object] = ()) -> Sequence[Sequence[Any]]:
-        rows = self._reply(sql, parameters).rows
+    def query(self, sql: str, parameters: Sequence[object] = ()) -> Sequence[Row]:
+        rows = self._reply(sql, parameters)[0]
         # psycopg2 gives binary columns as views.
         return [[bytes(v) if type(v) is memoryview else v for v in row] for row in rows]
 
     def execute(self, sql: str, parameters: Sequence[object] = ()) -> int:
-        return self._reply(sql, parameters).changed
+        return self._reply(sql, parameters)[1]
 
     def _reply(self, sql: str, parameters: Sequence[object]) -> Reply:
         try:
