@@ -20,7 +20,7 @@ from jobkeel import App
 from jobkeel.model.ids import new_ids
 from jobkeel.model.records import Attempt, Ending, ErrorRecord, Place, Record, State
 from jobkeel.policy import groups, lifecycle, rollups
-from jobkeel.policy.consequences import propagate
+from jobkeel.policy.propagation import propagate
 from jobkeel.web import create_app, server
 
 CHUNK = 2000

@@ -5,6 +5,7 @@ import random
 import time
 from collections.abc import Callable, Iterable
 from contextlib import suppress
+from functools import partial
 from typing import Protocol, TypeVar
 
 from jobkeel.errors import Conflict, StoreError, StoreUnavailable
@@ -12,8 +13,9 @@ from jobkeel.model.changes import Reader
 from jobkeel.model.ids import new_id
 from jobkeel.model.plans import Receipt, Submission
 from jobkeel.policy import submission as submitting
-from jobkeel.policy.consequences import propagate
+from jobkeel.policy import upgrade
 from jobkeel.policy.ledger import HooksFor, Ledger
+from jobkeel.policy.propagation import propagate
 from jobkeel.stores.protocol import HINT_INTERVAL, Listener, Store
 
 T = TypeVar("T")
@@ -86,6 +88,7 @@ class Connection:
         self.send_hint: Callable[[], None] = store.notify
         self.listen: Callable[[], Listener] | None = store.listen
         self._notified = 0.0
+        self._is_upgraded = False
 
     def close(self) -> None:
         for closer in self.closers:
@@ -93,6 +96,19 @@ class Connection:
         self.store.close()
 
     def ledger(self, owner: str = "", reader: Reader | None = None) -> Ledger:
+        if not self._is_upgraded:
+            self.upgrade()
+        return self._new_ledger(owner, reader)
+
+    def upgrade(self) -> None:
+        """Finish what the store's migration began. It costs a process one read."""
+        go_on = partial(upgrade.go_on, scan=self.store.scan_cells)
+        self._is_upgraded = False
+        while not self._is_upgraded:
+            with suppress(Conflict):  # another process has done this part
+                self._is_upgraded = self.read(lambda _: self._attempt(self._new_ledger(), go_on))
+
+    def _new_ledger(self, owner: str = "", reader: Reader | None = None) -> Ledger:
         ledger = Ledger(self.store if reader is None else reader, self.clock.now(), owner=owner)
         if self.hooks_for is not None:
             ledger.hooks_for = self.hooks_for
@@ -110,12 +126,8 @@ class Connection:
         while True:
             attempted = time.monotonic()
             ledger = self.ledger(owner)
-            result = decide(ledger)
-            self.finish(ledger)
             try:
-                if changes := ledger.changes():
-                    self.store.commit(changes)
-                    self.committed(ledger)
+                return self._attempt(ledger, decide)
             except Conflict as conflict:
                 conflicts += 1
                 took = time.monotonic() - attempted
@@ -132,8 +144,27 @@ class Connection:
                     if self._reserve(ledger.changed_cells, owner, min(2 * took + 0.02, 4.0)):
                         continue
                 time.sleep(random.uniform(0, min(0.0005 * 2 ** min(conflicts, 10), 0.03)))
-            else:
-                return result
+
+    def _attempt(self, ledger: Ledger, decide: Callable[[Ledger], T]) -> T:
+        try:
+            result = decide(ledger)
+            self.finish(ledger)
+        except StoreError:
+            raise
+        except Exception:
+            self._confirm_reads(ledger)  # a refusal is an answer too
+            raise
+        if changes := ledger.changes():
+            self.store.commit(changes)
+            self.committed(ledger)
+        else:
+            self._confirm_reads(ledger)
+        return result
+
+    def _confirm_reads(self, ledger: Ledger) -> None:
+        """Raise `Conflict` unless all that a decision read was true at one instant."""
+        if ledger.reads > 1 and ((checks := ledger.checks()).read_jobs or checks.read_cells):
+            self.store.commit(checks)
 
     def _reserve(self, keys: list[str], owner: str, duration: float) -> bool:
         """Keep quick decisions off these cells, so that a slow one does not lose every race."""

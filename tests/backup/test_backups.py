@@ -17,7 +17,7 @@ from jobkeel.backup.saving import save
 from jobkeel.errors import StoreUnavailable, WrongState
 from jobkeel.model.changes import Cell
 from jobkeel.model.records import UNFINISHED
-from jobkeel.policy import consequences, operations, timers
+from jobkeel.policy import batches, operations, timers
 from jobkeel.policy.uploads import adopt
 from jobkeel.stores.urls import open_store
 from tests.support import staging
@@ -121,7 +121,7 @@ def test_jobs_keep_their_order_and_all_that_they_show_and_listeners_stay_quiet(s
 
 
 def test_cancels_that_were_under_way_are_completed(source, app, file, monkeypatch):
-    monkeypatch.setattr(consequences, "CHUNK", 2)
+    monkeypatch.setattr(batches, "CHUNK", 2)
     running = staging.start(source, noop(source).enqueue())
     running.cancel()
     batch = source.batch([noop(source)] * 9).enqueue()
@@ -133,7 +133,7 @@ def test_cancels_that_were_under_way_are_completed(source, app, file, monkeypatc
     save(source.connections(), file)
     restore(app.connections(), file)
     for _ in range(5):
-        app.connection().transact(lambda ledger: timers.ring(ledger, [f"batch:{batch.id}"]))
+        app.connection().transact(lambda ledger: timers.fire_timers(ledger, [f"batch:{batch.id}"]))
     assert app.get(running.id).state == "cancelled"
     assert app.get_batch(batch.id).cancelled == 9
 

@@ -17,6 +17,7 @@ from jobkeel.model.lanes import gate_lane, parse_ready_lane
 from jobkeel.model.plans import Addition, Outcome, Workflow
 from jobkeel.model.records import Ending, ErrorRecord, Record
 from jobkeel.policy import gates, groups, keys, leases, operations, runs, submission, timers
+from jobkeel.policy.cell_kinds import TIMED
 from jobkeel.policy.ledger import cell_value
 from jobkeel.policy.retry import Retry
 from tests.conformance import reference
@@ -35,6 +36,7 @@ KINDS = {
     "guarded": {"limits": [BREAKER, RATE, POOL]},
     "debounced": {"debounce": Debounce("{subject}", WAIT, MAX_WAIT), "limits": [SLOT]},
 }
+RUNNABLE = {*KINDS, "then"}
 RETRY = Retry(tries=reference.TRIES, backoff=lambda failures: reference.BACKOFF)
 WORKERS = ["first", "second"]
 
@@ -49,6 +51,9 @@ endings = st.sampled_from(
     + ["timed_out", "released", "skipped", "lost", "interrupted", "batch", "prepend", "append"]
 )
 picks = st.integers(0, 1000)
+RACED = ["debounced", "unique", "exclusive", "succeeded", "failed", "add_to_batch"]
+RACED += ["cancel", "delete", "retry"]
+RIVALS = ["cancel_key_holders", *RACED, "claim", "cancel_batch"]
 
 
 def declare(app):
@@ -61,15 +66,36 @@ def declare(app):
     app.on_failure(app.job(lambda failed: None, name="hook"))
 
 
+def limits_of(job):
+    return KINDS.get(job.name, {}).get("limits", [])
+
+
 def among(candidates, pick):
     candidates = list(candidates)
     return [candidates[pick % len(candidates)]] if candidates else []
+
+
+class Interrupted:
+    """A store that lets a rival act between a decision's reads, or before its commit."""
+
+    def __init__(self, store):
+        self.inner, self.rival, self.calls_before = store, None, 0
+
+    def __getattr__(self, name):
+        if self.rival and name in ("jobs", "cells", "lane", "search", "scan_cells", "commit"):
+            self.calls_before -= 1
+            if self.calls_before < 0 or name == "commit":
+                rival, self.rival = self.rival, None
+                rival()
+        return getattr(self.inner, name)
 
 
 class Machine(RuleBasedStateMachine):
     def __init__(self, app):
         super().__init__()
         self.app, self.connection = app, app.connection()
+        if not isinstance(self.connection.store, Interrupted):
+            self.connection.store = Interrupted(self.connection.store)
         self.store, self.transact = self.connection.store, self.connection.transact
         self.clock = self.connection.clock = ManualClock()
         self.connection.inline = False
@@ -127,6 +153,7 @@ class Machine(RuleBasedStateMachine):
     def enqueue_workflow(self, shape):
         prepared = self.prepare(shape)
         self.connection.submit(prepared)
+        self.store.rival = None
         self.model.add(self.node(prepared.plans[0]))
         prepared.fresh = False
         assert self.connection.submit(prepared)[0].duplicate
@@ -159,7 +186,7 @@ class Machine(RuleBasedStateMachine):
     @rule(worker=st.sampled_from(WORKERS), pick=picks, count=st.integers(1, 3))
     def claim(self, worker, pick, count):
         lanes = sorted(head.lane for head in self.store.ready_heads())
-        lanes = [lane for lane in lanes if parse_ready_lane(lane).name in KINDS]
+        lanes = [lane for lane in lanes if parse_ready_lane(lane).name in RUNNABLE]
         quotas = dict.fromkeys(among(lanes, pick) if pick % 3 == 2 else lanes, count)
         claimed = self.store.claim(worker, quotas, time.time() + 3600) if quotas else []
         for record in sorted(claimed, key=lambda record: record.serial):
@@ -168,11 +195,11 @@ class Machine(RuleBasedStateMachine):
                 self.check_start(self.model.jobs[record.id], json.decode(record.args))
 
     def check_start(self, job, arguments):
-        now, limits = self.model.now, KINDS[job.name].get("limits", [])
+        now, limits = self.model.now, limits_of(job)
         assert job.state == "pending" and job.has_turn and job.due <= now
-        assert arguments == {"subject": job.subject, "number": job.number}
+        assert job.name == "then" or arguments == {"subject": job.subject, "number": job.number}
         self.model.start(job)
-        running = [(o, KINDS[o.name].get("limits", [])) for o in self.known_jobs("running")]
+        running = [(o, limits_of(o)) for o in self.known_jobs("running")]
         assert sum(POOL in theirs for _, theirs in running) <= POOL.limit
         assert sum(SLOT in theirs for o, theirs in running if o.subject == job.subject) <= 1
         if RATE in limits:
@@ -267,50 +294,127 @@ class Machine(RuleBasedStateMachine):
     def pass_time(self, seconds):
         self.clock.moment = self.model.now = self.clock.now() + seconds
         self.transact(timers.admit_due)
-        due = self.store.due_cells(self.clock.now(), 1000)
-        self.transact(partial(timers.ring, keys=[cell.key for cell in due]))
+        due = self.store.due_cells(self.clock.now(), 1000, TIMED)
+        self.transact(partial(timers.fire_timers, keys=[cell.key for cell in due]))
 
     # Operators
 
     def act(self, action, job, is_allowed, effect):
-        def decide(ledger):
-            action(ledger, ledger.job(job.id))
+        """Whether it is allowed is asked afterwards, as a rival may come first."""
 
-        if is_allowed:
+        def decide(ledger):
+            if (record := ledger.job(job.id)) is None:
+                raise WrongState("deleted")
+            action(ledger, record)
+
+        try:
             self.transact(decide)
-            effect(job)
+        except WrongState:
+            assert job.deleted or not is_allowed(job)
         else:
-            with pytest.raises(WrongState):
-                self.transact(decide)
+            assert is_allowed(job)
+            effect(job)
 
     @rule(pick=picks)
     def cancel(self, pick):
         for job in among(self.known_jobs(*OPEN, "failed"), pick):
-            self.act(operations.cancel, job, job.state in OPEN, self.model.cancel)
+            self.act(operations.cancel, job, lambda job: job.state in OPEN, self.model.cancel)
 
     @rule(pick=picks)
     def delete(self, pick):
         for job in among(self.known_jobs(*OPEN, "failed", "skipped"), pick):
-            self.act(operations.delete, job, job.state != "running", self.model.delete)
+            self.act(operations.delete, job, lambda job: job.state != "running", self.model.delete)
 
     @precondition(lambda self: self.known_jobs(*reference.BROKEN))
     @rule(pick=picks)
     def retry(self, pick):
         failed = self.known_jobs("failed") if pick % 2 == 0 else []
         for job in among(failed or self.known_jobs(*reference.BROKEN), pick // 2):
-            self.act(operations.retry, job, self.model.may_retry(job), self.model.retry)
+            self.act(operations.retry, job, self.model.may_retry, self.model.retry)
 
     @rule(pick=picks)
     def cancel_batch(self, pick):
         for batch in among([batch for batch in self.batches() if not batch.complete], pick):
             self.app.cancel_batch(batch.id)
-            batch.cancelled = True
+            self.model.cancel_batch(batch)
+
+    # Races
+
+    def cancel_key_holders(self, pick):
+        for job in list(self.model.keys.values()):
+            self.act(operations.cancel, job, lambda job: job.state in OPEN, self.model.cancel)
+            self.settle()
+
+    def end_one(self, pick, ending):
+        """As a worker's write does, it leaves a job that is no longer its own."""
+        for job in among(self.known_jobs("running"), pick):
+            claimed, outcome = self.running[job.id], Outcome(Ending(ending), error=ErrorRecord("E"))
+
+            def conclude(ledger, claimed=claimed, outcome=outcome):
+                if is_own := runs.is_same_run(claimed, current := ledger.job(claimed.id)):
+                    runs.conclude(ledger, current, outcome, RETRY)
+                return is_own
+
+            if self.transact(conclude):
+                self.end_run(job, ending)
+
+    def operation(self, name, pick, shape, subject):
+        if name in KINDS:
+            return partial(self.enqueue_jobs, [name], subject)
+        if name in ("succeeded", "failed"):
+            return partial(self.end_one, pick, name)
+        if name == "add_to_batch":
+            return partial(self.add_to_batch, pick, shape)
+        if name == "claim":
+            return partial(self.claim, WORKERS[1], pick, 2)
+        return partial(getattr(self, name), pick)
+
+    @rule(
+        names=st.tuples(st.sampled_from(RACED), st.sampled_from(RIVALS)),
+        chosen=st.tuples(picks, picks),
+        shape=inner,
+        subject=subjects,
+        after=st.integers(1, 4),
+    )
+    def race(self, names, chosen, shape, subject, after):
+        """The rival commits first, so the outcome must be that of the two in that order."""
+        own, rival = (
+            self.operation(*each, shape, subject) for each in zip(names, chosen, strict=True)
+        )
+
+        def interfere():
+            rival()
+            self.settle()
+
+        self.store.rival, self.store.calls_before = interfere, after
+        try:
+            own()
+        finally:
+            self.store.rival = None
+
+    @rule(subject=subjects, rival=st.sampled_from(RIVALS), pick=picks, shape=inner)
+    def race_with_a_repeated_call(self, subject, rival, pick, shape):
+        self.enqueue_jobs(["debounced"], subject)
+        self.race(("debounced", rival), (pick, pick), shape, subject, after=1)
 
     # What must always hold
 
+    def settle(self):
+        """Apply the reference's rules, and learn the ids of the `then` jobs that those queue."""
+        model = self.model
+        model.settle()
+        records = self.read()[0].values() if model.unnamed else ()
+        new = [job for job in records if job.name == "then" and job.id not in model.jobs]
+        for batch, then in model.unnamed:
+            ids = [job.id for job in new if job.subject == groups.BATCH + batch.id]
+            assert len(ids) == 1, "a completion queues one `then`"
+            del model.jobs[then.id]
+            then.id, model.jobs[ids[0]] = ids[0], then
+        model.unnamed.clear()
+
     @invariant()
     def agrees_with_the_reference(self):
-        self.model.settle()
+        self.settle()
         jobs, cells = self.read()
         self.check_jobs(jobs)
         self.check_batches()
@@ -319,7 +423,7 @@ class Machine(RuleBasedStateMachine):
 
     def check_jobs(self, jobs):
         own = {job.id: job for job in self.model.jobs.values() if not job.deleted}
-        assert {job.id for job in jobs.values() if job.name in KINDS} == own.keys()
+        assert {job.id for job in jobs.values() if job.name in RUNNABLE} == own.keys()
         for job in own.values():
             record, allowed = jobs[job.id], [job.state]
             if job.state == "pending" and not job.has_turn:
@@ -333,7 +437,7 @@ class Machine(RuleBasedStateMachine):
         follow_ups = Counter(
             (job.name, job.failure.id if job.name == "hook" else job.subject.partition(":")[2])
             for job in jobs.values()
-            if job.name not in KINDS
+            if job.name not in RUNNABLE
         )
         assert follow_ups == self.model.follow_ups
 
@@ -368,9 +472,9 @@ class Machine(RuleBasedStateMachine):
             if not self.known_jobs(*OPEN):
                 break
             self.claim(WORKERS[0], 0, 100)
-            self.model.settle()
+            self.settle()
             self.write_outcomes(0, ["succeeded"] * len(self.running), None)
-            self.model.settle()
+            self.settle()
             self.pass_time(5)
         assert not self.known_jobs(*OPEN)
         self.agrees_with_the_reference()

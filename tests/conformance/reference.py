@@ -16,6 +16,10 @@ class Node:
     parent: "Group | None" = field(default=None, repr=False)
     has_turn: bool = False
 
+    def work(self):
+        """The jobs that the group around it waits for."""
+        return self.jobs()
+
     def around(self, kind):
         """The groups of this kind that it is in, innermost first."""
         if self.parent is None:
@@ -53,7 +57,7 @@ class Group(Node):
     has_callbacks: bool = True
 
     def jobs(self):
-        return [job for member in self.members for job in member.jobs()]
+        return [job for member in self.members for job in member.work()]
 
 
 @dataclass(eq=False, kw_only=True)
@@ -68,10 +72,16 @@ class Batch(Group):
     cancelled: bool = False
     caught: bool = False
     complete: bool = False
+    must_cancel: bool = False
+    by_failure: bool = False
+    thens: list = field(default_factory=list)
+
+    def work(self):
+        return self.jobs() + self.thens
 
 
-def any_in(node, states):
-    return any(job.state in states for job in node.jobs())
+def any_in(jobs, states):
+    return any(job.state in states for job in jobs)
 
 
 class Reference:
@@ -81,6 +91,7 @@ class Reference:
         self.groups = {}
         self.roots = []
         self.keys = {}
+        self.unnamed = []  # (batch, its `then`), until the store shows the id
         self.follow_ups = Counter()  # by (occasion, the id of the job or group)
 
     def add(self, node, parent=None, position=None):
@@ -90,12 +101,24 @@ class Reference:
         siblings.insert(len(siblings) if position is None else position, node)
         if isinstance(node, Job):
             self.jobs[node.id] = node
-            self.take_key(node)
+            self.enter(node, node.around(Batch))
             return
         self.groups[node.id] = node
         members, node.members = node.members, []
         for member in members:
             self.add(member, node)
+
+    def enter(self, job, batches):
+        if any(batch.cancelled for batch in batches):
+            job.state = "cancelled"
+            return
+        self.take_key(job)
+        for chain in reversed(job.around(Chain)):
+            if any(job in member.work() for member in chain.members[chain.step + 1 :]):
+                if chain.stopped and job.state == "pending":
+                    self.end(job, "skipped")
+                    job.abandoned_by = chain
+                break
 
     def take_key(self, job):
         if job.key and self.keys.setdefault(job.key, job) is not job:
@@ -116,7 +139,9 @@ class Reference:
         if state == "failed":
             self.follow_ups["hook", job.id] += 1
             for batch in job.around(Batch):
-                batch.cancelled |= batch.cancel_on_failure
+                if batch.cancel_on_failure:
+                    batch.by_failure |= not batch.cancelled
+                    batch.cancelled = batch.must_cancel = True
 
     def end_run(self, job, ending):
         job.has_run |= ending != "returned"
@@ -154,55 +179,67 @@ class Reference:
         job.state, job.failures, job.crashes = "pending", 0, 0
         if job.name == "unique":
             self.take_key(job)
-        for batch in job.around(Batch):
-            batch.cancelled = False
+
+    def cancel_batch(self, batch):
+        batch.cancelled = batch.must_cancel = True
+        batch.by_failure = False
 
     def settle(self):
-        """Apply the rules of chains and batches until they change nothing."""
-        batches = [group for group in self.groups.values() if isinstance(group, Batch)]
-        while True:
-            before = [job.state for job in self.jobs.values()]
+        """Apply the rules of chains and batches, from the inside out, until nothing changes."""
+        before = None
+        while before != (before := [job.state for job in self.jobs.values()]):
             for root in self.roots:
-                self._give_turn(root)
-            if before == [job.state for job in self.jobs.values()]:
-                for job in [job for batch in batches if batch.cancelled for job in batch.jobs()]:
-                    self.cancel(job)
-            if before == [job.state for job in self.jobs.values()]:
-                break
-        for batch in batches:
-            self._call_back(batch)
+                self._settle(root, has_turn=True)
 
-    def _give_turn(self, node):
-        node.has_turn = True
-        if isinstance(node, Job):
-            if node.state == "pending" and node.delay:
-                node.due, node.delay = self.now + node.delay, 0
-        elif isinstance(node, Batch):
-            for member in node.members:
-                self._give_turn(member)
-        else:
-            self._move_on(node)
-            for member in node.members[: node.step + 1]:
-                self._give_turn(member)
+    def _settle(self, node, has_turn):
+        node.has_turn = has_turn
+        if isinstance(node, Batch):
+            self._settle_batch(node)
+        elif isinstance(node, Chain):
+            self._settle_chain(node)
+        elif has_turn and node.state == "pending" and node.delay:
+            node.due, node.delay = self.now + node.delay, 0
 
-    def _move_on(self, chain):
-        while chain.step < len(chain.members):
-            step = chain.members[chain.step]
-            later = [job for member in chain.members[chain.step + 1 :] for job in member.jobs()]
+    def _settle_batch(self, batch):
+        for member in batch.members:
+            self._settle(member, batch.has_turn)
+        if any_in(batch.jobs(), ["failed"]) and not batch.caught:
+            batch.caught = True
+            self.follow_ups["catch", batch.id] += 1
+        if batch.must_cancel:
+            batch.must_cancel = False
+            for job in batch.jobs():
+                self.cancel(job)
+            self._settle_batch(batch)
+            return
+        was_complete = batch.complete
+        batch.complete = batch.has_turn and not any_in(batch.jobs(), OPEN)
+        if batch.complete and not was_complete:
+            self.follow_ups["finally", batch.id] += 1
+            if not any_in(batch.jobs(), BROKEN) and (batch.by_failure or not batch.cancelled):
+                batch.cancelled = batch.by_failure = False
+                self._call_then(batch)
+
+    def _call_then(self, batch):
+        then = Job(id=object(), name="then", subject=0, number=0, parent=batch.parent)
+        then.has_turn, self.jobs[then.id] = True, then
+        batch.thens.append(then)
+        self.unnamed.append((batch, then))
+        self.enter(then, then.around(Batch))
+
+    def _settle_chain(self, chain):
+        while True:
+            for position, member in enumerate(chain.members):
+                self._settle(member, chain.has_turn and position <= chain.step)
+            if not chain.has_turn or chain.step == len(chain.members):
+                return
+            step = chain.members[chain.step].work()
+            later = [job for member in chain.members[chain.step + 1 :] for job in member.work()]
             is_open, is_broken = any_in(step, OPEN), any_in(step, BROKEN)
             if is_broken and not is_open:
                 self._stop(chain, later, has_failed=any_in(step, ["failed"]))
-            elif is_open and not is_broken:
-                chain.stopped = False
-                for job in self.jobs.values():
-                    if job.abandoned_by is chain:
-                        job.state, job.abandoned_by, job.failures, job.crashes = (
-                            "pending",
-                            None,
-                            0,
-                            0,
-                        )
-                        self.take_key(job)
+            elif chain.stopped and not is_broken:
+                self._resume(chain)
             if is_open or is_broken:
                 return
             chain.step += 1
@@ -216,12 +253,9 @@ class Reference:
             self.follow_ups["catch", chain.id] += 1
         chain.stopped = True
 
-    def _call_back(self, batch):
-        if any_in(batch, ["failed"]) and not batch.caught:
-            batch.caught = True
-            self.follow_ups["catch", batch.id] += 1
-        was_complete, batch.complete = batch.complete, batch.has_turn and not any_in(batch, OPEN)
-        if batch.complete and not was_complete:
-            self.follow_ups["finally", batch.id] += 1
-            if not batch.cancelled and not any_in(batch, BROKEN):
-                self.follow_ups["then", batch.id] += 1
+    def _resume(self, chain):
+        chain.stopped, outer = False, chain.around(Batch)
+        for job in self.jobs.values():
+            if job.abandoned_by is chain:
+                job.state, job.abandoned_by, job.failures, job.crashes = "pending", None, 0, 0
+                self.enter(job, [batch for batch in job.around(Batch) if batch not in outer])

@@ -7,6 +7,8 @@ from hypothesis import HealthCheck, Phase, seed, settings
 from hypothesis.stateful import run_state_machine_as_test
 
 from jobkeel import App
+from jobkeel.model.changes import Changes
+from jobkeel.policy.ledger import Ledger
 from tests.support.backends import STORES
 
 pytest.register_assert_rewrite("tests.conformance.machine")
@@ -41,8 +43,15 @@ def test_the_policy_agrees_with_the_reference():
     explore(App("sync://"), LONG_RUN or 40)
 
 
-@pytest.mark.parametrize("rule", ["keys.free", "gates.leave", "consequences._resume_chain"])
+@pytest.mark.parametrize("rule", ["keys.free", "gates.leave", "chains._resume"])
 def test_the_machine_notices_a_broken_rule(rule, monkeypatch):
     monkeypatch.setattr(f"jobkeel.policy.{rule}", lambda *_: None)
     with pytest.raises(AssertionError):
         explore(App("sync://"), 300)
+
+
+def test_the_machine_finds_the_lost_debounced_job_if_reads_go_unchecked(monkeypatch):
+    monkeypatch.setattr(Ledger, "checks", lambda ledger: Changes())
+    with pytest.raises(AssertionError) as failure:
+        explore(App("sync://"), 300)
+    assert "enqueue_jobs" in [entry.name for entry in failure.traceback]

@@ -2,6 +2,7 @@
 
 import math
 import time
+from contextlib import suppress
 
 import pytest
 from msgspec import json
@@ -46,7 +47,7 @@ def test_an_empty_store_answers_everything(store):
         store.search(Query(states=(), label="none")),
         store.expired(1e12, 5),
         store.scan_cells("", 5),
-        store.due_cells(math.inf, 5),
+        store.due_cells(math.inf, 5, [""]),
         list(store.snapshot()),
     ):
         assert found == []
@@ -80,7 +81,7 @@ def test_names_that_look_alike_stay_apart(store):
         starting = sorted(other for other in LOOKALIKES if other.startswith(text))
         assert sorted(ids(store.search(Query(id_prefix=text)))) == starting
         assert [found.key for found in store.scan_cells(text, 20)] == starting[::-1]
-        assert sorted(found.key for found in store.due_cells(2, 20, text)) == starting
+        assert sorted(found.key for found in store.due_cells(2, 20, [text])) == starting
 
 
 def test_the_longest_names_fit(store):
@@ -182,8 +183,8 @@ def test_times_include_their_bound(store):
     assert ids(store.lane(SCHEDULED, 9, until=2.5)) == ["due1", "due2"]
     assert ids(store.expired(2.5, 9)) == ["old1", "old2"]
     assert ids(store.expired(1e12, 1)) == ["old1"]
-    assert [each.key for each in store.due_cells(2.5, 9)] == ["c1", "c2"]
-    assert [each.key for each in store.due_cells(9, 1, "c3")] == ["c3"]
+    assert [each.key for each in store.due_cells(2.5, 9, [""])] == ["c1", "c2"]
+    assert [each.key for each in store.due_cells(9, 1, ["x", "c3"])] == ["c3"]
     assert [each.key for each in store.scan_cells("c", 9, before="c3")] == ["c2", "c1"]
 
 
@@ -200,7 +201,7 @@ def test_thousands_at_once(store):
     newest_first = ids(jobs)[::-1]
     assert ids(store.search(Query(label="batch:b", limit=2**31 - 1))) == newest_first
     assert ids(store.search(Query(limit=2500))) == newest_first[:2500]
-    assert store.due_cells(size, 3, "c0819") == cells[8190:8193]
+    assert store.due_cells(size, 3, ["c0819"]) == cells[8190:8193]
     assert len(store.cells([each.key for each in cells])) == size
     store.commit(Changes(deleted=store.jobs(ids(jobs)), old_cells=cells))
     assert (list(store.snapshot()), store.counts()) == ([], {})
@@ -300,3 +301,42 @@ def test_prefixes_keep_apps_apart(backend, store):
     assert neighbour.counts() == {}
     add(neighbour, job("same", queue="other"))
     assert store.counts() == {("default", State.READY): 1}
+
+
+@pytest.mark.parametrize("writes", [True, False])
+def test_a_commit_checks_what_was_only_read(store, writes):
+    [live, done], kept = add(store, job(), job(state=State.FAILED)), cell("kept")
+    store.commit(Changes(new_cells=[kept]))
+    jobs = {live.id: live.token, done.id: done.token, "absent": None}
+    cells = {"kept": kept.version, "absent": None}
+    wrong = [({id: 7}, {}) for id in jobs] + [({id: None}, {}) for id in (live.id, done.id)]
+    wrong += [({}, {"kept": 7}), ({}, {"kept": None}), ({}, {"absent": 7})]
+    new = [job()] * writes
+    for other_jobs, other_cells in wrong:
+        with pytest.raises(Conflict):
+            store.commit(
+                Changes(added=new, read_jobs=jobs | other_jobs, read_cells=cells | other_cells)
+            )
+    store.commit(Changes(added=new, read_jobs=jobs, read_cells=cells))
+    assert len(list(store.snapshot())) == 3 + writes
+
+
+@pytest.mark.parametrize("present", [True, False])
+def test_of_two_commits_that_each_read_what_the_other_writes_one_fails(store, present):
+    for turn in range(25):
+        pair = [cell(f"{turn}{side}") for side in "ab"]
+        if present:
+            store.commit(Changes(new_cells=pair))
+
+        def commit(side, pair=pair):
+            own, other = pair[side], pair[1 - side]
+            write = {"old_cells" if present else "new_cells": [own]}
+            with suppress(Conflict):
+                store.commit(
+                    Changes(**write, read_cells={other.key: other.version if present else None})
+                )
+                return True
+
+        if not present and turn == 3:
+            break  # PostgreSQL takes a second to find each deadlock
+        assert stores.together(2, commit) != [True, True]

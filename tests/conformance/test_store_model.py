@@ -114,7 +114,7 @@ class Model:
         cells = [each for key, each in sorted(self.cells.items()) if key.startswith(prefix)]
         assert self.store.scan_cells(prefix, 5) == cells[::-1][:5]
         due = sorted((c for c in cells if c.due and c.due <= 7), key=lambda each: each.due)
-        assert self.store.due_cells(7, 2, prefix) == due[:2]
+        assert self.store.due_cells(7, 2, [prefix]) == due[:2]
 
 
 def test_the_store_agrees_with_a_model(store):

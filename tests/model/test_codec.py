@@ -132,19 +132,7 @@ def test_a_value_that_would_change_is_refused(annotation, value, why):
 
 
 def test_a_worker_agrees_with_the_test_mode(project):
-    jobs = project.write(
-        """
-        from datetime import datetime
-        from decimal import Decimal
-        from uuid import UUID
-
-        All = tuple[UUID, Decimal, datetime, bytes, tuple[int,...], dict[int, str], int, str, float]
-
-        @app.job
-        def echo(values: All) -> tuple[All, str]:
-            return values, repr(values)
-        """
-    )
+    jobs = project.load("model/apps/echo")
     moment = datetime(2026, 6, 1, tzinfo=UTC)
     values = (ID, Decimal("1.10"), moment, b"\xff", (1, 2), {1: "a"}, 10**40, "a\0b", -0.0)
     with jobs.app.fake() as queue:

@@ -84,7 +84,7 @@ KEPT = [
 
 @pytest.mark.parametrize(("annotation", "value"), KEPT, ids=lambda each: type(each).__name__)
 def test_all_that_a_job_can_see_arrives(annotation, value):
-    handle = job_of(App("sync://"), annotation).enqueue(value)
+    handle = job_of(App("sync://"), annotation, unique=True).enqueue(value)
     assert view(handle.info().args["value"]) == view(handle.result()) == view(value)
     assert canonical(annotation, handle.result()) == canonical(annotation, value)
 

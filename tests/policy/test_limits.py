@@ -5,8 +5,8 @@ from functools import partial
 import pytest
 
 from jobkeel import Breaker, Concurrency, Debounce, Rate, WrongState
+from jobkeel.model.changes import CHUNK
 from jobkeel.policy import submission
-from jobkeel.policy.consequences import CHUNK
 
 
 def test_a_duplicate_is_a_return_value_on_every_path(bench):

@@ -7,7 +7,7 @@ from zoneinfo import ZoneInfo
 import pytest
 
 from jobkeel import current
-from jobkeel.policy.consequences import CHUNK
+from jobkeel.model.changes import CHUNK
 from jobkeel.policy.schedules import Cron
 
 NEW_YORK, BERLIN, LORD_HOWE = "America/New_York", "Europe/Berlin", "Australia/Lord_Howe"

@@ -1,12 +1,13 @@
 """Chains and batches as their users see them, on the test kit."""
 
+from collections.abc import Iterable
 from decimal import Decimal
 from types import SimpleNamespace
 
 import pytest
 
 from jobkeel import App, BatchNotFound, Fail, JobFailed, Skip, WrongState, current
-from jobkeel.policy.consequences import CHUNK
+from jobkeel.model.changes import CHUNK
 
 
 @pytest.fixture
@@ -15,7 +16,8 @@ def flow(jobkeel_app, jobkeel_queue):
 
     @app.job
     def step(name: str) -> Decimal:
-        log.append((name, current().previous))
+        previous = current().previous
+        log.append((name, list(previous) if isinstance(previous, Iterable) else previous))
         if name in broken:
             raise Fail(name)
         if name == "skip":
@@ -49,7 +51,7 @@ def test_each_step_gets_the_typed_result_of_the_one_before(flow):
     chain = app.chain(step("a"), inner, ends_in_batch, step("f"), step("skip"), step("g")).enqueue()
     log = flow.drain()
     assert names(log) == "a b c d e f skip g"
-    assert [previous for _, previous in log] == [None, 1, 2, 3, 4, None, 6, None]
+    assert [previous for _, previous in log] == [None, 1, 2, 3, 4, [5], 6, None]
     assert type(log[1][1]) is type(chain.result()) is Decimal
 
 
@@ -138,7 +140,7 @@ def test_an_empty_batch_completes_in_its_turn(flow):
     assert flow.app.batch([], **flow.callbacks).enqueue().info().progress == 1
     assert names(flow.drain()) == "then finally_"
     flow.app.chain(flow.step("a"), flow.app.batch([], then=flow.then), flow.step("b")).enqueue()
-    assert names(flow.drain()) == "a b then"
+    assert names(flow.drain()) == "a then b"
 
 
 def test_cancel_on_failure_leaves_the_failed_members_chain_able_to_resume(flow):

@@ -100,7 +100,7 @@ def busy_work(store):
         "claim and finish": lambda: store.commit(finishing(claim(store, 5))),
         "change cells": change_cells,
         "scan cells": lambda: store.scan_cells("worker:", 2**31 - 1),
-        "due cells": lambda: store.due_cells(10.0, 200),
+        "due cells": lambda: store.due_cells(10.0, 200, [""]),
         "expired": lambda: store.expired(10.0, 1000),
         "prune": prune,
         "failed": lambda: store.search(Query(states=(State.FAILED,), limit=5)),

@@ -23,7 +23,7 @@ READS = {
     "heads": lambda store: store.ready_heads(),
     "jobs": lambda store: store.lane(LANE, 5),
     "cells": lambda store: store.cells(["a"]),
-    "due": lambda store: store.due_cells(9, 5),
+    "due": lambda store: store.due_cells(9, 5, [""]),
     "counts": lambda store: store.counts(),
     "newest": lambda store: store.search(Query()),
 }

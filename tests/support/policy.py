@@ -9,7 +9,8 @@ from jobkeel import App
 from jobkeel.app import options
 from jobkeel.model.plans import Outcome
 from jobkeel.model.records import Ending
-from jobkeel.policy import runs, timers
+from jobkeel.policy import retention, runs, timers
+from jobkeel.policy.cell_kinds import TIMED
 
 
 class ManualClock:
@@ -65,9 +66,9 @@ class Bench:
         """Let time pass, and do a worker's upkeep."""
         self.clock.moment += seconds
         self.transact(timers.admit_due)
-        while due := self.store.due_cells(self.clock.now(), 1000):
-            self.transact(partial(timers.ring, keys=[cell.key for cell in due]))
-        self.transact(lambda ledger: [*map(ledger.delete, self.store.expired(ledger.now, 10**6))])
+        while due := self.store.due_cells(self.clock.now(), 1000, TIMED):
+            self.transact(partial(timers.fire_timers, keys=[cell.key for cell in due]))
+        self.transact(lambda ledger: retention.prune(ledger, self.store.expired(ledger.now, 10**6)))
 
     def states(self, **filters):
         return [job.state for job in reversed(self.app.jobs(limit=None, **filters))]

@@ -286,12 +286,12 @@ class App(Operations):
         self, calls: Iterable[Enqueueable[H]], *, tx: object = None, **options: Unpack[CallOptions]
     ) -> list[H]:
         """Store all of them in one write, or none."""
-        return self.producer.send(enqueueables(calls), options, tx)
+        return self.producer.send(_with_defaults(calls, options), {}, tx)
 
     async def aenqueue_many(
         self, calls: Iterable[Enqueueable[H]], *, tx: object = None, **options: Unpack[CallOptions]
     ) -> list[H]:
-        return await self.producer.asend(enqueueables(calls), options, tx)
+        return await self.producer.asend(_with_defaults(calls, options), {}, tx)
 
     def chain(self, *steps: Enqueueable[Any], catch: Call[Any] | None = None) -> Chain:
         return Chain(self, steps, catch)
@@ -330,6 +330,11 @@ class App(Operations):
     amigrate = twin(migrate)
     aclose = twin(close)
     aadd_to_batch = twin(add_to_batch)
+
+
+def _with_defaults(calls: Iterable[Enqueueable[H]], options: CallOptions) -> list[Enqueueable[H]]:
+    listed = enqueueables(calls)
+    return [call.with_defaults(options) for call in listed] if options else listed
 
 
 def _calling_file() -> Path | None:

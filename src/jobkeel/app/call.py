@@ -1,6 +1,6 @@
 """A call: a job with arguments."""
 
-from typing import TYPE_CHECKING, Self, TypeVar, Unpack
+from typing import TYPE_CHECKING, Self, TypeVar, Unpack, cast
 
 from msgspec import Raw
 from msgspec.structs import replace
@@ -24,12 +24,11 @@ R = TypeVar("R")
 class Call(Enqueueable[Handle[R]]):
     """A job with checked arguments. Each enqueue of it makes a new job."""
 
-    __slots__ = ("_connection", "_draft", "_queue", "_template", "app", "arguments", "job")
+    __slots__ = ("_connection", "_draft", "_template", "app", "arguments", "job")
 
     def __init__(self, job: "Job[..., R]", arguments: Arguments) -> None:
         self.app, self.job, self.arguments = job.app, job, arguments
-        self._connection: str | None = None  # these two, as options give them
-        self._queue: str | None = None
+        self._connection: str | None = None  # as an option gives it
         self._template = job.template[0]
         draft = self._draft = replace(self._template)
         data = job.signature.encode(arguments, job.app.max_size)
@@ -46,16 +45,24 @@ class Call(Enqueueable[Handle[R]]):
         call = object.__new__(type(self))
         call.app, call.job, call.arguments = self.app, self.job, self.arguments
         call._connection = options.get("connection") or self._connection
-        call._queue = options.get("queue") or self._queue
         call._template, call._draft = self._template, replace(self._draft)
         option_rules.apply_call_options(call._draft, options)
+        given = (name for name, value in options.items() if value is not None)
+        call._draft.own_options = tuple({*self._draft.own_options, *given})
         return call
+
+    def with_defaults(self, options: CallOptions) -> Self:
+        own = set(self._draft.own_options) - {"tags"}  # tags add up
+        own |= {"delay", "at"} if own & {"delay", "at"} else set()
+        rest = cast(CallOptions, {name: each for name, each in options.items() if name not in own})
+        return self.with_options(**rest)
 
     def plan(self, builder: PlanBuilder) -> Record:
         template, routed_to = self.job.template
         draft = builder.draft(self.app, self._draft, self._connection or routed_to)
         if template is not self._template:  # a route or a hook was declared after `bind`
-            draft.queue, draft.hooks = self._queue or template.queue, template.hooks
+            draft.hooks = template.hooks
+            draft.queue = draft.queue if "queue" in draft.own_options else template.queue
         return draft
 
     def handle(self, connection: Connection, receipt: Receipt) -> Handle[R]:

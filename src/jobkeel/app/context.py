@@ -6,20 +6,18 @@ from datetime import datetime
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, Literal
 
-from msgspec import json
-
 from jobkeel.app import stored
 from jobkeel.app.info import BatchInfo, JobInfo, moment
 from jobkeel.app.options import several
+from jobkeel.app.results import BatchResults, decode_result
 from jobkeel.app.twins import twin
 from jobkeel.connection import DEFAULT
-from jobkeel.encryption import seal_text, unseal
+from jobkeel.encryption import seal_text
 from jobkeel.errors import ConfigurationError, JobkeelError
 from jobkeel.model.plans import Addition
 from jobkeel.model.records import Previous, Record
 from jobkeel.policy import groups
 from jobkeel.policy.ledger import cell_value
-from jobkeel.policy.submission import innermost
 
 if TYPE_CHECKING:
     from jobkeel.app.application import App
@@ -93,12 +91,15 @@ class Context:
 
     @property
     def previous(self) -> Any:
-        """The result of the preceding chain step. None after a batch or a skipped step."""
+        """The result of the preceding chain step. After a batch with no `then`, its results."""
         if (previous := self._previous) is None:
             return None
-        data = unseal(previous.result, previous.encrypted)
-        job = self.app.registry.get(previous.name)
-        return job.signature.decode_result(data) if job else json.decode(data)
+        if previous.batch is not None:
+            return self.results_of(previous.batch)
+        return decode_result(self.app.registry, previous)
+
+    def results_of(self, batch: str) -> BatchResults:
+        return BatchResults(self.app.connection(self.connection), self.app.registry, batch)
 
     @cached_property
     def _previous(self) -> Previous | None:
@@ -118,10 +119,8 @@ class Context:
     @property
     def batch(self) -> "CurrentBatch | None":
         """The batch that this job is a member or a callback of."""
-        key = innermost(self.record, groups.BATCH) or self.record.subject or ""
-        if not key.startswith(groups.BATCH):
-            return None
-        return CurrentBatch(self, key.removeprefix(groups.BATCH))
+        key = groups.own_group(self.record, groups.BATCH)
+        return None if key is None else CurrentBatch(self, key.removeprefix(groups.BATCH))
 
     @property
     def chain(self) -> "CurrentChain":
@@ -146,7 +145,8 @@ class Context:
         from jobkeel.app.workflows import parts
 
         connection, submission = self.app.producer.prepare(parts(items), {})
-        if connection.name not in (self.connection, DEFAULT):
+        own = self.app.connection(self.connection)
+        if connection.name != DEFAULT and connection.address != own.address:
             raise ConfigurationError(
                 f"A workflow stays on one connection, {self.connection!r}, but this step is "
                 f"routed to {connection.name!r}."
@@ -185,16 +185,21 @@ class CurrentBatch:
     def info(self) -> BatchInfo:
         return stored.find_batch(self._connections(), self.id)[1]
 
+    def results(self) -> BatchResults:
+        """The members' results, in the order of adding. Async code uses `async for`."""
+        return self._context.results_of(groups.BATCH + self.id)
+
     def cancel(self) -> None:
         stored.cancel_batch(self._connections(), self.id)
 
     def add(self, *members: "Enqueueable[Any] | Iterable[Enqueueable[Any]]") -> None:
         """Add members. They are stored with this job's success, so a retry adds none twice."""
-        if innermost(self._context.record, groups.BATCH) is None:
+        if self._context.record.subject is not None:
             raise ConfigurationError("A callback is not a member. Use app.add_to_batch(id, calls).")
         self._context.add("batch", [item for member in members for item in several(member)])
 
     ainfo = twin(info)
+    aresults = results
     acancel = twin(cancel)
 
 

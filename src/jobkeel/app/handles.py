@@ -6,16 +6,16 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from jobkeel.app import stored
 from jobkeel.app.info import BatchInfo, JobInfo
+from jobkeel.app.results import BatchResults
 from jobkeel.app.twins import in_thread, twin
 from jobkeel.connection import Connection
 from jobkeel.encryption import unseal
 from jobkeel.errors import BatchNotFound, JobFailed, JobNotFound, ResultTimeout, StoreUnavailable
 from jobkeel.model import checks
-from jobkeel.model.changes import Query
+from jobkeel.model.changes import CHUNK, NO_LIMIT, Query
 from jobkeel.model.checks import Duration
-from jobkeel.model.records import UNFINISHED, State
+from jobkeel.model.records import State
 from jobkeel.policy import groups, operations
-from jobkeel.policy.consequences import EVERY
 from jobkeel.policy.ledger import cell_value
 
 if TYPE_CHECKING:
@@ -92,7 +92,7 @@ class BaseHandle:
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self.id}{' duplicate' if self.duplicate else ''}>"
 
-    def _members(self, key: str, states: tuple[State, ...], limit: int = EVERY) -> list[JobInfo]:
+    def _members(self, key: str, states: tuple[State, ...], limit: int = NO_LIMIT) -> list[JobInfo]:
         query = Query(label=key, states=states, limit=limit)
         found = self.connection.read(lambda store: store.search(query))
         return [JobInfo(job, self.app.registry, self.connection.name) for job in reversed(found)]
@@ -158,6 +158,10 @@ class BatchHandle(BaseHandle):
         """Its members, in order of arrival."""
         return self._members(groups.BATCH + self.id, tuple(State))
 
+    def results(self) -> BatchResults:
+        """The members' results, in the order of adding. Async code uses `async for`."""
+        return BatchResults(self.connection, self.app.registry, groups.BATCH + self.id)
+
     def cancel(self) -> None:
         stored.cancel_batch([self.connection], self.id)
 
@@ -174,6 +178,7 @@ class BatchHandle(BaseHandle):
 
     ainfo = twin(info)
     ajobs = twin(jobs)
+    aresults = results
     acancel = twin(cancel)
 
 
@@ -188,14 +193,15 @@ class ChainHandle(BaseHandle):
         self.app.cancel_all(chain=self.id, connection=self.connection.name)
 
     def result(self, timeout: Duration | None = None) -> Any:
-        """The result of the step that ended last. Raises `JobFailed` if the chain stopped.
+        """The last step's result, a list if that is a batch.
 
-        Raises `JobNotFound` if the steps that would tell have been pruned or deleted.
+        Raises `JobFailed` if the chain stopped, and `JobNotFound` if the steps that would tell
+        have been pruned or deleted.
         """
-        return self._result_of(*Waiter(self, self._ended, timeout).wait())
+        return self._result_of(Waiter(self, self._ended, timeout).wait())
 
     async def aresult(self, timeout: Duration | None = None) -> Any:
-        return self._result_of(*await Waiter(self, self._ended, timeout).await_())
+        return await in_thread(self._result_of, await Waiter(self, self._ended, timeout).await_())
 
     def _chain(self) -> groups.Chain:
         for cell in self.connection.read(lambda store: store.cells([groups.CHAIN + self.id])):
@@ -204,27 +210,25 @@ class ChainHandle(BaseHandle):
             f"There is no chain {self.id!r}. It was pruned, or its transaction has not committed."
         )
 
-    def _ended(self) -> tuple[groups.Chain, list[JobInfo]] | None:
-        if self._members(groups.CHAIN + self.id, UNFINISHED, 1):
-            return None
-        chain, steps = self._chain(), self.jobs()
-        is_over = chain.finished is not None and all(step.finished for step in steps)
-        return (chain, steps) if is_over and chain == self._chain() else None
+    def _ended(self) -> groups.Chain | None:
+        chain = self._chain()
+        return chain if chain.finished is not None else None
 
-    def _result_of(self, chain: groups.Chain, steps: list[JobInfo]) -> Any:
-        for state in (State.FAILED, State.CANCELLED):
-            if broken := [step for step in steps if step.state is state]:
-                raise failure_of(broken[0])
-        for step in steps:
-            if step.record.abandoned_by:  # the step that stopped the chain was deleted
-                raise failure_of(step)
-        if chain.steps:
+    def _result_of(self, chain: groups.Chain) -> Any:
+        key = groups.CHAIN + self.id
+        if chain.order:
+            for state in (State.FAILED, State.CANCELLED, State.SKIPPED):
+                for step in self._members(key, (state,), CHUNK):
+                    # A skipped step is left to tell, if the one that stopped the chain was deleted.
+                    if state is not State.SKIPPED or step.record.abandoned_by:
+                        raise failure_of(step)
             raise JobNotFound(f"Chain {self.id} stopped at a step that was pruned or deleted.")
         if chain.last is None:
             return None
-        for step in steps:
-            if step.id == chain.last:
-                return step.result
+        if chain.last.startswith(groups.BATCH):
+            return list(BatchResults(self.connection, self.app.registry, chain.last))
+        for last in self.connection.read(lambda store: store.jobs([chain.last or ""])):
+            return JobInfo(last, self.app.registry, self.connection.name).result
         raise JobNotFound(f"The last step of chain {self.id} was pruned or deleted.")
 
     ajobs = twin(jobs)

@@ -14,7 +14,6 @@ from jobkeel.errors import JobkeelError
 from jobkeel.model.lanes import gate_lane, parameter_names
 from jobkeel.model.records import Ending, ErrorRecord, Record, State
 from jobkeel.policy import groups
-from jobkeel.policy.submission import innermost
 
 if TYPE_CHECKING:
     from jobkeel.app.registry import Registry
@@ -201,8 +200,8 @@ class JobInfo:
 
 
 def _group_id(record: Record, prefix: str) -> str | None:
-    key = innermost(record, prefix) or record.subject
-    return key.removeprefix(prefix) if key and key.startswith(prefix) else None
+    key = groups.own_group(record, prefix)
+    return key and key.removeprefix(prefix)
 
 
 @dataclass(frozen=True)
@@ -237,7 +236,7 @@ class BatchInfo:
             cancelled=batch.ended.get(State.CANCELLED, 0),
             skipped=batch.ended.get(State.SKIPPED, 0),
             progress=ended / total if total else float(batch.started),
-            finished=not batch.pending and (batch.started or total > 0),
+            finished=not (batch.pending or batch.open_groups) and (batch.started or total > 0),
             was_cancelled=batch.cancelled,
             created=datetime.fromtimestamp(batch.created, UTC),
             finished_at=moment(batch.finished),

@@ -11,12 +11,12 @@ from jobkeel.app.context import Context
 from jobkeel.app.handles import failure_of
 from jobkeel.app.info import JobInfo
 from jobkeel.connection import Connection
-from jobkeel.model.changes import Position
+from jobkeel.model.changes import CHUNK, Position
 from jobkeel.model.lanes import SCHEDULED, parse_ready_lane
-from jobkeel.model.plans import Outcome, Submission
+from jobkeel.model.plans import Outcome, Submission, drafts
 from jobkeel.model.records import Ending, ErrorRecord, Record, State
-from jobkeel.policy import gates, runs, submission, timers
-from jobkeel.policy.consequences import CHUNK
+from jobkeel.policy import gates, runs, timers
+from jobkeel.policy.cell_kinds import TIMED
 from jobkeel.policy.ledger import Ledger, cell_value
 from jobkeel.policy.retry import Retry
 
@@ -54,7 +54,7 @@ def run_submitted(app: "App", connection: Connection, submitted: Submission) -> 
     """Run what was just enqueued, and raise the first failure."""
     if is_draining(connection):
         return  # what a job enqueues runs after it
-    ids = [draft.id for draft in submission.drafts(submitted.plans)]
+    ids = [draft.id for draft in drafts(submitted.plans)]
     while True:
         ran = drain(app, connection)
         own = connection.store.jobs(ids)
@@ -71,8 +71,8 @@ def drain(app: "App", connection: Connection, until: float = math.inf) -> list[R
     ran = []
     connection.transact(timers.admit_due)
     while True:
-        if due := connection.store.due_cells(connection.clock.now(), CHUNK):
-            connection.transact(partial(timers.ring, keys=[cell.key for cell in due]))
+        if due := connection.store.due_cells(connection.clock.now(), CHUNK, TIMED):
+            connection.transact(partial(timers.fire_timers, keys=[cell.key for cell in due]))
         elif position := min(_runnable(app, connection), default=None):
             for claimed in connection.store.claim(WORKER, {position.lane: 1}, math.inf):
                 if connection.transact(partial(runs.screen, claimed=claimed)):
@@ -91,7 +91,7 @@ def _runnable(app: "App", connection: Connection) -> list[Position]:
 def _skip_ahead(connection: Connection, until: float) -> bool:
     store = connection.store
     moments = [head.rank for head in store.heads(1, [SCHEDULED])]
-    cells = store.due_cells(min(until, 1e18), CHUNK, gates.GATE)
+    cells = store.due_cells(min(until, 1e18), CHUNK, [gates.GATE])
     for cell in cells:
         # A full page may hide gates that have waiters.
         if cell.due is not None and (len(cells) == CHUNK or cell_value(cell, gates.Gate).waiters):

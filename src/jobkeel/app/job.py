@@ -17,7 +17,7 @@ from jobkeel.app.limits import KeyMaker, LimitOption, in_gate_order
 from jobkeel.app.options import CallOptions, JobOptions, Middleware, several
 from jobkeel.encryption import has_keys, keyed_digests
 from jobkeel.errors import ConfigurationError, InvalidArguments
-from jobkeel.model import checks, codec
+from jobkeel.model import checks
 from jobkeel.model.ids import digest
 from jobkeel.model.lanes import LONGEST_PARAMETERS
 from jobkeel.model.records import NULL, Key, Limit, Record
@@ -157,7 +157,7 @@ class Job(Generic[P, R]):
             return
         if self._defaults is None:
             self._defaults = self._typed_defaults(arguments)
-        arguments = self._defaults | self._as_they_arrive(arguments)
+        arguments = self._defaults | self.signature.as_they_arrive(arguments)
         limits: list[Limit] = []
         for limit, make_key in zip(self.limits, self._limit_keys, strict=True):
             limits += self._gates(limit, make_key(arguments))
@@ -182,12 +182,6 @@ class Job(Generic[P, R]):
                 )
             is_shared = False  # an error here would keep the failure itself from being stored
         return limit.resolve(key, secret=self.encrypted, shared_with_secret=is_shared)
-
-    def _as_they_arrive(self, arguments: Arguments) -> Arguments:
-        """So that 1 and 1.0 give one key for a float. Keys may use a model's attributes."""
-        signature = self.signature
-        models = {name: arguments[name] for name in signature.models.keys() & arguments.keys()}
-        return signature.decode(codec.encode(arguments)) | models
 
     def _typed_defaults(self, arguments: Arguments) -> Arguments:
         """The defaults as they would arrive if they were passed, beside any valid arguments."""

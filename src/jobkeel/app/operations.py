@@ -14,9 +14,9 @@ from jobkeel.app.twins import twin
 from jobkeel.connection import Connection, distinct
 from jobkeel.errors import JobNotFound, WrongState
 from jobkeel.model import checks
+from jobkeel.model.changes import NO_LIMIT
 from jobkeel.model.records import FINISHED, UNFINISHED, Record, State
-from jobkeel.policy import groups, operations
-from jobkeel.policy.consequences import EVERY
+from jobkeel.policy import groups, operations, retention
 from jobkeel.policy.leases import WORKER, WorkerRecord
 from jobkeel.policy.ledger import Ledger, cell_value
 
@@ -24,7 +24,7 @@ PRUNABLE = (State.SUCCEEDED, State.CANCELLED, State.SKIPPED)
 
 
 def live_workers(connection: Connection) -> list[WorkerRecord]:
-    cells = connection.read(lambda store: store.scan_cells(WORKER, EVERY))
+    cells = connection.read(lambda store: store.scan_cells(WORKER, NO_LIMIT))
     now, workers = connection.clock.now(), [cell_value(cell, WorkerRecord) for cell in cells]
     return [worker for worker in workers if not worker.lost and worker.expires > now]
 
@@ -32,6 +32,8 @@ def live_workers(connection: Connection) -> list[WorkerRecord]:
 def _prune(ledger: Ledger, job: Record) -> None:
     if job.finished is None or job.abandoned_by is not None:
         raise WrongState(f"Job {job.id} may yet run.")
+    if retention.is_needed(ledger, job):
+        raise WrongState(f"The workflow of job {job.id} may yet need its result.")
     operations.delete(ledger, job)
 
 
@@ -63,7 +65,7 @@ class Operations(ABC):
 
     def jobs(self, *, limit: int | None = 100, **filters: Unpack[Filters]) -> list[JobInfo]:
         """Matching jobs, newest first."""
-        most = EVERY if limit is None else checks.whole_number(limit, "limit", 0)
+        most = NO_LIMIT if limit is None else checks.whole_number(limit, "limit", 0)
         found = []
         connections = distinct(self.connections(filters.get("connection")))
         for connection in connections:
@@ -128,7 +130,7 @@ class Operations(ABC):
         return self._act_on_all(filters, FINISHED, operations.delete)
 
     def prune(self, **filters: Unpack[Filters]) -> int:
-        """Delete finished jobs early. Failed ones stay, as do the steps that a retry revives."""
+        """Delete finished jobs early. Failed ones stay, as do the parts of an open workflow."""
         return self._act_on_all(filters, PRUNABLE, _prune)
 
     def find_batch(self, batch_id: str) -> tuple[Connection, BatchInfo]:

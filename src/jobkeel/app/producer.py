@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import partial
+from inspect import isawaitable
 from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar, Unpack
 
 from msgspec.structs import replace
@@ -69,6 +70,10 @@ class Enqueueable(ABC, Generic[H]):
     def with_options(self, **options: Unpack[CallOptions]) -> Self: ...
 
     @abstractmethod
+    def with_defaults(self, options: CallOptions) -> Self:
+        """The same with these options, wherever it has none of its own."""
+
+    @abstractmethod
     def plan(self, builder: PlanBuilder) -> Plan: ...
 
     @abstractmethod
@@ -107,7 +112,7 @@ class Enqueueable(ABC, Generic[H]):
         tx: object = None,
         **options: Unpack[CallOptions],
     ) -> H | None:
-        return self.enqueue(id=id, tx=tx, **options) if condition else None
+        return self.enqueue(id=id, tx=tx, **options) if _holds(condition) else None
 
     async def aenqueue_if(
         self,
@@ -117,7 +122,16 @@ class Enqueueable(ABC, Generic[H]):
         tx: object = None,
         **options: Unpack[CallOptions],
     ) -> H | None:
-        return await self.aenqueue(id=id, tx=tx, **options) if condition else None
+        return await self.aenqueue(id=id, tx=tx, **options) if _holds(condition) else None
+
+
+def _holds(condition: object) -> bool:
+    if callable(condition) or isawaitable(condition):
+        raise ConfigurationError(
+            f"enqueue_if takes a value, and {condition!r:.80} would always count as true. "
+            "Call it or await it first"
+        )
+    return bool(condition)
 
 
 def enqueueables(items: Iterable[Enqueueable[H]]) -> list[Enqueueable[H]]:

@@ -13,11 +13,10 @@ from jobkeel.errors import ConfigurationError
 from jobkeel.model import checks
 from jobkeel.model.checks import Duration
 from jobkeel.model.ids import digest
-from jobkeel.model.plans import Plan
+from jobkeel.model.plans import Plan, drafts
 from jobkeel.policy import schedules, zones
 from jobkeel.policy.ledger import Ledger
 from jobkeel.policy.schedules import Cron, Cursor, Interval, Missed, Timetable
-from jobkeel.policy.submission import drafts
 
 SHORTEST_INTERVAL = 0.1
 
@@ -88,6 +87,8 @@ def _fingerprint(work: Enqueueable[Any]) -> str:
     if isinstance(work, Composite):
         return digest(work.kind, *map(_fingerprint, work.members))
     assert isinstance(work, Call)
+    if work.job.encrypted:  # its arguments could be guessed from a digest
+        return digest(work.job.name)
     return digest(work.job.name, work.job.signature.canonical(work.arguments))
 
 

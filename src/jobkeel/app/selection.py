@@ -12,11 +12,10 @@ from jobkeel.app.options import several
 from jobkeel.connection import Connection
 from jobkeel.errors import ConfigurationError, WrongState
 from jobkeel.model import checks
-from jobkeel.model.changes import Query
+from jobkeel.model.changes import CHUNK, Query
 from jobkeel.model.checks import Duration
 from jobkeel.model.records import UNFINISHED, Record, State, tag_label
 from jobkeel.policy import groups, lifecycle
-from jobkeel.policy.consequences import CHUNK
 from jobkeel.policy.ledger import Ledger
 
 Action = Callable[[Ledger, Record], None]
@@ -98,7 +97,7 @@ class Selection:
         """Act page by page, and return on how many. Jobs in the wrong state are left."""
 
         def decide(ledger: Ledger, page: Query) -> tuple[list[Record], int]:
-            stored, count = ledger.stored_matches(page), 0
+            stored, count = ledger.stale_page(page), 0  # it acts on what matched at this moment
             lifecycle.preload(ledger, stored)
             for record in reversed(self._of_age(stored)):
                 with suppress(WrongState):

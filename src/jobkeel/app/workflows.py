@@ -2,22 +2,23 @@
 
 import copy
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar, Unpack
+from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar, Unpack, cast
 
 from jobkeel.app.call import Call
 from jobkeel.app.handles import BatchHandle, ChainHandle
-from jobkeel.app.options import CallOptions
+from jobkeel.app.options import CallOptions, apply_call_options, several, tags
 from jobkeel.app.producer import Enqueueable, PlanBuilder, enqueueables
 from jobkeel.connection import Connection
 from jobkeel.errors import ConfigurationError
 from jobkeel.model import checks
-from jobkeel.model.plans import Receipt, Workflow
+from jobkeel.model.plans import Inherited, Receipt, Workflow
+from jobkeel.model.records import NULL, Record
 
 if TYPE_CHECKING:
     from jobkeel.app.application import App
 
 H = TypeVar("H")
-MOST_STEPS = 10_000  # the steps that remain are rewritten at each step
+MOST_STEPS = 10_000
 DEEPEST = 20
 
 
@@ -44,6 +45,7 @@ class Composite(Enqueueable[H]):
         callbacks: dict[str, Call[Any] | None],
     ) -> None:
         self.app = app
+        self.options: CallOptions = {}
         self.members = parts(members)
         self.callbacks = {
             occasion: call for occasion, call in callbacks.items() if call is not None
@@ -64,26 +66,47 @@ class Composite(Enqueueable[H]):
         return f"{self.kind}({shown}{more})"
 
     def with_options(self, **options: Unpack[CallOptions]) -> Self:
-        """Options apply to every job in it. A delay applies to those that come first."""
-        untimed: CallOptions = {**options, "delay": None, "at": None}
+        """Options for every job in it that has none of its own. A delay is for the first ones."""
+        apply_call_options(Record("", "", NULL), options)  # it refuses a bad one
+        given = cast(
+            CallOptions, {name: each for name, each in options.items() if each is not None}
+        )
         other = copy.copy(self)
-        other.members = [
-            member.with_options(**(untimed if position and self.kind == "chain" else options))
-            for position, member in enumerate(self.members)
-        ]
-        other.callbacks = {
-            when: call.with_options(**untimed) for when, call in self.callbacks.items()
-        }
+        other.options = self.options.copy()
+        if "delay" in given or "at" in given:
+            other.options |= {"delay": None, "at": None}
+        other.options |= given
+        other.options["tags"] = tags(
+            [*self.options.get("tags", ()), *several(given.get("tags", ()))]
+        )
         return other
 
+    def with_defaults(self, options: CallOptions) -> Self:
+        other = copy.copy(self)
+        other.options = {}
+        return other.with_options(**options).with_options(**self.options)
+
     def plan(self, builder: PlanBuilder) -> Workflow:
+        options, members, callbacks = self.options, self.members, self.callbacks
+        if options:
+            untimed: CallOptions = {**options, "delay": None, "at": None}
+            members = [
+                member.with_defaults(untimed if position and self.kind == "chain" else options)
+                for position, member in enumerate(members)
+            ]
+            callbacks = {when: call.with_defaults(untimed) for when, call in callbacks.items()}
+        if connection := options.get("connection"):
+            builder.connections.setdefault(connection, f"the {self.kind}")
         return Workflow(
             self.kind,
             next(builder.ids),
-            [member.plan(builder) for member in self.members],
-            {occasion: call.plan(builder) for occasion, call in self.callbacks.items()},
+            [member.plan(builder) for member in members],
+            {occasion: call.plan(builder) for occasion, call in callbacks.items()},
             self.name,
             self.cancel_on_failure,
+            Inherited(
+                options.get("queue"), options.get("priority"), tuple(options.get("tags", ()))
+            ),
         )
 
 

@@ -6,13 +6,14 @@ arrival. An end comes last. gzip's own checksum and length show damage.
 
 import gzip
 import zlib
-from collections.abc import Iterable, Iterator
-from typing import IO
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from typing import IO, Any, cast
 
 from msgspec import DecodeError, Raw, Struct, json
 
 from jobkeel.errors import JobkeelError
-from jobkeel.model.records import Record
+from jobkeel.model.records import Record, decode_stored, encode_record
 from jobkeel.stores.protocol import FORMAT
 
 LONGEST_HEADER = 10_000
@@ -43,7 +44,7 @@ class End(Struct, tag="end", tag_field="is"):
 
 
 Entry = Section | Value | Record
-_decode = json.Decoder(Entry | End).decode
+_decode: Callable[[bytes], Entry | End] = partial(decode_stored, kind=cast(Any, Entry | End))
 
 
 def write(file: IO[bytes], header: Header, entries: Iterable[Entry]) -> None:
@@ -52,7 +53,8 @@ def write(file: IO[bytes], header: Header, entries: Iterable[Entry]) -> None:
         lines.write(encode(header) + b"\n")
         for entry in entries:
             # In JSON a line end is only ever spacing, which raw arguments may have.
-            lines.write(encode(entry).replace(b"\n", b" ") + b"\n")
+            line = encode_record(entry) if isinstance(entry, Record) else encode(entry)
+            lines.write(line.replace(b"\n", b" ") + b"\n")
             count += 1
         lines.write(encode(End(count)) + b"\n")
 

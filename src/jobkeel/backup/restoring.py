@@ -5,6 +5,7 @@ where it stopped, and all queues stay paused until the last, so that no job runs
 its workflow.
 """
 
+import sys
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from functools import partial
@@ -14,19 +15,19 @@ from pathlib import Path
 from msgspec import Raw, json
 from msgspec.structs import replace
 
-from jobkeel.backup.archive import Archive, BackupError, Value
+from jobkeel.backup.archive import Archive, BackupError, Header, Value
 from jobkeel.connection import Connection, distinct
 from jobkeel.errors import StoreError
-from jobkeel.model.changes import Query
+from jobkeel.model.changes import CHUNK, Query
 from jobkeel.model.plans import Outcome
 from jobkeel.model.records import DEFAULT_KEEP, Ending, Record, State
-from jobkeel.policy import groups, lifecycle, operations, runs
-from jobkeel.policy.consequences import CHUNK
+from jobkeel.policy import groups, lifecycle, operations, runs, upgrade
 from jobkeel.policy.ledger import Ledger
 from jobkeel.policy.operations import CONTROL, RESTORE, RESTORE_AGAIN, Control, RestoreMarker
 from jobkeel.policy.retry import Retry
 from jobkeel.policy.submission import DEFERRED
 from jobkeel.policy.uploads import UPLOAD, Upload
+from jobkeel.stores.protocol import FORMAT
 
 WAS_RUNNING = "u"  # the lane of the jobs that were running, until all else is there
 PATIENCE = 60.0
@@ -66,7 +67,7 @@ def restore(
                 jobs[name] += isinstance(entry, Record)
         if only is not None and only not in jobs:
             raise BackupError(f"{path} holds nothing of a connection {only!r}.")
-        loaders = _loaders(connections, jobs, archive.header.id)
+        loaders = _loaders(connections, jobs, archive.header)
         try:
             for loader in loaders.values():
                 loader.begin()
@@ -88,7 +89,7 @@ def _borrowing(entry: Value | Record) -> Value | Record:
 
 
 def _loaders(
-    connections: list[Connection], names: Iterable[str], backup: str
+    connections: list[Connection], names: Iterable[str], backup: Header
 ) -> dict[str, "Loader"]:
     targets = {connection.name: connection for connection in distinct_stores(connections)}
     if missing := set(names) - targets.keys():
@@ -109,14 +110,14 @@ def _loaders(
 class Loader:
     """Restores one connection."""
 
-    def __init__(self, connection: Connection, backup: str) -> None:
+    def __init__(self, connection: Connection, backup: Header) -> None:
         # Without the observers: listeners have heard of these jobs before.
         self._connection = Connection(connection.name, connection.store, connection.clock)
         self._connection.finishers = connection.finishers
-        self._backup = backup
+        self._backup, self._format = backup.id, backup.format
         self.found = self._connection.ledger().cell(RESTORE, RestoreMarker)
         # Where this restore goes on from, if it does not start afresh
-        self.marker = self.found if self.found and self.found.backup == backup else None
+        self.marker = self.found if self.found and self.found.backup == backup.id else None
 
     def is_empty(self) -> bool:
         store = self._connection.store
@@ -170,6 +171,9 @@ class Loader:
                 _put_job(ledger, entry)
 
     def finish(self) -> None:
+        if self._format < FORMAT:
+            self._connection.transact(upgrade.begin)
+            self._connection.upgrade()
         while not self._connection.transact(self._settle, patience=PATIENCE):
             pass
 
@@ -178,14 +182,14 @@ class Loader:
         marker = self._marker_in(ledger)
         if marker.done:
             return True
-        if interrupted := ledger.lane(WAS_RUNNING, CHUNK):
+        if interrupted := ledger.stale_lane(WAS_RUNNING, CHUNK):  # only a restore adds to it
             lifecycle.preload(ledger, interrupted)
             for job in interrupted:
                 runs.conclude(ledger, job, Outcome(Ending.RETURNED), Retry())
             return False
         for key in marker.cancelling:
-            if isinstance(batch := groups.touch(ledger, key), groups.Batch):
-                batch.cancel()  # from the top, as its jobs have new serials
+            if (group := groups.touch(ledger, key)) and group.sweep is not None:
+                group.sweep = sys.maxsize  # from the top, as its jobs have new serials
         orders, saved = operations.control(ledger), marker.orders or Control()
         orders.all_paused, orders.paused = saved.all_paused, saved.paused
         ledger.save_cell(CONTROL, orders)
@@ -203,8 +207,7 @@ def _put_cell(ledger: Ledger, cell: Value, marker: RestoreMarker) -> None:
     if cell.key == CONTROL:
         marker.orders = json.decode(cell.value, type=Control)
     elif cell.key.startswith((groups.BATCH, groups.CHAIN)):
-        is_batch = cell.key.startswith(groups.BATCH)
-        if is_batch and json.decode(cell.value, type=groups.Batch).sweep is not None:
+        if groups.decode(cell.key, cell.value).is_busy:
             marker.cancelling.append(cell.key)
         # A worker would forget an overdue group whose jobs are not in yet.
         ledger.save_cell(cell.key, cell.value, ledger.now + DEFAULT_KEEP)

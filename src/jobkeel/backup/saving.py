@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import closing
 from pathlib import Path
 
-from msgspec import Raw, json
+from msgspec import Raw
 
 from jobkeel.backup import archive
 from jobkeel.backup.archive import BackupError, Entry, Header, Section, Value
@@ -17,7 +17,7 @@ from jobkeel.backup.restoring import distinct_stores, refuse_if_restoring
 from jobkeel.broker import outbox
 from jobkeel.connection import Connection
 from jobkeel.model.ids import new_id
-from jobkeel.model.records import Record, encode_record
+from jobkeel.model.records import Record, decode_stored, encode_record
 from jobkeel.policy.leases import WORKER
 from jobkeel.policy.ledger import cell_value
 from jobkeel.policy.operations import RESTORE
@@ -77,7 +77,6 @@ def _entries(connection: Connection, jobs: Counter[str]) -> Iterator[Entry]:
                 spool.execute("INSERT INTO jobs VALUES (?, ?)", (item.serial, encode_record(item)))
             elif not item.key.startswith(LEFT_OUT):
                 yield Value(item.key, cell_value(item, Raw), item.due)
-        decode = json.Decoder(Record).decode
         for (body,) in spool.execute("SELECT body FROM jobs ORDER BY serial"):
             jobs[connection.name] += 1
-            yield decode(body)
+            yield decode_stored(body, Record)

@@ -90,5 +90,7 @@ def remove_outdated(ledger: Ledger, entries: dict[str, Entry]) -> None:
         for key, entry in entries.items()
         if not isinstance(entry, Malformed)
     }
-    states = {job.id: job.state for job in ledger.jobs({id for id, _ in claims.values()}).values()}
+    # A job that comes back into its state gets a new entry.
+    jobs = ledger.stale_jobs({id for id, _ in claims.values()})
+    states = {job.id: job.state for job in jobs.values()}
     ledger.delete_cells([key for key, (id, state) in claims.items() if states.get(id) is not state])

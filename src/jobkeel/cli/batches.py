@@ -10,7 +10,7 @@ from jobkeel.cli import output
 from jobkeel.cli.choosing import full_batch_id, limit_option
 from jobkeel.cli.output import Styled, json_option, say, table
 from jobkeel.cli.root import Invocation, pass_invocation
-from jobkeel.policy.consequences import EVERY
+from jobkeel.model.changes import NO_LIMIT
 
 if TYPE_CHECKING:
     from rich.console import RenderableType
@@ -32,9 +32,9 @@ def batches(
     if batch_id is not None:
         found = [app.get_batch(full_batch_id(app, batch_id))]
     elif watch:
-        found = [batch for batch in app.batches(EVERY) if not batch.finished][: limit or None]
+        found = [batch for batch in app.batches(NO_LIMIT) if not batch.finished][: limit or None]
     else:
-        found = app.batches(limit or EVERY)
+        found = app.batches(limit or NO_LIMIT)
 
     def refresh() -> bool:
         found[:] = [batch if batch.finished else app.get_batch(batch.id) for batch in found]

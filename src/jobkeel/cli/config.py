@@ -22,7 +22,7 @@ from jobkeel.worker.supervisor import LAST_WRITES
 
 LEAVING = 5.0  # to give up the lease and empty the log
 _ALSO_NEEDED = ("DJANGO_SETTINGS_MODULE", "PYTHONPATH")
-_NOT_FOR_WORKERS = re.compile(r"JOBKEEL_(APP|(\w+_)?TOKEN)")
+_NOT_FOR_WORKERS = re.compile(r"JOBKEEL_(APP|MADE_IN|(\w+_)?TOKEN)")
 _SECRET_NAME = re.compile(r"KEY|SECRET|PASSWORD")
 _SECRET_VALUE = re.compile(r"://[^/@]*:.*@|[?&][^=&]*(pass|secret|token|key|sig)[^=&]*=", re.I)
 

@@ -120,7 +120,7 @@ def _result(info: JobInfo) -> Any:
 
 def _path(error: ErrorInfo) -> str:
     """The exception's class, from the line of the traceback that names it."""
-    pattern = rf"^(?:  \| )?((?:[\w.<>]+\.)?{re.escape(error.type)})(?::|$)"
+    pattern = rf"^(?: +\| )?((?:[\w.<>]+\.)?{re.escape(error.type)})(?::|$)"
     if not (names := re.findall(pattern, error.traceback, re.MULTILINE)):
         return _JOB_FAILED
     return str(names[-1] if "." in names[-1] else f"builtins.{names[-1]}")

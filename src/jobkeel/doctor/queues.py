@@ -7,11 +7,10 @@ from jobkeel.app.backlog import longest_waits
 from jobkeel.app.operations import live_workers
 from jobkeel.connection import Connection
 from jobkeel.doctor.findings import Finding
-from jobkeel.model.changes import Query
+from jobkeel.model.changes import CHUNK, Query
 from jobkeel.model.lanes import SCHEDULED, ReadyLane, parse_ready_lane, ready_lane
 from jobkeel.model.records import UNFINISHED, State
 from jobkeel.policy import operations
-from jobkeel.policy.consequences import CHUNK
 from jobkeel.policy.leases import WorkerRecord
 from jobkeel.spawn.post import START_ALLOWANCE
 from jobkeel.wording import command
@@ -99,7 +98,7 @@ def _unknown_jobs(
             )
             yield Finding("jobs", "trouble", f"No worker knows the job {what}. {cure}")
         elif job and not app.registry.able_to_run(lane):
-            extra = ", ".join(sorted(lane.parameters - job.signature.parameters.keys()))
+            extra = ", ".join(sorted(name for name in lane.parameters if not job.accepts([name])))
             cure = "Deploy code that takes it, or cancel them."
             message = f"Jobs of {what} have an argument that this code does not take: {extra}."
             yield Finding("jobs", "trouble", f"{message} {cure}")

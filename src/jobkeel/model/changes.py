@@ -7,6 +7,9 @@ from msgspec import Struct
 
 from jobkeel.model.records import Record, State
 
+CHUNK = 1000  # the most jobs that one commit moves, when later commits can move the rest
+NO_LIMIT = 2**31 - 1
+
 
 class Cell(Struct, gc=False):
     """A versioned value under a key: all shared state that is not a job."""
@@ -62,10 +65,14 @@ class Changes(Struct, kw_only=True):
     deleted: list[Record] = []  # as read
     old_cells: list[Cell] = []  # as read; they are removed
     new_cells: list[Cell] = []  # their keys must be free once the old cells are gone
+    # What the decision read and left alone, which must still be so. None means absent.
+    read_jobs: dict[str, int | None] = {}  # tokens, by id
+    read_cells: dict[str, int | None] = {}  # versions, by key
     fresh: bool = False  # the added ids were just generated, so no finished job can have one
     fresh_cells: bool = False  # so were the new cells' keys, so writing them waits for nobody
 
     def __bool__(self) -> bool:
+        """Whether it writes anything."""
         return bool(self.added or self.replaced or self.deleted or self.old_cells or self.new_cells)
 
 

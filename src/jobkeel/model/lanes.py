@@ -39,7 +39,7 @@ def care_for(job: Record) -> str:
 
 def needs_screening(job: Record) -> bool:
     """Whether the store must be consulted between the job's claim and its start."""
-    if job.key is not None and job.key.mode == "started":
+    if job.retry_until is not None or (job.key is not None and job.key.mode == "started"):
         return True
     return bool(job.limits) and any(limit.kind == "breaker" for limit in job.limits)
 

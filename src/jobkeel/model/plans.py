@@ -1,10 +1,30 @@
 """What a producer asks to store, and what a worker reports."""
 
+from collections.abc import Iterator
 from typing import Literal
 
 from msgspec import Raw, Struct
 
 from jobkeel.model.records import NULL, Ending, ErrorRecord, Record
+
+
+class Inherited(Struct, frozen=True, omit_defaults=True):
+    """A workflow's options. They apply to all that is in it, or is added to it later."""
+
+    queue: str | None = None
+    priority: int | None = None
+    tags: tuple[str, ...] = ()
+
+    def within(self, outer: "Inherited") -> "Inherited":
+        priority = outer.priority if self.priority is None else self.priority
+        return Inherited(self.queue or outer.queue, priority, _union(self.tags, outer.tags))
+
+
+def _union(first: tuple[str, ...], second: tuple[str, ...]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(first + second))
+
+
+NO_OPTIONS = Inherited()
 
 
 class Workflow(Struct, omit_defaults=True, tag="workflow", tag_field="is"):
@@ -14,9 +34,34 @@ class Workflow(Struct, omit_defaults=True, tag="workflow", tag_field="is"):
     callbacks: dict[str, Record] = {}  # by occasion: then, catch or finally
     name: str | None = None
     cancel_on_failure: bool = False
+    options: Inherited = NO_OPTIONS
 
 
 Plan = Record | Workflow
+
+
+def inherit(plan: Plan, options: Inherited) -> None:
+    """Give a plan the options of the workflow around it, wherever it has none of its own."""
+    if options == NO_OPTIONS:
+        return
+    if isinstance(plan, Workflow):
+        plan.options = plan.options.within(options)
+        for part in (*plan.members, *plan.callbacks.values()):
+            inherit(part, plan.options)
+        return
+    if options.queue is not None and "queue" not in plan.own_options:
+        plan.queue = options.queue
+    if options.priority is not None and "priority" not in plan.own_options:
+        plan.priority = options.priority
+    plan.tags = _union(plan.tags, options.tags)
+
+
+def drafts(plans: list[Plan]) -> Iterator[Record]:
+    for plan in plans:
+        if isinstance(plan, Record):
+            yield plan
+        else:
+            yield from drafts(plan.members)
 
 
 class Submission(Struct, omit_defaults=True):

@@ -1,10 +1,12 @@
 """A job as it is stored. Times are seconds since the epoch, on the store's clock."""
 
 from enum import StrEnum
-from typing import Literal
+from typing import Any, Literal, TypeVar
 
-from msgspec import Raw, Struct, json
+from msgspec import Raw, Struct, ValidationError, json
+from msgspec.structs import replace
 
+T = TypeVar("T")
 DEFAULT_KEEP = 72 * 3600.0
 NULL = Raw(b"null")
 
@@ -94,7 +96,7 @@ class Place(Struct, frozen=True, array_like=True, gc=False):
     """A job's position in one chain or batch."""
 
     group: str
-    step: int = 0
+    step: int = 0  # in a batch: the member's number from 1, or 0 if a running member added it
 
 
 class Previous(Struct, frozen=True, array_like=True, omit_defaults=True, gc=False):
@@ -103,10 +105,15 @@ class Previous(Struct, frozen=True, array_like=True, omit_defaults=True, gc=Fals
     name: str
     result: Raw
     encrypted: bool
-    cell: str | None = None  # holds the result instead, if it is large and many jobs get it
+    cell: str | None = None  # holds the result instead, if it is large
+    batch: str | None = None  # the key of a batch, whose members' results stand for the result
 
 
-class Record(Struct, omit_defaults=True, gc=False, tag="job", tag_field="is"):
+class Record(
+    Struct, omit_defaults=True, forbid_unknown_fields=True, gc=False, tag="job", tag_field="is"
+):
+    """Decode it with `load_record` or `decode_stored`, which keep fields that it lacks."""
+
     id: str
     name: str
     args: Raw
@@ -121,6 +128,8 @@ class Record(Struct, omit_defaults=True, gc=False, tag="job", tag_field="is"):
     limits: tuple[Limit, ...] = ()
     hooks: tuple[str, ...] = ()
     places: tuple[Place, ...] = ()  # outermost first
+    workflow: str | None = None  # for a callback: the outermost group, whose results it may read
+    own_options: tuple[str, ...] = ()  # until it is stored: those that beat its workflow's
 
     # What the job learns through current()
     correlation_id: str | None = None
@@ -141,6 +150,7 @@ class Record(Struct, omit_defaults=True, gc=False, tag="job", tag_field="is"):
     permits: tuple[str, ...] = ()  # the gates that have let it through
     cancelling: bool = False
     abandoned_by: str | None = None  # the chain that skipped it, and may revive it
+    continued_by: str | None = None  # the chain that it started by adding steps
     created: float = 0.0
     due: float = 0.0
     started: float | None = None
@@ -159,11 +169,22 @@ class Record(Struct, omit_defaults=True, gc=False, tag="job", tag_field="is"):
     crashes: int = 0
     suspicion: int = 0
     retrying_since: float | None = None
+    retry_until: float | None = None  # its next run may not start after this
+    newer_fields: dict[str, Raw] | None = None  # what a later release stored, to be written back
+
+    @property
+    def has_labels(self) -> bool:
+        return bool(self.places or self.tags or self.workflow)
 
     @property
     def labels(self) -> list[str]:
         """The names under which a search finds it. They never change."""
-        return [place.group for place in self.places] + [tag_label(tag) for tag in self.tags]
+        labels = [place.group for place in self.places] + [tag_label(tag) for tag in self.tags]
+        return [*labels, callback_label(self.workflow)] if self.workflow else labels
+
+
+def callback_label(workflow: str) -> str:
+    return f"callbacks:{workflow}"
 
 
 def tag_label(tag: str) -> str:
@@ -171,8 +192,38 @@ def tag_label(tag: str) -> str:
 
 
 _RUNNING = State.RUNNING  # before Python 3.12, looking up a member is slow
-encode_record = json.Encoder().encode
+_encode = json.Encoder().encode
 _decode_record = json.Decoder(Record).decode
+_RECORD_FIELDS = frozenset({*Record.__struct_fields__, "is"})
+
+
+def encode_record(record: Record) -> bytes:
+    if record.newer_fields is None:
+        return _encode(record)
+    known = json.decode(_encode(replace(record, newer_fields=None)), type=dict[str, Raw])
+    return _encode(record.newer_fields | known)
+
+
+def decode_stored(data: bytes | Raw, kind: type[T]) -> T:
+    """Decode a value that may hold records, keeping the fields that a later release added."""
+    try:
+        return json.decode(data, type=kind)
+    except ValidationError:
+        return json.decode(_set_newer_fields_aside(bytes(data)), type=kind)
+
+
+def _set_newer_fields_aside(data: bytes) -> bytes:
+    if data.startswith(b"["):
+        items = json.decode(data, type=list[Raw])
+        return _encode([Raw(_set_newer_fields_aside(bytes(item))) for item in items])
+    if not data.startswith(b"{"):
+        return data
+    fields: dict[str, Any] = json.decode(data, type=dict[str, Raw])
+    for name in fields.keys() - {"args", "result"}:  # these two are the user's
+        fields[name] = Raw(_set_newer_fields_aside(bytes(fields[name])))
+    if fields.get("is") == Raw(b'"job"') and (newer := fields.keys() - _RECORD_FIELDS):
+        fields["newer_fields"] = {name: fields.pop(name) for name in sorted(newer)}
+    return _encode(fields)
 
 
 def load_record(body: bytes, serial: int, token: int, worker: str | None, lane: str = "") -> Record:
@@ -180,7 +231,10 @@ def load_record(body: bytes, serial: int, token: int, worker: str | None, lane: 
 
     A store that leaves the lane out of the body gives it here.
     """
-    record = _decode_record(body)
+    try:
+        record = _decode_record(body)
+    except ValidationError:
+        record = decode_stored(body, Record)
     record.serial = serial
     record.token = token
     record.lane = record.lane or lane

@@ -94,7 +94,8 @@ def _take_place(ledger: Ledger, job_id: str, limit: int) -> None:
     pending = ledger.cell(PENDING, Pending) or Pending()
     if len(pending.ids) >= min(limit, pending.weed_at):
         pages = (pending.ids[start : start + PAGE] for start in range(0, len(pending.ids), PAGE))
-        jobs = (job for page in pages for job in ledger.jobs(page).values())
+        # A job that ends meanwhile is only counted a little longer.
+        jobs = (job for page in pages for job in ledger.stale_jobs(page).values())
         pending.ids = [job.id for job in jobs if job.finished is None]
         pending.weed_at = len(pending.ids) + PAGE
     if len(pending.ids) >= limit:

@@ -75,7 +75,7 @@ def _turn(gate: Gate) -> tuple[object, ...]:
 
 def touch(ledger: Ledger, gate: Gate) -> Gate:
     ledger.save_cell(gate.limit.gate, gate)
-    ledger.unsettled[gate.limit.gate] = None
+    ledger.unsettled[gate.limit.gate] = 0
     return gate
 
 
@@ -175,3 +175,8 @@ def set_timer(ledger: Ledger, gate: Gate) -> None:
         ledger.save_cell(key, gate, gate.remember_until)
     else:
         ledger.delete_cell(key)
+
+
+def on_timer(ledger: Ledger, key: str) -> None:
+    if gate := ledger.cell(key, Gate):
+        touch(ledger, gate)

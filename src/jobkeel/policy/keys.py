@@ -15,29 +15,19 @@ KEY = "key:"
 class Holder(Struct, array_like=True, omit_defaults=True):
     job: str
     until: float | None  # when unique_for lapses, or a debounce must stop waiting
-    first_cell: str | None = None  # in each further cell of a key
 
 
 def holder(ledger: Ledger, job: Record) -> Holder | None:
     """Whoever else holds the key that the job wants."""
     if job.key is None:
         return None
-    found = filter(None, (_holder_of(ledger, cell) for cell in job.key.cells))
+    found = filter(None, (ledger.cell(cell, Holder) for cell in job.key.cells))
     others = list({held.job: held for held in found if held.job != job.id}.values())
     if job.key.mode != "debounce":
         others = [held for held in others if held.until is None or held.until > ledger.now]
     elif len(others) > 1:  # prefer one that can still take the call's arguments
         others.sort(key=lambda held: _has_begun(ledger.job(held.job)))
     return others[0] if others else None
-
-
-def _holder_of(ledger: Ledger, cell: str) -> Holder | None:
-    held = ledger.cell(cell, Holder)
-    if held is None or held.first_cell is None:
-        return held
-    # Release 0.1 frees only a key's first cell, so the others count only as long as that does.
-    first = ledger.cell(held.first_cell, Holder)
-    return held if first is not None and first.job == held.job else None
 
 
 def _has_begun(job: Record | None) -> bool:
@@ -48,9 +38,8 @@ def take(ledger: Ledger, job: Record) -> None:
     if job.key is not None:
         lifetime = job.key.lifetime
         until = None if lifetime is None else ledger.now + lifetime
-        ledger.save_cell(job.key.cell, Holder(job.id, until))
-        for cell in job.key.other_cells:
-            ledger.save_cell(cell, Holder(job.id, until, job.key.cell))
+        for cell in job.key.cells:
+            ledger.save_cell(cell, Holder(job.id, until))
 
 
 def free(ledger: Ledger, job: Record) -> None:

@@ -2,12 +2,11 @@
 
 from msgspec import Struct
 
-from jobkeel.model.changes import Query
+from jobkeel.model.changes import NO_LIMIT, Query
 from jobkeel.model.lanes import ALONE_IN_WORKER
 from jobkeel.model.plans import Outcome
 from jobkeel.model.records import Ending, ErrorRecord, Record, State
 from jobkeel.policy import lifecycle, runs
-from jobkeel.policy.consequences import EVERY
 from jobkeel.policy.ledger import Ledger
 from jobkeel.policy.retry import CRASH_BUDGET, Retry
 
@@ -45,7 +44,8 @@ def renew(ledger: Ledger, worker: WorkerRecord, lease: float) -> float:
 
 
 def held_by(ledger: Ledger, worker_id: str) -> list[Record]:
-    return ledger.search(Query(states=(State.RUNNING,), worker=worker_id, limit=EVERY))
+    # A claim that this misses is found by a second look.
+    return ledger.stale_search(Query(states=(State.RUNNING,), worker=worker_id, limit=NO_LIMIT))
 
 
 def disown(ledger: Ledger, worker_id: str, known: set[tuple[str, int]]) -> None:

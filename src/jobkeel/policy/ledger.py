@@ -1,4 +1,9 @@
-"""The working copy on which rules decide."""
+"""The working copy on which rules decide.
+
+A commit fails if a job or a cell that its decision read has changed since. The methods whose
+names start with `stale_` opt out of that, and each use says why an outdated answer is harmless.
+Lanes and searches can only be read that way, as no store can check that nothing joined them.
+"""
 
 import random
 from collections.abc import Callable, Iterable, Iterator, Sequence, Set
@@ -11,7 +16,7 @@ from msgspec.structs import replace
 from jobkeel.errors import Conflict
 from jobkeel.model.changes import Cell, Changes, Query, Reader
 from jobkeel.model.ids import new_ids
-from jobkeel.model.records import Record
+from jobkeel.model.records import Record, decode_stored
 
 T = TypeVar("T")
 HooksFor = Callable[[Record], Sequence[Record | str]]  # a name, where the options are unknown
@@ -27,10 +32,21 @@ class Envelope(Struct, array_like=True, omit_defaults=True):
 
 
 _open = json.Decoder(Envelope).decode
+_fields = json.Decoder(dict[str, Raw]).decode
 
 
 def cell_value(cell: Cell, kind: type[T]) -> T:
-    return json.decode(_open(cell.value).value, type=kind)
+    return decode_stored(_open(cell.value).value, kind)
+
+
+def _with_newer_fields(value: object, stored: Raw | None) -> bytes:
+    """The value as JSON, with the stored fields that only a later release knows."""
+    data = json.encode(value)
+    if stored is None or not isinstance(value, Struct) or not data.startswith(b"{"):
+        return data
+    known = {*value.__struct_fields__, value.__struct_config__.tag_field}
+    newer = {name: raw for name, raw in _fields(stored).items() if name not in known}
+    return json.encode(newer | _fields(data)) if newer else data
 
 
 def _new_cell(key: str, envelope: Envelope, due: float | None) -> Cell:
@@ -46,8 +62,10 @@ class Ledger:
         self.joined = False  # it will be part of a caller's transaction, which may last long
         self.hints = False  # workers should hear of it
         self.hooks_for: HooksFor = lambda job: job.hooks
-        self.unsettled: dict[str, None] = {}  # gates and groups whose changes may move jobs
-        self.moved: dict[str, int] = {}  # by gate or batch: each may move one chunk of jobs
+        self.unsettled: dict[str, int] = {}  # cells whose changes may move jobs, with their depth
+        self.moved: dict[str, int] = {}  # by gate or group: each may move one chunk of jobs
+        self.open_workflows: dict[str, bool] = {}  # answers that cost a search
+        self.reads = 0  # round trips to the store whose answers the commit checks
         self.before: dict[str, Record] = {}
         self.after: dict[str, Record] = {}
         self._reader = reader
@@ -59,6 +77,8 @@ class Ledger:
         self._by_label: dict[str, list[str]] | None = None
         self._indexed = 0  # how many working copies are in it
         self._stored_cells: dict[str, Cell | None] = {}
+        self._read_jobs: dict[str, int | None] = {}
+        self._read_cells: set[str] = set()
         self._values: dict[str, Any] = {}
         self._dues: dict[str, float | None] = {}  # has a key for each changed cell
 
@@ -70,7 +90,7 @@ class Ledger:
 
     def add(self, draft: Record) -> Record:
         job = self.after[draft.id] = replace(draft)
-        job.created = self.now
+        job.created, job.own_options = self.now, ()
         # Starting from the clock keeps tokens rising when a deleted job's id is used again.
         job.token = int(self.now * 1000)
         return job
@@ -98,14 +118,23 @@ class Ledger:
 
     def jobs(self, ids: Iterable[str]) -> dict[str, Record]:
         wanted = list(ids)
-        unread = [job_id for job_id in wanted if job_id not in self.after]
-        found = {job.id: job for job in self._reader.jobs(unread)} if unread else {}
-        return found | {job_id: self.after[job_id] for job_id in wanted if job_id in self.after}
+        found = self.stale_jobs(wanted)
+        unchanged = [job_id for job_id in wanted if job_id not in self.after]
+        self.reads += bool(unchanged)
+        for job_id in unchanged:
+            self._read_jobs.setdefault(job_id, found[job_id].token if job_id in found else None)
+        return found
 
     def job(self, job_id: str) -> Record | None:
         return self.jobs([job_id]).get(job_id)
 
-    def lane(self, lane: str, limit: int, until: float | None = None) -> list[Record]:
+    def stale_jobs(self, ids: Iterable[str]) -> dict[str, Record]:
+        wanted = list(ids)
+        unread = [job_id for job_id in wanted if job_id not in self.after]
+        found = {job.id: job for job in self._reader.jobs(unread)} if unread else {}
+        return found | {job_id: self.after[job_id] for job_id in wanted if job_id in self.after}
+
+    def stale_lane(self, lane: str, limit: int, until: float | None = None) -> list[Record]:
         """The lane's first jobs. Those that this ledger put there come last."""
         wanted = limit
         while True:
@@ -120,12 +149,13 @@ class Ledger:
                 found.setdefault(job.id, job)
         return list(found.values())[:limit]
 
-    def stored_matches(self, query: Query) -> list[Record]:
+    def stale_page(self, query: Query) -> list[Record]:
+        """What the store finds, whatever this ledger has changed."""
         return self._reader.search(query)
 
-    def search(self, query: Query, stored: list[Record] | None = None) -> list[Record]:
+    def stale_search(self, query: Query, stored: list[Record] | None = None) -> list[Record]:
         """What the store finds and this ledger has not changed, then the copies that match."""
-        stored = self.stored_matches(query) if stored is None else stored
+        stored = self.stale_page(query) if stored is None else stored
         unchanged = [job for job in stored if job.id not in self.after]
         copies = self.after.values() if query.label is None else self._labelled(query.label)
         return unchanged + [job for job in copies if query.matches(job)]
@@ -146,6 +176,7 @@ class Ledger:
         """Read many cells in one round trip."""
         unread = list({key for key in keys if key not in self._stored_cells})
         if unread:
+            self.reads += 1
             self._stored_cells.update(dict.fromkeys(unread))
             self._stored_cells.update((cell.key, cell) for cell in self._reader.cells(unread))
 
@@ -156,6 +187,10 @@ class Ledger:
 
     def cell(self, key: str, kind: type[T]) -> T | None:
         """The cell's one working copy. Changes to it are saved only by `save_cell`."""
+        self._read_cells.add(key)
+        return self.stale_cell(key, kind)
+
+    def stale_cell(self, key: str, kind: type[T]) -> T | None:
         if key not in self._values:
             self.load_cells([key])
             stored = self._stored_cells[key]
@@ -163,7 +198,7 @@ class Ledger:
         value: T | None = self._values[key]
         return value
 
-    def due(self, key: str) -> float | None:
+    def stale_due(self, key: str) -> float | None:
         self.load_cells([key])
         stored = self._stored_cells[key]
         return self._dues.get(key, stored.due if stored else None)
@@ -200,8 +235,20 @@ class Ledger:
 
     # The result
 
+    def checks(self) -> Changes:
+        """Changes that write nothing, and conflict if anything that was read has changed."""
+        cells = {key: self._stored_cells[key] for key in self._read_cells - self._generated}
+        versions = {key: cell.version if cell else None for key, cell in cells.items()}
+        return Changes(read_jobs=dict(self._read_jobs), read_cells=versions)
+
     def changes(self) -> Changes:
-        changes = Changes(fresh=self.fresh)
+        changes = self.checks() if self._read_jobs or self._read_cells else Changes()
+        changes.fresh = self.fresh
+        # A write checks its own job or cell.
+        for job_id in changes.read_jobs.keys() & self.after.keys() if changes.read_jobs else ():
+            stored = self.before.get(job_id)
+            if changes.read_jobs.pop(job_id) != (stored and stored.token):
+                raise Conflict(f"job {job_id} changed between two reads")
         before, deleted = self.before, self._deleted
         if not before:
             changes.added = list(self.after.values())
@@ -221,11 +268,15 @@ class Ledger:
         return changes
 
     def _change_cell(self, changes: Changes, key: str) -> None:
-        if stored := self._stored_cells[key]:
+        stored, value, held = self._stored_cells[key], self._values[key], None
+        if stored or value is not None:
+            changes.read_cells.pop(key, None)
+        if stored:
             held = _open(stored.value)
             if held.reserved_until > self.now and held.reserved_by != self._owner:
                 raise Conflict(f"{key} is reserved")
             changes.old_cells.append(stored)
-        if (value := self._values[key]) is not None:
-            envelope = value if isinstance(value, Envelope) else Envelope(Raw(json.encode(value)))
-            changes.new_cells.append(_new_cell(key, envelope, self._dues[key]))
+        if value is not None:
+            if not isinstance(value, Envelope):
+                value = Envelope(Raw(_with_newer_fields(value, held.value if held else None)))
+            changes.new_cells.append(_new_cell(key, value, self._dues[key]))

@@ -6,7 +6,7 @@ from msgspec import Raw
 from msgspec.structs import replace
 
 from jobkeel.model.lanes import SCHEDULED, ready_lane, step_lane
-from jobkeel.model.records import ErrorRecord, Record, State
+from jobkeel.model.records import ErrorRecord, Place, Record, State
 from jobkeel.policy import gates, groups, keys
 from jobkeel.policy.ledger import Ledger
 
@@ -29,10 +29,11 @@ def preload(ledger: Ledger, jobs: Iterable[Record]) -> None:
 
 def admit(ledger: Ledger, job: Record) -> None:
     """Take the job as far toward ready as its chain, its due time and its limits allow."""
-    if job.places and (place := groups.barrier(ledger, job.places)):
-        job.state = State.WAITING
-        ledger.place(job, step_lane(place.group, place.step), 0)
-        return
+    if job.places and not job.runs:
+        if held := groups.barrier(ledger, job.places):
+            _hold_back(ledger, job, *held)
+            return
+        groups.take_input(ledger, job)
     if job.delay:
         job.due, job.delay = ledger.now + job.delay, 0.0
     elif job.due < ledger.now:
@@ -42,6 +43,21 @@ def admit(ledger: Ledger, job: Record) -> None:
         schedule(ledger, job)
     else:
         make_ready(ledger, job)
+
+
+def _hold_back(ledger: Ledger, job: Record, place: Place, chain: groups.Chain) -> None:
+    if chain.stopped:
+        abandon(ledger, job, place.group)
+    else:
+        job.state = State.WAITING
+        ledger.place(job, step_lane(place.group, place.step), 0)
+
+
+def abandon(ledger: Ledger, job: Record, chain: str) -> None:
+    """Skip a later step of a chain that has stopped. It is revived if the chain resumes."""
+    job.abandoned_by = chain
+    reason = ErrorRecord("ChainStopped", "an earlier step failed or was cancelled")
+    finish(ledger, job, State.SKIPPED, reason)
 
 
 def schedule(ledger: Ledger, job: Record) -> None:
@@ -65,13 +81,14 @@ def finish(ledger: Ledger, job: Record, state: State, error: ErrorRecord | None 
     job.state, job.error, job.finished = state, error, ledger.now
     job.lane, job.rank, job.worker, job.cancelling = "", 0, None, False
     if job.places:
-        groups.count_ending(ledger, job)
+        groups.count(ledger, job, pending=-1, ended=+1)
     if state is _FAILED:
         for hook in ledger.hooks_for(job):
             if isinstance(hook, str):
                 hook = Record("", hook, NO_ARGUMENTS, queue=job.queue)
             # A hook sees the job's arguments, so its own errors may quote them.
-            follow_up(ledger, replace(hook, encrypted=hook.encrypted or job.encrypted), job)
+            hook = replace(hook, encrypted=hook.encrypted or job.encrypted)
+            take_key_and_admit(ledger, follow_up(ledger, hook, job))
     elif job.abandoned_by is None:
         job.expires = ledger.now + job.keep
 
@@ -90,7 +107,7 @@ def take_key_and_admit(ledger: Ledger, job: Record) -> None:
 
 
 def follow_up(ledger: Ledger, template: Record, failure: Record | None) -> Record:
-    """Queue a hook or a callback. It carries a copy of the failed job, which may be deleted."""
+    """Add a hook or a callback. It carries a copy of the failed job, which may be deleted."""
     draft = replace(template)
     draft.id = ledger.new_id()
     job = ledger.add(draft)
@@ -98,8 +115,21 @@ def follow_up(ledger: Ledger, template: Record, failure: Record | None) -> Recor
         job.failure = replace(failure)
         job.correlation_id = job.correlation_id or failure.correlation_id
         job.trace = job.trace or failure.trace
-    take_key_and_admit(ledger, job)
     return job
+
+
+def join_workflow(ledger: Ledger, job: Record, places: tuple[Place, ...]) -> None:
+    job.places = places
+    groups.count(ledger, job, pending=+1, ended=0)
+    admit_to_workflow(ledger, job, places)
+
+
+def admit_to_workflow(ledger: Ledger, job: Record, entered: tuple[Place, ...]) -> None:
+    """Admit a job, unless it has just entered a batch that is cancelled."""
+    if groups.is_cancelled(ledger, entered):
+        finish(ledger, job, State.CANCELLED)
+    else:
+        take_key_and_admit(ledger, job)
 
 
 def cancel(ledger: Ledger, stored: Record) -> None:
@@ -114,9 +144,9 @@ def cancel(ledger: Ledger, stored: Record) -> None:
 def reopen(ledger: Ledger, stored: Record) -> Record:
     """Make a finished job unfinished again, with whole budgets and its history."""
     job = ledger.edit(stored)
-    groups.count_ending(ledger, job, -1)
+    groups.count(ledger, job, pending=+1, ended=-1)
     job.state = State.WAITING
     job.finished = job.expires = job.error = job.abandoned_by = job.retrying_since = None
-    job.progress = job.progress_message = None
+    job.progress = job.progress_message = job.retry_until = None
     job.failures = job.releases = job.crashes = job.suspicion = 0
     return job

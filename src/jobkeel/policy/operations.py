@@ -27,7 +27,7 @@ class RestoreMarker(Struct):
     backup: str
     loaded: int = 0  # how many of the connection's entries are in
     orders: Control | None = None  # the pauses that the backup holds
-    cancelling: list[str] = []  # batches that were halfway through a cancel
+    cancelling: list[str] = []  # groups that were busy, such as with a cancel
     done: bool = False
 
 
@@ -80,11 +80,8 @@ def retry(ledger: Ledger, stored: Record) -> None:
     if retakes_key and (held := keys.holder(ledger, stored)):
         raise WrongState(f"Job {stored.id} is unique, and job {held.job} now holds its key.")
     around = [groups.look(ledger, place.group) for place in stored.places]
-    batches = [group for group in around if isinstance(group, groups.Batch)]
-    if any(batch.sweep is not None for batch in batches):
+    if any(isinstance(group, groups.Batch) and group.sweep is not None for group in around):
         raise WrongState(f"The batch of job {stored.id} is being cancelled. Retry it afterwards.")
-    for batch in batches:
-        batch.cancelled = False
     job = lifecycle.reopen(ledger, stored)
     if retakes_key:
         keys.take(ledger, job)
@@ -121,8 +118,9 @@ def cancel_batch(ledger: Ledger, batch_id: str) -> groups.Batch:
     batch = groups.touch(ledger, groups.BATCH + batch_id)
     if not isinstance(batch, groups.Batch):
         raise BatchNotFound(f"There is no batch {batch_id!r}.")
-    if not batch.cancelled:
-        if batch.finished is not None:
-            raise WrongState(f"Batch {batch_id} has finished, so it cannot be cancelled.")
+    if batch.finished is not None and not batch.cancelled:
+        raise WrongState(f"Batch {batch_id} has finished, so it cannot be cancelled.")
+    if batch.sweep is None and batch.finished is None:
         batch.cancel()
+    batch.cancelled_by_failure = False
     return batch

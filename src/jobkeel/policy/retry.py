@@ -32,6 +32,8 @@ class Retry(Struct, frozen=True):
     def has_releases(self, job: Record) -> bool:
         return self.max_releases is None or job.releases <= self.max_releases
 
-    def has_time(self, job: Record, next_run: float) -> bool:
-        since = job.retrying_since or next_run
-        return next_run <= min(since + self.period, self.deadline)
+    def last_start(self, first_start: float) -> float | None:
+        """When the job's last retry may start, if `retry_for` limits that."""
+        if self.period == LONGEST and self.deadline == float("inf"):
+            return None
+        return min(first_start + self.period, self.deadline)

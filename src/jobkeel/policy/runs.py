@@ -2,11 +2,11 @@
 
 from msgspec.structs import replace
 
+from jobkeel.model.changes import CHUNK
 from jobkeel.model.lanes import LONGEST_PARAMETERS, parameter_names
 from jobkeel.model.plans import Outcome
-from jobkeel.model.records import Attempt, Ending, ErrorRecord, Record, State
+from jobkeel.model.records import Attempt, Ending, ErrorRecord, Previous, Record, State
 from jobkeel.policy import gates, groups, keys, lifecycle, submission
-from jobkeel.policy.consequences import CHUNK
 from jobkeel.policy.ledger import Ledger
 from jobkeel.policy.retry import CRASH_BUDGET, Retry
 
@@ -29,9 +29,15 @@ def screen(ledger: Ledger, claimed: Record) -> bool:
     if claimed.cancelling:
         conclude(ledger, claimed, Outcome(Ending.RETURNED), Retry())
         return False
+    if claimed.retry_until is not None and ledger.now > claimed.retry_until:
+        job = ledger.edit(claimed)
+        late = ErrorRecord("RetryTimeOver", "released, but retry_for ended before its next run")
+        lifecycle.finish(ledger, job, State.FAILED, job.error or late)
+        return False
     if gate := gates.open_breaker(ledger, claimed):
         # The ready jobs behind it are parked too, so that they need not be claimed one by one.
-        for stored in [claimed, *ledger.lane(claimed.lane, CHUNK)]:
+        # One that this misses is checked when it is claimed.
+        for stored in [claimed, *ledger.stale_lane(claimed.lane, CHUNK)]:
             if gates.open_breaker(ledger, stored) is gate:
                 job = ledger.edit(stored)
                 job.worker, job.claim = None, 0
@@ -103,7 +109,9 @@ def _record_attempt(ledger: Ledger, job: Record, outcome: Outcome) -> None:
 def _complete(ledger: Ledger, job: Record, state: State, reason: ErrorRecord | None) -> None:
     lifecycle.finish(ledger, job, state, reason)
     if job.places:
-        groups.hand_on(ledger, job)
+        has_result = state is _SUCCEEDED
+        result = Previous(job.name, job.result, job.encrypted) if has_result else None
+        groups.hand_on(ledger, job.places, job.id, result)
 
 
 def _after_failure(ledger: Ledger, job: Record, outcome: Outcome, retry: Retry) -> None:
@@ -127,7 +135,8 @@ def _after_release(ledger: Ledger, job: Record, delay: float, retry: Retry) -> N
 
 def _run_again(ledger: Ledger, job: Record, delay: float, retry: Retry) -> bool:
     job.retrying_since = job.retrying_since or job.attempts[-1].started or ledger.now
-    if not retry.has_time(job, ledger.now + delay):
+    job.retry_until = retry.last_start(job.retrying_since)
+    if job.retry_until is not None and ledger.now + delay > job.retry_until:
         return False
     gates.leave(ledger, job)
     job.delay, job.due = delay, min(job.due, ledger.now)  # the clock may have stepped back
@@ -168,7 +177,7 @@ def _name_unknown_fields(job: Record, fields: tuple[str, ...]) -> bool:
     """
     names = parameter_names(job.parameters)
     for field in fields:
-        longer = ",".join(sorted(names | {field}))
+        longer = ",".join(filter(None, [job.parameters, field]))
         fits = len(longer.encode()) <= LONGEST_PARAMETERS
         if fits and field not in names and field.isprintable() and "," not in field:
             job.parameters = longer

@@ -10,10 +10,10 @@ from typing import Literal
 from msgspec import Struct
 
 from jobkeel.errors import ConfigurationError
+from jobkeel.model.changes import CHUNK
 from jobkeel.model.ids import digest
 from jobkeel.model.plans import Plan, Submission
 from jobkeel.policy import submission
-from jobkeel.policy.consequences import CHUNK
 from jobkeel.policy.ledger import Ledger
 
 SCHEDULE = "schedule:"

@@ -1,13 +1,11 @@
 """Storing new jobs and workflows."""
 
-from collections.abc import Iterator
-
 from msgspec import Struct
 
 from jobkeel.errors import BatchNotFound, KeyReused
 from jobkeel.model.ids import digest
 from jobkeel.model.lanes import ready_lane
-from jobkeel.model.plans import Addition, Plan, Receipt, Submission, Workflow
+from jobkeel.model.plans import Addition, Plan, Receipt, Submission, Workflow, drafts, inherit
 from jobkeel.model.records import Place, Previous, Record, State
 from jobkeel.policy import gates, groups, keys, lifecycle
 from jobkeel.policy.groups import Batch, Chain, Step
@@ -26,14 +24,6 @@ def group_key(workflow: Workflow) -> str:
     return f"{workflow.kind}:{workflow.id}"
 
 
-def drafts(plans: list[Plan]) -> Iterator[Record]:
-    for plan in plans:
-        if isinstance(plan, Record):
-            yield plan
-        else:
-            yield from drafts(plan.members)
-
-
 def replay(ledger: Ledger, submission: Submission) -> list[Receipt] | None:
     """The receipts of an earlier submission with the same idempotency key."""
     if submission.key is None:
@@ -41,7 +31,8 @@ def replay(ledger: Ledger, submission: Submission) -> list[Receipt] | None:
     once = ledger.cell(ONCE + digest(submission.key), Once)
     if once is None:
         return None
-    if once.fingerprint != submission.fingerprint:
+    # An encrypted job has one fingerprint for each encryption key.
+    if set(once.fingerprint.split(" ")).isdisjoint(submission.fingerprint.split(" ")):
         raise KeyReused("This idempotency key was used for another request in the last 24 hours.")
     return [Receipt(job_id, duplicate=True) for job_id in once.ids]
 
@@ -73,6 +64,12 @@ def defer(ledger: Ledger, submission: Submission) -> None:
     ledger.expect_new_cell(key)
     ledger.save_cell(key, submission, ledger.now)
     ledger.hints = True
+
+
+def submit_deferred(ledger: Ledger, key: str) -> None:
+    if deferred := ledger.cell(key, Submission):
+        submit(ledger, deferred)
+    ledger.delete_cell(key)
 
 
 def _taken_ids(ledger: Ledger, plans: list[Plan]) -> set[str]:
@@ -122,44 +119,64 @@ def _absorb(ledger: Ledger, held: keys.Holder, draft: Record, wait: float) -> bo
 def insert(ledger: Ledger, plan: Plan, places: tuple[Place, ...]) -> None:
     """Store a workflow, or one part of it, inside the groups at `places`."""
     if isinstance(plan, Record):
-        job = ledger.add(plan)
-        job.places = places
-        groups.count_new(ledger, job)
-        lifecycle.take_key_and_admit(ledger, job)
+        lifecycle.join_workflow(ledger, ledger.add(plan), places)
         return
     key = group_key(plan)
-    group = Chain(created=ledger.now) if plan.kind == "chain" else Batch(created=ledger.now)
-    group.places, group.has_callbacks = places, bool(plan.callbacks)
+    group = _open_group(ledger, plan, places)
+    if isinstance(group, Chain):
+        _add_steps(ledger, key, group, plan.members, next_in_line=False)
+    else:
+        _add_members(ledger, key, group, plan.members, numbered=True)
+
+
+def _open_group(ledger: Ledger, plan: Workflow, places: tuple[Place, ...]) -> Chain | Batch:
+    key, group = group_key(plan), (Chain if plan.kind == "chain" else Batch)(created=ledger.now)
+    group.places, group.options, group.has_callbacks = places, plan.options, bool(plan.callbacks)
+    if isinstance(group, Batch):
+        group.name, group.cancel_on_failure = plan.name, plan.cancel_on_failure
     ledger.expect_new_cell(key)
     ledger.save_cell(key, group)
     if plan.callbacks:
         ledger.expect_new_cell(groups.CALLBACKS + key)
         ledger.save_cell(groups.CALLBACKS + key, plan.callbacks)
     groups.start_in_turn(ledger, key)
-    if isinstance(group, Chain):
-        add_steps(ledger, key, plan.members, next_in_line=False)
-    else:
-        group.name, group.cancel_on_failure = plan.name, plan.cancel_on_failure
-        add_members(ledger, key, plan.members)
+    return group
 
 
-def add_members(ledger: Ledger, key: str, plans: list[Plan]) -> None:
+def add_members(ledger: Ledger, key: str, plans: list[Plan], *, numbered: bool = True) -> None:
     if not isinstance(batch := groups.touch(ledger, key), Batch):
         raise BatchNotFound(f"There is no batch {key.removeprefix(groups.BATCH)!r}.")
-    places = (*batch.places, Place(key))
     for plan in plans:
-        insert(ledger, plan, places)
+        inherit(plan, batch.options)
+    _add_members(ledger, key, batch, plans, numbered=numbered)
 
 
-def add_steps(ledger: Ledger, key: str, plans: list[Plan], *, next_in_line: bool) -> None:
-    if not isinstance(chain := groups.touch(ledger, key), Chain):
+def _add_members(
+    ledger: Ledger, key: str, batch: Batch, plans: list[Plan], *, numbered: bool
+) -> None:
+    for plan in plans:
+        batch.numbered += numbered
+        insert(ledger, plan, (*batch.places, Place(key, batch.numbered if numbered else 0)))
+
+
+def _add_steps(
+    ledger: Ledger, key: str, chain: Chain, plans: list[Plan], *, next_in_line: bool
+) -> None:
+    if not plans:
         return
-    new = {chain.numbered + offset: Step() for offset in range(len(plans))}
-    chain.numbered += len(plans)
-    old = list(chain.steps.items())
-    cut = 1 if next_in_line else len(old)
-    chain.steps = dict(old[:cut]) | new | dict(old[cut:])
-    for number, plan in zip(new, plans, strict=True):
+    first, end = chain.numbered, chain.numbered + len(plans)
+    chain.numbered = end
+    chain.has_groups |= any(isinstance(plan, Workflow) for plan in plans)
+    if next_in_line and chain.order:
+        present, rest = chain.order[0]
+        later = [(present + 1, rest)] if present + 1 < rest else []
+        chain.order[:1] = [(present, present + 1), (first, end), *later]
+    elif chain.order and chain.order[-1][1] == first:
+        chain.order[-1] = (chain.order[-1][0], end)
+    else:
+        chain.order.append((first, end))
+    for number, plan in enumerate(plans, first):
+        groups.edit_page(ledger, key, chain, number)[number] = Step()
         insert(ledger, plan, (*chain.places, Place(key, number)))
 
 
@@ -167,22 +184,26 @@ def add_from_job(ledger: Ledger, job: Record, additions: tuple[Addition, ...]) -
     """Store what a job added to its batch or its chain, as it succeeds."""
     own_chain: list[Plan] = []
     for addition in additions:
-        lifecycle.preload(ledger, drafts(addition.plans))
+        plans, is_next = addition.plans, addition.where == "prepend"
+        lifecycle.preload(ledger, drafts(plans))
         if addition.where == "batch":
-            add_members(ledger, innermost(job, groups.BATCH) or "", addition.plans)
-        elif key := innermost(job, groups.CHAIN):
-            add_steps(ledger, key, addition.plans, next_in_line=addition.where == "prepend")
-        else:
-            position = 0 if addition.where == "prepend" else len(own_chain)
-            own_chain[position:position] = addition.plans
+            add_members(ledger, groups.innermost(job, groups.BATCH) or "", plans, numbered=False)
+        elif (key := groups.innermost(job, groups.CHAIN)) is None:
+            own_chain = plans + own_chain if is_next else own_chain + plans
+        elif isinstance(chain := groups.touch(ledger, key), Chain):
+            for plan in plans:
+                inherit(plan, chain.options)
+            _add_steps(ledger, key, chain, plans, next_in_line=is_next)
     if own_chain:
-        workflow = Workflow("chain", ledger.new_id(), own_chain)
-        insert(ledger, workflow, job.places)
-        for draft in drafts(own_chain[:1]):
-            ledger.after[draft.id].previous = Previous(job.name, job.result, job.encrypted)
+        _start_chain_after(ledger, job, own_chain)
 
 
-def innermost(job: Record, prefix: str) -> str | None:
-    """The key of the nearest chain or batch around the job."""
-    inside_out = (place.group for place in reversed(job.places))
-    return next((key for key in inside_out if key.startswith(prefix)), None)
+def _start_chain_after(ledger: Ledger, job: Record, steps: list[Plan]) -> None:
+    plan = Workflow("chain", ledger.new_id(), steps)
+    if job.places and (around := groups.look(ledger, job.places[-1].group)):
+        inherit(plan, around.options)
+    job.continued_by, chain = group_key(plan), _open_group(ledger, plan, job.places)
+    assert isinstance(chain, Chain)
+    chain.continues = chain.last = job.id
+    groups.give_input(ledger, chain, Previous(job.name, job.result, job.encrypted))
+    _add_steps(ledger, job.continued_by, chain, steps, next_in_line=False)

@@ -8,6 +8,7 @@ from time import monotonic
 from jobkeel.errors import StoreError
 from jobkeel.model.lanes import SCHEDULED
 from jobkeel.policy import gates
+from jobkeel.policy.cell_kinds import TIMED
 from jobkeel.policy.ledger import Ledger
 from jobkeel.spawn import launcher
 from jobkeel.spawn.post import Post
@@ -105,8 +106,8 @@ def _may_have_work(link: Link) -> bool:
         now = link.connection.clock.now()
         soon = now + launcher.LINGER
         return bool(
-            store.due_cells(now, 1)
-            or store.due_cells(soon, 1, gates.GATE)
+            store.due_cells(now, 1, TIMED)
+            or store.due_cells(soon, 1, [gates.GATE])
             or any(head.rank <= soon for head in store.heads(1, [SCHEDULED]))
             or store.ready_heads()
         )

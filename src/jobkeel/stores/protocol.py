@@ -10,7 +10,7 @@ from typing import Protocol
 from jobkeel.model.changes import Cell, Changes, Position, Reader
 from jobkeel.model.records import Record, State
 
-FORMAT = 1  # the version of the stored data that this code reads and writes
+FORMAT = 2  # the version of the stored data that this code reads and writes
 CONNECT_TIMEOUT, REPLY_TIMEOUT, PATIENT_TIMEOUT = 4, 4.5, 60.0  # seconds
 HINT_INTERVAL = 0.01  # a worker looks again this long after a hint, so closer ones can be left out
 LAST_CHARACTER = "\U0010ffff"  # after a prefix, it sorts above all that start with the prefix
@@ -38,8 +38,8 @@ class Store(Reader, Protocol):
         """Apply all of the changes durably, or raise `Conflict` and apply none.
 
         It is a conflict if a replaced or deleted job's token, or an old cell's version, is not
-        the stored one, or if an added job's id or a new cell's key is taken. Added jobs get
-        rising serials.
+        the stored one, or if an added job's id or a new cell's key is taken, or if a job or a
+        cell that was only read is no longer as it was. Added jobs get rising serials.
         """
 
     def ready_heads(self) -> list[Position]:
@@ -66,8 +66,8 @@ class Store(Reader, Protocol):
     def scan_cells(self, prefix: str, limit: int, before: str | None = None) -> list[Cell]:
         """Cells whose keys start with `prefix` and sort below `before`, highest key first."""
 
-    def due_cells(self, until: float, limit: int, prefix: str = "") -> list[Cell]:
-        """Cells that are due by `until`, earliest first."""
+    def due_cells(self, until: float, limit: int, prefixes: Sequence[str]) -> list[Cell]:
+        """Cells with one of these prefixes that are due by `until`, earliest first."""
 
     def snapshot(self) -> Iterator[Record | Cell]:
         """Everything, as it stood at one instant. Each lane's jobs come in order of serial."""

@@ -12,7 +12,8 @@ from msgspec.structs import replace
 from jobkeel.connection import Connection, distinct, log, with_second_try
 from jobkeel.errors import KeyReused, SchemaError, StoreError, StoreUnavailable
 from jobkeel.model.ids import new_id
-from jobkeel.model.plans import Submission
+from jobkeel.model.plans import Submission, drafts
+from jobkeel.model.records import decode_stored
 from jobkeel.policy import submission as submitting
 from jobkeel.policy.ledger import Ledger
 from jobkeel.stores import urls
@@ -27,7 +28,7 @@ SWEEP_INTERVAL = 3.0
 PAGE = 200
 LONGEST_WAIT = 60.0  # a row that is older has no worker
 COLUMNS = "serial, id, body, target"
-_decode = json.Decoder(Submission).decode
+_decode = partial(decode_stored, kind=Submission)
 
 
 class Outbox:
@@ -118,10 +119,10 @@ class Outbox:
         if matches[text(row[3])] == "yes":
             return True
         try:
-            drafts = submitting.drafts(_decode(row[2]).plans)
+            planned = drafts(_decode(row[2]).plans)
         except DecodeError:
             return True  # `_move` leaves it, and says so
-        return all(self._app.registry.get(draft.name) for draft in drafts)
+        return all(self._app.registry.get(draft.name) for draft in planned)
 
     def start_sweeping(self, link: Any) -> None:
         """For a worker's link, in case a process died between its commit and its relay."""

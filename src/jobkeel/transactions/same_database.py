@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from jobkeel.connection import Connection
 from jobkeel.errors import Conflict
-from jobkeel.model.plans import Receipt, Submission
+from jobkeel.model.plans import Receipt, Submission, drafts
 from jobkeel.policy import submission as submitting
 from jobkeel.policy.ledger import Ledger
 from jobkeel.stores.sql.database import Session
@@ -31,7 +31,7 @@ def submit(
 def _submit(
     connection: Connection, joined: JoinedStore, submission: Submission
 ) -> tuple[list[Receipt], Ledger]:
-    keys = [draft.key for draft in submitting.drafts(submission.plans) if draft.key]
+    keys = [draft.key for draft in drafts(submission.plans) if draft.key]
     joined.view.may_conflict = bool(keys or submission.key or not submission.fresh)
     deadline = time.monotonic() + PATIENCE
     while not any(key.mode == "debounce" for key in keys) and time.monotonic() < deadline:
@@ -42,6 +42,9 @@ def _submit(
             changes = ledger.changes()
             if changes.old_cells or changes.replaced or changes.deleted:
                 break
+            # A check would lock the key of a job that is found to be there, until the caller
+            # commits. The enqueue counts as a duplicate at the moment of the read.
+            changes.read_jobs, changes.read_cells = {}, {}
             if changes:
                 joined.commit(changes)
             return receipts, ledger

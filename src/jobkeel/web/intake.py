@@ -45,7 +45,7 @@ class Intake:
         if key:
             bare = key[1:-1] if len(key) > 2 and key[0] == key[-1] == '"' else key
             self._submission.key = digest("http", (caller_of(request) or Caller()).name, bare)
-            self._submission.fingerprint = digest(call.job.name, content)
+            self._submission.fingerprint = " ".join(call.job.digests(call.job.name, content))
 
     def _admit(self, ledger: Ledger) -> Accepted:
         settings = self._site.settings

@@ -5,12 +5,12 @@ from functools import partial
 from operator import attrgetter
 from time import monotonic
 
-from jobkeel.model.changes import Position, Query
+from jobkeel.model.changes import CHUNK, NO_LIMIT, Position, Query
 from jobkeel.model.lanes import PRIME_SUSPECT, SCHEDULED, needs_screening
 from jobkeel.model.plans import Outcome
 from jobkeel.model.records import Ending, Record, State
 from jobkeel.policy import gates, leases, operations, runs
-from jobkeel.policy.consequences import CHUNK, EVERY
+from jobkeel.policy.cell_kinds import TIMED
 from jobkeel.policy.ledger import Ledger, cell_value
 from jobkeel.stores.protocol import HINT_INTERVAL
 from jobkeel.worker import choice
@@ -176,7 +176,7 @@ class Claimer:
             link.closing.wait(0.0005)
 
     def _screen(self, records: list[Record]) -> list[Record]:
-        careful = [r for r in records if (r.key or r.limits) and needs_screening(r)]
+        careful = [r for r in records if (r.key or r.limits or r.runs) and needs_screening(r)]
         if not careful:
             return records
         refused = self._link.connection.transact(partial(_refused, claimed=careful))
@@ -197,18 +197,18 @@ class Claimer:
     def _is_work_coming(self) -> bool:
         store, desk = self._link.store, self._desk
         now, linger = self._link.connection.clock.now(), desk.options.linger
-        for cell in store.scan_cells(leases.WORKER, EVERY):
+        for cell in store.scan_cells(leases.WORKER, NO_LIMIT):
             worker = cell_value(cell, leases.WorkerRecord)
             # One that has not renewed since this worker began may be dead, with jobs to rescue.
             is_doubtful = worker.renewed < self._began or worker.expires < now
             held = Query(states=(State.RUNNING,), worker=worker.id, limit=1)
             if is_doubtful and worker.id != desk.worker_id and store.search(held):
                 return True
-        for cell in store.due_cells(now + max(linger, GATE_LINGER), CHUNK, gates.GATE):
+        for cell in store.due_cells(now + max(linger, GATE_LINGER), CHUNK, [gates.GATE]):
             if cell_value(cell, gates.Gate).waiters:
                 return True
         is_soon = any(head.rank <= now + linger for head in store.heads(1, [SCHEDULED]))
-        return is_soon or bool(store.due_cells(now, 1))
+        return is_soon or bool(store.due_cells(now, 1, TIMED))
 
 
 def _refused(ledger: Ledger, claimed: list[Record]) -> set[str]:

@@ -8,10 +8,11 @@ from time import monotonic
 
 from jobkeel.app.schedules import Schedule
 from jobkeel.errors import Conflict
+from jobkeel.model.changes import CHUNK, NO_LIMIT
 from jobkeel.model.lanes import SCHEDULED
 from jobkeel.model.records import Ending
-from jobkeel.policy import gates, leases, operations, runs, timers
-from jobkeel.policy.consequences import CHUNK, EVERY
+from jobkeel.policy import leases, operations, retention, runs, timers
+from jobkeel.policy.cell_kinds import TIMED
 from jobkeel.policy.ledger import Ledger, cell_value
 from jobkeel.policy.submission import DEFERRED
 from jobkeel.worker.lease import RENEWALS
@@ -26,6 +27,7 @@ HOUSEKEEPING_INTERVAL = 3.0
 CHORE_WAIT = 0.05  # then upkeep goes on, and leaves a timed chore to end by itself
 FIRST_ROUND_WAIT = 10.0
 TIMERS = 200  # in one round
+_QUICK_TIMERS = [prefix for prefix in TIMED if prefix != DEFERRED]
 Chore = Callable[[float], float]  # takes the store's time, and returns when it is due again
 
 
@@ -101,14 +103,11 @@ class Upkeep:
 
     def _ring_timers(self, now: float) -> float:
         link = self._link
-        found = link.store.due_cells(now + LONGEST_ROUND, TIMERS)
-        cells = [cell for cell in found if not cell.key.startswith(DEFERRED)]
-        if len(cells) < len(found):
+        if link.store.due_cells(now, 1, [DEFERRED]):
             link.to_submit.set()
-            if len(found) == TIMERS:  # they must not crowd out the limits' timers
-                cells = link.store.due_cells(now + LONGEST_ROUND, TIMERS, gates.GATE)
+        cells = link.store.due_cells(now + LONGEST_ROUND, TIMERS, _QUICK_TIMERS)
         if due := [cell.key for cell in cells if cell.due is not None and cell.due <= now]:
-            self._connection.transact(partial(timers.ring, keys=due))
+            self._connection.transact(partial(timers.fire_timers, keys=due))
         return min((cell.due or now for cell in cells), default=math.inf)
 
     def _fire(self, schedule: Schedule, now: float) -> float:
@@ -123,7 +122,7 @@ class Upkeep:
         if monotonic() < link.steady_from or not is_in_touch:
             return now + max(link.steady_from - monotonic(), 0.1)
         again = now + lease / RENEWALS
-        for cell in link.store.scan_cells(leases.WORKER, EVERY):
+        for cell in link.store.scan_cells(leases.WORKER, NO_LIMIT):
             worker = cell_value(cell, leases.WorkerRecord)
             if worker.expires > now:
                 again = min(again, worker.expires)
@@ -166,13 +165,13 @@ class Deferred:
         if link.closing.is_set():
             return
         now = link.connection.clock.now()
-        keys = [cell.key for cell in link.store.due_cells(now, TIMERS, DEFERRED)]
+        keys = [cell.key for cell in link.store.due_cells(now, TIMERS, [DEFERRED])]
         try:
-            link.connection.transact(partial(timers.ring, keys=keys), patience=0)
+            link.connection.transact(partial(timers.fire_timers, keys=keys), patience=0)
         except Conflict:
             for key in keys:
                 with link.surviving("upkeep"):
-                    link.connection.transact(partial(timers.ring, keys=[key]), patience=0)
+                    link.connection.transact(partial(timers.fire_timers, keys=[key]), patience=0)
 
 
 class Housekeeping:
@@ -189,6 +188,5 @@ class Housekeeping:
 
     def _prune(self, ledger: Ledger) -> int:
         expired = self._link.store.expired(ledger.now, CHUNK)
-        for job in expired:
-            ledger.delete(job)
+        retention.prune(ledger, expired)
         return len(expired)

@@ -136,7 +136,8 @@ class Writer:
 def _apply(ledger: Ledger, jobs: list[Held], rule: Rule) -> dict[str, Record]:
     """Apply a rule to the jobs that are still this worker's. A stale one changes nothing."""
     if outdated := [job for job in jobs if job.outdated]:
-        current = ledger.jobs(job.record.id for job in outdated)
+        # A claim that is lost stays lost, and the commit checks the jobs that it changes.
+        current = ledger.stale_jobs(job.record.id for job in outdated)
         stale = {
             job for job in outdated if not runs.is_same_run(job.record, current.get(job.record.id))
         }

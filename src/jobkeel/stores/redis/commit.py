@@ -49,13 +49,18 @@ class Commit:
             self._delete([job.id for job in changes.deleted])
         if changes.old_cells or changes.new_cells:
             self._change_cells(changes.old_cells, changes.new_cells)
+        if changes.read_cells:
+            versions = [v is not None and str(v) for v in changes.read_cells.values()]
+            self._checks.append(("cell-versions", list(changes.read_cells), versions))
+        self._tokens = {id: t is not None and str(t) for id, t in changes.read_jobs.items()}
         self.fills_lanes = False
         self._finish()
 
     def arguments(self, channel: str | None) -> tuple[object, ...]:
         shrunk = {key: register for key in self._leaving if (register := _register(key))}
         new = self._new_ids, self._new_stamps, self._arriving
-        return self._checks, self._writes, shrunk, *new, self._is_intake, channel or False
+        checks = self._checks, self._tokens
+        return *checks, self._writes, shrunk, *new, self._is_intake, channel or False
 
     def _file(self, job: Record, entry: str | int, sets: Members) -> None:
         self._bodies += job.id, encode_record(job).decode()
@@ -64,7 +69,7 @@ class Commit:
             sets[LANE + job.lane] += _score(job.rank), entry
         if job.expires is not None:
             self._joining["expiries"] += _score(job.expires), job.id
-        if job.places or job.tags:
+        if job.places or job.tags or job.workflow:
             for label in job.labels:
                 sets[label_key(job.state, label)] += "0", entry
 
@@ -87,7 +92,7 @@ class Commit:
                 leaving[LANE + job.lane].append(entry)
             if job.expires is not None:
                 leaving["expiries"].append(job.id)
-            if job.places or job.tags:
+            if job.places or job.tags or job.workflow:
                 for label in job.labels:
                     leaving[label_key(job.state, label)].append(entry)
         self._checks.append(("stamps", [job.id for job in jobs], stamps))

@@ -123,6 +123,8 @@ class Server:
         if found is None:
             with suppress(exceptions.ResponseError):  # a full or read-only server can still be read
                 line.ask("SETNX", self.base + "format", FORMAT)
+        elif int(found) < FORMAT:
+            line.ask("EVAL", _script("migrate")[1], 1, self.base, _pack([FORMAT]))
         elif int(found) > FORMAT:
             raise SchemaError(
                 f"The Redis store has format {int(found)}, and this jobkeel knows only up to "

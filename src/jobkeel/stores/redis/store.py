@@ -139,8 +139,8 @@ class RedisStore:
         bounds = f"({end}", f"[{prefix}", "LIMIT", "0", str(limit)
         return load_cells(*self._run("cells", False, bounds))
 
-    def due_cells(self, until: float, limit: int, prefix: str = "") -> list[Cell]:
-        return load_cells(*self._run("due", repr(until), limit, prefix))
+    def due_cells(self, until: float, limit: int, prefixes: Sequence[str]) -> list[Cell]:
+        return load_cells(*self._run("due", repr(until), limit, prefixes))
 
     def snapshot(self) -> Iterator[Record | Cell]:
         versions, cells, stamps, bodies = self.server.whole_hashes(

@@ -6,7 +6,7 @@ bulk statements. Cells come before jobs, and each in order of key: that is the o
 
 from collections import Counter
 from collections.abc import Sequence
-from operator import attrgetter
+from operator import attrgetter, itemgetter
 
 from jobkeel.errors import Conflict
 from jobkeel.model.changes import Changes
@@ -62,9 +62,13 @@ class Commit:
 
     def run(self) -> None:
         changes = self._changes
+        if not changes:
+            with self._database.reading() as session:
+                self._check_reads(session, lock="")
+            return
         # Rows are built first, to keep the transaction short.
         added = self._live_rows(changes.added)
-        followed = [job for job in changes.added if job.finished or job.places or job.tags]
+        followed = [job for job in changes.added if job.finished or job.has_labels]
         if not followed and self._is_one_statement(added):
             with self._database.writing(single=True) as session:
                 self._insert_at_once(session, added)
@@ -95,6 +99,7 @@ class Commit:
             self._insert(session, "done", DONE, done + self._follow_added(session, followed))
             self._delete_labels(session)
             self._insert(session, "tallies", TALLY, counted)
+            self._check_reads(session, self._database.share_lock)
 
     def _live_rows(self, jobs: Sequence[Record]) -> list[Row]:
         body = self._database.live_body
@@ -106,6 +111,8 @@ class Commit:
     def _is_one_statement(self, added: list[Row]) -> bool:
         changes = self._changes
         if changes.replaced or changes.deleted or changes.old_cells:
+            return False
+        if changes.read_jobs or changes.read_cells:
             return False
         if changes.new_cells and not (
             len(added) == len(changes.new_cells) == 1
@@ -145,7 +152,33 @@ class Commit:
         for chunk in chunks([(cell.key, cell.version) for cell in self._changes.old_cells], PAGE):
             if self._database.delete_pairs(session, table, "name, version", chunk) != len(chunk):
                 raise Conflict("a cell changed after it was read")
-        self._insert(session, "cells", NEW_CELL, self._cell_rows())
+        # No lock can be taken on an absent row, so a stand-in takes its key for a moment.
+        absent = [key for key, version in self._changes.read_cells.items() if version is None]
+        rows = self._cell_rows() + [(key, 0, None, b"") for key in absent]
+        self._insert(session, "cells", NEW_CELL, sorted(rows, key=itemgetter(0)))
+        for chunk in chunks([(key, 0) for key in absent], PAGE):
+            self._database.delete_pairs(session, table, "name, version", chunk)
+
+    def _check_reads(self, session: Session, lock: str) -> None:
+        """It comes last and waits for no lock, so it can be part of no deadlock."""
+        changes, database = self._changes, self._database
+        cells = {
+            key: version
+            for key, version in changes.read_cells.items()
+            if version is not None or not changes
+        }
+        for expected, columns, tables in (
+            (cells, "name, version", [f"{self._prefix}_cells"]),
+            (changes.read_jobs, "id, token", [database.live, database.done]),
+        ):
+            for keys in chunks(list(expected), PAGE):
+                among, values = database.among(columns.partition(",")[0], keys)
+                found: dict[str, int] = {}
+                for table in tables:
+                    sql = f"SELECT {columns} FROM {table} WHERE {among}{lock}"
+                    found.update((key, number) for key, number in session.query(sql, values))
+                if any(found.get(key) != expected[key] for key in keys):
+                    raise Conflict("a job or a cell changed after it was read")
 
     def _refuse_finished_ids(self, session: Session) -> None:
         """Runs after the insert, which waited for any job of the same id that was finishing."""

@@ -108,6 +108,7 @@ class Database(ABC):
     keys_in_one_delete = PAGE  # beside rows that open transactions hold
     rows_in_one_insert = 1000  # `insert` never splits so few, if they are not large
     chains_inserts = False  # WITH can hold an INSERT
+    share_lock = ""  # ends a SELECT: keep writers off its rows, and skip those being written
     ordered_join = "JOIN"
     kind_index = ""  # a hint to use it
 

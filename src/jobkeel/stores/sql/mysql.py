@@ -167,6 +167,8 @@ class MysqlDatabase(Database):
     title = "MySQL"
     dialect = "mysql"
     now = "TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(6)) / 1e6"
+    # MariaDB reads only the first comment, and MySQL only the second.
+    share_lock = " /*M! LOCK IN SHARE MODE */ /*!80000 FOR SHARE */ SKIP LOCKED"
     ordered_join = "STRAIGHT_JOIN"
     kind_index = " FORCE INDEX (by_kind)"
     keys_in_one_delete = 1  # for more it may scan, and so wait for those rows

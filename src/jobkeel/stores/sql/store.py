@@ -140,10 +140,11 @@ class SqlStore:
         end = min(filter(None, (before, prefix + LAST_CHARACTER)))
         return _cells(self._query(f"{sql} ORDER BY name DESC LIMIT ?", prefix, end, limit))
 
-    def due_cells(self, until: float, limit: int, prefix: str = "") -> list[Cell]:
-        sql = f"SELECT {CELL} FROM {self._cells} WHERE due <= ? AND SUBSTR(name, 1, LENGTH(?)) = ?"
-        until = min(until, sys.float_info.max)
-        return _cells(self._query(f"{sql} ORDER BY due LIMIT ?", until, prefix, prefix, limit))
+    def due_cells(self, until: float, limit: int, prefixes: Sequence[str]) -> list[Cell]:
+        wanted = " OR ".join(["SUBSTR(name, 1, LENGTH(?)) = ?"] * len(prefixes))
+        sql = f"SELECT {CELL} FROM {self._cells} WHERE due <= ? AND ({wanted}) ORDER BY due LIMIT ?"
+        twice = [prefix for prefix in prefixes for _ in range(2)]
+        return _cells(self._query(sql, min(until, sys.float_info.max), *twice, limit))
 
     def snapshot(self) -> Iterator[Record | Cell]:
         database = self._checked_database()

@@ -132,7 +132,7 @@ def _steps(app: App, job: JobInfo) -> list[JobInfo]:
     """The chain's jobs in running order, which differs from their arrival if a step added some."""
     key = f"{groups.CHAIN}{job.chain_id}"
     chain = app.connection(job.connection).ledger().cell(key, groups.Chain)
-    turns = {step: turn for turn, step in enumerate(chain.steps if chain else ())}
+    turns = {step: turn for turn, step in enumerate(chain.remaining() if chain else ())}
 
     def position(step: JobInfo) -> tuple[int, float, int]:
         number = next(place.step for place in step.record.places if place.group == key)

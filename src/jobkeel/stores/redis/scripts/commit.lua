@@ -1,6 +1,7 @@
 -- Check everything, then write: a script that stops halfway keeps what it has written.
 -- Sent twice, it finds its own changes and reports a conflict.
-local checks, writes, shrunk, new_ids, new_stamps, new_entries, is_intake, channel = unpack(given)
+local checks, tokens, writes, shrunk = unpack(given)
+local new_ids, new_stamps, new_entries, is_intake, channel = unpack(given, 5)
 
 for _, check in ipairs(checks) do
   local fields, expected = check[2], check[3]
@@ -8,6 +9,11 @@ for _, check in ipairs(checks) do
   for i = 1, #fields do
     if found[i] ~= expected[i] then return fields[i] end
   end
+end
+
+for id, token in pairs(tokens) do
+  local stamp = call('HGET', base .. 'stamps', id)
+  if (stamp and string.match(stamp, '^%d+ (%d+)')) ~= token then return id end
 end
 
 if not is_intake then go_on_when_full() end
