@@ -30,31 +30,31 @@ TRACEBACK = '  File "shop/jobs.py", line 10, in charge\n    gateway.charge(order
 BATCH = "large"
 
 
-def add_jobs(ledger, numbers, total, unfinished):
+def add_jobs(unit, numbers, total, unfinished):
     """The oldest job has a name and a queue of its own. A tenth are in a batch; 1 in 50 failed."""
     ids, key = new_ids(), groups.BATCH + BATCH
-    if groups.look(ledger, key) is None:
-        ledger.save_cell(key, groups.Batch(created=ledger.now, started=True, name="Large"))
+    if groups.look(unit, key) is None:
+        unit.save_cell(key, groups.Batch(created=unit.now, started=True, name="Large"))
     for number in numbers:
         name, queue = (NAMES[number % 20], QUEUES[number % 5]) if number else ("rare", "rare")
         draft = Record(next(ids), name, Raw(b'{"order":%d}' % number), "order", queue)
         draft.tags = ("common",) if number % 10 == 1 else () if number else ("rare",)
         draft.places = (Place(key),) if number % 10 == 2 else ()
         draft.keep = 365 * 86400
-        job = ledger.add(draft)
-        groups.count_new(ledger, job)
+        job = unit.add(draft)
+        groups.count_new(unit, job)
         if number >= total * (1 - unfinished):
-            lifecycle.admit(ledger, job)
+            lifecycle.admit(unit, job)
             continue
         failed = number % 50 == 49
         error = ErrorRecord("ValueError", f"order {number} is gone", TRACEBACK) if failed else None
         ending = Ending.FAILED if failed else Ending.SUCCEEDED
-        job.runs, job.attempts = 1, (Attempt(1, ending, "w", ledger.now - 1, ledger.now, error),)
-        lifecycle.finish(ledger, job, State.FAILED if failed else State.SUCCEEDED, error)
-    propagate(ledger)
+        job.runs, job.attempts = 1, (Attempt(1, ending, "w", unit.now - 1, unit.now, error),)
+        lifecycle.finish(unit, job, State.FAILED if failed else State.SUCCEEDED, error)
+    propagate(unit)
 
 
-def add_history(ledger, period):
+def add_history(unit, period):
     rollup = rollups.Rollup()
     for number, name in enumerate(NAMES):
         tally = rollup.tally(QUEUES[number % 5], name)
@@ -62,8 +62,8 @@ def add_history(ledger, period):
         for _ in range(500):
             tally.wait.observe(random.lognormvariate(-2, 1))
             tally.run.observe(random.lognormvariate(-1, 1))
-    for start in period.starts(ledger.now):
-        ledger.save_cell(period.key(start), rollup, start + period.step * (period.slots + 1))
+    for start in period.starts(unit.now):
+        unit.save_cell(period.key(start), rollup, start + period.step * (period.slots + 1))
 
 
 def fill(app, total, unfinished):

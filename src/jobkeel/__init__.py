@@ -1,15 +1,13 @@
 """Durable, typed background jobs."""
 
 from jobkeel.app.application import App
-from jobkeel.app.call import Call
-from jobkeel.app.context import Context, current
-from jobkeel.app.dependencies import Depends
-from jobkeel.app.handles import BatchHandle, ChainHandle, Handle
-from jobkeel.app.info import AttemptInfo, BatchInfo, ErrorInfo, JobInfo
-from jobkeel.app.job import AsyncJob, Job
-from jobkeel.app.limits import Breaker, Concurrency, Debounce, Rate
-from jobkeel.app.listeners import Event
-from jobkeel.app.workflows import Batch, Chain
+from jobkeel.client.handles import BatchHandle, ChainHandle, Handle
+from jobkeel.client.info import AttemptInfo, BatchInfo, ErrorInfo, JobInfo
+from jobkeel.client.listeners import Event
+from jobkeel.definitions.call import Call
+from jobkeel.definitions.job import AsyncJob, Job
+from jobkeel.definitions.limits import Breaker, Concurrency, Debounce, Rate
+from jobkeel.definitions.workflows import Batch, Chain
 from jobkeel.errors import (
     BatchNotFound,
     ConfigurationError,
@@ -32,6 +30,8 @@ from jobkeel.errors import (
     WrongState,
 )
 from jobkeel.model.records import State
+from jobkeel.runtime.context import Context, current
+from jobkeel.runtime.dependencies import Depends
 from jobkeel.stores.protocol import Store
 
 __all__ = [

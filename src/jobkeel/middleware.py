@@ -6,10 +6,10 @@ from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from typing import Any
 
-from jobkeel.app.context import correlation_id
-from jobkeel.app.responses import Response, response
-from jobkeel.app.twins import in_thread
+from jobkeel.client.after_response import Response
+from jobkeel.engine.asyncify import in_thread
 from jobkeel.model.ids import new_id
+from jobkeel.runtime.context import correlation_id
 from jobkeel.transactions import inheritance
 
 HEADERS = ("X-Request-ID", "X-Correlation-ID")

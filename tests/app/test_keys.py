@@ -57,7 +57,7 @@ def test_a_key_is_free_once_its_first_cell_is(versions):
     """A worker of release 0.1 knows only that cell."""
     new = versions(name="new", aliases=["old"], unique=True)
     cell = new.enqueue(CARD).info().record.key.cell
-    new.app.connection().transact(lambda ledger: ledger.delete_cell(cell))
+    new.app.connection().transact(lambda unit: unit.delete_cell(cell))
     assert not new.enqueue(CARD).duplicate
 
 

@@ -1,6 +1,6 @@
 from pathlib import Path
 
-from jobkeel.app.naming import module_name
+from jobkeel.definitions.naming import module_name
 
 
 def test_a_project_at_the_root_of_the_file_system_has_module_names(monkeypatch):

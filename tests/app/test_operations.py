@@ -4,7 +4,7 @@ import time
 import pytest
 
 from jobkeel import App
-from jobkeel.app import selection
+from jobkeel.client import selection
 from jobkeel.errors import BatchNotFound, ConfigurationError, JobNotFound, WrongState
 from tests.support import staging
 from tests.support.backends import STORES

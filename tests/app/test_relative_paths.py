@@ -6,7 +6,7 @@ from urllib.parse import unquote
 import pytest
 
 from jobkeel import App
-from jobkeel.app import uploads
+from jobkeel.csv_import import uploads
 from jobkeel.stores import urls
 
 

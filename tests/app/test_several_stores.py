@@ -5,7 +5,7 @@ from contextlib import closing
 import pytest
 
 from jobkeel import App, current
-from jobkeel.app.inline import drain
+from jobkeel.runtime.inline import drain
 from jobkeel.telemetry import metrics
 from jobkeel.web import listing
 from tests.support.scraping import Scrape

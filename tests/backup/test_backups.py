@@ -9,16 +9,16 @@ from pathlib import Path
 import pytest
 
 from jobkeel import App
-from jobkeel.app import uploads
 from jobkeel.backup import restoring
 from jobkeel.backup.archive import BackupError
 from jobkeel.backup.restoring import restore
 from jobkeel.backup.saving import save
+from jobkeel.csv_import import uploads
+from jobkeel.csv_import.upload_cells import adopt
 from jobkeel.errors import StoreUnavailable, WrongState
 from jobkeel.model.changes import Cell
 from jobkeel.model.records import UNFINISHED
 from jobkeel.policy import batches, operations, timers
-from jobkeel.policy.uploads import adopt
 from jobkeel.stores.urls import open_store
 from tests.support import staging
 from tests.support.backends import STORES, chosen, open_backend
@@ -117,7 +117,7 @@ def test_jobs_keep_their_order_and_all_that_they_show_and_listeners_stay_quiet(s
     save(source.connections(), file)
     assert restore(app.connections(), file) == {"default": 5}
     assert listing(app) == listing(source) and heard == []
-    assert operations.control(app.connection().ledger()) == operations.Control({"q1"})
+    assert operations.control(app.connection().unit_of_work()) == operations.Control({"q1"})
 
 
 def test_cancels_that_were_under_way_are_completed(source, app, file, monkeypatch):
@@ -125,7 +125,7 @@ def test_cancels_that_were_under_way_are_completed(source, app, file, monkeypatc
     running = staging.start(source, noop(source).enqueue())
     running.cancel()
     batch = source.batch([noop(source)] * 9).enqueue()
-    source.connection().transact(lambda ledger: operations.cancel_batch(ledger, batch.id))
+    source.connection().transact(lambda unit: operations.cancel_batch(unit, batch.id))
     assert batch.info().pending == 7
     # The target's serials are then all above the one at which the cancel stood.
     app.enqueue_many([noop(app)] * 20)
@@ -133,7 +133,7 @@ def test_cancels_that_were_under_way_are_completed(source, app, file, monkeypatc
     save(source.connections(), file)
     restore(app.connections(), file)
     for _ in range(5):
-        app.connection().transact(lambda ledger: timers.fire_timers(ledger, [f"batch:{batch.id}"]))
+        app.connection().transact(lambda unit: timers.fire_timers(unit, [f"batch:{batch.id}"]))
     assert app.get(running.id).state == "cancelled"
     assert app.get_batch(batch.id).cancelled == 9
 
@@ -235,7 +235,7 @@ def test_a_restore_that_dies_at_any_commit_goes_on_from_there(tmp_path, file, mo
                     break
                 except StoreUnavailable:
                     pass
-            unfinished = [c for c in new.connections() if operations.is_restoring(c.ledger())]
+            unfinished = [c for c in new.connections() if operations.is_restoring(c.unit_of_work())]
             assert all(new.paused(each.name).all_paused for each in unfinished)
             if unfinished:
                 restore(new.connections(), file)
@@ -275,7 +275,7 @@ def test_an_unfinished_restore_is_reported_and_guarded(source, project, file, mo
 def test_only_a_move_takes_over_the_uploaded_files(source, project, file, tmp_path, flags):
     source.registry["csv-import"].bind("a.csv", uploaded=True).enqueue(id="a")
     uploads.save(source.connection(), str(tmp_path), "a", io.BytesIO(b"n\n1\n"))
-    source.connection().transact(lambda ledger: adopt(ledger, "a"))
+    source.connection().transact(lambda unit: adopt(unit, "a"))
     save(source.connections(), file)
     copy = project.load("support/apps/empty").app
     Commands(project)("restore", file, *flags)

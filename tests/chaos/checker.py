@@ -8,10 +8,10 @@ from itertools import pairwise
 
 from msgspec import json
 
-from jobkeel.app.info import BatchInfo
+from jobkeel.client.info import BatchInfo
 from jobkeel.model.records import Record
 from jobkeel.policy import gates, groups, keys
-from jobkeel.policy.ledger import cell_value
+from jobkeel.policy.unit_of_work import cell_value
 from tests.chaos.terms import RATE, RATE_WINDOW, SLOTS, TICK
 
 MISHAPS = ("lost", "crashed", "interrupted")

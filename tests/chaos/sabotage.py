@@ -22,7 +22,7 @@ def break_the_token_check():
 def break_the_renewal():
     """A worker believes that it renews its lease, but the store's copy gains no time."""
     renew = leases.renew
-    leases.renew = lambda ledger, worker, lease: renew(ledger, worker, 0) + lease
+    leases.renew = lambda unit, worker, lease: renew(unit, worker, 0) + lease
 
 
 {"token": break_the_token_check, "renewal": break_the_renewal}[os.environ["CHAOS_SABOTAGE"]]()

@@ -18,8 +18,8 @@ from jobkeel.model.plans import Addition, Outcome, Workflow
 from jobkeel.model.records import Ending, ErrorRecord, Record
 from jobkeel.policy import gates, groups, keys, leases, operations, runs, submission, timers
 from jobkeel.policy.cell_kinds import TIMED
-from jobkeel.policy.ledger import cell_value
 from jobkeel.policy.retry import Retry
+from jobkeel.policy.unit_of_work import cell_value
 from tests.conformance import reference
 from tests.conformance.reference import OPEN, Batch, Chain, Job
 from tests.support.policy import ManualClock
@@ -190,7 +190,7 @@ class Machine(RuleBasedStateMachine):
         quotas = dict.fromkeys(among(lanes, pick) if pick % 3 == 2 else lanes, count)
         claimed = self.store.claim(worker, quotas, time.time() + 3600) if quotas else []
         for record in sorted(claimed, key=lambda record: record.serial):
-            if self.transact(partial(runs.screen, claimed=record)):
+            if self.transact(partial(runs.recheck, claimed=record)):
                 self.running[record.id] = record
                 self.check_start(self.model.jobs[record.id], json.decode(record.args))
 
@@ -238,10 +238,10 @@ class Machine(RuleBasedStateMachine):
                 outcomes[job.id] = outcome
                 self.end_run(job, ending)
 
-        def conclude(ledger):
-            current = ledger.jobs(outcomes)
+        def conclude(unit):
+            current = unit.jobs(outcomes)
             for job_id, outcome in outcomes.items():
-                runs.conclude(ledger, current[job_id], outcome, RETRY)
+                runs.conclude(unit, current[job_id], outcome, RETRY)
 
         self.transact(conclude)
 
@@ -270,7 +270,7 @@ class Machine(RuleBasedStateMachine):
     @rule(pick=picks)
     def note_start(self, pick):
         for job_id in among(self.running, pick):
-            self.transact(lambda ledger: runs.note(ledger, ledger.job(job_id), ledger.now, None))  # noqa: B023
+            self.transact(lambda unit: runs.record_progress(unit, unit.job(job_id), unit.now, None))  # noqa: B023
 
     @precondition(lambda self: self.running)
     @rule(worker=st.sampled_from(WORKERS))
@@ -285,7 +285,7 @@ class Machine(RuleBasedStateMachine):
     @rule(pick=picks, ending=st.sampled_from([Ending.SUCCEEDED, Ending.FAILED]))
     def write_stale_outcome(self, pick, ending):
         [claimed] = among(self.stale, pick)
-        assert not runs.is_same_run(claimed, self.connection.ledger().job(claimed.id))
+        assert not runs.is_same_run(claimed, self.connection.unit_of_work().job(claimed.id))
         conclude = partial(runs.conclude, claimed=claimed, outcome=Outcome(ending), retry=RETRY)
         with pytest.raises(Conflict):
             self.transact(conclude, patience=0)
@@ -302,10 +302,10 @@ class Machine(RuleBasedStateMachine):
     def act(self, action, job, is_allowed, effect):
         """Whether it is allowed is asked afterwards, as a rival may come first."""
 
-        def decide(ledger):
-            if (record := ledger.job(job.id)) is None:
+        def decide(unit):
+            if (record := unit.job(job.id)) is None:
                 raise WrongState("deleted")
-            action(ledger, record)
+            action(unit, record)
 
         try:
             self.transact(decide)
@@ -350,9 +350,9 @@ class Machine(RuleBasedStateMachine):
         for job in among(self.known_jobs("running"), pick):
             claimed, outcome = self.running[job.id], Outcome(Ending(ending), error=ErrorRecord("E"))
 
-            def conclude(ledger, claimed=claimed, outcome=outcome):
-                if is_own := runs.is_same_run(claimed, current := ledger.job(claimed.id)):
-                    runs.conclude(ledger, current, outcome, RETRY)
+            def conclude(unit, claimed=claimed, outcome=outcome):
+                if is_own := runs.is_same_run(claimed, current := unit.job(claimed.id)):
+                    runs.conclude(unit, current, outcome, RETRY)
                 return is_own
 
             if self.transact(conclude):
@@ -480,7 +480,7 @@ class Machine(RuleBasedStateMachine):
         self.agrees_with_the_reference()
         self.app.forget_all(state=["ready", "succeeded", "failed", "cancelled"])
         self.pass_time(4 * 86400)
-        self.transact(lambda ledger: [*map(ledger.delete, self.store.expired(ledger.now, 1000))])
+        self.transact(lambda unit: [*map(unit.delete, self.store.expired(unit.now, 1000))])
         jobs, cells = self.read()
         assert not jobs
         assert not [key for key in cells if not key.startswith((leases.WORKER, "rollup"))]

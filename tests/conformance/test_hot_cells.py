@@ -41,9 +41,9 @@ def work(app, is_over, on_run=lambda job: None):
     """Play a worker for the jobs named "member"."""
     connection, deadline = app.connection(), time.monotonic() + PATIENCE
 
-    def succeed(ledger, claimed):
-        for job in ledger.jobs(job.id for job in claimed).values():
-            runs.conclude(ledger, job, Outcome(Ending.SUCCEEDED), Retry())
+    def succeed(unit, claimed):
+        for job in unit.jobs(job.id for job in claimed).values():
+            runs.conclude(unit, job, Outcome(Ending.SUCCEEDED), Retry())
 
     while not is_over():
         assert time.monotonic() < deadline
@@ -117,12 +117,12 @@ def test_a_slow_decision_is_not_starved_by_quick_ones(app):
     key = f"batch:{app.batch([]).enqueue().id}"
     done, quick_commits = threading.Event(), []
 
-    def add(ledger, count=1):
+    def add(unit, count=1):
         plans = app.producer.prepare([member.bind()] * count, {})[1].plans
-        submission.add_members(ledger, key, plans)
+        submission.add_members(unit, key, plans)
 
-    def add_slowly(ledger):
-        add(ledger, 100)
+    def add_slowly(unit):
+        add(unit, 100)
         time.sleep(0.15)  # time for many quick ones to get in between its read and its commit
 
     def quick():

@@ -8,7 +8,7 @@ from hypothesis.stateful import run_state_machine_as_test
 
 from jobkeel import App
 from jobkeel.model.changes import Changes
-from jobkeel.policy.ledger import Ledger
+from jobkeel.policy.unit_of_work import UnitOfWork
 from tests.support.backends import STORES
 
 pytest.register_assert_rewrite("tests.conformance.machine")
@@ -51,7 +51,7 @@ def test_the_machine_notices_a_broken_rule(rule, monkeypatch):
 
 
 def test_the_machine_finds_the_lost_debounced_job_if_reads_go_unchecked(monkeypatch):
-    monkeypatch.setattr(Ledger, "checks", lambda ledger: Changes())
+    monkeypatch.setattr(UnitOfWork, "checks", lambda unit: Changes())
     with pytest.raises(AssertionError) as failure:
         explore(App("sync://"), 300)
     assert "enqueue_jobs" in [entry.name for entry in failure.traceback]

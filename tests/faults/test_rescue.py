@@ -36,9 +36,9 @@ class Ghost:
     def finish(self, records):
         """Whether the store took the outcomes."""
 
-        def decide(ledger):
+        def decide(unit):
             for record in records:
-                runs.conclude(ledger, record, Outcome(Ending.SUCCEEDED), Retry())
+                runs.conclude(unit, record, Outcome(Ending.SUCCEEDED), Retry())
 
         try:
             self.connection.transact(decide, patience=0)
@@ -75,8 +75,8 @@ def test_a_renewal_between_a_rescues_look_and_its_write_wins(app):
     handle = app.job(nothing).enqueue()
     ghost, looks = Ghost(app, "late"), []
 
-    def decide(ledger):
-        looks.append(len(leases.rescue(ledger, "late")))
+    def decide(unit):
+        looks.append(len(leases.rescue(unit, "late")))
         ghost.renew(60)
 
     app.connection().transact(decide)
@@ -90,8 +90,8 @@ def test_a_result_between_a_rescues_look_and_its_write_stays(app):
     finishing, lost = job.enqueue(), job.enqueue()
     ghost, looks, ended = Ghost(app, "late"), [], []
 
-    def decide(ledger):
-        looks.append(len(leases.rescue(ledger, "late")))
+    def decide(unit):
+        looks.append(len(leases.rescue(unit, "late")))
         if not ended:
             assert ghost.finish([each for each in ghost.claimed if each.id == finishing.id])
             ended.append(finishing.info().to_dict())

@@ -3,7 +3,7 @@
 import pytest
 
 from jobkeel import Fail, JobNotFound, current
-from jobkeel.app import selection
+from jobkeel.client import selection
 from jobkeel.model.changes import Query
 from jobkeel.model.plans import Addition
 from jobkeel.model.records import DEFAULT_KEEP, encode_record
@@ -29,7 +29,7 @@ def test_a_cancel_reaches_steps_that_are_added_between_its_pages(bench, monkeypa
     chain = bench.app.chain(*map(step.bind, range(3))).enqueue()
     running = bench.claim()
 
-    def after_first_page(ledger):
+    def after_first_page(unit):
         if running:
             bench.end(running.pop(), additions=adding(bench, "prepend", step.bind(9)))
 

@@ -172,7 +172,7 @@ def test_a_crowd_moves_between_gates_a_chunk_at_a_time(bench):
     job = bench.job(limits=[Breaker("psp", 1, 60), Concurrency("pool", 2)], tries=1)
     bench.app.enqueue_many(map(job.bind, range(2 * CHUNK + 50)))
     sizes = []
-    bench.connection.observers.append(lambda ledger: sizes.append(len(ledger.after)))
+    bench.connection.observers.append(lambda unit: sizes.append(len(unit.after)))
     bench.run("failed")
     bench.wait(0)
     assert {job.waiting_for for job in bench.app.jobs(state="waiting")} == {"the breaker 'psp'"}
@@ -186,10 +186,10 @@ def test_a_crowd_moves_between_gates_a_chunk_at_a_time(bench):
 def test_a_callers_transaction_leaves_the_gate_to_a_worker(bench):
     job = bench.job(limits=[Concurrency("one")])
 
-    def join(ledger, n):
-        ledger.joined = True
-        submission.submit(ledger, bench.app.producer.prepare([job.bind(n)], {})[1])
-        return ledger.changed_cells
+    def join(unit, n):
+        unit.joined = True
+        submission.submit(unit, bench.app.producer.prepare([job.bind(n)], {})[1])
+        return unit.changed_cells
 
     assert [bench.transact(partial(join, n=n)) for n in range(2)] == [[], []]
     bench.wait(0)

@@ -86,7 +86,7 @@ def test_a_long_backlog_is_fired_in_chunks_and_a_clock_that_steps_back_repeats_n
     began = bench.clock.now()
     for elapsed in (0, CHUNK + 5, CHUNK + 5, 10, CHUNK + 6):
         bench.clock.moment = began + elapsed
-        bench.transact(lambda ledger: schedule.fire(ledger, began))
+        bench.transact(lambda unit: schedule.fire(unit, began))
     ticks = sorted(job.record.tick - began for job in bench.app.jobs(limit=None))
     assert ticks == list(range(1, CHUNK + 7))
 
@@ -96,7 +96,7 @@ def test_a_changed_schedule_starts_afresh_and_a_removed_one_is_forgotten(bench):
     for interval in (3600, 60):
         bench.app.schedules.clear()
         schedule = bench.app.schedule(interval, job.bind(), missed="all")
-        bench.transact(lambda ledger: schedule.fire(ledger, ledger.now))  # noqa: B023
+        bench.transact(lambda unit: schedule.fire(unit, unit.now))  # noqa: B023
         bench.wait(1800)
     assert bench.states() == []
     bench.wait(31 * 86400)

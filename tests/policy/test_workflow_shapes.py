@@ -9,11 +9,11 @@ import pytest
 from msgspec import json
 
 from jobkeel import ConfigurationError, Fail, JobFailed, Skip, current
-from jobkeel.app import results
+from jobkeel.client import results
 from jobkeel.model.changes import Changes
 from jobkeel.model.records import DEFAULT_KEEP, encode_record
 from jobkeel.policy import batches, chains, operations
-from jobkeel.policy.ledger import cell_value
+from jobkeel.policy.unit_of_work import cell_value
 from tests.support.stores import cell
 
 
@@ -200,7 +200,7 @@ def test_large_steps_start_stop_and_resume_a_chunk_at_a_time(bench, monkeypatch)
     app, job, sizes = bench.app, bench.job(tries=1), []
     wide = app.batch(app.chain(job.bind(n)) for n in range(10, 30))
     chain = app.chain(job.bind(1), wide, job.bind(2)).enqueue()
-    bench.connection.observers.append(lambda ledger: sizes.append(len(ledger.after)))
+    bench.connection.observers.append(lambda unit: sizes.append(len(unit.after)))
     bench.run("failed")
     bench.wait(0)
     assert bench.states() == ["failed"] + ["skipped"] * 21

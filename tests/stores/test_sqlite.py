@@ -9,7 +9,7 @@ from jobkeel.errors import StoreError, StoreFull, StoreUnavailable
 from jobkeel.model.changes import Changes, Query
 from jobkeel.model.records import State
 from jobkeel.policy import leases
-from jobkeel.policy.ledger import cell_value
+from jobkeel.policy.unit_of_work import cell_value
 from jobkeel.stores.sql import sqlite_lock
 from jobkeel.stores.urls import open_store
 from tests.support import stores

@@ -6,7 +6,7 @@ from functools import partial
 from msgspec import json
 
 from jobkeel import App
-from jobkeel.app import options
+from jobkeel.definitions import options
 from jobkeel.model.plans import Outcome
 from jobkeel.model.records import Ending
 from jobkeel.policy import retention, runs, timers
@@ -43,15 +43,15 @@ class Bench:
         quotas = {head.lane: count for head in self.store.ready_heads()}
         claimed = self.store.claim("worker", quotas, math.inf) if quotas else []
         claimed.sort(key=lambda record: record.serial)
-        return [job for job in claimed if self.transact(partial(runs.screen, claimed=job))]
+        return [job for job in claimed if self.transact(partial(runs.recheck, claimed=job))]
 
     def end(self, job, ending="succeeded", **fields):
-        def conclude(ledger):
-            record = ledger.job(job.id)
+        def conclude(unit):
+            record = unit.job(job.id)
             assert record.state == "running"
             retry = options.retry_policy(self.app.registry[record.name].options, options.Defaults())
-            outcome = Outcome(Ending(ending), started=ledger.now, **fields)
-            runs.conclude(ledger, record, outcome, retry)
+            outcome = Outcome(Ending(ending), started=unit.now, **fields)
+            runs.conclude(unit, record, outcome, retry)
 
         self.transact(conclude)
 
@@ -68,7 +68,7 @@ class Bench:
         self.transact(timers.admit_due)
         while due := self.store.due_cells(self.clock.now(), 1000, TIMED):
             self.transact(partial(timers.fire_timers, keys=[cell.key for cell in due]))
-        self.transact(lambda ledger: retention.prune(ledger, self.store.expired(ledger.now, 10**6)))
+        self.transact(lambda unit: retention.prune(unit, self.store.expired(unit.now, 10**6)))
 
     def states(self, **filters):
         return [job.state for job in reversed(self.app.jobs(limit=None, **filters))]

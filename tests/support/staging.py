@@ -27,9 +27,9 @@ def end(app, handle, ending=Ending.SUCCEEDED, **fields):
     if app.get(handle.id).state != "running":
         start(app, handle)
 
-    def decide(ledger):
-        outcome = Outcome(ending, ledger.now, ledger.now, **fields)
-        runs.conclude(ledger, ledger.job(handle.id), outcome, Retry())
+    def decide(unit):
+        outcome = Outcome(ending, unit.now, unit.now, **fields)
+        runs.conclude(unit, unit.job(handle.id), outcome, Retry())
 
     app.connection(app.get(handle.id).connection).transact(decide)
     return handle
@@ -47,12 +47,12 @@ def fail(app, handle, message="boom", final=True):
 def lease(app, *, age=0.0, length=600.0, **fields):
     """Store the lease of a worker that has been up for an hour, renewed `age` seconds ago."""
 
-    def decide(ledger):
-        ledger.now -= age
+    def decide(unit):
+        unit.now -= age
         usual = {"id": WORKER, "host": socket.gethostname(), "pid": 1, "processes": 1, "slots": 1}
-        usual |= {"started": ledger.now - 3600, "polled": ledger.now}
+        usual |= {"started": unit.now - 3600, "polled": unit.now}
         usual["names"] = sorted(app.registry.by_name)
-        leases.renew(ledger, leases.WorkerRecord(**usual | fields), length)
+        leases.renew(unit, leases.WorkerRecord(**usual | fields), length)
 
     app.connection().transact(decide)
 

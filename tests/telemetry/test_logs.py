@@ -5,7 +5,7 @@ import re
 import pytest
 from cryptography.fernet import Fernet
 
-from jobkeel.app.context import correlation_id
+from jobkeel.runtime.context import correlation_id
 from jobkeel.telemetry.logs import JsonFormatter, TextFormatter
 
 pytestmark = pytest.mark.backends("sqlite")

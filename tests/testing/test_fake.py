@@ -146,7 +146,7 @@ def test_advancing_fires_schedules_and_draining_does_not(jobkeel_app, jobkeel_qu
 
 
 def test_draining_finds_a_waiter_behind_many_idle_limits(jobkeel_app, jobkeel_queue, monkeypatch):
-    monkeypatch.setattr("jobkeel.app.inline.CHUNK", 3)
+    monkeypatch.setattr("jobkeel.runtime.inline.CHUNK", 3)
     quick = jobkeel_app.job(lambda n: n, name="quick", limits=[Rate("{n}", 1, per=60)])
     slow = jobkeel_app.job(lambda: 0, name="slow", limits=[Rate("slow", 1, per=3600)])
     jobkeel_app.enqueue_many([*map(quick.bind, range(5)), slow.bind(), slow.bind()])

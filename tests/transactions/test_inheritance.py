@@ -16,7 +16,7 @@ from sqlalchemy.ext.asyncio import async_sessionmaker, create_async_engine
 from sqlalchemy.orm import sessionmaker
 
 from jobkeel import ConfigurationError
-from jobkeel.app import responses
+from jobkeel.client import after_response
 from jobkeel.middleware import ASGIMiddleware
 from jobkeel.sqlalchemy import install
 from jobkeel.web import create_app
@@ -172,7 +172,7 @@ def test_a_request_leaves_nothing_to_the_next_on_its_connection(shop):
     @api.post("/plain")
     async def plain(n: int):
         handle = await shop.bill.aenqueue(n)
-        return [handle.info().correlation_id, responses.response.get() is None]
+        return [handle.info().correlation_id, after_response.response.get() is None]
 
     with served(api) as post:
         for n, path in enumerate(("/inner/upload", "/jobs/api/jobs")):

@@ -10,7 +10,7 @@ from wsgiref.util import setup_testing_defaults
 import pytest
 
 from jobkeel import App, current
-from jobkeel.app import responses
+from jobkeel.client import after_response
 from jobkeel.middleware import ASGIMiddleware, WSGIMiddleware
 
 
@@ -132,7 +132,7 @@ def test_the_id_follows_the_jobs_that_a_job_enqueues():
 @pytest.mark.backends("sqlite")
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 def test_the_job_runs_although_its_requests_process_died(project, monkeypatch):
-    monkeypatch.setattr(responses, "FALLBACK_DELAY", 0.5)
+    monkeypatch.setattr(after_response, "FALLBACK_DELAY", 0.5)
     jobs = project.load("transactions/apps/work")
 
     def application(environ, start_response):

@@ -116,7 +116,7 @@ def test_a_commit_in_the_middle_of_a_sweep_keeps_its_order(
             jobs.bill.bind(n).enqueue(tx=quick)
         quick.commit()
         second = jobs.once.bind(1).enqueue(tx=slow)
-        connection.observers.append(lambda ledger: slow.commit())
+        connection.observers.append(lambda unit: slow.commit())
         for _ in range(2):
             jobs.app.outboxes()[0].sweep(connection)
     assert [first.info().state, second.info().state] == ["ready", "skipped"]

@@ -43,11 +43,11 @@ def swept(app):
 
 def test_a_row_goes_to_its_own_store_under_any_name(make_app):
     shop = make_app("sqlite:///shop.db", connections={"second": "sqlite:///./shop.db"})
-    twin = make_app("sqlite:///twin.db")
+    asyncify = make_app("sqlite:///asyncify.db")
     ids = {enqueue(shop), enqueue(shop, connection="second")}
     sql("UPDATE jobkeel_outbox SET created = created - 100")
-    assert (swept(twin), outbox.lag(twin)) == (set(), 0)
-    assert any("another store" in finding.message for finding in examine(twin, 60))
+    assert (swept(asyncify), outbox.lag(asyncify)) == (set(), 0)
+    assert any("another store" in finding.message for finding in examine(asyncify, 60))
     assert outbox.lag(shop) >= 100
     assert shop.outboxes()[0].stranded() is None
     assert swept(shop) == ids

@@ -4,7 +4,7 @@ from decimal import Decimal
 import pytest
 
 from jobkeel import Fail
-from jobkeel.app.inline import drain
+from jobkeel.runtime.inline import drain
 from jobkeel.web import create_app
 from tests.support.web import READ_TOKEN, TOKEN, Client, bearer, serving
 

@@ -3,8 +3,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from jobkeel.policy import admission
-from jobkeel.policy.admission import Window
+from jobkeel.policy import http_quota
+from jobkeel.policy.http_quota import Window
 from tests.support.backends import STORES
 from tests.support.web import TOKEN, bearer
 
@@ -77,12 +77,14 @@ def test_only_unfinished_submissions_count_toward_the_bound(app, jobs, serve):
 
 
 def test_finished_jobs_do_not_pile_up_in_the_bound(app, jobs, serve, monkeypatch):
-    monkeypatch.setattr(admission, "PAGE", 5)
+    monkeypatch.setattr(http_quota, "PAGE", 5)
     api = serve(app, rate_limit=1000)
     for _ in range(12):
         assert {api.submit().status_code for _ in range(10)} == {201}
         jobs.run()
-    assert len(app.connection().ledger().cell(admission.PENDING, admission.Pending).ids) <= 15
+    assert (
+        len(app.connection().unit_of_work().cell(http_quota.PENDING, http_quota.Pending).ids) <= 15
+    )
 
 
 @pytest.mark.backends(*STORES)

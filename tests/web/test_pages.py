@@ -107,7 +107,7 @@ def test_a_jobs_page_says_why_it_waits(api, app, jobs):
 
     def worker(**fields):
         record = leases.WorkerRecord(id="w", host="h", pid=1, started=0, **fields)
-        app.connection().transact(lambda ledger: leases.renew(ledger, record, 600))
+        app.connection().transact(lambda unit: leases.renew(unit, record, 600))
 
     job = jobs.add.enqueue(1)
     assert "No worker is running" in reason(job)

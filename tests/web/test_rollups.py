@@ -76,7 +76,7 @@ def test_a_write_whose_answer_is_lost_counts_once(app, jobs, recorder, monkeypat
     jobs.add.enqueue(2)
     jobs.run()
     recorder.flush()
-    assert summed(rollups.total(app.connection().ledger())).runs == 2
+    assert summed(rollups.total(app.connection().unit_of_work())).runs == 2
     assert all(cell.due for cell in store.scan_cells(rollups.ROLLUP, 100))
 
 
@@ -95,10 +95,10 @@ def test_workers_store_exact_counts_by_the_time_they_exit(project):
     module.app.enqueue_many([module.quick.bind()] * 500 + [module.slow.bind()])
     workers = [project.worker("--stop-when-empty", "--quiet", JOBKEEL_LEASE="30") for _ in range(2)]
     assert [worker.wait() for worker in workers] == [0, 0]
-    ledger = module.app.connection().ledger()
-    total = rollups.total(ledger)
+    unit = module.app.connection().unit_of_work()
+    total = rollups.total(unit)
     quick, slow = total.tallies["default"]["quick"], total.tallies["other"]["slow"]
     assert (quick.runs, quick.failures, quick.run.count, quick.wait.count) == (500, 0, 500, 500)
     assert (slow.runs, slow.failures, slow.gave_up, slow.run.up_to(0.075)) == (2, 2, 1, 0)
     for period in PERIODS.values():
-        assert summed(*rollups.history(ledger, period)).runs == 502
+        assert summed(*rollups.history(unit, period)).runs == 502

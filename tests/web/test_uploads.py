@@ -5,10 +5,10 @@ from pathlib import Path
 import fsspec
 import pytest
 
-from jobkeel.app import uploads
+from jobkeel.csv_import import upload_cells as ownership
+from jobkeel.csv_import import uploads
 from jobkeel.errors import StoreUnavailable
-from jobkeel.policy import admission
-from jobkeel.policy import uploads as ownership
+from jobkeel.policy import http_quota
 from tests.support.backends import STORES
 from tests.support.waiting import wait_until
 from tests.support.web import TOKEN
@@ -129,9 +129,9 @@ def test_a_large_upload_is_refused_before_its_end_is_sent(api, folder, header):
 
 
 def test_a_file_goes_when_its_submission_fails_after_all(api, app, folder, monkeypatch):
-    def refuse(ledger, job_id):
+    def refuse(unit, job_id):
         assert stored(folder)
-        raise admission.TooManyPending(1)
+        raise http_quota.TooManyPending(1)
 
     monkeypatch.setattr(ownership, "adopt", refuse)
     assert api.upload(CSV).status_code == 503

@@ -1,6 +1,6 @@
 from types import SimpleNamespace
 
-from jobkeel import connection
+from jobkeel.engine import connection
 
 
 def test_a_slow_answer_does_not_set_the_clock_back_but_a_leap_is_followed(monkeypatch):

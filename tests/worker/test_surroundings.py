@@ -14,7 +14,7 @@ import psutil
 import pytest
 
 from jobkeel import system
-from jobkeel.app.operations import live_workers
+from jobkeel.client.operations import live_workers
 from tests.support.waiting import wait_until
 
 pytestmark = pytest.mark.backends("sqlite")

@@ -9,24 +9,27 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ParamSpec, Protocol, TypeVar, Unpack, overload
 
-from jobkeel.app import built_in, hooks, managers, schedules, settings, uploads
-from jobkeel.app.call import Call
-from jobkeel.app.dependencies import Dependencies, Provider
-from jobkeel.app.job import AsyncJob, Hook, Job
-from jobkeel.app.listeners import Listener, Listeners
-from jobkeel.app.operations import Operations
-from jobkeel.app.options import CallOptions, JobOptions, Middleware
-from jobkeel.app.producer import Enqueueable, Producer, enqueueables
-from jobkeel.app.registry import Registry, Route
-from jobkeel.app.twins import twin
-from jobkeel.app.workflows import Batch, Chain, parts
-from jobkeel.connection import DEFAULT, Connection
+from jobkeel.app import built_in, settings
+from jobkeel.client.listeners import Listener, Listeners
+from jobkeel.client.operations import Operations
+from jobkeel.client.producer import Enqueueable, Producer, enqueueables
+from jobkeel.csv_import import uploads
+from jobkeel.definitions import hooks, schedules
+from jobkeel.definitions.call import Call
+from jobkeel.definitions.job import AsyncJob, Hook, Job
+from jobkeel.definitions.options import CallOptions, JobOptions, Middleware
+from jobkeel.definitions.registry import Registry, Route
+from jobkeel.definitions.workflows import Batch, Chain, parts
+from jobkeel.engine.asyncify import asyncify
+from jobkeel.engine.connection import DEFAULT, Connection
 from jobkeel.errors import ConfigurationError
 from jobkeel.model import checks
 from jobkeel.model.checks import Duration
 from jobkeel.model.references import Orm
 from jobkeel.policy import groups, submission
 from jobkeel.policy.schedules import Missed
+from jobkeel.runtime import context_managers
+from jobkeel.runtime.dependencies import Dependencies, Provider
 from jobkeel.stores import urls
 from jobkeel.stores.protocol import Store
 
@@ -140,7 +143,7 @@ class App(Operations):
         store = urls.open_store(target, self.prefix) if isinstance(target, str) else target
         connection = Connection(name, store)
         if isinstance(target, str) and urls.kind_of(target) == "sync":
-            from jobkeel.app.inline import VirtualClock
+            from jobkeel.runtime.inline import VirtualClock
 
             connection.clock, connection.inline = VirtualClock(), True
         elif isinstance(target, str):
@@ -206,7 +209,7 @@ class App(Operations):
 
     def complete(self, function: Callable[[], Awaitable[R]]) -> R:
         """Run an async job for a sync caller, who may be inside an event loop already."""
-        return managers.complete_in_thread(function)
+        return context_managers.complete_in_thread(function)
 
     def migrate(self) -> int:
         """Bring every store to the present format, and return how many steps that took."""
@@ -322,14 +325,14 @@ class App(Operations):
     def run_inline_jobs(self) -> None:
         for connection in self.connections():
             if connection.inline:
-                from jobkeel.app.inline import drain, is_draining
+                from jobkeel.runtime.inline import drain, is_draining
 
                 if not is_draining(connection):
                     drain(self, connection)
 
-    amigrate = twin(migrate)
-    aclose = twin(close)
-    aadd_to_batch = twin(add_to_batch)
+    amigrate = asyncify(migrate)
+    aclose = asyncify(close)
+    aadd_to_batch = asyncify(add_to_batch)
 
 
 def _with_defaults(calls: Iterable[Enqueueable[H]], options: CallOptions) -> list[Enqueueable[H]]:

@@ -3,7 +3,7 @@
 from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
-from jobkeel.app.uploads import CSV_IMPORT
+from jobkeel.csv_import.uploads import CSV_IMPORT
 
 if TYPE_CHECKING:
     from jobkeel.app.application import App

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from jobkeel.app import settings
 from jobkeel.app.application import App
-from jobkeel.app.naming import module_name
+from jobkeel.definitions.naming import module_name
 from jobkeel.errors import ConfigurationError, JobkeelError
 
 

@@ -16,17 +16,17 @@ from msgspec import Raw, json
 from msgspec.structs import replace
 
 from jobkeel.backup.archive import Archive, BackupError, Header, Value
-from jobkeel.connection import Connection, distinct
+from jobkeel.csv_import.upload_cells import UPLOAD, Upload
+from jobkeel.engine.connection import Connection, distinct
 from jobkeel.errors import StoreError
 from jobkeel.model.changes import CHUNK, Query
 from jobkeel.model.plans import Outcome
 from jobkeel.model.records import DEFAULT_KEEP, Ending, Record, State
 from jobkeel.policy import groups, lifecycle, operations, runs, upgrade
-from jobkeel.policy.ledger import Ledger
 from jobkeel.policy.operations import CONTROL, RESTORE, RESTORE_AGAIN, Control, RestoreMarker
 from jobkeel.policy.retry import Retry
 from jobkeel.policy.submission import DEFERRED
-from jobkeel.policy.uploads import UPLOAD, Upload
+from jobkeel.policy.unit_of_work import UnitOfWork
 from jobkeel.stores.protocol import FORMAT
 
 WAS_RUNNING = "u"  # the lane of the jobs that were running, until all else is there
@@ -37,7 +37,7 @@ Chunk = list[Value | Record]
 
 
 def refuse_if_restoring(connection: Connection) -> None:
-    if operations.is_restoring(connection.ledger()):
+    if operations.is_restoring(connection.unit_of_work()):
         raise BackupError(
             f"A restore into {connection.store.description} has not finished. {RESTORE_AGAIN}"
         )
@@ -115,7 +115,7 @@ class Loader:
         self._connection = Connection(connection.name, connection.store, connection.clock)
         self._connection.finishers = connection.finishers
         self._backup, self._format = backup.id, backup.format
-        self.found = self._connection.ledger().cell(RESTORE, RestoreMarker)
+        self.found = self._connection.unit_of_work().cell(RESTORE, RestoreMarker)
         # Where this restore goes on from, if it does not start afresh
         self.marker = self.found if self.found and self.found.backup == backup.id else None
 
@@ -132,11 +132,11 @@ class Loader:
             )
 
     def begin(self) -> None:
-        def decide(ledger: Ledger) -> None:
-            if ledger.cell(RESTORE, RestoreMarker) != self.found:
+        def decide(unit: UnitOfWork) -> None:
+            if unit.cell(RESTORE, RestoreMarker) != self.found:
                 raise _overtaken()
-            ledger.save_cell(RESTORE, RestoreMarker(self._backup))
-            operations.pause(ledger, None)
+            unit.save_cell(RESTORE, RestoreMarker(self._backup))
+            operations.pause(unit, None)
 
         if self.marker is None:
             self._connection.transact(decide)
@@ -148,27 +148,27 @@ class Loader:
             self._connection.transact(store_chunk, patience=PATIENCE)
             position += len(chunk)
 
-    def _marker_in(self, ledger: Ledger) -> RestoreMarker:
-        marker = ledger.cell(RESTORE, RestoreMarker)
+    def _marker_in(self, unit: UnitOfWork) -> RestoreMarker:
+        marker = unit.cell(RESTORE, RestoreMarker)
         if marker is None or marker.backup != self._backup:
             raise _overtaken()
         return marker
 
-    def _store(self, ledger: Ledger, chunk: Chunk, position: int) -> None:
-        marker = self._marker_in(ledger)
+    def _store(self, unit: UnitOfWork, chunk: Chunk, position: int) -> None:
+        marker = self._marker_in(unit)
         if marker.loaded != position:
             raise _overtaken()
         marker.loaded += len(chunk)
-        ledger.save_cell(RESTORE, marker)
-        ledger.fresh = False
-        ledger.load_cells(entry.key for entry in chunk if isinstance(entry, Value))
+        unit.save_cell(RESTORE, marker)
+        unit.fresh = False
+        unit.load_cells(entry.key for entry in chunk if isinstance(entry, Value))
         # A producer may have used an id again since the restore began.
-        taken = ledger.jobs(entry.id for entry in chunk if isinstance(entry, Record))
+        taken = unit.jobs(entry.id for entry in chunk if isinstance(entry, Record))
         for entry in chunk:
             if isinstance(entry, Value):
-                _put_cell(ledger, entry, marker)
+                _put_cell(unit, entry, marker)
             elif entry.id not in taken:
-                _put_job(ledger, entry)
+                _put_job(unit, entry)
 
     def finish(self) -> None:
         if self._format < FORMAT:
@@ -177,25 +177,25 @@ class Loader:
         while not self._connection.transact(self._settle, patience=PATIENCE):
             pass
 
-    def _settle(self, ledger: Ledger) -> bool:
+    def _settle(self, unit: UnitOfWork) -> bool:
         """Do some of what needs every job and cell in place, and return whether all is done."""
-        marker = self._marker_in(ledger)
+        marker = self._marker_in(unit)
         if marker.done:
             return True
-        if interrupted := ledger.stale_lane(WAS_RUNNING, CHUNK):  # only a restore adds to it
-            lifecycle.preload(ledger, interrupted)
+        if interrupted := unit.stale_lane(WAS_RUNNING, CHUNK):  # only a restore adds to it
+            lifecycle.preload(unit, interrupted)
             for job in interrupted:
-                runs.conclude(ledger, job, Outcome(Ending.RETURNED), Retry())
+                runs.conclude(unit, job, Outcome(Ending.RETURNED), Retry())
             return False
         for key in marker.cancelling:
-            if (group := groups.touch(ledger, key)) and group.sweep is not None:
+            if (group := groups.touch(unit, key)) and group.sweep is not None:
                 group.sweep = sys.maxsize  # from the top, as its jobs have new serials
-        orders, saved = operations.control(ledger), marker.orders or Control()
+        orders, saved = operations.control(unit), marker.orders or Control()
         orders.all_paused, orders.paused = saved.all_paused, saved.paused
-        ledger.save_cell(CONTROL, orders)
+        unit.save_cell(CONTROL, orders)
         marker.done = True  # and kept, in case this dies before another connection is done
-        ledger.save_cell(RESTORE, marker, ledger.now + REMEMBER_FOR)
-        ledger.hints = True
+        unit.save_cell(RESTORE, marker, unit.now + REMEMBER_FOR)
+        unit.hints = True
         return True
 
 
@@ -203,20 +203,20 @@ def _overtaken() -> BackupError:
     return BackupError("Another restore is writing to this store. Let that one finish.")
 
 
-def _put_cell(ledger: Ledger, cell: Value, marker: RestoreMarker) -> None:
+def _put_cell(unit: UnitOfWork, cell: Value, marker: RestoreMarker) -> None:
     if cell.key == CONTROL:
         marker.orders = json.decode(cell.value, type=Control)
     elif cell.key.startswith((groups.BATCH, groups.CHAIN)):
         if groups.decode(cell.key, cell.value).is_busy:
             marker.cancelling.append(cell.key)
         # A worker would forget an overdue group whose jobs are not in yet.
-        ledger.save_cell(cell.key, cell.value, ledger.now + DEFAULT_KEEP)
+        unit.save_cell(cell.key, cell.value, unit.now + DEFAULT_KEEP)
     else:
-        ledger.save_cell(cell.key, cell.value, cell.due)
+        unit.save_cell(cell.key, cell.value, cell.due)
 
 
-def _put_job(ledger: Ledger, saved: Record) -> None:
-    job = ledger.add(saved)
+def _put_job(unit: UnitOfWork, saved: Record) -> None:
+    job = unit.add(saved)
     job.created, job.serial = saved.created, 0
     if job.state is State.RUNNING:
         job.state, job.worker, job.claim = State.WAITING, None, 0

@@ -15,13 +15,13 @@ from jobkeel.backup import archive
 from jobkeel.backup.archive import BackupError, Entry, Header, Section, Value
 from jobkeel.backup.restoring import distinct_stores, refuse_if_restoring
 from jobkeel.broker import outbox
-from jobkeel.connection import Connection
+from jobkeel.csv_import.upload_cells import LITTER
+from jobkeel.engine.connection import Connection
 from jobkeel.model.ids import new_id
 from jobkeel.model.records import Record, decode_stored, encode_record
 from jobkeel.policy.leases import WORKER
-from jobkeel.policy.ledger import cell_value
 from jobkeel.policy.operations import RESTORE
-from jobkeel.policy.uploads import LITTER
+from jobkeel.policy.unit_of_work import cell_value
 from jobkeel.stores.protocol import FORMAT
 from jobkeel.transactions.targets import STORE_ID
 

@@ -13,7 +13,7 @@ from jobkeel.broker.sender import RECONNECT_PAUSE, Sender, TicketBody
 from jobkeel.errors import StoreError
 from jobkeel.model.ids import new_id
 from jobkeel.model.lanes import parse_ready_lane
-from jobkeel.policy.ledger import Ledger, cell_value
+from jobkeel.policy.unit_of_work import UnitOfWork, cell_value
 from jobkeel.worker.link import Link
 
 TIME_TO_CLAIM = 0.01
@@ -97,9 +97,9 @@ def _is_ticket(body: bytes) -> bool:
     return True
 
 
-def _set_aside(ledger: Ledger, deliveries: list[Delivery]) -> None:
+def _set_aside(unit: UnitOfWork, deliveries: list[Delivery]) -> None:
     for delivery in deliveries:
-        outbox.add(ledger, outbox.Malformed(delivery.queue, delivery.body[:MOST_MALFORMED_BYTES]))
+        outbox.add(unit, outbox.Malformed(delivery.queue, delivery.body[:MOST_MALFORMED_BYTES]))
 
 
 class Sweeper:

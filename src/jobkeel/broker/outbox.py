@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from jobkeel.model.changes import Cell
 from jobkeel.model.records import State
-from jobkeel.policy.ledger import Ledger
+from jobkeel.policy.unit_of_work import UnitOfWork
 
 PREFIX = "relay:"
 MOST_IDS = 500  # in one entry, and in one message
@@ -43,20 +43,20 @@ class Stored(Struct, array_like=True):
     entry: Entry
 
 
-def record(ledger: Ledger) -> None:
+def record(unit: UnitOfWork) -> None:
     """Add an entry for each job that this decision makes ready or fails for good."""
     ready: dict[str, list[str]] = defaultdict(list)
     wanted = (State.READY, State.FAILED)
-    for job in [job for job in ledger.after.values() if job.state in wanted]:
-        before = ledger.before.get(job.id)
+    for job in [job for job in unit.after.values() if job.state in wanted]:
+        before = unit.before.get(job.id)
         if before is not None and before.state is job.state:
             continue
         if job.state is State.READY:
             ready[job.queue].append(job.id)
         else:
-            add(ledger, Failure(job.id, job.name, job.queue))
+            add(unit, Failure(job.id, job.name, job.queue))
     for ticket in tickets(ready):
-        add(ledger, ticket)
+        add(unit, ticket)
 
 
 def tickets(ids_by_queue: dict[str, list[str]]) -> list[Ticket]:
@@ -67,23 +67,23 @@ def tickets(ids_by_queue: dict[str, list[str]]) -> list[Ticket]:
     ]
 
 
-def add(ledger: Ledger, entry: Entry) -> None:
+def add(unit: UnitOfWork, entry: Entry) -> None:
     # Time runs backward in the key, since a scan gives the highest key first.
-    key = f"{PREFIX}{_LAST_MICROSECOND - int(ledger.now * 1e6):017d}:{os.urandom(6).hex()}"
-    ledger.expect_new_cell(key)
-    ledger.save_cell(key, Stored(entry))
+    key = f"{PREFIX}{_LAST_MICROSECOND - int(unit.now * 1e6):017d}:{os.urandom(6).hex()}"
+    unit.expect_new_cell(key)
+    unit.save_cell(key, Stored(entry))
 
 
 def written_at(cell: Cell) -> float:
     return (_LAST_MICROSECOND - int(cell.key.split(":")[1])) / 1e6
 
 
-def added(ledger: Ledger) -> dict[str, Entry]:
-    keys = [key for key in ledger.changed_cells if key.startswith(PREFIX)]
-    return {key: stored.entry for key in keys if (stored := ledger.cell(key, Stored))}
+def added(unit: UnitOfWork) -> dict[str, Entry]:
+    keys = [key for key in unit.changed_cells if key.startswith(PREFIX)]
+    return {key: stored.entry for key in keys if (stored := unit.cell(key, Stored))}
 
 
-def remove_outdated(ledger: Ledger, entries: dict[str, Entry]) -> None:
+def remove_outdated(unit: UnitOfWork, entries: dict[str, Entry]) -> None:
     """Drop what is no longer true, so that the outbox never outgrows the jobs that it is about."""
     claims = {
         key: (entry.ids[-1], State.READY) if isinstance(entry, Ticket) else (entry.id, State.FAILED)
@@ -91,6 +91,6 @@ def remove_outdated(ledger: Ledger, entries: dict[str, Entry]) -> None:
         if not isinstance(entry, Malformed)
     }
     # A job that comes back into its state gets a new entry.
-    jobs = ledger.stale_jobs({id for id, _ in claims.values()})
+    jobs = unit.stale_jobs({id for id, _ in claims.values()})
     states = {job.id: job.state for job in jobs.values()}
-    ledger.delete_cells([key for key, (id, state) in claims.items() if states.get(id) is not state])
+    unit.delete_cells([key for key, (id, state) in claims.items() if states.get(id) is not state])

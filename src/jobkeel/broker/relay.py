@@ -6,10 +6,10 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from jobkeel.broker import outbox
-from jobkeel.connection import DEFAULT, Connection
+from jobkeel.engine.connection import DEFAULT, Connection
 from jobkeel.errors import ConfigurationError, JobkeelError, needing_extra
 from jobkeel.model.records import State
-from jobkeel.policy.ledger import Ledger
+from jobkeel.policy.unit_of_work import UnitOfWork
 from jobkeel.stores import urls
 from jobkeel.stores.sql.store import SqlStore
 
@@ -97,11 +97,11 @@ class Relay:
             self._sender = self._new_sender()
         return self._sender
 
-    def observe(self, ledger: Ledger) -> None:
-        entries = outbox.added(ledger)
+    def observe(self, unit: UnitOfWork) -> None:
+        entries = outbox.added(unit)
         # What no ticket stands for, such as a delay, a cancel or a resume, goes to every worker.
-        hint = ledger.hints and (
-            not entries or any(job.state is State.SCHEDULED for job in ledger.after.values())
+        hint = unit.hints and (
+            not entries or any(job.state is State.SCHEDULED for job in unit.after.values())
         )
         if entries or hint:
             self.sender.offer(entries, hint=hint)

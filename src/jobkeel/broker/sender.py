@@ -13,7 +13,7 @@ from msgspec import Struct, json
 from jobkeel.broker import outbox
 from jobkeel.broker.amqp import Broker, BrokerError, Message, Publisher
 from jobkeel.broker.outbox import Entry, Failure, Ticket
-from jobkeel.connection import Connection
+from jobkeel.engine.connection import Connection
 from jobkeel.errors import StoreError
 
 log = logging.getLogger("jobkeel")
@@ -143,7 +143,7 @@ class Sender:
         if self._confirmed and (self._closing or monotonic() - self._deleted >= DELETE_INTERVAL):
             keys, self._confirmed = self._confirmed, []
             with suppress(StoreError):
-                self._connection.transact(lambda ledger: ledger.delete_cells(keys), patience=0.5)
+                self._connection.transact(lambda unit: unit.delete_cells(keys), patience=0.5)
             self._deleted = monotonic()
             with self._lock:
                 for key in keys:

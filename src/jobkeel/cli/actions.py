@@ -6,11 +6,11 @@ from typing import Any
 import click
 
 from jobkeel.app.application import App
-from jobkeel.app.operations import PRUNABLE
-from jobkeel.app.selection import Filters
 from jobkeel.cli.choosing import filter_options, filters_from, full_job_id, state_option
 from jobkeel.cli.output import say
 from jobkeel.cli.root import Invocation, pass_invocation
+from jobkeel.client.operations import PRUNABLE
+from jobkeel.client.selection import Filters
 from jobkeel.errors import JobNotFound, WrongState
 from jobkeel.model.records import BROKEN, FINISHED, State
 from jobkeel.wording import counted

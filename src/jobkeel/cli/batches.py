@@ -5,11 +5,11 @@ from typing import TYPE_CHECKING
 
 import click
 
-from jobkeel.app.info import BatchInfo
 from jobkeel.cli import output
 from jobkeel.cli.choosing import full_batch_id, limit_option
 from jobkeel.cli.output import Styled, json_option, say, table
 from jobkeel.cli.root import Invocation, pass_invocation
+from jobkeel.client.info import BatchInfo
 from jobkeel.model.changes import NO_LIMIT
 
 if TYPE_CHECKING:

@@ -5,14 +5,14 @@ from typing import Any
 
 import click
 
-from jobkeel.app.backlog import queue_summaries
-from jobkeel.app.listeners import Event
-from jobkeel.app.operations import live_workers
 from jobkeel.cli import output
 from jobkeel.cli.choosing import connection_option, queues_argument
 from jobkeel.cli.output import Styled, json_option, say, span
 from jobkeel.cli.root import Invocation, pass_invocation
 from jobkeel.cli.values import DURATION
+from jobkeel.client.backlog import queue_summaries
+from jobkeel.client.listeners import Event
+from jobkeel.client.operations import live_workers
 from jobkeel.errors import JobkeelError
 from jobkeel.model.records import State
 from jobkeel.policy.leases import WorkerRecord

@@ -7,9 +7,9 @@ from typing import Any, TypeVar, cast
 import click
 
 from jobkeel.app.application import App
-from jobkeel.app.selection import Filters
 from jobkeel.cli.output import say
 from jobkeel.cli.values import DURATION, QUEUE_NAMES
+from jobkeel.client.selection import Filters
 from jobkeel.errors import BatchNotFound, ConfigurationError, JobNotFound
 from jobkeel.model import checks
 from jobkeel.model.changes import Query

@@ -17,9 +17,9 @@ import click
 from jobkeel import system
 from jobkeel.app import built_in, settings
 from jobkeel.app.application import App
-from jobkeel.app.info import JobInfo
 from jobkeel.cli import csv_app, output
 from jobkeel.cli.output import Styled, say
+from jobkeel.client.info import JobInfo
 from jobkeel.csv_import.options import CsvOptionError, CsvOptions
 from jobkeel.errors import JobkeelError, MissingExtra
 from jobkeel.model.ids import new_id

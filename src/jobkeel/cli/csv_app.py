@@ -4,8 +4,8 @@ import os
 from typing import Any
 
 from jobkeel.app.application import App
-from jobkeel.app.job import Job
 from jobkeel.csv_import.job import csv_import
+from jobkeel.definitions.job import Job
 
 QUEUE = "jobkeel-csv"
 NAME_VARIABLE = "JOBKEEL_CSV_JOB"

@@ -10,12 +10,12 @@ import click
 import msgspec
 
 from jobkeel.app.application import App
-from jobkeel.app.call import Call
-from jobkeel.app.registry import AnyJob
 from jobkeel.cli.choosing import names_ending_in
 from jobkeel.cli.output import json_option, print_json, say
 from jobkeel.cli.root import Invocation, pass_invocation
 from jobkeel.cli.values import DURATION, MOMENT, Parsed
+from jobkeel.definitions.call import Call
+from jobkeel.definitions.registry import AnyJob
 from jobkeel.errors import ConfigurationError, InvalidArguments
 
 

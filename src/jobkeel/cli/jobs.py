@@ -7,7 +7,6 @@ from typing import Any
 
 import click
 
-from jobkeel.app.info import HIDDEN, JobInfo
 from jobkeel.cli import output
 from jobkeel.cli.choosing import (
     filter_options,
@@ -18,7 +17,8 @@ from jobkeel.cli.choosing import (
 )
 from jobkeel.cli.output import Styled, json_option, local_time, relative, say, table
 from jobkeel.cli.root import Invocation, pass_invocation
-from jobkeel.connection import DEFAULT
+from jobkeel.client.info import HIDDEN, JobInfo
+from jobkeel.engine.connection import DEFAULT
 from jobkeel.model.records import State
 from jobkeel.wording import duration, shorten
 

@@ -3,10 +3,10 @@
 import click
 
 from jobkeel.app.application import App
-from jobkeel.app.schedules import Schedule
 from jobkeel.cli import output
 from jobkeel.cli.output import json_option, relative, say, table
 from jobkeel.cli.root import Invocation, pass_invocation
+from jobkeel.definitions.schedules import Schedule
 from jobkeel.errors import ConfigurationError
 
 

@@ -10,10 +10,10 @@ from typing import Any
 import click
 
 from jobkeel import system
-from jobkeel.app.options import DEFAULT_TIMEOUT, Defaults
 from jobkeel.cli.output import banner, log_format_option
 from jobkeel.cli.root import Invocation, pass_invocation
 from jobkeel.cli.values import COUNT, DURATION, DURATIONS, PORT, QUEUES, RANGE, SIZE
+from jobkeel.definitions.options import DEFAULT_TIMEOUT, Defaults
 from jobkeel.errors import needing_extra
 from jobkeel.policy.retry import DEFAULT_TRIES
 from jobkeel.spawn import copies

@@ -3,10 +3,10 @@
 from functools import partial
 from typing import Any
 
-from jobkeel.app import uploads
-from jobkeel.app.context import current
+from jobkeel.csv_import import uploads
 from jobkeel.csv_import.options import CsvError, CsvOptions
 from jobkeel.errors import Fail
+from jobkeel.runtime.context import current
 
 UNREACHABLE = (
     "This worker cannot find the uploaded file. Set JOBKEEL_UPLOADS for the web server to a "

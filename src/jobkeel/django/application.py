@@ -16,10 +16,10 @@ from django.core.exceptions import ImproperlyConfigured
 from django.db import DEFAULT_DB_ALIAS, connections
 
 from jobkeel.app.application import App
-from jobkeel.connection import DEFAULT, Connection
 from jobkeel.django import orm, transaction
 from jobkeel.django.apps import serves_tasks
 from jobkeel.django.databases import url_of
+from jobkeel.engine.connection import DEFAULT, Connection
 from jobkeel.errors import ConfigurationError
 from jobkeel.stores.protocol import Store
 from jobkeel.transactions import inheritance

@@ -12,11 +12,11 @@ import django
 from asgiref.sync import sync_to_async
 from django.utils import timezone
 
-from jobkeel.app.context import current
-from jobkeel.app.info import ErrorInfo, JobInfo
+from jobkeel.client.info import ErrorInfo, JobInfo
 from jobkeel.django.application import app
 from jobkeel.errors import ConfigurationError, JobNotFound, Release
 from jobkeel.model.records import State
+from jobkeel.runtime.context import current
 
 if django.VERSION < (6, 0):
     raise ConfigurationError("jobkeel.django.Backend is for django.tasks, which needs Django 6")

@@ -9,9 +9,9 @@ from asgiref.sync import ThreadSensitiveContext, sync_to_async
 from django.db import DEFAULT_DB_ALIAS, close_old_connections, connections, reset_queries, router
 from django.db.models import Model
 
-from jobkeel.app.context import Context
-from jobkeel.app.managers import Manager
 from jobkeel.model.codec import Unstorable
+from jobkeel.runtime.context import Context
+from jobkeel.runtime.context_managers import Manager
 from jobkeel.stores.sql.database import chunks
 
 

@@ -7,8 +7,8 @@ from jobkeel.app.application import App
 from jobkeel.backup.restoring import refuse_if_restoring
 from jobkeel.doctor import queues, servers
 from jobkeel.doctor.findings import Finding, Level
-from jobkeel.encryption import seal_text
 from jobkeel.errors import JobkeelError, SchemaError
+from jobkeel.model.encryption import seal_text
 from jobkeel.wording import command
 
 LONGEST_LAG = 60.0

@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 
 from jobkeel.app.application import App
-from jobkeel.app.backlog import longest_waits
-from jobkeel.app.operations import live_workers
-from jobkeel.connection import Connection
+from jobkeel.client.backlog import longest_waits
+from jobkeel.client.operations import live_workers
 from jobkeel.doctor.findings import Finding
+from jobkeel.engine.connection import Connection
 from jobkeel.model.changes import CHUNK, Query
 from jobkeel.model.lanes import SCHEDULED, ReadyLane, parse_ready_lane, ready_lane
 from jobkeel.model.records import UNFINISHED, State
@@ -21,7 +21,7 @@ Counts = dict[tuple[str, State], int]
 
 def examine(app: App, connection: Connection) -> Iterator[Finding]:
     counts, workers = connection.store.counts(), live_workers(connection)
-    control = operations.control(connection.ledger())
+    control = operations.control(connection.unit_of_work())
     unfinished = _unfinished(counts)
     has = {name: f"Queue {name!r} has {n:,} unfinished job(s)" for name, n in unfinished.items()}
     unserved = [queue for queue in unfinished if not _serving(workers, queue)]
@@ -81,7 +81,9 @@ def _kinds_of_work(connection: Connection) -> list[ReadyLane]:
         Query(states=(State.WAITING,), limit=CHUNK)
     )
     lanes = {head.lane for head in store.ready_heads()} | set(map(ready_lane, coming))
-    return list(dict.fromkeys(parse_ready_lane(lane)._replace(care="") for lane in sorted(lanes)))
+    return list(
+        dict.fromkeys(parse_ready_lane(lane)._replace(isolation="") for lane in sorted(lanes))
+    )
 
 
 def _unknown_jobs(

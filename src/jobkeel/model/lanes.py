@@ -19,25 +19,25 @@ LONGEST_PARAMETERS = 1000  # bytes; they are part of a lane, which stores index
 ALONE_IN_PROCESS = 2
 ALONE_IN_WORKER = 3
 
-PLAIN, SCREENED, SUSPECT, PRIME_SUSPECT = "", "screened", "suspect", "prime"
+PLAIN, RECHECKED, SUSPECT, PRIME_SUSPECT = "", "screened", "suspect", "prime"
 
 
 class ReadyLane(NamedTuple):
     queue: str
     name: str
     parameters: frozenset[str]
-    care: str  # any care means that a job is claimed only for a slot that is free now
+    isolation: str  # any isolation means that a job is claimed only for a slot that is free now
 
 
-def care_for(job: Record) -> str:
-    if job.suspicion >= ALONE_IN_WORKER:
+def isolation_for(job: Record) -> str:
+    if job.lost_runs >= ALONE_IN_WORKER:
         return PRIME_SUSPECT
-    if job.suspicion >= ALONE_IN_PROCESS:
+    if job.lost_runs >= ALONE_IN_PROCESS:
         return SUSPECT
-    return SCREENED if needs_screening(job) else PLAIN
+    return RECHECKED if needs_recheck(job) else PLAIN
 
 
-def needs_screening(job: Record) -> bool:
+def needs_recheck(job: Record) -> bool:
     """Whether the store must be consulted between the job's claim and its start."""
     if job.retry_until is not None or (job.key is not None and job.key.mode == "started"):
         return True
@@ -45,7 +45,7 @@ def needs_screening(job: Record) -> bool:
 
 
 def ready_lane(job: Record) -> str:
-    return SEPARATOR.join((READY_PREFIX, job.queue, job.name, job.parameters, care_for(job)))
+    return SEPARATOR.join((READY_PREFIX, job.queue, job.name, job.parameters, isolation_for(job)))
 
 
 @lru_cache(maxsize=4096)
@@ -55,8 +55,8 @@ def parameter_names(parameters: str) -> frozenset[str]:
 
 @lru_cache(maxsize=4096)
 def parse_ready_lane(lane: str) -> ReadyLane:
-    _, queue, name, parameters, care = lane.split(SEPARATOR)
-    return ReadyLane(queue, name, parameter_names(parameters), care)
+    _, queue, name, parameters, isolation = lane.split(SEPARATOR)
+    return ReadyLane(queue, name, parameter_names(parameters), isolation)
 
 
 def gate_lane(gate: str) -> str:

@@ -94,7 +94,7 @@ class Outcome(Struct, array_like=True, omit_defaults=True, gc=False):
     error: ErrorRecord | None = None
     final: bool = False  # a failure that no retry can mend
     delay: float = 0.0
-    suspicion: int = 0
+    lost_runs: int = 0
     progress: tuple[float, str | None] | None = None
     additions: tuple[Addition, ...] = ()
     unknown_fields: tuple[str, ...] = ()  # why it was returned: this worker's code lacks them

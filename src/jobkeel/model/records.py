@@ -3,7 +3,7 @@
 from enum import StrEnum
 from typing import Any, Literal, TypeVar
 
-from msgspec import Raw, Struct, ValidationError, json
+from msgspec import Raw, Struct, ValidationError, field, json
 from msgspec.structs import replace
 
 T = TypeVar("T")
@@ -167,7 +167,8 @@ class Record(
     failures: int = 0
     releases: int = 0
     crashes: int = 0
-    suspicion: int = 0
+    # Runs that ended with a process or a worker. The more there were, the more alone it runs.
+    lost_runs: int = field(default=0, name="suspicion")
     retrying_since: float | None = None
     retry_until: float | None = None  # its next run may not start after this
     newer_fields: dict[str, Raw] | None = None  # what a later release stored, to be written back
@@ -194,7 +195,7 @@ def tag_label(tag: str) -> str:
 _RUNNING = State.RUNNING  # before Python 3.12, looking up a member is slow
 _encode = json.Encoder().encode
 _decode_record = json.Decoder(Record).decode
-_RECORD_FIELDS = frozenset({*Record.__struct_fields__, "is"})
+_RECORD_FIELDS = frozenset({*Record.__struct_encode_fields__, "is"})
 
 
 def encode_record(record: Record) -> bytes:

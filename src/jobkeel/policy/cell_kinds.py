@@ -10,9 +10,9 @@ from typing import NamedTuple
 from jobkeel.model.plans import Submission
 from jobkeel.model.records import Previous, Record
 from jobkeel.policy import (
-    admission,
     gates,
     groups,
+    http_quota,
     keys,
     leases,
     operations,
@@ -22,18 +22,18 @@ from jobkeel.policy import (
     submission,
     upgrade,
 )
-from jobkeel.policy.ledger import Ledger
+from jobkeel.policy.unit_of_work import UnitOfWork
 
 
 class CellKind(NamedTuple):
     prefix: str
     holds: object
-    on_timer: Callable[[Ledger, str], None] | None = None
+    on_timer: Callable[[UnitOfWork, str], None] | None = None
     # False for cells about the processes around a store, which would mislead those around another.
     in_backup: bool = True
 
 
-expire = Ledger.delete_cell
+expire = UnitOfWork.delete_cell
 
 KINDS = (
     CellKind(keys.KEY, keys.Holder),
@@ -51,8 +51,8 @@ KINDS = (
     CellKind(operations.RESTORE, operations.RestoreMarker, expire, in_backup=False),
     CellKind(upgrade.UPGRADE, upgrade.Progress),
     CellKind(rollups.ROLLUP, rollups.Rollup | int, expire),
-    CellKind(admission.WINDOW, admission.Window, expire),
-    CellKind(admission.PENDING, admission.Pending),
+    CellKind(http_quota.WINDOW, http_quota.Window, expire),
+    CellKind(http_quota.PENDING, http_quota.Pending),
 )
 TIMERS = {kind.prefix: kind.on_timer for kind in KINDS if kind.on_timer is not None}
 TIMED = tuple(TIMERS)

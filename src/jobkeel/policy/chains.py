@@ -9,88 +9,88 @@ from jobkeel.model.lanes import step_lane
 from jobkeel.model.records import Place, State
 from jobkeel.policy import batches, groups, lifecycle
 from jobkeel.policy.groups import Chain, Step
-from jobkeel.policy.ledger import Ledger
+from jobkeel.policy.unit_of_work import UnitOfWork
 
 
-def advance(ledger: Ledger, key: str, chain: Chain) -> None:
+def advance(unit: UnitOfWork, key: str, chain: Chain) -> None:
     if chain.started and (number := chain.present) is not None:
-        step = groups.edit_page(ledger, key, chain, number)[number]
+        step = groups.edit_page(unit, key, chain, number)[number]
         if chain.busy == "starting":
-            _start_some(ledger, key, chain, number)
+            _start_some(unit, key, chain, number)
         elif step.broken and not step.pending:
-            _stop(ledger, key, chain, step)
+            _stop(unit, key, chain, step)
         elif chain.busy == "resuming" or (chain.stopped and not step.broken):
-            _resume(ledger, key, chain)
+            _resume(unit, key, chain)
         elif chain.busy == "stopping":
-            _skip_some(ledger, key, chain)
+            _skip_some(unit, key, chain)
         elif not step.pending:
-            _pass_step(ledger, key, chain, number)
-    is_over = chain.started and not chain.standing().pending and key not in ledger.unsettled
-    chain.finished = (chain.finished or ledger.now) if is_over else None
+            _pass_step(unit, key, chain, number)
+    is_over = chain.started and not chain.standing().pending and key not in unit.unsettled
+    chain.finished = (chain.finished or unit.now) if is_over else None
 
 
-def _pass_step(ledger: Ledger, key: str, chain: Chain, number: int) -> None:
-    page = groups.edit_page(ledger, key, chain, number)
+def _pass_step(unit: UnitOfWork, key: str, chain: Chain, number: int) -> None:
+    page = groups.edit_page(unit, key, chain, number)
     del page[number]
     if not page and page is not chain.steps:
-        ledger.delete_cell(groups.page_key(key, number))
+        unit.delete_cell(groups.page_key(key, number))
     end = chain.order[0][1]
     chain.order[:1] = [(number + 1, end)] if number + 1 < end else []
     previous, chain.previous = chain.previous, None
-    groups.give_input(ledger, chain, previous if chain.order else None)
+    groups.give_input(unit, chain, previous if chain.order else None)
     if (following := chain.present) is not None:
-        step = groups.edit_page(ledger, key, chain, following)[following]
+        step = groups.edit_page(unit, key, chain, following)[following]
         if step.pending or step.groups:
             chain.busy = "starting"
-        groups.touch(ledger, key)
+        groups.touch(unit, key)
 
 
-def _start_some(ledger: Ledger, key: str, chain: Chain, number: int) -> None:
+def _start_some(unit: UnitOfWork, key: str, chain: Chain, number: int) -> None:
     """Start the present step's nested groups, and then admit its jobs."""
-    room = CHUNK - ledger.moved.get(key, 0)
+    room = CHUNK - unit.moved.get(key, 0)
     if room <= 0:
         return
-    step = groups.edit_page(ledger, key, chain, number)[number]
+    step = groups.edit_page(unit, key, chain, number)[number]
     nested, step.groups = step.groups[:room], step.groups[room:]
-    ledger.load_cells(nested)
+    unit.load_cells(nested)
     for group in nested:
-        groups.start_in_turn(ledger, group)
-    waiting = [] if step.groups else ledger.stale_lane(step_lane(key, number), room)
-    lifecycle.preload(ledger, waiting)
+        groups.start_in_turn(unit, group)
+    waiting = [] if step.groups else unit.stale_lane(step_lane(key, number), room)
+    lifecycle.preload(unit, waiting)
     for stored in waiting:
-        lifecycle.admit(ledger, ledger.edit(stored))
-    ledger.moved[key] = CHUNK - room + max(len(nested), len(waiting))
+        lifecycle.admit(unit, unit.edit(stored))
+    unit.moved[key] = CHUNK - room + max(len(nested), len(waiting))
     if not step.groups and len(waiting) < room:
         chain.busy = None
-        groups.touch(ledger, key)  # the step may have nothing to wait for
+        groups.touch(unit, key)  # the step may have nothing to wait for
 
 
-def _stop(ledger: Ledger, key: str, chain: Chain, broken: Step) -> None:
+def _stop(unit: UnitOfWork, key: str, chain: Chain, broken: Step) -> None:
     if not chain.stopped:
         chain.stopped, chain.sweep = True, None
         chain.busy = "stopping" if chain.total.pending else None
         if broken.failed:
-            batches.call_back(ledger, key, chain, "catch")
+            batches.call_back(unit, key, chain, "catch")
     if chain.busy == "stopping":
-        _skip_some(ledger, key, chain)
+        _skip_some(unit, key, chain)
 
 
-def _skip_some(ledger: Ledger, key: str, chain: Chain) -> None:
-    for job in batches.sweep(ledger, key, chain, (State.WAITING,)):
+def _skip_some(unit: UnitOfWork, key: str, chain: Chain) -> None:
+    for job in batches.sweep(unit, key, chain, (State.WAITING,)):
         # A job that was added to the batch of a step that is over may be waiting for a limit.
         if chain.holds_back(job.places[len(chain.places)].step):
-            lifecycle.abandon(ledger, ledger.edit(job), key)
+            lifecycle.abandon(unit, unit.edit(job), key)
     if chain.sweep is None:
         chain.busy = None
 
 
-def _resume(ledger: Ledger, key: str, chain: Chain) -> None:
+def _resume(unit: UnitOfWork, key: str, chain: Chain) -> None:
     if chain.stopped:
         chain.stopped, chain.busy, chain.sweep = False, "resuming", None
-    for stored in reversed(batches.sweep(ledger, key, chain, (State.SKIPPED,))):
+    for stored in reversed(batches.sweep(unit, key, chain, (State.SKIPPED,))):
         if stored.abandoned_by == key:
             inner: tuple[Place, ...] = stored.places[len(chain.places) :]
-            lifecycle.admit_to_workflow(ledger, lifecycle.reopen(ledger, stored), inner)
+            lifecycle.admit_to_workflow(unit, lifecycle.reopen(unit, stored), inner)
     if chain.sweep is None:
         chain.busy = None
-        groups.touch(ledger, key)
+        groups.touch(unit, key)

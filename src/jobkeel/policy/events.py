@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from jobkeel.model.records import FINISHED, Ending, Record
-from jobkeel.policy.ledger import Ledger
+from jobkeel.policy.unit_of_work import UnitOfWork
 
 EVENTS = frozenset(
     {"enqueued", "started", "retrying", "released", "rescued", "interrupted", "queue_busy"}
@@ -19,9 +19,9 @@ _BY_ENDING = {
 }
 
 
-def events(ledger: Ledger) -> Iterator[tuple[str, Record]]:
-    for job_id, job in ledger.after.items():
-        before = ledger.before.get(job_id)
+def events(unit: UnitOfWork) -> Iterator[tuple[str, Record]]:
+    for job_id, job in unit.after.items():
+        before = unit.before.get(job_id)
         if job.finished is not None:
             if before is None or before.finished is None:
                 yield job.state.value, job

@@ -16,7 +16,7 @@ from msgspec import Struct
 
 from jobkeel.model.lanes import gate_lane
 from jobkeel.model.records import Limit, Record, State
-from jobkeel.policy.ledger import Ledger
+from jobkeel.policy.unit_of_work import UnitOfWork
 
 GATE = "gate:"
 BUCKETS_PER_WINDOW = 200  # bounds the size of a gate whose rate is high
@@ -65,17 +65,17 @@ class Gate(Struct, omit_defaults=True):
         self.remember_until = self.starts[-1][0]
 
 
-def look(ledger: Ledger, limit: Limit) -> Gate:
-    return ledger.cell(limit.gate, Gate) or Gate(limit, limit.turn)
+def look(unit: UnitOfWork, limit: Limit) -> Gate:
+    return unit.cell(limit.gate, Gate) or Gate(limit, limit.turn)
 
 
 def _turn(gate: Gate) -> tuple[object, ...]:
     return gate.turn, gate.limit.gate
 
 
-def touch(ledger: Ledger, gate: Gate) -> Gate:
-    ledger.save_cell(gate.limit.gate, gate)
-    ledger.unsettled[gate.limit.gate] = 0
+def touch(unit: UnitOfWork, gate: Gate) -> Gate:
+    unit.save_cell(gate.limit.gate, gate)
+    unit.unsettled[gate.limit.gate] = 0
     return gate
 
 
@@ -85,20 +85,20 @@ def give_permit(gate: Gate, job: Record) -> None:
         job.permits += (gate.limit.gate,)
 
 
-def park(ledger: Ledger, gate: Gate, job: Record) -> None:
+def park(unit: UnitOfWork, gate: Gate, job: Record) -> None:
     for limit in job.limits if job.permits else ():
-        if limit.gate in job.permits and _turn(look(ledger, limit)) > _turn(gate):
-            _give_back(ledger, job, limit)
-    touch(ledger, gate)
+        if limit.gate in job.permits and _turn(look(unit, limit)) > _turn(gate):
+            _give_back(unit, job, limit)
+    touch(unit, gate)
     gate.waiters += 1
     gate.arrivals += 1
     job.state = State.WAITING
-    ledger.place(job, gate_lane(gate.limit.gate), gate.arrivals)
+    unit.place(job, gate_lane(gate.limit.gate), gate.arrivals)
 
 
-def pass_gates(ledger: Ledger, job: Record) -> bool:
+def pass_gates(unit: UnitOfWork, job: Record) -> bool:
     """Collect the job's permits, or park it at the first gate that has none."""
-    needed = [(look(ledger, each), each) for each in job.limits if each.gate not in job.permits]
+    needed = [(look(unit, each), each) for each in job.limits if each.gate not in job.permits]
     if len(needed) > 1:
         needed.sort(key=lambda pair: _turn(pair[0]))
     for gate, limit in needed:
@@ -106,77 +106,77 @@ def pass_gates(ledger: Ledger, job: Record) -> bool:
             continue
         if job.created >= gate.set_at:  # the newest job knows the newest settings
             gate.limit, gate.set_at = limit, job.created
-        if gate.waiters or gate.room(ledger.now) <= 0:
-            park(ledger, gate, job)
+        if gate.waiters or gate.room(unit.now) <= 0:
+            park(unit, gate, job)
             return False
-        give_permit(touch(ledger, gate), job)
+        give_permit(touch(unit, gate), job)
     return True
 
 
-def open_breaker(ledger: Ledger, job: Record) -> Gate | None:
+def open_breaker(unit: UnitOfWork, job: Record) -> Gate | None:
     """The breaker, if any, that opened since the job became ready."""
     for limit in job.limits:
         if limit.kind == "breaker" and limit.gate not in job.permits:
-            gate = look(ledger, limit)
+            gate = look(unit, limit)
             if not gate.is_closed_breaker:
                 return gate
     return None
 
 
-def _give_back(ledger: Ledger, job: Record, limit: Limit) -> Gate:
-    gate = touch(ledger, look(ledger, limit))
+def _give_back(unit: UnitOfWork, job: Record, limit: Limit) -> Gate:
+    gate = touch(unit, look(unit, limit))
     gate.holders -= 1
     job.permits = tuple(permit for permit in job.permits if permit != limit.gate)
     return gate
 
 
-def count_start(ledger: Ledger, job: Record, moment: float) -> None:
+def count_start(unit: UnitOfWork, job: Record, moment: float) -> None:
     """Turn the job's rate permits into starts. `moment` must not precede the real start."""
     for limit in job.limits:
         if limit.kind == "rate" and limit.gate in job.permits:
-            _give_back(ledger, job, limit).count_start(moment)
+            _give_back(unit, job, limit).count_start(moment)
 
 
-def count_verdict(ledger: Ledger, job: Record, *, failed: bool) -> None:
+def count_verdict(unit: UnitOfWork, job: Record, *, failed: bool) -> None:
     """Tell the job's breakers how its run went."""
     for limit in job.limits:
         if limit.kind != "breaker":
             continue
-        gate = look(ledger, limit)
+        gate = look(unit, limit)
         is_trial = limit.gate in job.permits
         if not is_trial and (gate.open_until is not None or not (failed or gate.failures)):
             continue
-        touch(ledger, gate)
+        touch(unit, gate)
         gate.failures = gate.failures + 1 if failed else 0
         trips = failed and (is_trial or gate.failures >= limit.count)
-        gate.open_until = ledger.now + limit.seconds if trips else None
-        gate.remember_until = ledger.now + limit.seconds + BREAKER_MEMORY if failed else 0.0
+        gate.open_until = unit.now + limit.seconds if trips else None
+        gate.remember_until = unit.now + limit.seconds + BREAKER_MEMORY if failed else 0.0
 
 
-def leave(ledger: Ledger, job: Record) -> None:
+def leave(unit: UnitOfWork, job: Record) -> None:
     """Give back the job's permits, and its place among the waiters."""
     for limit in job.limits:
         if limit.gate in job.permits:
-            _give_back(ledger, job, limit)
+            _give_back(unit, job, limit)
         elif job.lane == gate_lane(limit.gate):
-            touch(ledger, look(ledger, limit)).waiters -= 1
+            touch(unit, look(unit, limit)).waiters -= 1
             job.lane = ""
 
 
-def set_timer(ledger: Ledger, gate: Gate) -> None:
+def set_timer(unit: UnitOfWork, gate: Gate) -> None:
     """Have upkeep look at the gate when a waiter may pass, or when it can be forgotten."""
     key = gate.limit.gate
-    gate.starts = [start for start in gate.starts if start[0] > ledger.now]
+    gate.starts = [start for start in gate.starts if start[0] > unit.now]
     if gate.waiters:
-        ledger.save_cell(key, gate, gate.next_opening(ledger.now))
+        unit.save_cell(key, gate, gate.next_opening(unit.now))
     elif gate.holders:
-        ledger.save_cell(key, gate)
-    elif gate.remember_until > ledger.now:
-        ledger.save_cell(key, gate, gate.remember_until)
+        unit.save_cell(key, gate)
+    elif gate.remember_until > unit.now:
+        unit.save_cell(key, gate, gate.remember_until)
     else:
-        ledger.delete_cell(key)
+        unit.delete_cell(key)
 
 
-def on_timer(ledger: Ledger, key: str) -> None:
-    if gate := ledger.cell(key, Gate):
-        touch(ledger, gate)
+def on_timer(unit: UnitOfWork, key: str) -> None:
+    if gate := unit.cell(key, Gate):
+        touch(unit, gate)

@@ -13,7 +13,7 @@ from msgspec import Raw, Struct, field, json
 
 from jobkeel.model.plans import NO_OPTIONS, Inherited
 from jobkeel.model.records import BROKEN, NULL, Place, Previous, Record, State
-from jobkeel.policy.ledger import Ledger
+from jobkeel.policy.unit_of_work import UnitOfWork
 
 CHAIN, BATCH, CALLBACKS, PREVIOUS, STEPS = "chain:", "batch:", "callbacks:", "previous:", "steps:"
 STEPS_IN_PAGE = 100  # so that a step costs the same in a chain of any length
@@ -117,16 +117,16 @@ def decode(key: str, value: Raw) -> Chain | Batch:
     )
 
 
-def look(ledger: Ledger, key: str) -> Chain | Batch | None:
-    return ledger.cell(key, Chain) if key.startswith(CHAIN) else ledger.cell(key, Batch)
+def look(unit: UnitOfWork, key: str) -> Chain | Batch | None:
+    return unit.cell(key, Chain) if key.startswith(CHAIN) else unit.cell(key, Batch)
 
 
-def touch(ledger: Ledger, key: str) -> Chain | Batch | None:
+def touch(unit: UnitOfWork, key: str) -> Chain | Batch | None:
     """The group, to be changed. What follows from that is decided before the commit."""
-    group = look(ledger, key)
-    if group is not None and key not in ledger.unsettled:
-        ledger.save_cell(key, group)
-        ledger.unsettled[key] = len(group.places) + 1
+    group = look(unit, key)
+    if group is not None and key not in unit.unsettled:
+        unit.save_cell(key, group)
+        unit.unsettled[key] = len(group.places) + 1
     return group
 
 
@@ -134,27 +134,27 @@ def page_key(key: str, number: int) -> str:
     return f"{STEPS}{key}:{number // STEPS_IN_PAGE}"
 
 
-def edit_page(ledger: Ledger, key: str, chain: Chain, number: int) -> dict[int, Step]:
+def edit_page(unit: UnitOfWork, key: str, chain: Chain, number: int) -> dict[int, Step]:
     """The page of the chain's steps that holds this one."""
     if number < STEPS_IN_PAGE:
         return chain.steps
-    page = ledger.cell(page_key(key, number), dict[int, Step]) or {}
-    ledger.save_cell(page_key(key, number), page)
+    page = unit.cell(page_key(key, number), dict[int, Step]) or {}
+    unit.save_cell(page_key(key, number), page)
     return page
 
 
-def _count_in_chain(ledger: Ledger, place: Place, change: Step) -> None:
-    if isinstance(chain := touch(ledger, place.group), Chain):
+def _count_in_chain(unit: UnitOfWork, place: Place, change: Step) -> None:
+    if isinstance(chain := touch(unit, place.group), Chain):
         chain.total.add(change)
         if chain.has_step(place.step):
-            edit_page(ledger, place.group, chain, place.step)[place.step].add(change)
+            edit_page(unit, place.group, chain, place.step)[place.step].add(change)
 
 
-def count(ledger: Ledger, job: Record, pending: int, ended: int) -> None:
+def count(unit: UnitOfWork, job: Record, pending: int, ended: int) -> None:
     """Change the number of pending jobs, and of those that ended in the job's state."""
     has_failed = job.state is State.FAILED
     for place in job.places:
-        if place.group.startswith(BATCH) and isinstance(batch := touch(ledger, place.group), Batch):
+        if place.group.startswith(BATCH) and isinstance(batch := touch(unit, place.group), Batch):
             batch.pending += pending
             if ended:
                 batch.ended[job.state] = batch.ended.get(job.state, 0) + ended
@@ -163,10 +163,10 @@ def count(ledger: Ledger, job: Record, pending: int, ended: int) -> None:
                 batch.cancel()
     if job.places and job.places[-1].group.startswith(CHAIN):
         change = Step(pending, ended * (job.state in BROKEN), ended * has_failed)
-        _count_in_chain(ledger, job.places[-1], change)
+        _count_in_chain(unit, job.places[-1], change)
 
 
-def report(ledger: Ledger, group: Chain | Batch) -> None:
+def report(unit: UnitOfWork, group: Chain | Batch) -> None:
     """Tell the group around this one what has changed in how it stands."""
     if not group.places or (standing := group.standing()) == group.reported:
         return
@@ -175,68 +175,68 @@ def report(ledger: Ledger, group: Chain | Batch) -> None:
     change.add(group.reported, -1)
     group.reported = standing
     if place.group.startswith(CHAIN):
-        _count_in_chain(ledger, place, change)
-    elif change.pending and isinstance(batch := touch(ledger, place.group), Batch):
+        _count_in_chain(unit, place, change)
+    elif change.pending and isinstance(batch := touch(unit, place.group), Batch):
         batch.open_groups += change.pending
 
 
 def hand_on(
-    ledger: Ledger, places: tuple[Place, ...], source: str, result: Previous | None
+    unit: UnitOfWork, places: tuple[Place, ...], source: str, result: Previous | None
 ) -> None:
     """Keep a job's or a batch's result for the next step of each chain that it ends a step of."""
     for place in reversed(places):
         if place.group.startswith(BATCH):
             return
-        if isinstance(chain := touch(ledger, place.group), Chain) and chain.has_step(place.step):
+        if isinstance(chain := touch(unit, place.group), Chain) and chain.has_step(place.step):
             chain.previous, chain.last = result, source
 
 
-def give_input(ledger: Ledger, chain: Chain, previous: Previous | None) -> None:
+def give_input(unit: UnitOfWork, chain: Chain, previous: Previous | None) -> None:
     """Set what the chain's present step gets. A large result is stored once, for all its jobs."""
     if chain.input is not None and chain.input.cell is not None:
-        ledger.delete_cell(chain.input.cell)
+        unit.delete_cell(chain.input.cell)
     if previous is not None and len(previous.result) > LARGEST_COPY:
-        cell = PREVIOUS + ledger.new_id()
-        ledger.expect_new_cell(cell)
-        ledger.save_cell(cell, previous)
+        cell = PREVIOUS + unit.new_id()
+        unit.expect_new_cell(cell)
+        unit.save_cell(cell, previous)
         previous = Previous(previous.name, NULL, previous.encrypted, cell)
     chain.input, chain.advanced = previous, True
 
 
-def take_input(ledger: Ledger, job: Record) -> None:
+def take_input(unit: UnitOfWork, job: Record) -> None:
     """Give a job whose turn has come the result of the step before it."""
     for place in reversed(job.places):
-        chain = look(ledger, place.group) if place.group.startswith(CHAIN) else None
+        chain = look(unit, place.group) if place.group.startswith(CHAIN) else None
         if isinstance(chain, Chain) and chain.advanced:
             job.previous = chain.input if chain.present == place.step else None
             return
 
 
-def barrier(ledger: Ledger, places: tuple[Place, ...]) -> tuple[Place, Chain] | None:
+def barrier(unit: UnitOfWork, places: tuple[Place, ...]) -> tuple[Place, Chain] | None:
     """The outermost chain step whose turn has not come."""
     for place in places:
-        chain = look(ledger, place.group) if place.group.startswith(CHAIN) else None
+        chain = look(unit, place.group) if place.group.startswith(CHAIN) else None
         if isinstance(chain, Chain) and chain.holds_back(place.step):
             # The chain's cell guards its lanes: a step that starts meanwhile would miss this.
-            touch(ledger, place.group)
+            touch(unit, place.group)
             return place, chain
     return None
 
 
-def is_cancelled(ledger: Ledger, places: tuple[Place, ...]) -> bool:
+def is_cancelled(unit: UnitOfWork, places: tuple[Place, ...]) -> bool:
     """Whether one of these places is in a cancelled batch."""
     keys = (place.group for place in places if place.group.startswith(BATCH))
-    return any((batch := ledger.cell(key, Batch)) and batch.cancelled for key in keys)
+    return any((batch := unit.cell(key, Batch)) and batch.cancelled for key in keys)
 
 
-def start_in_turn(ledger: Ledger, key: str) -> None:
+def start_in_turn(unit: UnitOfWork, key: str) -> None:
     """Start a group now, or have the step that holds it back start it."""
-    group = touch(ledger, key)
+    group = touch(unit, key)
     if group is None:
         return
-    if held := barrier(ledger, group.places):
+    if held := barrier(unit, group.places):
         place, chain = held
-        edit_page(ledger, place.group, chain, place.step)[place.step].groups += (key,)
+        edit_page(unit, place.group, chain, place.step)[place.step].groups += (key,)
     else:
         group.started = True
 

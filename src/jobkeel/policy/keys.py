@@ -7,7 +7,7 @@ a duplicate if any is held, so that code from before and after a change sees the
 from msgspec import Struct
 
 from jobkeel.model.records import Record, State
-from jobkeel.policy.ledger import Ledger
+from jobkeel.policy.unit_of_work import UnitOfWork
 
 KEY = "key:"
 
@@ -17,16 +17,16 @@ class Holder(Struct, array_like=True, omit_defaults=True):
     until: float | None  # when unique_for lapses, or a debounce must stop waiting
 
 
-def holder(ledger: Ledger, job: Record) -> Holder | None:
+def holder(unit: UnitOfWork, job: Record) -> Holder | None:
     """Whoever else holds the key that the job wants."""
     if job.key is None:
         return None
-    found = filter(None, (ledger.cell(cell, Holder) for cell in job.key.cells))
+    found = filter(None, (unit.cell(cell, Holder) for cell in job.key.cells))
     others = list({held.job: held for held in found if held.job != job.id}.values())
     if job.key.mode != "debounce":
-        others = [held for held in others if held.until is None or held.until > ledger.now]
+        others = [held for held in others if held.until is None or held.until > unit.now]
     elif len(others) > 1:  # prefer one that can still take the call's arguments
-        others.sort(key=lambda held: _has_begun(ledger.job(held.job)))
+        others.sort(key=lambda held: _has_begun(unit.job(held.job)))
     return others[0] if others else None
 
 
@@ -34,16 +34,16 @@ def _has_begun(job: Record | None) -> bool:
     return job is None or job.state is State.RUNNING or job.runs > 0
 
 
-def take(ledger: Ledger, job: Record) -> None:
+def take(unit: UnitOfWork, job: Record) -> None:
     if job.key is not None:
         lifetime = job.key.lifetime
-        until = None if lifetime is None else ledger.now + lifetime
+        until = None if lifetime is None else unit.now + lifetime
         for cell in job.key.cells:
-            ledger.save_cell(cell, Holder(job.id, until))
+            unit.save_cell(cell, Holder(job.id, until))
 
 
-def free(ledger: Ledger, job: Record) -> None:
+def free(unit: UnitOfWork, job: Record) -> None:
     for cell in job.key.cells if job.key is not None else ():
-        held = ledger.cell(cell, Holder)
+        held = unit.cell(cell, Holder)
         if held is not None and held.job == job.id:
-            ledger.delete_cell(cell)
+            unit.delete_cell(cell)

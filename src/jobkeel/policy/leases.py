@@ -7,8 +7,8 @@ from jobkeel.model.lanes import ALONE_IN_WORKER
 from jobkeel.model.plans import Outcome
 from jobkeel.model.records import Ending, ErrorRecord, Record, State
 from jobkeel.policy import lifecycle, runs
-from jobkeel.policy.ledger import Ledger
 from jobkeel.policy.retry import CRASH_BUDGET, Retry
+from jobkeel.policy.unit_of_work import UnitOfWork
 
 WORKER = "worker:"
 WORKER_LOST = "WorkerLost"
@@ -37,52 +37,52 @@ class WorkerRecord(Struct, kw_only=True):
         return not self.queues or queue in self.queues
 
 
-def renew(ledger: Ledger, worker: WorkerRecord, lease: float) -> float:
-    worker.renewed, worker.expires = ledger.now, ledger.now + lease
-    ledger.save_cell(WORKER + worker.id, worker)
+def renew(unit: UnitOfWork, worker: WorkerRecord, lease: float) -> float:
+    worker.renewed, worker.expires = unit.now, unit.now + lease
+    unit.save_cell(WORKER + worker.id, worker)
     return worker.expires
 
 
-def held_by(ledger: Ledger, worker_id: str) -> list[Record]:
+def held_by(unit: UnitOfWork, worker_id: str) -> list[Record]:
     # A claim that this misses is found by a second look.
-    return ledger.stale_search(Query(states=(State.RUNNING,), worker=worker_id, limit=NO_LIMIT))
+    return unit.stale_search(Query(states=(State.RUNNING,), worker=worker_id, limit=NO_LIMIT))
 
 
-def disown(ledger: Ledger, worker_id: str, known: set[tuple[str, int]]) -> None:
+def disown(unit: UnitOfWork, worker_id: str, known: set[tuple[str, int]]) -> None:
     """Put back the worker's jobs whose (id, claim) it does not know, and so never started."""
-    for job in held_by(ledger, worker_id):
+    for job in held_by(unit, worker_id):
         if (job.id, job.claim) not in known:
-            runs.conclude(ledger, job, Outcome(Ending.RETURNED), Retry())
+            runs.conclude(unit, job, Outcome(Ending.RETURNED), Retry())
 
 
-def rescue(ledger: Ledger, worker_id: str, by: float | None = None) -> list[Record]:
+def rescue(unit: UnitOfWork, worker_id: str, by: float | None = None) -> list[Record]:
     """Put back the jobs of a worker whose lease had run out `by` then, or by now.
 
     A renewal that comes first makes this conflict.
     """
     key = WORKER + worker_id
-    worker = ledger.cell(key, WorkerRecord)
-    if worker is None or worker.expires > (by or ledger.now):
+    worker = unit.cell(key, WorkerRecord)
+    if worker is None or worker.expires > (by or unit.now):
         return []
-    held = held_by(ledger, worker_id)
-    lifecycle.preload(ledger, held)
+    held = held_by(unit, worker_id)
+    lifecycle.preload(unit, held)
     for job in held:
-        runs.conclude(ledger, job, _loss(job, len(held), worker_id), Retry())
+        runs.conclude(unit, job, _loss(job, len(held), worker_id), Retry())
     if worker.lost and not held:
-        ledger.delete_cell(key)
+        unit.delete_cell(key)
     else:
         # A claim that began just before the expiry may not be visible yet.
-        worker.lost, worker.expires = True, ledger.now + SECOND_LOOK
-        ledger.save_cell(key, worker)
-    return [ledger.after[job.id] for job in held]
+        worker.lost, worker.expires = True, unit.now + SECOND_LOOK
+        unit.save_cell(key, worker)
+    return [unit.after[job.id] for job in held]
 
 
 def _loss(job: Record, held: int, worker_id: str) -> Outcome:
     error = ErrorRecord(WORKER_LOST, f"worker {worker_id} stopped renewing its lease")
     # A worker runs one prime suspect at a time. It takes the blame, but in company never fatally.
-    is_likely = job.suspicion >= ALONE_IN_WORKER and job.crashes < CRASH_BUDGET - 1
-    is_culprit = is_likely or (job.suspicion > 0 and held == 1)
-    return Outcome(Ending.CRASHED if is_culprit else Ending.LOST, error=error, suspicion=1)
+    is_likely = job.lost_runs >= ALONE_IN_WORKER and job.crashes < CRASH_BUDGET - 1
+    is_culprit = is_likely or (job.lost_runs > 0 and held == 1)
+    return Outcome(Ending.CRASHED if is_culprit else Ending.LOST, error=error, lost_runs=1)
 
 
 def needs_whole_worker(prime_suspect: Record) -> bool:

@@ -5,7 +5,7 @@ from msgspec import Struct
 from jobkeel.errors import BatchNotFound, WrongState
 from jobkeel.model.records import BROKEN, FINISHED, Record, State
 from jobkeel.policy import groups, keys, lifecycle
-from jobkeel.policy.ledger import Ledger
+from jobkeel.policy.unit_of_work import UnitOfWork
 
 CONTROL, RESTORE = "control", "restore"
 RESTORE_AGAIN = "If it has stopped, run the restore again with the same file."
@@ -31,33 +31,33 @@ class RestoreMarker(Struct):
     done: bool = False
 
 
-def is_restoring(ledger: Ledger) -> bool:
-    marker = ledger.cell(RESTORE, RestoreMarker)
+def is_restoring(unit: UnitOfWork) -> bool:
+    marker = unit.cell(RESTORE, RestoreMarker)
     return marker is not None and not marker.done
 
 
-def control(ledger: Ledger) -> Control:
-    return ledger.cell(CONTROL, Control) or Control()
+def control(unit: UnitOfWork) -> Control:
+    return unit.cell(CONTROL, Control) or Control()
 
 
-def _edit_control(ledger: Ledger) -> Control:
-    orders = control(ledger)
-    ledger.save_cell(CONTROL, orders)
-    ledger.hints = True
+def _edit_control(unit: UnitOfWork) -> Control:
+    orders = control(unit)
+    unit.save_cell(CONTROL, orders)
+    unit.hints = True
     return orders
 
 
-def pause(ledger: Ledger, queue: str | None) -> None:
+def pause(unit: UnitOfWork, queue: str | None) -> None:
     if queue is None:
-        _edit_control(ledger).all_paused = True
+        _edit_control(unit).all_paused = True
     else:
-        _edit_control(ledger).paused.add(queue)
+        _edit_control(unit).paused.add(queue)
 
 
-def resume(ledger: Ledger, queue: str | None) -> None:
-    if is_restoring(ledger):
+def resume(unit: UnitOfWork, queue: str | None) -> None:
+    if is_restoring(unit):
         raise WrongState(f"A restore has not finished, so the queues stay paused. {RESTORE_AGAIN}")
-    orders = _edit_control(ledger)
+    orders = _edit_control(unit)
     if queue is None:
         orders.all_paused, orders.paused = False, set()
     elif orders.all_paused:
@@ -66,56 +66,56 @@ def resume(ledger: Ledger, queue: str | None) -> None:
         orders.paused.discard(queue)
 
 
-def restart(ledger: Ledger) -> None:
-    orders = _edit_control(ledger)
-    orders.restarts, orders.restarted = orders.restarts + 1, ledger.now
+def restart(unit: UnitOfWork) -> None:
+    orders = _edit_control(unit)
+    orders.restarts, orders.restarted = orders.restarts + 1, unit.now
 
 
-def retry(ledger: Ledger, stored: Record) -> None:
+def retry(unit: UnitOfWork, stored: Record) -> None:
     if stored.state not in BROKEN:
         raise WrongState(
             f"Job {stored.id} is {stored.state}. Only a failed or cancelled job can be retried."
         )
     retakes_key = stored.key is not None and stored.key.mode == "finished"
-    if retakes_key and (held := keys.holder(ledger, stored)):
+    if retakes_key and (held := keys.holder(unit, stored)):
         raise WrongState(f"Job {stored.id} is unique, and job {held.job} now holds its key.")
-    around = [groups.look(ledger, place.group) for place in stored.places]
+    around = [groups.look(unit, place.group) for place in stored.places]
     if any(isinstance(group, groups.Batch) and group.sweep is not None for group in around):
         raise WrongState(f"The batch of job {stored.id} is being cancelled. Retry it afterwards.")
-    job = lifecycle.reopen(ledger, stored)
+    job = lifecycle.reopen(unit, stored)
     if retakes_key:
-        keys.take(ledger, job)
-    lifecycle.admit(ledger, job)
+        keys.take(unit, job)
+    lifecycle.admit(unit, job)
 
 
-def cancel(ledger: Ledger, stored: Record) -> None:
+def cancel(unit: UnitOfWork, stored: Record) -> None:
     if stored.state in FINISHED:
         raise WrongState(f"Job {stored.id} is {stored.state}, so it cannot be cancelled.")
-    lifecycle.cancel(ledger, stored)
+    lifecycle.cancel(unit, stored)
 
 
-def delete(ledger: Ledger, stored: Record) -> None:
+def delete(unit: UnitOfWork, stored: Record) -> None:
     """Remove a job. To its keys, its batch and its chain, an unfinished one is cancelled."""
     if stored.state is State.RUNNING:
         raise WrongState(f"Job {stored.id} is running. Cancel it first.")
     if stored.state not in FINISHED:
-        lifecycle.cancel(ledger, stored)
+        lifecycle.cancel(unit, stored)
     elif stored.abandoned_by is not None:  # its chain must not resume past the gap
-        lifecycle.cancel(ledger, lifecycle.reopen(ledger, stored))
-    ledger.delete(stored)
+        lifecycle.cancel(unit, lifecycle.reopen(unit, stored))
+    unit.delete(stored)
 
 
-def hasten(ledger: Ledger, stored: Record) -> None:
+def hasten(unit: UnitOfWork, stored: Record) -> None:
     """End the delay of a job that has never run."""
     if stored.state is State.SCHEDULED and not stored.runs:
-        job = ledger.edit(stored)
-        job.due = ledger.now
-        lifecycle.admit(ledger, job)
+        job = unit.edit(stored)
+        job.due = unit.now
+        lifecycle.admit(unit, job)
 
 
-def cancel_batch(ledger: Ledger, batch_id: str) -> groups.Batch:
+def cancel_batch(unit: UnitOfWork, batch_id: str) -> groups.Batch:
     """Start cancelling a batch, or go on with it. It is done when `sweep` is None."""
-    batch = groups.touch(ledger, groups.BATCH + batch_id)
+    batch = groups.touch(unit, groups.BATCH + batch_id)
     if not isinstance(batch, groups.Batch):
         raise BatchNotFound(f"There is no batch {batch_id!r}.")
     if batch.finished is not None and not batch.cancelled:

@@ -4,95 +4,95 @@ from jobkeel.model.changes import Query
 from jobkeel.model.records import BROKEN, DEFAULT_KEEP, UNFINISHED, Record, State, callback_label
 from jobkeel.policy import batches, groups
 from jobkeel.policy.groups import Chain
-from jobkeel.policy.ledger import Ledger
+from jobkeel.policy.unit_of_work import UnitOfWork
 
 SHORTEST_REPRIEVE = 10.0
 
 
-def prune(ledger: Ledger, expired: list[Record]) -> None:
+def prune(unit: UnitOfWork, expired: list[Record]) -> None:
     """Delete jobs whose time is over, unless their workflow may still need their results."""
-    ledger.load_cells(job.places[0].group for job in expired if job.places)
+    unit.load_cells(job.places[0].group for job in expired if job.places)
     for stored in expired:
-        if is_needed(ledger, stored):
+        if is_needed(unit, stored):
             # Each reprieve is as long as all before it, so a long workflow costs few rewrites.
-            age = ledger.now - (stored.finished or ledger.now)
-            ledger.edit(stored).expires = ledger.now + max(age, SHORTEST_REPRIEVE)
+            age = unit.now - (stored.finished or unit.now)
+            unit.edit(stored).expires = unit.now + max(age, SHORTEST_REPRIEVE)
         else:
-            ledger.delete(stored)
+            unit.delete(stored)
 
 
-def is_needed(ledger: Ledger, job: Record) -> bool:
+def is_needed(unit: UnitOfWork, job: Record) -> bool:
     """Whether the job is part of a workflow that is unfinished, or that a retry can reopen."""
     if not job.places:
         return False
     key = job.places[0].group
-    if key not in ledger.open_workflows:
-        ledger.open_workflows[key] = _is_open(ledger, key)
-    return ledger.open_workflows[key]
+    if key not in unit.open_workflows:
+        unit.open_workflows[key] = _is_open(unit, key)
+    return unit.open_workflows[key]
 
 
-def _is_open(ledger: Ledger, key: str) -> bool:
-    group = groups.look(ledger, key)
+def _is_open(unit: UnitOfWork, key: str) -> bool:
+    group = groups.look(unit, key)
     if group is None:
         return False
     standing = group.standing()
-    if standing.pending or (standing.broken and _can_go_on(ledger, key)):
+    if standing.pending or (standing.broken and _can_go_on(unit, key)):
         return True
     has_called_back = standing.broken or not isinstance(group, Chain) or group.has_groups
-    return bool(has_called_back) and _can_go_on(ledger, callback_label(key))
+    return bool(has_called_back) and _can_go_on(unit, callback_label(key))
 
 
-def _can_go_on(ledger: Ledger, label: str) -> bool:
+def _can_go_on(unit: UnitOfWork, label: str) -> bool:
     # A job comes into these states only from another of them, or with a write to its group.
-    for job in ledger.stale_search(Query(label=label, states=UNFINISHED + BROKEN, limit=1)):
+    for job in unit.stale_search(Query(label=label, states=UNFINISHED + BROKEN, limit=1)):
         # Cancelled jobs must not keep each other for ever.
-        if job.state is not State.CANCELLED or (job.finished or 0) + job.keep > ledger.now:
+        if job.state is not State.CANCELLED or (job.finished or 0) + job.keep > unit.now:
             return True
         open_or_failed = Query(label=label, states=(*UNFINISHED, State.FAILED), limit=1)
-        return bool(ledger.stale_search(open_or_failed))
+        return bool(unit.stale_search(open_or_failed))
     return False
 
 
-def on_group_timer(ledger: Ledger, key: str) -> None:
+def on_group_timer(unit: UnitOfWork, key: str) -> None:
     """Go on with what the group is busy with, or forget it if nothing can reopen it."""
-    group = groups.look(ledger, key)
+    group = groups.look(unit, key)
     if group is None:
         return
     if group.is_busy:
-        groups.touch(ledger, key)
-    elif (until := _kept_until(ledger, key, group)) is not None:
-        ledger.save_cell(key, group, until)
+        groups.touch(unit, key)
+    elif (until := _kept_until(unit, key, group)) is not None:
+        unit.save_cell(key, group, until)
     else:
-        _forget(ledger, key, group)
+        _forget(unit, key, group)
 
 
-def _kept_until(ledger: Ledger, key: str, group: groups.Group) -> float | None:
-    later = ledger.now + DEFAULT_KEEP
+def _kept_until(unit: UnitOfWork, key: str, group: groups.Group) -> float | None:
+    later = unit.now + DEFAULT_KEEP
     if group.places:
         # It stays as long as the outermost group, which alone searches for all the nested ones.
         outermost = group.places[0].group
-        if (due := ledger.stale_due(outermost)) is not None and due <= ledger.now:
-            on_group_timer(ledger, outermost)
-        if groups.look(ledger, outermost) is None:
+        if (due := unit.stale_due(outermost)) is not None and due <= unit.now:
+            on_group_timer(unit, outermost)
+        if groups.look(unit, outermost) is None:
             return None
-        return max(ledger.stale_due(outermost) or later, ledger.now + 1)
+        return max(unit.stale_due(outermost) or later, unit.now + 1)
     # Whatever brings a job back into these states writes the group's cell.
     for label in (key, callback_label(key)):
-        if ledger.stale_search(Query(label=label, states=UNFINISHED + BROKEN, limit=1)):
+        if unit.stale_search(Query(label=label, states=UNFINISHED + BROKEN, limit=1)):
             return later
     return None
 
 
-def _forget(ledger: Ledger, key: str, group: Chain | groups.Batch) -> None:
+def _forget(unit: UnitOfWork, key: str, group: Chain | groups.Batch) -> None:
     cells = [key, groups.CALLBACKS + key]
     if isinstance(group, Chain):
-        for job in batches.sweep(ledger, key, group, (State.SKIPPED,)) if group.stopped else ():
+        for job in batches.sweep(unit, key, group, (State.SKIPPED,)) if group.stopped else ():
             if job.abandoned_by == key:
-                ledger.delete(job)
+                unit.delete(job)
         if group.sweep is not None:
-            ledger.save_cell(key, group, ledger.now)
+            unit.save_cell(key, group, unit.now)
             return
         cells += {groups.page_key(key, number) for number in group.remaining()}
         cells += group.result_cells
-        groups.give_input(ledger, group, None)
-    ledger.delete_cells(cells)
+        groups.give_input(unit, group, None)
+    unit.delete_cells(cells)

@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from jobkeel.model.grouping import alike
 from jobkeel.model.records import Ending, Record, State
-from jobkeel.policy.ledger import Ledger
+from jobkeel.policy.unit_of_work import UnitOfWork
 
 ROLLUP = "rollup:"
 TOTAL = ROLLUP + "total"
@@ -81,7 +81,7 @@ class Histogram(Struct, array_like=True):
         return None
 
 
-class Tally(Struct, array_like=True):
+class RunCounts(Struct, array_like=True):
     endings: dict[Ending, int]
     wait: Histogram
     run: Histogram
@@ -96,7 +96,7 @@ class Tally(Struct, array_like=True):
     def failures(self) -> int:
         return sum(self.endings.get(ending, 0) for ending in FAILURES)
 
-    def add(self, other: "Tally") -> None:
+    def add(self, other: "RunCounts") -> None:
         for ending, count in other.endings.items():
             self.endings[ending] = self.endings.get(ending, 0) + count
         self.wait.add(other.wait)
@@ -105,24 +105,24 @@ class Tally(Struct, array_like=True):
         self.retried += other.retried
 
 
-def combined(tallies: Iterable[Tally] = ()) -> Tally:
-    result = Tally({}, Histogram(), Histogram())
+def combined(tallies: Iterable[RunCounts] = ()) -> RunCounts:
+    result = RunCounts({}, Histogram(), Histogram())
     for tally in tallies:
         result.add(tally)
     return result
 
 
 class Rollup(Struct, array_like=True):
-    tallies: dict[str, dict[str, Tally]] = {}  # by queue, then by job
+    tallies: dict[str, dict[str, RunCounts]] = {}  # by queue, then by job
 
-    def series(self) -> list[tuple[str, str, Tally]]:
+    def series(self) -> list[tuple[str, str, RunCounts]]:
         return [
             (queue, name, tally)
             for queue, by_name in self.tallies.items()
             for name, tally in by_name.items()
         ]
 
-    def tally(self, queue: str, name: str, most: int = MOST_TOTAL_SERIES) -> Tally:
+    def tally(self, queue: str, name: str, most: int = MOST_TOTAL_SERIES) -> RunCounts:
         """The pair's tally. Pairs beyond the first `most` share one, which bounds a cell."""
         if name not in self.tallies.get(queue, ()):
             if sum(map(len, self.tallies.values())) >= most:
@@ -135,10 +135,10 @@ class Rollup(Struct, array_like=True):
             self.tally(queue, name, most).add(tally)
 
 
-def count_runs(rollup: Rollup, ledger: Ledger) -> None:
+def count_runs(rollup: Rollup, unit: UnitOfWork) -> None:
     """Count the runs that a decision ended. Counts are exact; many alike have times sampled."""
-    after = ledger.after
-    ran = [job for before in ledger.before.values() if (job := after[before.id]).runs > before.runs]
+    after = unit.after
+    ran = [job for before in unit.before.values() if (job := after[before.id]).runs > before.runs]
     groups = alike(ran, lambda job: (job.queue, job.name, job.attempts[-1].outcome))
     for (queue, name, ending), jobs in groups.items():
         tally = rollup.tally(queue, name)
@@ -147,10 +147,10 @@ def count_runs(rollup: Rollup, ledger: Ledger) -> None:
             tally.gave_up += sum(job.state is State.FAILED for job in jobs)
         if ending in (Ending.FAILED, Ending.TIMED_OUT):
             tally.retried += sum(job.finished is None for job in jobs)
-        _sample_times(tally, jobs, ledger.before)
+        _sample_times(tally, jobs, unit.before)
 
 
-def _sample_times(tally: Tally, jobs: Sequence[Record], before: Mapping[str, Record]) -> None:
+def _sample_times(tally: RunCounts, jobs: Sequence[Record], before: Mapping[str, Record]) -> None:
     stride = -(-len(jobs) // SAMPLES)
     for first in range(0, len(jobs), stride):
         weight = min(stride, len(jobs) - first)
@@ -161,34 +161,34 @@ def _sample_times(tally: Tally, jobs: Sequence[Record], before: Mapping[str, Rec
             tally.run.observe(run.finished - run.started, weight)
 
 
-def write(ledger: Ledger, writer: str, number: int, by_moment: Mapping[int, Rollup]) -> None:
+def write(unit: UnitOfWork, writer: str, number: int, by_moment: Mapping[int, Rollup]) -> None:
     """Merge a worker's counts into the store. Repeating a write that got no answer is safe."""
     receipt = f"{ROLLUP}writer:{writer}"
     parts = [(p, p.start_of(at), part) for at, part in by_moment.items() for p in PERIODS.values()]
-    ledger.load_cells([receipt, TOTAL, *(period.key(start) for period, start, _ in parts)])
-    if ledger.cell(receipt, int) == number:
+    unit.load_cells([receipt, TOTAL, *(period.key(start) for period, start, _ in parts)])
+    if unit.cell(receipt, int) == number:
         return
-    ledger.save_cell(receipt, number, ledger.now + FORGET_WRITER_AFTER)
+    unit.save_cell(receipt, number, unit.now + FORGET_WRITER_AFTER)
     for period, start, part in parts:
         expires = start + period.step * (period.slots + 1)
-        _merge(ledger, period.key(start), part, MOST_SERIES, expires)
+        _merge(unit, period.key(start), part, MOST_SERIES, expires)
     for part in by_moment.values():
-        _merge(ledger, TOTAL, part, MOST_TOTAL_SERIES, ledger.now + FORGET_TOTAL_AFTER)
+        _merge(unit, TOTAL, part, MOST_TOTAL_SERIES, unit.now + FORGET_TOTAL_AFTER)
 
 
-def _merge(ledger: Ledger, key: str, part: Rollup, most: int, expires: float) -> None:
-    stored = ledger.cell(key, Rollup) or Rollup()
+def _merge(unit: UnitOfWork, key: str, part: Rollup, most: int, expires: float) -> None:
+    stored = unit.cell(key, Rollup) or Rollup()
     stored.add(part, most)
-    ledger.save_cell(key, stored, expires)
+    unit.save_cell(key, stored, expires)
 
 
-def total(ledger: Ledger) -> Rollup:
+def total(unit: UnitOfWork) -> Rollup:
     """Every run so far. Its counts only rise, so they can be served as counters."""
-    return ledger.cell(TOTAL, Rollup) or Rollup()
+    return unit.cell(TOTAL, Rollup) or Rollup()
 
 
-def history(ledger: Ledger, period: Period) -> list[Rollup]:
+def history(unit: UnitOfWork, period: Period) -> list[Rollup]:
     """One roll-up for each slot, oldest first. The last is still filling."""
-    keys = [period.key(start) for start in period.starts(ledger.now)]
-    ledger.load_cells(keys)
-    return [ledger.cell(key, Rollup) or Rollup() for key in keys]
+    keys = [period.key(start) for start in period.starts(unit.now)]
+    unit.load_cells(keys)
+    return [unit.cell(key, Rollup) or Rollup() for key in keys]

@@ -7,8 +7,8 @@ from jobkeel.model.lanes import LONGEST_PARAMETERS, parameter_names
 from jobkeel.model.plans import Outcome
 from jobkeel.model.records import Attempt, Ending, ErrorRecord, Previous, Record, State
 from jobkeel.policy import gates, groups, keys, lifecycle, submission
-from jobkeel.policy.ledger import Ledger
 from jobkeel.policy.retry import CRASH_BUDGET, Retry
+from jobkeel.policy.unit_of_work import UnitOfWork
 
 KEPT_ATTEMPTS = 100
 UNKNOWN_CODE_DELAY = 5.0
@@ -24,70 +24,70 @@ def is_same_run(claimed: Record, current: Record | None) -> bool:
     )
 
 
-def screen(ledger: Ledger, claimed: Record) -> bool:
+def recheck(unit: UnitOfWork, claimed: Record) -> bool:
     """Whether a claimed job may start. If not, it has been put back."""
     if claimed.cancelling:
-        conclude(ledger, claimed, Outcome(Ending.RETURNED), Retry())
+        conclude(unit, claimed, Outcome(Ending.RETURNED), Retry())
         return False
-    if claimed.retry_until is not None and ledger.now > claimed.retry_until:
-        job = ledger.edit(claimed)
+    if claimed.retry_until is not None and unit.now > claimed.retry_until:
+        job = unit.edit(claimed)
         late = ErrorRecord("RetryTimeOver", "released, but retry_for ended before its next run")
-        lifecycle.finish(ledger, job, State.FAILED, job.error or late)
+        lifecycle.finish(unit, job, State.FAILED, job.error or late)
         return False
-    if gate := gates.open_breaker(ledger, claimed):
+    if gate := gates.open_breaker(unit, claimed):
         # The ready jobs behind it are parked too, so that they need not be claimed one by one.
         # One that this misses is checked when it is claimed.
-        for stored in [claimed, *ledger.stale_lane(claimed.lane, CHUNK)]:
-            if gates.open_breaker(ledger, stored) is gate:
-                job = ledger.edit(stored)
+        for stored in [claimed, *unit.stale_lane(claimed.lane, CHUNK)]:
+            if gates.open_breaker(unit, stored) is gate:
+                job = unit.edit(stored)
                 job.worker, job.claim = None, 0
-                gates.park(ledger, gate, job)
+                gates.park(unit, gate, job)
         return False
     if claimed.key is not None and claimed.key.mode == "started":
-        keys.free(ledger, claimed)
+        keys.free(unit, claimed)
     return True
 
 
-def note(
-    ledger: Ledger, claimed: Record, started: float, progress: tuple[float, str | None] | None
+def record_progress(
+    unit: UnitOfWork, claimed: Record, started: float, progress: tuple[float, str | None] | None
 ) -> None:
     """Record that a job is under way, and how far it is."""
-    job = ledger.edit(claimed)
+    job = unit.edit(claimed)
     job.started = started
     if progress is not None:
         job.progress, job.progress_message = progress
-    gates.count_start(ledger, job, ledger.now)
+    gates.count_start(unit, job, unit.now)
 
 
-def conclude(ledger: Ledger, claimed: Record, outcome: Outcome, retry: Retry) -> None:
+def conclude(unit: UnitOfWork, claimed: Record, outcome: Outcome, retry: Retry) -> None:
     """Turn a run's outcome into the job's next state."""
-    job = ledger.edit(claimed)
+    job = unit.edit(claimed)
     if job.cancelling and outcome.additions:  # they would carry on what was cancelled
         outcome = replace(outcome, ending=Ending.CANCELLED)
     ending = outcome.ending
     if ending is not _RETURNED:
-        _record_attempt(ledger, job, outcome)
+        _record_attempt(unit, job, outcome)
     job.worker = job.started = None
     job.claim = 0
     if ending is _SUCCESS:
         job.result = outcome.result
         if outcome.additions:
-            submission.add_from_job(ledger, job, outcome.additions)
-        _complete(ledger, job, _SUCCEEDED, None)
+            submission.add_from_job(unit, job, outcome.additions)
+        _complete(unit, job, _SUCCEEDED, None)
     elif job.cancelling or ending is Ending.CANCELLED:
-        lifecycle.finish(ledger, job, State.CANCELLED)
+        lifecycle.finish(unit, job, State.CANCELLED)
     elif ending is Ending.SKIPPED:
-        _complete(ledger, job, State.SKIPPED, outcome.error)
+        _complete(unit, job, State.SKIPPED, outcome.error)
     elif ending in _FAILURES:
-        _after_failure(ledger, job, outcome, retry)
+        _after_failure(unit, job, outcome, retry)
     elif ending is Ending.RELEASED:
-        _after_release(ledger, job, outcome.delay, retry)
+        _after_release(unit, job, outcome.delay, retry)
     else:
-        _after_mishap(ledger, job, outcome)
+        _after_mishap(unit, job, outcome)
 
 
-def _record_attempt(ledger: Ledger, job: Record, outcome: Outcome) -> None:
-    finished = outcome.finished or ledger.now
+def _record_attempt(unit: UnitOfWork, job: Record, outcome: Outcome) -> None:
+    finished = outcome.finished or unit.now
     job.runs += 1
     attempt = Attempt(
         job.runs,
@@ -101,73 +101,73 @@ def _record_attempt(ledger: Ledger, job: Record, outcome: Outcome) -> None:
     if outcome.progress is not None:
         job.progress, job.progress_message = outcome.progress
     if job.limits:
-        gates.count_start(ledger, job, finished)
+        gates.count_start(unit, job, finished)
         if outcome.ending is Ending.SUCCEEDED or outcome.ending in _FAILURES:
-            gates.count_verdict(ledger, job, failed=outcome.ending in _FAILURES)
+            gates.count_verdict(unit, job, failed=outcome.ending in _FAILURES)
 
 
-def _complete(ledger: Ledger, job: Record, state: State, reason: ErrorRecord | None) -> None:
-    lifecycle.finish(ledger, job, state, reason)
+def _complete(unit: UnitOfWork, job: Record, state: State, reason: ErrorRecord | None) -> None:
+    lifecycle.finish(unit, job, state, reason)
     if job.places:
         has_result = state is _SUCCEEDED
         result = Previous(job.name, job.result, job.encrypted) if has_result else None
-        groups.hand_on(ledger, job.places, job.id, result)
+        groups.hand_on(unit, job.places, job.id, result)
 
 
-def _after_failure(ledger: Ledger, job: Record, outcome: Outcome, retry: Retry) -> None:
+def _after_failure(unit: UnitOfWork, job: Record, outcome: Outcome, retry: Retry) -> None:
     job.failures += 1
     job.error = outcome.error
     is_final = outcome.final or (outcome.ending is Ending.TIMED_OUT and retry.fail_on_timeout)
     may_retry = not is_final and retry.has_tries(job)
-    if not (may_retry and _run_again(ledger, job, retry.backoff(job.failures), retry)):
-        lifecycle.finish(ledger, job, State.FAILED, outcome.error)
+    if not (may_retry and _run_again(unit, job, retry.backoff(job.failures), retry)):
+        lifecycle.finish(unit, job, State.FAILED, outcome.error)
 
 
-def _after_release(ledger: Ledger, job: Record, delay: float, retry: Retry) -> None:
+def _after_release(unit: UnitOfWork, job: Record, delay: float, retry: Retry) -> None:
     job.releases += 1
     if not retry.has_releases(job):
         reason = f"released {job.releases} times, and max_releases is {retry.max_releases}"
-        lifecycle.finish(ledger, job, State.FAILED, ErrorRecord("TooManyReleases", reason))
-    elif not _run_again(ledger, job, delay, retry):
+        lifecycle.finish(unit, job, State.FAILED, ErrorRecord("TooManyReleases", reason))
+    elif not _run_again(unit, job, delay, retry):
         reason = "released, but retry_for ends before its next run"
-        lifecycle.finish(ledger, job, State.FAILED, ErrorRecord("RetryTimeOver", reason))
+        lifecycle.finish(unit, job, State.FAILED, ErrorRecord("RetryTimeOver", reason))
 
 
-def _run_again(ledger: Ledger, job: Record, delay: float, retry: Retry) -> bool:
-    job.retrying_since = job.retrying_since or job.attempts[-1].started or ledger.now
+def _run_again(unit: UnitOfWork, job: Record, delay: float, retry: Retry) -> bool:
+    job.retrying_since = job.retrying_since or job.attempts[-1].started or unit.now
     job.retry_until = retry.last_start(job.retrying_since)
-    if job.retry_until is not None and ledger.now + delay > job.retry_until:
+    if job.retry_until is not None and unit.now + delay > job.retry_until:
         return False
-    gates.leave(ledger, job)
-    job.delay, job.due = delay, min(job.due, ledger.now)  # the clock may have stepped back
+    gates.leave(unit, job)
+    job.delay, job.due = delay, min(job.due, unit.now)  # the clock may have stepped back
     job.progress = job.progress_message = None
     if not delay and job.attempts[-1].outcome is Ending.RELEASED:
         # Made ready at once, it would keep its place in line, and never let the next job run.
-        lifecycle.schedule(ledger, job)
+        lifecycle.schedule(unit, job)
     else:
-        lifecycle.admit(ledger, job)
+        lifecycle.admit(unit, job)
     return True
 
 
-def _after_mishap(ledger: Ledger, job: Record, outcome: Outcome) -> None:
+def _after_mishap(unit: UnitOfWork, job: Record, outcome: Outcome) -> None:
     """The run ended through no failure of the job's code. It keeps its slots and its turn."""
-    job.suspicion += outcome.suspicion
+    job.lost_runs += outcome.lost_runs
     if outcome.ending is Ending.CRASHED:
         job.crashes += 1
         if job.crashes >= CRASH_BUDGET:
             reason = f"crashed {job.crashes} times; last: {outcome.error and outcome.error.message}"
-            lifecycle.finish(ledger, job, State.FAILED, ErrorRecord("Crashed", reason))
+            lifecycle.finish(unit, job, State.FAILED, ErrorRecord("Crashed", reason))
             return
     job.progress = job.progress_message = None
     delay = outcome.delay
     if outcome.unknown_fields and not _name_unknown_fields(job, outcome.unknown_fields):
         delay = UNKNOWN_CODE_DELAY  # or this worker would claim it again at once
     if delay:
-        gates.leave(ledger, job)
+        gates.leave(unit, job)
         job.delay = delay
-        lifecycle.admit(ledger, job)
+        lifecycle.admit(unit, job)
     else:
-        lifecycle.make_ready(ledger, job)
+        lifecycle.make_ready(unit, job)
 
 
 def _name_unknown_fields(job: Record, fields: tuple[str, ...]) -> bool:

@@ -14,7 +14,7 @@ from jobkeel.model.changes import CHUNK
 from jobkeel.model.ids import digest
 from jobkeel.model.plans import Plan, Submission
 from jobkeel.policy import submission
-from jobkeel.policy.ledger import Ledger
+from jobkeel.policy.unit_of_work import UnitOfWork
 
 SCHEDULE = "schedule:"
 Missed = Literal["skip", "latest", "all"]
@@ -150,7 +150,7 @@ def due_ticks(
 
 
 def fire(
-    ledger: Ledger,
+    unit: UnitOfWork,
     name: str,
     timetable: Timetable,
     missed: Missed,
@@ -159,15 +159,15 @@ def fire(
 ) -> float:
     """Queue the schedule's due ticks, and return when to call again."""
     key = cursor_key(name)
-    stored = ledger.cell(key, Cursor)
-    cursor = stored or Cursor(ledger.now)
-    is_due = next(timetable.after(cursor.handled_until), math.inf) <= ledger.now
+    stored = unit.cell(key, Cursor)
+    cursor = stored or Cursor(unit.now)
+    is_due = next(timetable.after(cursor.handled_until), math.inf) <= unit.now
     if is_due:
-        ticks = due_ticks(timetable, missed, cursor.handled_until, ledger.now, watched_since)
-        submission.submit(ledger, Submission([plan_for(tick) for tick in ticks], fresh=True))
-        cursor.handled_until = ticks[-1] if len(ticks) == CHUNK else ledger.now
+        ticks = due_ticks(timetable, missed, cursor.handled_until, unit.now, watched_since)
+        submission.submit(unit, Submission([plan_for(tick) for tick in ticks], fresh=True))
+        cursor.handled_until = ticks[-1] if len(ticks) == CHUNK else unit.now
         cursor.last_fired = ticks[-1] if ticks else cursor.last_fired
     upcoming = next(timetable.after(cursor.handled_until), math.inf)
     if is_due or stored is None:
-        ledger.save_cell(key, cursor, upcoming + FORGET_AFTER if upcoming < math.inf else None)
+        unit.save_cell(key, cursor, upcoming + FORGET_AFTER if upcoming < math.inf else None)
     return upcoming

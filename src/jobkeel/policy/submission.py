@@ -9,7 +9,7 @@ from jobkeel.model.plans import Addition, Plan, Receipt, Submission, Workflow, d
 from jobkeel.model.records import Place, Previous, Record, State
 from jobkeel.policy import gates, groups, keys, lifecycle
 from jobkeel.policy.groups import Batch, Chain, Step
-from jobkeel.policy.ledger import Ledger
+from jobkeel.policy.unit_of_work import UnitOfWork
 
 ONCE, DEFERRED = "once:", "deferred:"
 IDEMPOTENCY_PERIOD = 24 * 3600.0
@@ -24,11 +24,11 @@ def group_key(workflow: Workflow) -> str:
     return f"{workflow.kind}:{workflow.id}"
 
 
-def replay(ledger: Ledger, submission: Submission) -> list[Receipt] | None:
+def replay(unit: UnitOfWork, submission: Submission) -> list[Receipt] | None:
     """The receipts of an earlier submission with the same idempotency key."""
     if submission.key is None:
         return None
-    once = ledger.cell(ONCE + digest(submission.key), Once)
+    once = unit.cell(ONCE + digest(submission.key), Once)
     if once is None:
         return None
     # An encrypted job has one fingerprint for each encryption key.
@@ -37,130 +37,130 @@ def replay(ledger: Ledger, submission: Submission) -> list[Receipt] | None:
     return [Receipt(job_id, duplicate=True) for job_id in once.ids]
 
 
-def submit(ledger: Ledger, submission: Submission) -> list[Receipt]:
+def submit(unit: UnitOfWork, submission: Submission) -> list[Receipt]:
     """Store each plan, unless its id or its key is taken."""
-    if (replayed := replay(ledger, submission)) is not None:
+    if (replayed := replay(unit, submission)) is not None:
         return replayed
-    lifecycle.preload(ledger, drafts(submission.plans))
-    taken = set() if submission.fresh else _taken_ids(ledger, submission.plans)
+    lifecycle.preload(unit, drafts(submission.plans))
+    taken = set() if submission.fresh else _taken_ids(unit, submission.plans)
     receipts = []
     for plan in submission.plans:
-        if plan.id in taken or plan.id in ledger.after:
+        if plan.id in taken or plan.id in unit.after:
             receipts.append(Receipt(plan.id, duplicate=True))
         elif isinstance(plan, Record):
-            receipts.append(_submit_job(ledger, plan, submission.keep_duplicates))
+            receipts.append(_submit_job(unit, plan, submission.keep_duplicates))
         else:
-            insert(ledger, plan, ())
+            insert(unit, plan, ())
             receipts.append(Receipt(plan.id))
     if submission.key is not None:
         once = Once(submission.fingerprint, [receipt.id for receipt in receipts])
-        ledger.save_cell(ONCE + digest(submission.key), once, ledger.now + IDEMPOTENCY_PERIOD)
+        unit.save_cell(ONCE + digest(submission.key), once, unit.now + IDEMPOTENCY_PERIOD)
     return receipts
 
 
-def defer(ledger: Ledger, submission: Submission) -> None:
+def defer(unit: UnitOfWork, submission: Submission) -> None:
     """Store a submission whole, for a worker to submit. It locks nothing that others use."""
-    key = DEFERRED + ledger.new_id()
-    ledger.expect_new_cell(key)
-    ledger.save_cell(key, submission, ledger.now)
-    ledger.hints = True
+    key = DEFERRED + unit.new_id()
+    unit.expect_new_cell(key)
+    unit.save_cell(key, submission, unit.now)
+    unit.hints = True
 
 
-def submit_deferred(ledger: Ledger, key: str) -> None:
-    if deferred := ledger.cell(key, Submission):
-        submit(ledger, deferred)
-    ledger.delete_cell(key)
+def submit_deferred(unit: UnitOfWork, key: str) -> None:
+    if deferred := unit.cell(key, Submission):
+        submit(unit, deferred)
+    unit.delete_cell(key)
 
 
-def _taken_ids(ledger: Ledger, plans: list[Plan]) -> set[str]:
-    ledger.fresh = False
-    jobs = ledger.jobs(plan.id for plan in plans if isinstance(plan, Record))
+def _taken_ids(unit: UnitOfWork, plans: list[Plan]) -> set[str]:
+    unit.fresh = False
+    jobs = unit.jobs(plan.id for plan in plans if isinstance(plan, Record))
     workflows = [plan for plan in plans if isinstance(plan, Workflow)]
-    return {*jobs, *(plan.id for plan in workflows if groups.look(ledger, group_key(plan)))}
+    return {*jobs, *(plan.id for plan in workflows if groups.look(unit, group_key(plan)))}
 
 
-def _submit_job(ledger: Ledger, draft: Record, keep_duplicates: bool) -> Receipt:
+def _submit_job(unit: UnitOfWork, draft: Record, keep_duplicates: bool) -> Receipt:
     if draft.key is None:
-        lifecycle.admit(ledger, ledger.add(draft))
+        lifecycle.admit(unit, unit.add(draft))
         return Receipt(draft.id)
-    held = keys.holder(ledger, draft)
-    if held and (draft.key.mode != "debounce" or _absorb(ledger, held, draft, draft.key.wait)):
+    held = keys.holder(unit, draft)
+    if held and (draft.key.mode != "debounce" or _absorb(unit, held, draft, draft.key.wait)):
         if keep_duplicates:
-            lifecycle.skip_duplicate(ledger, ledger.add(draft), held.job)
+            lifecycle.skip_duplicate(unit, unit.add(draft), held.job)
         return Receipt(held.job, duplicate=True)
-    job = ledger.add(draft)
+    job = unit.add(draft)
     job.delay = max(job.delay, draft.key.wait)
-    keys.take(ledger, job)
-    lifecycle.admit(ledger, job)
+    keys.take(unit, job)
+    lifecycle.admit(unit, job)
     return Receipt(job.id)
 
 
-def _absorb(ledger: Ledger, held: keys.Holder, draft: Record, wait: float) -> bool:
+def _absorb(unit: UnitOfWork, held: keys.Holder, draft: Record, wait: float) -> bool:
     """Give a debounced job the newest arguments and a later start, unless it has begun."""
-    stored = ledger.job(held.job)
+    stored = unit.job(held.job)
     if stored is None or stored.state is State.RUNNING or stored.runs:
         return False
-    job = ledger.edit(stored)
+    job = unit.edit(stored)
     job.args, job.parameters, job.encrypted = draft.args, draft.parameters, draft.encrypted
     job.correlation_id, job.trace = draft.correlation_id, draft.trace
-    if held.until is not None and held.until <= ledger.now and job.limits == draft.limits:
+    if held.until is not None and held.until <= unit.now and job.limits == draft.limits:
         # It is overdue, so it keeps its permits or its place among the waiters.
         job.lane = ready_lane(job) if job.state is State.READY else job.lane
         return True
-    gates.leave(ledger, job)
+    gates.leave(unit, job)
     job.limits = draft.limits
-    job.due = max(ledger.now + max(wait, draft.delay), draft.due)
+    job.due = max(unit.now + max(wait, draft.delay), draft.due)
     if held.until is not None:
         job.due = min(job.due, held.until)
-    lifecycle.admit(ledger, job)
+    lifecycle.admit(unit, job)
     return True
 
 
-def insert(ledger: Ledger, plan: Plan, places: tuple[Place, ...]) -> None:
+def insert(unit: UnitOfWork, plan: Plan, places: tuple[Place, ...]) -> None:
     """Store a workflow, or one part of it, inside the groups at `places`."""
     if isinstance(plan, Record):
-        lifecycle.join_workflow(ledger, ledger.add(plan), places)
+        lifecycle.join_workflow(unit, unit.add(plan), places)
         return
     key = group_key(plan)
-    group = _open_group(ledger, plan, places)
+    group = _open_group(unit, plan, places)
     if isinstance(group, Chain):
-        _add_steps(ledger, key, group, plan.members, next_in_line=False)
+        _add_steps(unit, key, group, plan.members, next_in_line=False)
     else:
-        _add_members(ledger, key, group, plan.members, numbered=True)
+        _add_members(unit, key, group, plan.members, numbered=True)
 
 
-def _open_group(ledger: Ledger, plan: Workflow, places: tuple[Place, ...]) -> Chain | Batch:
-    key, group = group_key(plan), (Chain if plan.kind == "chain" else Batch)(created=ledger.now)
+def _open_group(unit: UnitOfWork, plan: Workflow, places: tuple[Place, ...]) -> Chain | Batch:
+    key, group = group_key(plan), (Chain if plan.kind == "chain" else Batch)(created=unit.now)
     group.places, group.options, group.has_callbacks = places, plan.options, bool(plan.callbacks)
     if isinstance(group, Batch):
         group.name, group.cancel_on_failure = plan.name, plan.cancel_on_failure
-    ledger.expect_new_cell(key)
-    ledger.save_cell(key, group)
+    unit.expect_new_cell(key)
+    unit.save_cell(key, group)
     if plan.callbacks:
-        ledger.expect_new_cell(groups.CALLBACKS + key)
-        ledger.save_cell(groups.CALLBACKS + key, plan.callbacks)
-    groups.start_in_turn(ledger, key)
+        unit.expect_new_cell(groups.CALLBACKS + key)
+        unit.save_cell(groups.CALLBACKS + key, plan.callbacks)
+    groups.start_in_turn(unit, key)
     return group
 
 
-def add_members(ledger: Ledger, key: str, plans: list[Plan], *, numbered: bool = True) -> None:
-    if not isinstance(batch := groups.touch(ledger, key), Batch):
+def add_members(unit: UnitOfWork, key: str, plans: list[Plan], *, numbered: bool = True) -> None:
+    if not isinstance(batch := groups.touch(unit, key), Batch):
         raise BatchNotFound(f"There is no batch {key.removeprefix(groups.BATCH)!r}.")
     for plan in plans:
         inherit(plan, batch.options)
-    _add_members(ledger, key, batch, plans, numbered=numbered)
+    _add_members(unit, key, batch, plans, numbered=numbered)
 
 
 def _add_members(
-    ledger: Ledger, key: str, batch: Batch, plans: list[Plan], *, numbered: bool
+    unit: UnitOfWork, key: str, batch: Batch, plans: list[Plan], *, numbered: bool
 ) -> None:
     for plan in plans:
         batch.numbered += numbered
-        insert(ledger, plan, (*batch.places, Place(key, batch.numbered if numbered else 0)))
+        insert(unit, plan, (*batch.places, Place(key, batch.numbered if numbered else 0)))
 
 
 def _add_steps(
-    ledger: Ledger, key: str, chain: Chain, plans: list[Plan], *, next_in_line: bool
+    unit: UnitOfWork, key: str, chain: Chain, plans: list[Plan], *, next_in_line: bool
 ) -> None:
     if not plans:
         return
@@ -176,34 +176,34 @@ def _add_steps(
     else:
         chain.order.append((first, end))
     for number, plan in enumerate(plans, first):
-        groups.edit_page(ledger, key, chain, number)[number] = Step()
-        insert(ledger, plan, (*chain.places, Place(key, number)))
+        groups.edit_page(unit, key, chain, number)[number] = Step()
+        insert(unit, plan, (*chain.places, Place(key, number)))
 
 
-def add_from_job(ledger: Ledger, job: Record, additions: tuple[Addition, ...]) -> None:
+def add_from_job(unit: UnitOfWork, job: Record, additions: tuple[Addition, ...]) -> None:
     """Store what a job added to its batch or its chain, as it succeeds."""
     own_chain: list[Plan] = []
     for addition in additions:
         plans, is_next = addition.plans, addition.where == "prepend"
-        lifecycle.preload(ledger, drafts(plans))
+        lifecycle.preload(unit, drafts(plans))
         if addition.where == "batch":
-            add_members(ledger, groups.innermost(job, groups.BATCH) or "", plans, numbered=False)
+            add_members(unit, groups.innermost(job, groups.BATCH) or "", plans, numbered=False)
         elif (key := groups.innermost(job, groups.CHAIN)) is None:
             own_chain = plans + own_chain if is_next else own_chain + plans
-        elif isinstance(chain := groups.touch(ledger, key), Chain):
+        elif isinstance(chain := groups.touch(unit, key), Chain):
             for plan in plans:
                 inherit(plan, chain.options)
-            _add_steps(ledger, key, chain, plans, next_in_line=is_next)
+            _add_steps(unit, key, chain, plans, next_in_line=is_next)
     if own_chain:
-        _start_chain_after(ledger, job, own_chain)
+        _start_chain_after(unit, job, own_chain)
 
 
-def _start_chain_after(ledger: Ledger, job: Record, steps: list[Plan]) -> None:
-    plan = Workflow("chain", ledger.new_id(), steps)
-    if job.places and (around := groups.look(ledger, job.places[-1].group)):
+def _start_chain_after(unit: UnitOfWork, job: Record, steps: list[Plan]) -> None:
+    plan = Workflow("chain", unit.new_id(), steps)
+    if job.places and (around := groups.look(unit, job.places[-1].group)):
         inherit(plan, around.options)
-    job.continued_by, chain = group_key(plan), _open_group(ledger, plan, job.places)
+    job.continued_by, chain = group_key(plan), _open_group(unit, plan, job.places)
     assert isinstance(chain, Chain)
     chain.continues = chain.last = job.id
-    groups.give_input(ledger, chain, Previous(job.name, job.result, job.encrypted))
-    _add_steps(ledger, job.continued_by, chain, steps, next_in_line=False)
+    groups.give_input(unit, chain, Previous(job.name, job.result, job.encrypted))
+    _add_steps(unit, job.continued_by, chain, steps, next_in_line=False)

@@ -9,7 +9,7 @@ from jobkeel.errors import StoreError
 from jobkeel.model.lanes import SCHEDULED
 from jobkeel.policy import gates
 from jobkeel.policy.cell_kinds import TIMED
-from jobkeel.policy.ledger import Ledger
+from jobkeel.policy.unit_of_work import UnitOfWork
 from jobkeel.spawn import launcher
 from jobkeel.spawn.post import Post
 from jobkeel.spawn.sources import Sources
@@ -86,9 +86,9 @@ class Duty:
         reason = self._desk.stop_reason
         return reason == CHANGED or (reason == "restart" and self._is_spawned)
 
-    def _pass_on(self, ledger: Ledger) -> None:
+    def _pass_on(self, unit: UnitOfWork) -> None:
         """The last jobs may leave a retry or a next step, after the successor has come and gone."""
-        if self._is_handing_over and launcher.leaves_work(ledger):
+        if self._is_handing_over and launcher.leaves_work(unit):
             self._call_successor()
 
     def _is_successor_needed(self) -> bool:

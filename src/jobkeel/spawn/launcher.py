@@ -16,11 +16,11 @@ import jobkeel
 from jobkeel import system
 from jobkeel.app import settings
 from jobkeel.app.application import App
-from jobkeel.connection import Connection
+from jobkeel.engine.connection import Connection
 from jobkeel.errors import ConfigurationError
 from jobkeel.model import checks
 from jobkeel.model.ids import digest
-from jobkeel.policy.ledger import Ledger
+from jobkeel.policy.unit_of_work import UnitOfWork
 from jobkeel.spawn import recipe
 from jobkeel.spawn.post import Post
 from jobkeel.spawn.recipe import Imports, Recipe
@@ -61,9 +61,9 @@ def post_of(app: App) -> Post:
     return Post(folder / f"spawn-{identity(app)}")
 
 
-def leaves_work(ledger: Ledger) -> bool:
-    return ledger.hints or any(
-        job.finished is None and job.worker is None for job in ledger.after.values()
+def leaves_work(unit: UnitOfWork) -> bool:
+    return unit.hints or any(
+        job.finished is None and job.worker is None for job in unit.after.values()
     )
 
 
@@ -83,9 +83,9 @@ class Launcher:
     def post(self) -> Post:
         return post_of(self._app)
 
-    def prepare(self, ledger: Ledger) -> None:
+    def prepare(self, unit: UnitOfWork) -> None:
         """Refuse, before anything is stored, an enqueue for which no worker could be started."""
-        if self._in_worker or not leaves_work(ledger):
+        if self._in_worker or not leaves_work(unit):
             return
         if script := recipe.script_being_imported:
             raise ConfigurationError(
@@ -98,8 +98,8 @@ class Launcher:
             recipe.interpreter()
             self._is_sound = True
 
-    def observe(self, ledger: Ledger) -> None:
-        if not self._in_worker and leaves_work(ledger):
+    def observe(self, unit: UnitOfWork) -> None:
+        if not self._in_worker and leaves_work(unit):
             self.summon()
 
     def summon(self) -> None:

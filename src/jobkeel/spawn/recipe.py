@@ -11,7 +11,7 @@ from msgspec import Struct, json
 from jobkeel.app import settings
 from jobkeel.app.application import App
 from jobkeel.app.loading import import_root, load_app
-from jobkeel.app.naming import module_name
+from jobkeel.definitions.naming import module_name
 from jobkeel.errors import ConfigurationError
 
 VARIABLE = "JOBKEEL_SPAWNED"

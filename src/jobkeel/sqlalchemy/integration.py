@@ -17,12 +17,12 @@ from sqlalchemy.ext.asyncio import (
 from sqlalchemy.orm import scoped_session, sessionmaker
 
 from jobkeel.app.application import App
-from jobkeel.app.context import Context, current, running
-from jobkeel.app.managers import Manager
-from jobkeel.app.twins import in_thread
-from jobkeel.connection import log
+from jobkeel.engine.asyncify import in_thread
+from jobkeel.engine.connection import log
 from jobkeel.errors import ConfigurationError, Fail
 from jobkeel.model.codec import Unstorable
+from jobkeel.runtime.context import Context, current, running
+from jobkeel.runtime.context_managers import Manager
 from jobkeel.sqlalchemy.loading import load_models
 from jobkeel.sqlalchemy.origins import refuse_stranger, remember_origins
 from jobkeel.sqlalchemy.scope import JobScope

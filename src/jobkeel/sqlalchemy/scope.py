@@ -8,8 +8,8 @@ from typing import Any
 from sqlalchemy.ext.asyncio import AsyncSession, async_scoped_session
 from sqlalchemy.orm import scoped_session
 
-from jobkeel.app.context import current
-from jobkeel.app.twins import in_thread
+from jobkeel.engine.asyncify import in_thread
+from jobkeel.runtime.context import current
 
 
 class JobScope:

@@ -11,7 +11,7 @@ from sqlalchemy.orm import Session, SessionTransaction, scoped_session
 from sqlalchemy.util import await_only, greenlet_spawn
 from sqlalchemy.util.concurrency import in_greenlet
 
-from jobkeel.app.twins import in_thread
+from jobkeel.engine.asyncify import in_thread
 from jobkeel.errors import ConfigurationError
 from jobkeel.transactions.base import Reply, Transaction, in_style
 

@@ -13,9 +13,9 @@ from typing import Any
 
 from msgspec import json
 
-from jobkeel.app.context import running
-from jobkeel.app.info import JobInfo
+from jobkeel.client.info import JobInfo
 from jobkeel.model.records import Record
+from jobkeel.runtime.context import running
 from jobkeel.wording import command, duration, printable
 
 log = logging.getLogger("jobkeel")

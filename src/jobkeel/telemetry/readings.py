@@ -8,9 +8,9 @@ from time import monotonic
 from typing import Generic, TypeVar
 
 from jobkeel.app.application import App
-from jobkeel.app.backlog import longest_waits
-from jobkeel.app.operations import live_workers
 from jobkeel.broker import relay
+from jobkeel.client.backlog import longest_waits
+from jobkeel.client.operations import live_workers
 from jobkeel.errors import JobkeelError
 from jobkeel.model.records import State
 from jobkeel.policy import leases, operations, rollups
@@ -34,14 +34,14 @@ class Reading:
 
 def read(app: App, name: str) -> Reading:
     connection = app.connection(name)
-    ledger = connection.ledger()
+    unit = connection.unit_of_work()
     return Reading(
         address=connection.address,
         counts=connection.read(lambda store: store.counts()),
         oldest_ready=longest_waits(connection),
         workers=live_workers(connection),
-        control=operations.control(ledger),
-        runs=rollups.total(ledger),
+        control=operations.control(unit),
+        runs=rollups.total(unit),
         broker_lag=relay.lag(connection) if app.broker else 0.0,
     )
 

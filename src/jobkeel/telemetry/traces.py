@@ -10,11 +10,11 @@ from opentelemetry import propagate, trace
 from opentelemetry.trace import Link, Span, SpanKind, StatusCode
 
 from jobkeel.app.application import App
-from jobkeel.app.context import Context
-from jobkeel.app.execution import Stopped, describe
 from jobkeel.errors import Release, Skip
 from jobkeel.model.plans import Plan, Submission
 from jobkeel.model.records import Record
+from jobkeel.runtime.context import Context
+from jobkeel.runtime.execution import Stopped, describe
 
 FLUSH_PATIENCE = 0.5  # well within the time that a stopped job has before it is killed
 _tracer = trace.get_tracer("jobkeel")

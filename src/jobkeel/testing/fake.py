@@ -6,20 +6,20 @@ from datetime import UTC, datetime
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from jobkeel.app import inline
-from jobkeel.app.call import Call
-from jobkeel.app.info import JobInfo
-from jobkeel.app.job import Job
-from jobkeel.app.options import several
-from jobkeel.app.workflows import Composite
-from jobkeel.connection import DEFAULT
+from jobkeel.client.info import JobInfo
+from jobkeel.definitions.call import Call
+from jobkeel.definitions.job import Job
+from jobkeel.definitions.options import several
+from jobkeel.definitions.workflows import Composite
+from jobkeel.engine.connection import DEFAULT
 from jobkeel.errors import ConfigurationError
 from jobkeel.model import checks
 from jobkeel.model.checks import Duration
 from jobkeel.model.plans import Plan, Submission, Workflow
 from jobkeel.model.records import Record
-from jobkeel.policy.ledger import Ledger
 from jobkeel.policy.submission import group_key
+from jobkeel.policy.unit_of_work import UnitOfWork
+from jobkeel.runtime import inline
 from jobkeel.testing import matching
 from jobkeel.testing.matching import Expected, Where
 
@@ -43,11 +43,11 @@ class FakeQueue:
         self.connection.clock, self.connection.inline = self._clock, False
         self.connection.observers.append(self._record)
 
-    def _record(self, ledger: Ledger) -> None:
-        stored = set(ledger.changed_cells)
+    def _record(self, unit: UnitOfWork) -> None:
+        stored = set(unit.changed_cells)
         self._workflows.update((key, self._sent.pop(key)) for key in [*self._sent] if key in stored)
-        for job_id, job in ledger.after.items():
-            before = ledger.before.get(job_id)
+        for job_id, job in unit.after.items():
+            before = unit.before.get(job_id)
             is_new = before is None and job.finished is None  # a duplicate is born finished
             if is_new or (before is not None and before.args != job.args):  # or it is debounced
                 self._jobs[job_id] = job

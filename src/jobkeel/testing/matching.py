@@ -6,14 +6,14 @@ from typing import Any
 
 from msgspec import json
 
-from jobkeel.app.call import Call
-from jobkeel.app.info import HIDDEN, JobInfo
-from jobkeel.app.job import Job
-from jobkeel.app.registry import Registry
-from jobkeel.app.workflows import Composite
-from jobkeel.encryption import unseal
+from jobkeel.client.info import HIDDEN, JobInfo
+from jobkeel.definitions.call import Call
+from jobkeel.definitions.job import Job
+from jobkeel.definitions.registry import Registry
+from jobkeel.definitions.workflows import Composite
 from jobkeel.errors import ConfigurationError
 from jobkeel.model.codec import Unstorable
+from jobkeel.model.encryption import unseal
 from jobkeel.model.plans import Plan, Workflow
 from jobkeel.model.records import Record
 

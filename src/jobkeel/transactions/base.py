@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from jobkeel.app.twins import in_thread
+from jobkeel.engine.asyncify import in_thread
 
 
 class Reply(NamedTuple):

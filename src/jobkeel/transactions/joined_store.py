@@ -59,7 +59,7 @@ class JoinedStore(SqlStore):
         self._session = session
 
     def leave(self) -> None:
-        """A ledger outlives the enqueue, and must not keep or use the caller's connection."""
+        """A unit of work outlives the enqueue, and must not keep or use the caller's connection."""
         self.database, self._has_snapshot = self._committed.database, False
         del self.view, self._session
 

@@ -8,7 +8,7 @@ from weakref import WeakKeyDictionary, WeakValueDictionary
 
 from msgspec.structs import replace
 
-from jobkeel.connection import Connection, with_second_try
+from jobkeel.engine.connection import Connection, with_second_try
 from jobkeel.errors import ConfigurationError, SchemaError, StoreUnavailable
 from jobkeel.model.plans import Receipt, Submission
 from jobkeel.stores.sql.caller import CallerSession
@@ -73,11 +73,11 @@ class Joiner:
             row_id = destination.write(session, self._target.get(), submission)
             self._relay_later(transaction, destination, row_id)
             return [Receipt(plan.id, None) for plan in submission.plans]
-        receipts, ledger = same_database.submit(connection, destination, session, submission)
+        receipts, unit = same_database.submit(connection, destination, session, submission)
         if transaction.has_hook:
-            transaction.on_commit(partial(connection.committed, ledger))
-        elif ledger.after or ledger.changed_cells:
-            watcher.watch(transaction, self._announce, ledger)
+            transaction.on_commit(partial(connection.committed, unit))
+        elif unit.after or unit.changed_cells:
+            watcher.watch(transaction, self._announce, unit)
         return receipts
 
     def _is_in_memory(self) -> bool:

@@ -9,13 +9,13 @@ from typing import TYPE_CHECKING, Any, cast
 from msgspec import DecodeError, json
 from msgspec.structs import replace
 
-from jobkeel.connection import Connection, distinct, log, with_second_try
+from jobkeel.engine.connection import Connection, distinct, log, with_second_try
 from jobkeel.errors import KeyReused, SchemaError, StoreError, StoreUnavailable
 from jobkeel.model.ids import new_id
 from jobkeel.model.plans import Submission, drafts
 from jobkeel.model.records import decode_stored
 from jobkeel.policy import submission as submitting
-from jobkeel.policy.ledger import Ledger
+from jobkeel.policy.unit_of_work import UnitOfWork
 from jobkeel.stores import urls
 from jobkeel.stores.sql.database import Row, Session, chunks, marks, text
 from jobkeel.stores.sql.store import SqlStore
@@ -210,10 +210,10 @@ def _among(ids: Sequence[str]) -> tuple[str, Sequence[str]]:
     return f"id IN ({marks(len(ids))})", ids
 
 
-def _submit_all(ledger: Ledger, submissions: list[Submission]) -> None:
+def _submit_all(unit: UnitOfWork, submissions: list[Submission]) -> None:
     for submission in submissions:
         try:
-            submitting.submit(ledger, submission)
+            submitting.submit(unit, submission)
         except KeyReused as error:
             log.warning("An enqueue from the outbox was dropped: %s", error)
 

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from jobkeel.connection import Connection
+from jobkeel.engine.connection import Connection
 from jobkeel.errors import Conflict
 from jobkeel.model.plans import Receipt, Submission, drafts
 from jobkeel.policy import submission as submitting
-from jobkeel.policy.ledger import Ledger
+from jobkeel.policy.unit_of_work import UnitOfWork
 from jobkeel.stores.sql.database import Session
 from jobkeel.stores.sql.store import SqlStore
 from jobkeel.transactions.joined_store import JoinedStore
@@ -19,7 +19,7 @@ PATIENCE = 4.0  # for an open transaction that holds the same key
 
 def submit(
     connection: Connection, store: SqlStore, session: Session, submission: Submission
-) -> tuple[list[Receipt], Ledger]:
+) -> tuple[list[Receipt], UnitOfWork]:
     """Store it in the caller's transaction, locking no row that a worker may need."""
     joined = JoinedStore(store, session)
     try:
@@ -30,16 +30,16 @@ def submit(
 
 def _submit(
     connection: Connection, joined: JoinedStore, submission: Submission
-) -> tuple[list[Receipt], Ledger]:
+) -> tuple[list[Receipt], UnitOfWork]:
     keys = [draft.key for draft in drafts(submission.plans) if draft.key]
     joined.view.may_conflict = bool(keys or submission.key or not submission.fresh)
     deadline = time.monotonic() + PATIENCE
     while not any(key.mode == "debounce" for key in keys) and time.monotonic() < deadline:
         try:
-            ledger = _ledger(connection, joined)
-            receipts = submitting.submit(ledger, submission)
-            connection.finish(ledger)
-            changes = ledger.changes()
+            unit = _unit_of_work(connection, joined)
+            receipts = submitting.submit(unit, submission)
+            connection.finish(unit)
+            changes = unit.changes()
             if changes.old_cells or changes.replaced or changes.deleted:
                 break
             # A check would lock the key of a job that is found to be there, until the caller
@@ -47,29 +47,29 @@ def _submit(
             changes.read_jobs, changes.read_cells = {}, {}
             if changes:
                 joined.commit(changes)
-            return receipts, ledger
+            return receipts, unit
         except Conflict:
             time.sleep(0.02)
-    ledger, joined.view.may_conflict = _ledger(connection, joined), False
-    submitting.defer(ledger, replace(submission, fresh=False, keep_duplicates=True))
-    connection.finish(ledger)
-    joined.commit(ledger.changes())
-    return [Receipt(plan.id, None) for plan in submission.plans], ledger
+    unit, joined.view.may_conflict = _unit_of_work(connection, joined), False
+    submitting.defer(unit, replace(submission, fresh=False, keep_duplicates=True))
+    connection.finish(unit)
+    joined.commit(unit.changes())
+    return [Receipt(plan.id, None) for plan in submission.plans], unit
 
 
-def _ledger(connection: Connection, joined: JoinedStore) -> Ledger:
-    ledger = connection.ledger(reader=joined)
-    ledger.joined = True
-    return ledger
+def _unit_of_work(connection: Connection, joined: JoinedStore) -> UnitOfWork:
+    unit = connection.unit_of_work(reader=joined)
+    unit.joined = True
+    return unit
 
 
-def announce_committed(connection: Connection, ledgers: Sequence[Ledger]) -> list[bool]:
+def announce_committed(connection: Connection, units: Sequence[UnitOfWork]) -> list[bool]:
     """Announce those that the store shows."""
-    marks = [next(iter(ledger.after), None) or ledger.changed_cells[0] for ledger in ledgers]
+    marks = [next(iter(unit.after), None) or unit.changed_cells[0] for unit in units]
     stored = {job.id for job in connection.read(lambda store: store.jobs(marks))}
-    if cells := [mark for mark, ledger in zip(marks, ledgers, strict=True) if not ledger.after]:
+    if cells := [mark for mark, unit in zip(marks, units, strict=True) if not unit.after]:
         stored.update(cell.key for cell in connection.read(lambda store: store.cells(cells)))
-    for mark, ledger in zip(marks, ledgers, strict=True):
+    for mark, unit in zip(marks, units, strict=True):
         if mark in stored:
-            connection.committed(ledger)
+            connection.committed(unit)
     return [mark in stored for mark in marks]

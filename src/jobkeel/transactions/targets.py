@@ -6,10 +6,10 @@ from collections.abc import Collection
 from contextlib import suppress
 from typing import Literal, NamedTuple
 
-from jobkeel.connection import Connection
+from jobkeel.engine.connection import Connection
 from jobkeel.errors import JobkeelError
 from jobkeel.model.ids import digest, new_id
-from jobkeel.policy.ledger import Ledger
+from jobkeel.policy.unit_of_work import UnitOfWork
 from jobkeel.stores import urls
 
 STORE_ID = "store-id"  # the key of a cell
@@ -36,7 +36,7 @@ def _target(connection: Connection, store_id: str) -> Target:
 
 def read_target(connection: Connection) -> Target:
     """It raises if the store does not answer."""
-    return _target(connection, connection.ledger().cell(STORE_ID, str) or "")
+    return _target(connection, connection.unit_of_work().cell(STORE_ID, str) or "")
 
 
 def target_by_url(connection: Connection) -> Target:
@@ -79,7 +79,7 @@ class OwnTarget:
             self._next_look = time.monotonic() + LOOK_AGAIN_AFTER
 
 
-def _store_id(ledger: Ledger) -> str:
-    if (known := ledger.cell(STORE_ID, str)) is None:
-        ledger.save_cell(STORE_ID, known := new_id())
+def _store_id(unit: UnitOfWork) -> str:
+    if (known := unit.cell(STORE_ID, str)) is None:
+        unit.save_cell(STORE_ID, known := new_id())
     return known

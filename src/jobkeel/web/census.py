@@ -6,7 +6,7 @@ from contextlib import suppress
 from time import monotonic
 
 from jobkeel.app.application import App
-from jobkeel.app.backlog import Counts, QueueSummary, queue_summaries
+from jobkeel.client.backlog import Counts, QueueSummary, queue_summaries
 from jobkeel.errors import StoreError
 from jobkeel.model.records import UNFINISHED, State
 

@@ -9,17 +9,17 @@ from starlette.datastructures import FormData, UploadFile
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 
-from jobkeel.app import uploads
-from jobkeel.app.call import Call
+from jobkeel.csv_import import upload_cells as ownership
+from jobkeel.csv_import import uploads
 from jobkeel.csv_import.options import CsvOptions
+from jobkeel.definitions.call import Call
 from jobkeel.errors import ConfigurationError, InvalidArguments, JobFailed, MissingExtra, StoreError
 from jobkeel.model import checks
 from jobkeel.model.ids import digest
 from jobkeel.model.plans import Receipt
-from jobkeel.policy import admission
-from jobkeel.policy import uploads as ownership
-from jobkeel.policy.admission import Allowance, Bounds
-from jobkeel.policy.ledger import Ledger
+from jobkeel.policy import http_quota
+from jobkeel.policy.http_quota import Allowance, Bounds
+from jobkeel.policy.unit_of_work import UnitOfWork
 from jobkeel.web import problems
 from jobkeel.web.access import Caller
 from jobkeel.web.site import caller_of, site_of
@@ -47,16 +47,16 @@ class Intake:
             self._submission.key = digest("http", (caller_of(request) or Caller()).name, bare)
             self._submission.fingerprint = " ".join(call.job.digests(call.job.name, content))
 
-    def _admit(self, ledger: Ledger) -> Accepted:
+    def _admit(self, unit: UnitOfWork) -> Accepted:
         settings = self._site.settings
         bounds = Bounds(settings.rate_limit, settings.max_pending)
-        return Accepted(*admission.admit(ledger, self._submission, self._client, bounds))
+        return Accepted(*http_quota.admit(unit, self._submission, self._client, bounds))
 
     def submit(self, *, has_file: bool = False) -> Accepted:
-        def decide(ledger: Ledger) -> Accepted:
-            accepted = self._admit(ledger)
+        def decide(unit: UnitOfWork) -> Accepted:
+            accepted = self._admit(unit)
             if has_file and not accepted.receipt.duplicate:
-                ownership.adopt(ledger, accepted.receipt.id)
+                ownership.adopt(unit, accepted.receipt.id)
             return accepted
 
         site, connection = self._site, self._connection
@@ -71,7 +71,7 @@ class Intake:
 
     def submit_with(self, file: BinaryIO) -> Accepted:
         connection = self._connection
-        trial = self._admit(connection.ledger())  # never committed: a refusal stores no file
+        trial = self._admit(connection.unit_of_work())  # never committed: a refusal stores no file
         if trial.receipt.duplicate:
             return trial
         job_id, is_kept = trial.receipt.id, False

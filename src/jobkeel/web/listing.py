@@ -10,9 +10,9 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from jobkeel.app.application import App
-from jobkeel.app.info import BatchInfo, JobInfo
-from jobkeel.app.selection import Filters, query_for
-from jobkeel.connection import Connection, distinct
+from jobkeel.client.info import BatchInfo, JobInfo
+from jobkeel.client.selection import Filters, query_for
+from jobkeel.engine.connection import Connection, distinct
 from jobkeel.model.changes import Query
 from jobkeel.model.records import Record, State
 from jobkeel.stores.protocol import Store

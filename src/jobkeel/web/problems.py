@@ -12,7 +12,7 @@ from starlette.responses import Response
 
 from jobkeel import errors
 from jobkeel.csv_import.options import CsvOptionError
-from jobkeel.policy.admission import Allowance, TooFast, TooManyPending
+from jobkeel.policy.http_quota import Allowance, TooFast, TooManyPending
 from jobkeel.web.dashboard.rendering import render, size
 from jobkeel.web.site import API, local_path
 

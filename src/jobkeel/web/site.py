@@ -7,9 +7,9 @@ from urllib.parse import quote
 from fastapi import Depends, Request
 from starlette.convertors import PathConvertor, register_url_convertor
 
-from jobkeel.app import uploads
 from jobkeel.app.application import App
 from jobkeel.app.web_settings import WebSettings
+from jobkeel.csv_import import uploads
 from jobkeel.errors import ConfigurationError
 from jobkeel.web.access import Authorize, Caller, Tokens
 from jobkeel.web.census import Census

@@ -12,11 +12,11 @@ from time import monotonic
 from typing import Any
 
 from jobkeel import system
-from jobkeel.app import execution
 from jobkeel.app.application import App
-from jobkeel.app.context import running
-from jobkeel.app.execution import Stopped
 from jobkeel.model.records import Record
+from jobkeel.runtime import execution
+from jobkeel.runtime.context import running
+from jobkeel.runtime.execution import Stopped
 from jobkeel.worker import protocol, state
 from jobkeel.worker.leftovers import Leftovers
 from jobkeel.worker.protocol import Assign, Setup

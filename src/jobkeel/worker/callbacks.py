@@ -12,11 +12,11 @@ from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
-from jobkeel.app import hooks
-from jobkeel.app.options import BackoffFunction, JobOptions, several
+from jobkeel.definitions import hooks
+from jobkeel.definitions.options import BackoffFunction, JobOptions, several
 from jobkeel.model.records import Ending, Record
-from jobkeel.policy.ledger import HooksFor
 from jobkeel.policy.retry import Retry, default_backoff
+from jobkeel.policy.unit_of_work import HooksFor
 from jobkeel.worker.held import HOLD, Held
 
 if TYPE_CHECKING:

@@ -6,12 +6,12 @@ from operator import attrgetter
 from time import monotonic
 
 from jobkeel.model.changes import CHUNK, NO_LIMIT, Position, Query
-from jobkeel.model.lanes import PRIME_SUSPECT, SCHEDULED, needs_screening
+from jobkeel.model.lanes import PRIME_SUSPECT, SCHEDULED, needs_recheck
 from jobkeel.model.plans import Outcome
 from jobkeel.model.records import Ending, Record, State
 from jobkeel.policy import gates, leases, operations, runs
 from jobkeel.policy.cell_kinds import TIMED
-from jobkeel.policy.ledger import Ledger, cell_value
+from jobkeel.policy.unit_of_work import UnitOfWork, cell_value
 from jobkeel.stores.protocol import HINT_INTERVAL
 from jobkeel.worker import choice
 from jobkeel.worker.desk import Served
@@ -101,11 +101,11 @@ class Claimer:
         heads = [(head, desk.served(head.lane)) for head in self._link.store.ready_heads()]
         lanes: dict[Pool, dict[Position, Served]] = defaultdict(dict)
         if any(served for _, served in heads):
-            control = operations.control(self._link.connection.ledger())
+            control = operations.control(self._link.connection.unit_of_work())
             for head, served in heads:
                 if served is None or control.is_paused(served.queue):
                     continue
-                if served.care != PRIME_SUSPECT or desk.prime_suspect is None:
+                if served.isolation != PRIME_SUSPECT or desk.prime_suspect is None:
                     lanes[served.pool][head] = served
         return lanes
 
@@ -123,7 +123,7 @@ class Claimer:
                 desk.wake()
         if size <= 0:
             return
-        single = {lane for lane, each in served.items() if each.care == PRIME_SUSPECT}
+        single = {lane for lane, each in served.items() if each.isolation == PRIME_SUSPECT}
         if len(served) == 1 and not single:
             order = list(served) * size
         else:
@@ -137,7 +137,7 @@ class Claimer:
         self, pool: Pool, order: list[str], served: dict[str, Served], quick: set[str]
     ) -> None:
         link, desk = self._link, self._desk
-        if any(served[lane].care for lane in set(order)):
+        if any(served[lane].isolation for lane in set(order)):
             self._wait_for_writes()
         until = link.lease_expires
         earlier_doubt, link.doubt_until = link.doubt_until, link.lease_until
@@ -157,7 +157,7 @@ class Claimer:
                 desk.done(job, Outcome(Ending.RETURNED))
                 link.to_write.set()
             del jobs[kept:]
-            if jobs and served[jobs[-1].record.lane].care == PRIME_SUSPECT:
+            if jobs and served[jobs[-1].record.lane].isolation == PRIME_SUSPECT:
                 desk.prime_suspect = jobs[-1]
                 if leases.needs_whole_worker(jobs[-1].record):
                     desk.isolate(jobs.pop())
@@ -176,7 +176,7 @@ class Claimer:
             link.closing.wait(0.0005)
 
     def _screen(self, records: list[Record]) -> list[Record]:
-        careful = [r for r in records if (r.key or r.limits or r.runs) and needs_screening(r)]
+        careful = [r for r in records if (r.key or r.limits or r.runs) and needs_recheck(r)]
         if not careful:
             return records
         refused = self._link.connection.transact(partial(_refused, claimed=careful))
@@ -211,10 +211,10 @@ class Claimer:
         return is_soon or bool(store.due_cells(now, 1, TIMED))
 
 
-def _refused(ledger: Ledger, claimed: list[Record]) -> set[str]:
-    current = ledger.jobs(record.id for record in claimed)
+def _refused(unit: UnitOfWork, claimed: list[Record]) -> set[str]:
+    current = unit.jobs(record.id for record in claimed)
     mine = [current[r.id] for r in claimed if runs.is_same_run(r, current.get(r.id))]
-    return {r.id for r in claimed} - {r.id for r in mine if runs.screen(ledger, r)}
+    return {r.id for r in claimed} - {r.id for r in mine if runs.recheck(unit, r)}
 
 
 def _in_order(records: list[Record], order: list[str]) -> list[Record]:

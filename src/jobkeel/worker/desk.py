@@ -38,11 +38,11 @@ class Served(NamedTuple):
     queue: str
     pool: Pool
     kind: Kind
-    care: str
+    isolation: str
 
     @property
     def quick(self) -> bool:
-        return not self.care and self.kind.pace < QUICK
+        return not self.isolation and self.kind.pace < QUICK
 
 
 class Desk:
@@ -120,9 +120,9 @@ class Desk:
             return None
         if job.name not in self._kinds:
             self._kinds[job.name] = Kind(job, self.options.defaults)
-        is_suspect = parsed.care in (SUSPECT, PRIME_SUSPECT)
+        is_suspect = parsed.isolation in (SUSPECT, PRIME_SUSPECT)
         pool = self._alone if is_suspect else self._async if job.is_async else self._sync
-        return Served(parsed.queue, pool, self._kinds[job.name], parsed.care)
+        return Served(parsed.queue, pool, self._kinds[job.name], parsed.isolation)
 
     def _tell_why_left(self, lane: ReadyLane) -> None:
         if (job := self.app.registry.get(lane.name)) is None:

@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Any
 
 from msgspec import Struct
 
-from jobkeel.app import options
-from jobkeel.app.job import Job
-from jobkeel.app.options import Defaults
+from jobkeel.definitions import options
+from jobkeel.definitions.job import Job
+from jobkeel.definitions.options import Defaults
 from jobkeel.model.plans import Outcome
 from jobkeel.model.records import Ending, Record
 

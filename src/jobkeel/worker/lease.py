@@ -7,7 +7,7 @@ from time import monotonic
 
 from jobkeel.policy import leases
 from jobkeel.policy.leases import WorkerRecord
-from jobkeel.policy.ledger import Ledger
+from jobkeel.policy.unit_of_work import UnitOfWork
 from jobkeel.worker.link import Link
 from jobkeel.worker.pool import Pool
 
@@ -49,9 +49,9 @@ class Lease:
         if had_lapsed:
             link.hint()
 
-    def _decide(self, ledger: Ledger) -> float:
+    def _decide(self, unit: UnitOfWork) -> float:
         link, desk = self._link, self._link.desk
-        self._started = self._started or ledger.now
+        self._started = self._started or unit.now
         with desk.lock:
             children = [child for child in desk.children() if child.ready]
             self._is_starting = not children or len(children) < len(list(desk.children()))
@@ -72,13 +72,11 @@ class Lease:
             completed=desk.completed,
             stopping=desk.stop_reason is not None,
         )
-        return leases.renew(ledger, record, self.length)
+        return leases.renew(unit, record, self.length)
 
     def give_up(self) -> None:
         """End the lease, unless jobs are still this worker's: those need it to run out."""
         link = self._link
         if link.doubt_until is not None or link.held:
             return
-        link.connection.transact(
-            lambda ledger: ledger.delete_cell(leases.WORKER + link.desk.worker_id)
-        )
+        link.connection.transact(lambda unit: unit.delete_cell(leases.WORKER + link.desk.worker_id))

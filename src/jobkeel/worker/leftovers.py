@@ -13,7 +13,7 @@ from time import monotonic
 from typing import Any
 
 from jobkeel import system
-from jobkeel.app.context import running
+from jobkeel.runtime.context import running
 from jobkeel.worker import state
 from jobkeel.worker.state import Part
 

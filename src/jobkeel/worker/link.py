@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from functools import partial
 from time import monotonic
 
-from jobkeel.connection import Connection
+from jobkeel.engine.connection import Connection
 from jobkeel.errors import Conflict, StoreError
 from jobkeel.worker.callbacks import Callbacks
 from jobkeel.worker.desk import Desk

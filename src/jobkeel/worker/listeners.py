@@ -3,7 +3,7 @@
 import threading
 from time import monotonic
 
-from jobkeel.app.listeners import Event, Listener, Listeners, call
+from jobkeel.client.listeners import Event, Listener, Listeners, call
 from jobkeel.worker.courier import Courier
 
 

@@ -8,8 +8,8 @@ from time import monotonic
 from prometheus_client import CollectorRegistry, Metric, ProcessCollector, start_http_server
 
 from jobkeel.errors import ConfigurationError, JobkeelError
-from jobkeel.policy.ledger import Ledger
 from jobkeel.policy.rollups import Rollup, count_runs
+from jobkeel.policy.unit_of_work import UnitOfWork
 from jobkeel.telemetry.metrics import Samples, SystemCollector, gauge, run_metrics, slots
 from jobkeel.worker.desk import Desk
 
@@ -30,9 +30,9 @@ class WorkerCollector:
         self._runs = Rollup()
         self._counting = threading.Lock()
 
-    def observe(self, ledger: Ledger) -> None:
+    def observe(self, unit: UnitOfWork) -> None:
         with self._counting:
-            count_runs(self._runs, ledger)
+            count_runs(self._runs, unit)
 
     def collect(self) -> Iterator[Metric]:
         desk = self._desk

@@ -5,7 +5,7 @@ from typing import Literal
 from msgspec import Struct, field
 
 from jobkeel import system
-from jobkeel.app.options import Defaults
+from jobkeel.definitions.options import Defaults
 
 
 class WorkerOptions(Struct, frozen=True, kw_only=True):

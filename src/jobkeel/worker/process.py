@@ -278,14 +278,14 @@ class Child:
         if job.stop is not None:
             return _stop_outcome(job, outcome)
         if self._killed_to_stop:
-            outcome.ending, outcome.suspicion = Ending.INTERRUPTED, 1
+            outcome.ending, outcome.lost_runs = Ending.INTERRUPTED, 1
             outcome.error = ErrorRecord("Interrupted", "its process was killed to stop another job")
             return outcome
         outcome.error = ErrorRecord("ProcessDied", f"its process {self.cause_of_death()}")
         if running > 1:
-            outcome.ending, outcome.suspicion = Ending.LOST, ALONE_IN_PROCESS
+            outcome.ending, outcome.lost_runs = Ending.LOST, ALONE_IN_PROCESS
         elif not self.solo:
-            outcome.suspicion = ALONE_IN_PROCESS
+            outcome.lost_runs = ALONE_IN_PROCESS
         return outcome
 
     def cause_of_death(self) -> str:
@@ -314,6 +314,6 @@ def _stop_outcome(job: Held, reported: Outcome) -> Outcome:
         message = f"timed out after {job.kind.timeout:g} s"
         outcome.error = ErrorRecord("TimeoutError", message, where)
     elif job.held_up:
-        outcome.suspicion = ALONE_IN_PROCESS
+        outcome.lost_runs = ALONE_IN_PROCESS
         outcome.error = ErrorRecord("Interrupted", "its time ran out while another job blocked it")
     return outcome

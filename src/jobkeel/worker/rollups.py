@@ -5,8 +5,8 @@ from collections import defaultdict
 from functools import partial
 
 from jobkeel.policy import rollups
-from jobkeel.policy.ledger import Ledger
 from jobkeel.policy.rollups import Rollup
+from jobkeel.policy.unit_of_work import UnitOfWork
 from jobkeel.worker.link import Link
 
 WRITE_INTERVAL = 3.0
@@ -20,10 +20,10 @@ class Recorder:
         self._unwritten: dict[int, Rollup] = {}
         self._number = 0
 
-    def observe(self, ledger: Ledger) -> None:
-        if ledger.before:
+    def observe(self, unit: UnitOfWork) -> None:
+        if unit.before:
             with self._lock:
-                rollups.count_runs(self._counting[rollups.FINEST.start_of(ledger.now)], ledger)
+                rollups.count_runs(self._counting[rollups.FINEST.start_of(unit.now)], unit)
 
     def serve(self) -> None:
         is_last = False

@@ -16,16 +16,16 @@ from time import monotonic
 from typing import Any
 
 from jobkeel import system
-from jobkeel.app import execution
 from jobkeel.app.application import App
-from jobkeel.app.context import Context, running
-from jobkeel.app.execution import Stopped
-from jobkeel.app.job import Job
-from jobkeel.encryption import seal_text
+from jobkeel.definitions.job import Job
 from jobkeel.errors import JobkeelError
+from jobkeel.model.encryption import seal_text
 from jobkeel.model.lanes import parameter_names
 from jobkeel.model.plans import Outcome
 from jobkeel.model.records import Ending, Record
+from jobkeel.runtime import execution
+from jobkeel.runtime.context import Context, running
+from jobkeel.runtime.execution import Stopped
 from jobkeel.worker import green, protocol
 from jobkeel.worker.leftovers import Guard, Leftovers
 from jobkeel.worker.protocol import Assign, Message, Order, Report, Setup, frame

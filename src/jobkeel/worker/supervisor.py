@@ -13,13 +13,13 @@ from time import monotonic
 
 from jobkeel import system
 from jobkeel.app.application import App
-from jobkeel.app.info import JobInfo
-from jobkeel.connection import distinct
+from jobkeel.client.info import JobInfo
+from jobkeel.engine.connection import distinct
 from jobkeel.errors import ConfigurationError, Conflict, StoreError, StoreUnavailable
 from jobkeel.model.plans import Outcome
 from jobkeel.model.records import Ending, Record
 from jobkeel.policy.events import events
-from jobkeel.policy.ledger import Ledger
+from jobkeel.policy.unit_of_work import UnitOfWork
 from jobkeel.telemetry.logs import log_event
 from jobkeel.worker import green, output, rollups
 from jobkeel.worker.claimer import Claimer
@@ -113,16 +113,16 @@ class Supervisor:
         self.desk.stop_reason = "signal"
         self.desk.wake()
 
-    def _after_commit(self, link: Link, ledger: Ledger) -> None:
-        if ledger.hints:
+    def _after_commit(self, link: Link, unit: UnitOfWork) -> None:
+        if unit.hints:
             link.hint()
-        elif ledger.sets_timers:
+        elif unit.sets_timers:
             link.to_upkeep.set()
-        if not self.desk.options.quiet and ledger.after:
-            self.desk.log.send(self._log_events, ledger, weight=len(ledger.after))
+        if not self.desk.options.quiet and unit.after:
+            self.desk.log.send(self._log_events, unit, weight=len(unit.after))
 
-    def _log_events(self, ledger: Ledger) -> None:
-        for event, job in events(ledger):
+    def _log_events(self, unit: UnitOfWork) -> None:
+        for event, job in events(unit):
             if event != "enqueued":
                 log_event(event, JobInfo(job, self.desk.app.registry))
 

@@ -6,15 +6,15 @@ from collections.abc import Callable
 from functools import partial
 from time import monotonic
 
-from jobkeel.app.schedules import Schedule
+from jobkeel.definitions.schedules import Schedule
 from jobkeel.errors import Conflict
 from jobkeel.model.changes import CHUNK, NO_LIMIT
 from jobkeel.model.lanes import SCHEDULED
 from jobkeel.model.records import Ending
 from jobkeel.policy import leases, operations, retention, runs, timers
 from jobkeel.policy.cell_kinds import TIMED
-from jobkeel.policy.ledger import Ledger, cell_value
 from jobkeel.policy.submission import DEFERRED
+from jobkeel.policy.unit_of_work import UnitOfWork, cell_value
 from jobkeel.worker.lease import RENEWALS
 from jobkeel.worker.link import Link
 
@@ -39,7 +39,7 @@ class Upkeep:
         self._desk = link.desk
         self._connection = link.connection
         self._began = link.connection.clock.now()
-        control = operations.control(link.connection.ledger())
+        control = operations.control(link.connection.unit_of_work())
         # An order that came while the App was loading may be for newer code than was loaded.
         is_recent = control.restarted > IMPORTED + link.connection.store_clock.offset
         self._restarts = control.restarts - is_recent
@@ -135,13 +135,13 @@ class Upkeep:
         if now < self._checked + CHECK_INTERVAL:
             return self._checked + CHECK_INTERVAL
         link, desk = self._link, self._desk
-        ledger = self._connection.ledger()
+        unit = self._connection.unit_of_work()
         self._checked = now
-        if operations.control(ledger).restarts > self._restarts:
+        if operations.control(unit).restarts > self._restarts:
             desk.request_stop("restart")
         with desk.lock:
             running = [(c, job) for c in desk.children() for job in c.running() if job.link is link]
-        current = ledger.jobs(job.record.id for _, job in running)
+        current = unit.jobs(job.record.id for _, job in running)
         with desk.lock:
             for child, job in running:
                 record = current.get(job.record.id)
@@ -186,7 +186,7 @@ class Housekeeping:
         link.store.tidy()
         link.closing.wait(0.01 if pruned == CHUNK else HOUSEKEEPING_INTERVAL)
 
-    def _prune(self, ledger: Ledger) -> int:
-        expired = self._link.store.expired(ledger.now, CHUNK)
-        retention.prune(ledger, expired)
+    def _prune(self, unit: UnitOfWork) -> int:
+        expired = self._link.store.expired(unit.now, CHUNK)
+        retention.prune(unit, expired)
         return len(expired)

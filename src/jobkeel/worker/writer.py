@@ -7,14 +7,14 @@ from jobkeel.errors import Conflict, SchemaError, StoreError, StoreUnavailable
 from jobkeel.model.plans import Outcome
 from jobkeel.model.records import Ending, ErrorRecord, Record
 from jobkeel.policy import lifecycle, runs
-from jobkeel.policy.ledger import Ledger
+from jobkeel.policy.unit_of_work import UnitOfWork
 from jobkeel.worker.held import Held
 from jobkeel.worker.link import Link
 
 LARGEST_WRITE = 2000
 PATIENCE = 0.5  # after this long in conflict over some jobs, the others get a turn
 PASSING = (StoreUnavailable, SchemaError, Conflict)
-Rule = Callable[[Ledger, Held], None]
+Rule = Callable[[UnitOfWork, Held], None]
 
 
 class Writer:
@@ -126,18 +126,18 @@ class Writer:
                 job.record, job.outdated = record, False
 
     def _commit(self, jobs: list[Held], rule: Rule) -> dict[str, Record]:
-        def decide(ledger: Ledger) -> dict[str, Record]:
-            ledger.hooks_for = self._link.callbacks.hooks_for(ledger.hooks_for)
-            return _apply(ledger, jobs, rule)
+        def decide(unit: UnitOfWork) -> dict[str, Record]:
+            unit.hooks_for = self._link.callbacks.hooks_for(unit.hooks_for)
+            return _apply(unit, jobs, rule)
 
         return self._link.connection.transact(decide, patience=PATIENCE)
 
 
-def _apply(ledger: Ledger, jobs: list[Held], rule: Rule) -> dict[str, Record]:
+def _apply(unit: UnitOfWork, jobs: list[Held], rule: Rule) -> dict[str, Record]:
     """Apply a rule to the jobs that are still this worker's. A stale one changes nothing."""
     if outdated := [job for job in jobs if job.outdated]:
         # A claim that is lost stays lost, and the commit checks the jobs that it changes.
-        current = ledger.stale_jobs(job.record.id for job in outdated)
+        current = unit.stale_jobs(job.record.id for job in outdated)
         stale = {
             job for job in outdated if not runs.is_same_run(job.record, current.get(job.record.id))
         }
@@ -145,26 +145,26 @@ def _apply(ledger: Ledger, jobs: list[Held], rule: Rule) -> dict[str, Record]:
             if job not in stale:
                 job.record = current[job.record.id]
         jobs = [job for job in jobs if job not in stale]
-    lifecycle.preload(ledger, [job.record for job in jobs])
+    lifecycle.preload(unit, [job.record for job in jobs])
     for job in jobs:
         # A job that was lost and claimed again can be here twice. If the stale claim comes
         # first, the commit conflicts, and the next try leaves that one out.
-        edited = ledger.after.get(job.record.id)
+        edited = unit.after.get(job.record.id)
         if edited is None or runs.is_same_run(job.record, edited):
-            rule(ledger, job)
+            rule(unit, job)
         job.outdated = True  # if this commit fails, the next try must look again
-    return ledger.after
+    return unit.after
 
 
-def _conclude(ledger: Ledger, job: Held) -> None:
+def _conclude(unit: UnitOfWork, job: Held) -> None:
     assert job.outcome is not None
-    runs.conclude(ledger, job.record, job.outcome, job.link.callbacks.retry(job))
+    runs.conclude(unit, job.record, job.outcome, job.link.callbacks.retry(job))
 
 
-def _rewrite(ledger: Ledger, job: Held) -> None:
-    ledger.edit(job.record)
+def _rewrite(unit: UnitOfWork, job: Held) -> None:
+    unit.edit(job.record)
 
 
-def _note(ledger: Ledger, job: Held) -> None:
+def _note(unit: UnitOfWork, job: Held) -> None:
     started = (job.began or 0) + job.link.connection.store_clock.offset
-    runs.note(ledger, job.record, started, job.progress)
+    runs.record_progress(unit, job.record, started, job.progress)

@@ -22,8 +22,8 @@ async def crowd() -> int:
     return current().attempt
 
 
-def mark_commit(ledger):
-    written = ledger.after.values()
+def mark_commit(unit):
+    written = unit.after.values()
     mark("stored", ids=[job.id for job in written if job.finished])
     if any(job.attempts and job.attempts[-1].outcome == "lost" for job in written):
         mark("rescued")

@@ -11,6 +11,6 @@ def member(n: int) -> None: ...
 
 
 def produce():
-    app.connection().finishers.append(lambda ledger: mark("committing"))
+    app.connection().finishers.append(lambda unit: mark("committing"))
     while True:
         app.batch(map(member.bind, range(2000))).enqueue()

@@ -14,8 +14,8 @@ def echo(text: str = "") -> str:
     return text
 
 
-def faulty_finisher(ledger):
-    if any(bytes(job.result) == b'"bug"' for job in ledger.after.values()):
+def faulty_finisher(unit):
+    if any(bytes(job.result) == b'"bug"' for job in unit.after.values()):
         raise ZeroDivisionError("in our own code")
 
 

@@ -79,8 +79,8 @@ class StuckHandler(logging.Handler):
             stuck("handler")
 
 
-def failing_observer(ledger):
-    if any(job.name == quick.name and job.finished for job in ledger.after.values()):
+def failing_observer(unit):
+    if any(job.name == quick.name and job.finished for job in unit.after.values()):
         raise ZeroDivisionError
 
 

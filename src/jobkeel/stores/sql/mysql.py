@@ -27,7 +27,7 @@ from jobkeel.stores.pool import Pool, discard
 from jobkeel.stores.protocol import CONNECT_TIMEOUT, PATIENT_TIMEOUT, REPLY_TIMEOUT
 from jobkeel.stores.sql.caller import CONFLICTS
 from jobkeel.stores.sql.database import PAGE, Database, Row, Session, chunks, marks, savepoint, text
-from jobkeel.stores.sql.watcher import Watcher
+from jobkeel.stores.sql.poller import Poller
 from jobkeel.stores.urls import invalid, redact, scrub, switch
 from jobkeel.wording import command
 
@@ -308,7 +308,7 @@ class MysqlDatabase(Database):
     def notify(self) -> None:
         """Listeners poll, so that an enqueue pays for no second write."""
 
-    def listen(self) -> Watcher:
+    def listen(self) -> Poller:
         """It sees a job come, a job end, and a change at the front of the ready lanes."""
         sql = (
             f"SELECT (SELECT MAX(serial) FROM {self.live}), "
@@ -320,7 +320,7 @@ class MysqlDatabase(Database):
             with self.reading() as session:
                 return session.query(sql, (READY_PREFIX, READY_END, 1))
 
-        return Watcher(look, pauses=(0.01, 0.05))
+        return Poller(look, pauses=(0.01, 0.05))
 
     def tidy(self) -> None:
         """InnoDB purges deleted rows by itself."""

@@ -16,8 +16,8 @@ from jobkeel.model.records import Record, encode_record, load_record
 from jobkeel.stores.pool import Pool
 from jobkeel.stores.sql import sqlite_bulk
 from jobkeel.stores.sql.database import Database, Identity, Row, Session, Statement, flat, insertion
+from jobkeel.stores.sql.poller import Poller
 from jobkeel.stores.sql.sqlite_lock import DEADLINE, fork_guard, write_lock
-from jobkeel.stores.sql.watcher import Watcher
 
 OLDEST = (3, 35)
 SETTINGS = {
@@ -243,8 +243,8 @@ class SqliteDatabase(Database):
     def notify(self) -> None:
         self._hints += 1  # other processes see every commit by themselves
 
-    def listen(self) -> Watcher:
-        return Watcher(self._version, pauses=(0.004, 0.025))
+    def listen(self) -> Poller:
+        return Poller(self._version, pauses=(0.004, 0.025))
 
     def _version(self) -> object:
         """It moves with a hint or another connection's commit, not with this one's every write."""

@@ -8,8 +8,8 @@ from fastapi import APIRouter, Header, HTTPException, Query, Request
 from starlette.concurrency import run_in_threadpool
 from starlette.responses import Response
 
-from jobkeel.app.call import Call
-from jobkeel.app.selection import Filters
+from jobkeel.client.selection import Filters
+from jobkeel.definitions.call import Call
 from jobkeel.errors import InvalidArguments, JobNotFound, WrongState
 from jobkeel.model.records import State
 from jobkeel.web import access, intake, listing, problems

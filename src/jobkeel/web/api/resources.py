@@ -2,8 +2,8 @@
 
 from fastapi import APIRouter
 
-from jobkeel.app.backlog import QueueSummary
-from jobkeel.app.info import BatchInfo
+from jobkeel.client.backlog import QueueSummary
+from jobkeel.client.info import BatchInfo
 from jobkeel.web import listing, schedules
 from jobkeel.web.api import schemas
 from jobkeel.web.api.jobs import DEFAULT_LIMIT, Limit

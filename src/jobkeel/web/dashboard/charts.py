@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from jobkeel.policy.rollups import Histogram, Period, Tally
+from jobkeel.policy.rollups import Histogram, Period, RunCounts
 from jobkeel.web.dashboard.rendering import span
 from jobkeel.wording import counted
 
@@ -83,7 +83,7 @@ def _lines(title: str, histograms: list[Histogram], period: Period) -> Chart:
     return Chart(title, "", scale, paths, _tips(period, texts), is_empty=not any(highs))
 
 
-def charts(tallies: list[Tally], period: Period) -> list[Chart]:
+def charts(tallies: list[RunCounts], period: Period) -> list[Chart]:
     return [
         _bars("Throughput", "run", "runs", [tally.runs for tally in tallies], period),
         _bars("Failures", "failed run", "failures", [tally.failures for tally in tallies], period),

@@ -4,13 +4,13 @@ import re
 from dataclasses import dataclass
 
 from jobkeel.app.application import App
-from jobkeel.app.info import JobInfo
-from jobkeel.app.selection import Action, Filters, Selection
+from jobkeel.client.info import JobInfo
+from jobkeel.client.selection import Action, Filters, Selection
 from jobkeel.errors import WrongState
 from jobkeel.model.ids import digest
 from jobkeel.model.records import Record, State
 from jobkeel.policy import operations
-from jobkeel.policy.ledger import Ledger
+from jobkeel.policy.unit_of_work import UnitOfWork
 from jobkeel.web import listing
 
 PAGE = 250
@@ -73,10 +73,10 @@ def _act_on_group(app: App, target: str, action: Action) -> int:
     """Act on every job of a group, also those beyond what the page read."""
     key, _, name = target.partition(" ")
 
-    def if_member(ledger: Ledger, job: Record) -> None:
+    def if_member(unit: UnitOfWork, job: Record) -> None:
         if group_key(job) != key:
             raise WrongState(f"Job {job.id} failed in another way.")
-        action(ledger, job)
+        action(unit, job)
 
     selections = (Selection({"name": name}, (State.FAILED,), each) for each in app.connections())
     return sum(selection.act(if_member) for selection in selections)

@@ -8,11 +8,11 @@ from fastapi import APIRouter, Request
 from msgspec.structs import replace
 from starlette.responses import Response
 
-from jobkeel.app import uploads
 from jobkeel.app.application import App
-from jobkeel.app.info import BatchInfo, JobInfo
-from jobkeel.app.operations import live_workers
-from jobkeel.app.selection import Filters
+from jobkeel.client.info import BatchInfo, JobInfo
+from jobkeel.client.operations import live_workers
+from jobkeel.client.selection import Filters
+from jobkeel.csv_import import uploads
 from jobkeel.errors import BatchNotFound
 from jobkeel.model import checks
 from jobkeel.model.changes import Query
@@ -36,7 +36,7 @@ def _names_with(app: App, text: str) -> list[str]:
     """The names of jobs that hold `text`: of this App, of live workers, and of recent runs."""
     known = {*app.registry.by_name, *(name for worker in app.workers() for name in worker.names)}
     for connection in app.connections():
-        known.update(name for _, name, _ in rollups.total(connection.ledger()).series())
+        known.update(name for _, name, _ in rollups.total(connection.unit_of_work()).series())
     fitting = sorted((name for name in known if text.lower() in name.lower()), key=len)
     return fitting or [text]
 
@@ -131,7 +131,7 @@ def _why_waiting(app: App, job: JobInfo) -> str | None:
 def _steps(app: App, job: JobInfo) -> list[JobInfo]:
     """The chain's jobs in running order, which differs from their arrival if a step added some."""
     key = f"{groups.CHAIN}{job.chain_id}"
-    chain = app.connection(job.connection).ledger().cell(key, groups.Chain)
+    chain = app.connection(job.connection).unit_of_work().cell(key, groups.Chain)
     turns = {step: turn for turn, step in enumerate(chain.remaining() if chain else ())}
 
     def position(step: JobInfo) -> tuple[int, float, int]:

@@ -6,13 +6,13 @@ from typing import Annotated, Literal
 from fastapi import APIRouter, Query, Request
 from starlette.responses import Response
 
-from jobkeel.app import uploads
 from jobkeel.app.application import App
-from jobkeel.app.selection import Filters
-from jobkeel.connection import distinct
+from jobkeel.client.selection import Filters
+from jobkeel.csv_import import uploads
+from jobkeel.engine.connection import distinct
 from jobkeel.model.records import State
 from jobkeel.policy import rollups
-from jobkeel.policy.rollups import PERIODS, Rollup, Tally, combined
+from jobkeel.policy.rollups import PERIODS, Rollup, RunCounts, combined
 from jobkeel.web import listing
 from jobkeel.web.census import totals
 from jobkeel.web.dashboard import charts
@@ -26,8 +26,8 @@ Cursor = Annotated[str, Query(pattern=listing.CURSOR)]
 
 def _history(app: App, period: str) -> list[tuple[Rollup, ...]]:
     """For each slot, every connection's roll-up."""
-    ledgers = [connection.ledger() for connection in distinct(app.connections())]
-    each = [rollups.history(ledger, PERIODS[period]) for ledger in ledgers]
+    units = [connection.unit_of_work() for connection in distinct(app.connections())]
+    each = [rollups.history(unit, PERIODS[period]) for unit in units]
     return list(zip(*each, strict=True))
 
 
@@ -44,7 +44,7 @@ def overview(
     if not period and not any(part.tallies for slot in history[:-5] for part in slot):
         shown, history = "5m", _history(site.app, "5m")  # the hour would look empty
     by_slot = [combined() for _ in history]
-    by_job: defaultdict[tuple[str, str], Tally] = defaultdict(combined)
+    by_job: defaultdict[tuple[str, str], RunCounts] = defaultdict(combined)
     for in_slot, parts in zip(by_slot, history, strict=True):
         for part in parts:
             for its_queue, its_name, tally in part.series():

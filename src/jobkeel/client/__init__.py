@@ -1,0 +1,1 @@
+"""Enqueueing jobs, looking them up, and acting on them."""

@@ -1,0 +1,247 @@
+"""Snapshots of jobs and batches, as users see them."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import asdict, dataclass
+from datetime import UTC, datetime
+from typing import TYPE_CHECKING, Any, Self
+
+from msgspec import Raw, json
+
+from jobkeel.engine.connection import DEFAULT
+from jobkeel.errors import JobkeelError
+from jobkeel.model.encryption import unseal, unseal_text
+from jobkeel.model.lanes import gate_lane, parameter_names
+from jobkeel.model.records import Ending, ErrorRecord, Record, State
+from jobkeel.policy import groups
+
+if TYPE_CHECKING:
+    from jobkeel.definitions.registry import Registry
+
+HIDDEN = "<encrypted>"
+_SEALED = "gAAAAA"  # how every Fernet token starts
+Reveal = Callable[[str], str]
+
+
+def moment(timestamp: float | None) -> datetime | None:
+    return None if timestamp is None else datetime.fromtimestamp(timestamp, UTC)
+
+
+def _plain(value: object) -> Any:
+    return json.decode(json.encode(value))
+
+
+class ErrorInfo(str):
+    """An error as text, "ValueError: why", with its parts as attributes."""
+
+    type: str
+    message: str
+    traceback: str
+
+    @classmethod
+    def of(cls, error: ErrorRecord | None, reveal: Reveal) -> Self | None:
+        if error is None:
+            return None
+        message = reveal(error.message)
+        info = cls(ErrorRecord(error.type, message))
+        info.type, info.message, info.traceback = error.type, message, reveal(error.traceback)
+        return info
+
+    def to_dict(self) -> dict[str, str]:
+        return {"type": self.type, "message": self.message, "traceback": self.traceback}
+
+
+@dataclass(frozen=True)
+class AttemptInfo:
+    """One run. `started` is None if its worker died before it could say."""
+
+    number: int
+    outcome: Ending
+    worker: str
+    started: datetime | None
+    finished: datetime | None
+    error: ErrorInfo | None
+
+    @property
+    def traceback(self) -> str | None:
+        return self.error.traceback if self.error else None
+
+    def to_dict(self) -> dict[str, Any]:
+        times = {"started": self.started, "finished": self.finished}
+        fields = {"number": self.number, "outcome": self.outcome, "worker": self.worker}
+        error = self.error.to_dict() if self.error else None
+        return {**_plain(fields | times), "error": error}
+
+
+class JobInfo:
+    """A job at one moment. Attributes decrypt an encrypted job; `to_dict` and `repr` do not."""
+
+    def __init__(self, record: Record, registry: "Registry", connection: str = DEFAULT) -> None:
+        self.record = record
+        self._job = registry.get(record.name)
+        self.connection = connection
+        self.id = record.id
+        self.name = record.name
+        self.queue = record.queue
+        self.priority = record.priority
+        self.state: State = record.state
+        self.tags = list(record.tags)
+        self.worker = record.worker
+        self.progress = record.progress
+        self.correlation_id = record.correlation_id
+        self.created = datetime.fromtimestamp(record.created, UTC)
+        self.due = moment(record.due or None)
+        self.finished = moment(record.finished)
+        latest = record.attempts[-1].started if record.attempts and not record.worker else None
+        self.started = moment(record.started or latest)
+        self.batch_id = _group_id(record, groups.BATCH)
+        self.chain_id = _group_id(record, groups.CHAIN)
+
+    def __repr__(self) -> str:
+        return f"<JobInfo {self.id} {self.name} {self.state}>"
+
+    @property
+    def args(self) -> dict[str, Any]:
+        """By name. They have their annotated types if this App knows the job."""
+        data = unseal(self.record.args, self.record.encrypted)
+        if self._job is not None and self._job.accepts(self.parameters):
+            with suppress(JobkeelError):
+                return self._job.signature.decode(data)
+        plain: dict[str, Any] = json.decode(data)
+        return plain
+
+    @property
+    def parameters(self) -> frozenset[str]:
+        return parameter_names(self.record.parameters)
+
+    @property
+    def result(self) -> Any:
+        data = unseal(self.record.result, self.record.encrypted)
+        if self._job is not None and self.state is State.SUCCEEDED:
+            with suppress(JobkeelError):
+                return self._job.signature.decode_result(data)
+        return json.decode(data)
+
+    @property
+    def error(self) -> ErrorInfo | None:
+        return ErrorInfo.of(self.record.error, self._decrypt)
+
+    @property
+    def progress_message(self) -> str | None:
+        return self.record.progress_message and self._decrypt(self.record.progress_message)
+
+    @property
+    def attempts(self) -> list[AttemptInfo]:
+        """The runs that have ended, oldest first: the latest 100."""
+        return self._attempts(self._decrypt)
+
+    @property
+    def waiting_for(self) -> str | None:
+        """Why a waiting job waits."""
+        if self.state is not State.WAITING:
+            return None
+        for limit in self.record.limits:
+            if self.record.lane == gate_lane(limit.gate):
+                what = "breaker" if limit.kind == "breaker" else f"{limit.kind} limit"
+                return f"the {what} {limit.label!r}" if limit.label else f"a {what}"
+        return "an earlier step of its chain"
+
+    def _attempts(self, reveal: Reveal) -> list[AttemptInfo]:
+        return [
+            AttemptInfo(
+                run.number,
+                run.outcome,
+                run.worker,
+                moment(run.started),
+                moment(run.finished),
+                ErrorInfo.of(run.error, reveal),
+            )
+            for run in self.record.attempts
+        ]
+
+    def _hide(self, text: str) -> str:
+        return HIDDEN if self.record.encrypted and text.startswith(_SEALED) else text
+
+    def _decrypt(self, text: str) -> str:
+        if self._hide(text) is HIDDEN:
+            with suppress(JobkeelError):
+                return unseal_text(text).decode()
+        return self._hide(text)
+
+    def _shown(self, data: Raw) -> Any:
+        return HIDDEN if self.record.encrypted and bytes(data) != b"null" else json.decode(data)
+
+    @property
+    def public_error(self) -> ErrorInfo | None:
+        """The error as logs and listings may show it."""
+        return ErrorInfo.of(self.record.error, self._hide)
+
+    @property
+    def attempt_error(self) -> ErrorInfo | None:
+        """What ended the latest run, as logs and listings may show it."""
+        attempts = self.record.attempts
+        return ErrorInfo.of(attempts[-1].error, self._hide) if attempts else None
+
+    def to_dict(self) -> dict[str, Any]:
+        """Plain JSON for listings."""
+        names = (
+            "id name queue connection priority state tags worker created due started finished "
+            "progress waiting_for batch_id chain_id correlation_id"
+        )
+        error, message = self.public_error, self.record.progress_message
+        return {
+            **_plain({name: getattr(self, name) for name in names.split()}),
+            "progress_message": message and self._hide(message),
+            "args": self._shown(self.record.args),
+            "result": self._shown(self.record.result),
+            "error": error.to_dict() if error else None,
+            "attempts": [attempt.to_dict() for attempt in self._attempts(self._hide)],
+        }
+
+
+def _group_id(record: Record, prefix: str) -> str | None:
+    key = groups.own_group(record, prefix)
+    return key and key.removeprefix(prefix)
+
+
+@dataclass(frozen=True)
+class BatchInfo:
+    id: str
+    name: str | None
+    connection: str
+    total: int
+    pending: int
+    succeeded: int
+    failed: int
+    cancelled: int
+    skipped: int
+    progress: float
+    finished: bool
+    was_cancelled: bool
+    created: datetime
+    finished_at: datetime | None
+
+    @classmethod
+    def of(cls, key: str, batch: groups.Batch, connection: str) -> Self:
+        ended = sum(batch.ended.values())
+        total = ended + batch.pending
+        return cls(
+            id=key.removeprefix(groups.BATCH),
+            name=batch.name,
+            connection=connection,
+            total=total,
+            pending=batch.pending,
+            succeeded=batch.ended.get(State.SUCCEEDED, 0),
+            failed=batch.ended.get(State.FAILED, 0),
+            cancelled=batch.ended.get(State.CANCELLED, 0),
+            skipped=batch.ended.get(State.SKIPPED, 0),
+            progress=ended / total if total else float(batch.started),
+            finished=not (batch.pending or batch.open_groups) and (batch.started or total > 0),
+            was_cancelled=batch.cancelled,
+            created=datetime.fromtimestamp(batch.created, UTC),
+            finished_at=moment(batch.finished),
+        )
+
+    def to_dict(self) -> dict[str, Any]:
+        plain: dict[str, Any] = _plain(asdict(self))
+        return plain

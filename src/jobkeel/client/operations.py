@@ -1,0 +1,212 @@
+"""Looking at stored jobs, and acting on them. `App` inherits these methods."""
+
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Callable
+from functools import partial
+from typing import Unpack
+
+from jobkeel.client import lookup
+from jobkeel.client.info import BatchInfo, JobInfo
+from jobkeel.client.selection import Action, Filters, Selection
+from jobkeel.definitions.registry import Registry
+from jobkeel.engine.asyncify import asyncify
+from jobkeel.engine.connection import Connection, distinct
+from jobkeel.errors import JobNotFound, WrongState
+from jobkeel.model import checks
+from jobkeel.model.changes import NO_LIMIT
+from jobkeel.model.records import FINISHED, UNFINISHED, Record, State
+from jobkeel.policy import groups, operations, retention
+from jobkeel.policy.leases import WORKER, WorkerRecord
+from jobkeel.policy.unit_of_work import UnitOfWork, cell_value
+
+PRUNABLE = (State.SUCCEEDED, State.CANCELLED, State.SKIPPED)
+
+
+def live_workers(connection: Connection) -> list[WorkerRecord]:
+    cells = connection.read(lambda store: store.scan_cells(WORKER, NO_LIMIT))
+    now, workers = connection.clock.now(), [cell_value(cell, WorkerRecord) for cell in cells]
+    return [worker for worker in workers if not worker.lost and worker.expires > now]
+
+
+def _prune(unit: UnitOfWork, job: Record) -> None:
+    if job.finished is None or job.abandoned_by is not None:
+        raise WrongState(f"Job {job.id} may yet run.")
+    if retention.is_needed(unit, job):
+        raise WrongState(f"The workflow of job {job.id} may yet need its result.")
+    operations.delete(unit, job)
+
+
+def _cancel_newcomer(unit: UnitOfWork, job: Record) -> None:
+    if job.cancelling:
+        raise WrongState(f"Job {job.id} is being cancelled.")
+    operations.cancel(unit, job)
+
+
+class Operations(ABC):
+    registry: Registry
+
+    @abstractmethod
+    def connections(self, name: str | None = None) -> list[Connection]: ...
+
+    @abstractmethod
+    def run_inline_jobs(self) -> None:
+        """Run the jobs of the connections that have no workers."""
+
+    def _find(self, job_id: str) -> tuple[Connection, Record]:
+        for connection in self.connections() if checks.is_name(job_id) else ():
+            for record in connection.read(lambda store: store.jobs([job_id])):
+                return connection, record
+        raise JobNotFound(f"There is no job {job_id!r}. It may have been pruned or deleted.")
+
+    def get(self, job_id: str) -> JobInfo:
+        connection, record = self._find(job_id)
+        return JobInfo(record, self.registry, connection.name)
+
+    def jobs(self, *, limit: int | None = 100, **filters: Unpack[Filters]) -> list[JobInfo]:
+        """Matching jobs, newest first."""
+        most = NO_LIMIT if limit is None else checks.whole_number(limit, "limit", 0)
+        found = []
+        connections = distinct(self.connections(filters.get("connection")))
+        for connection in connections:
+            records = Selection(filters, tuple(State), connection).read(most)
+            found += [JobInfo(record, self.registry, connection.name) for record in records]
+        if len(connections) > 1:
+            found.sort(key=lambda info: info.created, reverse=True)
+        return found[:most]
+
+    def queues(self, connection: str | None = None) -> dict[str, dict[State, int]]:
+        """For each queue that has jobs, their number by state."""
+        totals: dict[str, dict[State, int]] = {}
+        for each in distinct(self.connections(connection)):
+            for (queue, state), count in each.read(lambda store: store.counts()).items():
+                totals.setdefault(queue, dict.fromkeys(State, 0))[state] += count
+        return dict(sorted(totals.items()))
+
+    def counts(self, queue: str | None = None, connection: str | None = None) -> dict[str, int]:
+        """The number of jobs in each state."""
+        totals: Counter[str] = Counter(dict.fromkeys(State, 0))
+        for name, counts in self.queues(connection).items():
+            if queue in (None, name):
+                totals.update(counts)
+        return {str(state): count for state, count in totals.items()}
+
+    def _act(self, job_id: str, action: Action) -> None:
+        lookup.act_on_job(self._find(job_id)[0], job_id, action)
+
+    def retry(self, job_id: str) -> None:
+        """Run a failed or cancelled job again, with whole budgets. Its chain or batch resumes."""
+        self._act(job_id, operations.retry)
+        self.run_inline_jobs()
+
+    def cancel(self, job_id: str) -> None:
+        """Cancel an unfinished job. A running one is stopped, within about a second."""
+        self._act(job_id, operations.cancel)
+
+    def forget(self, job_id: str) -> None:
+        """Delete a job that is not running."""
+        self._act(job_id, operations.delete)
+
+    def _act_on_all(self, filters: Filters, default: tuple[State, ...], action: Action) -> int:
+        connections = distinct(self.connections(filters.get("connection")))
+        return sum(Selection(filters, default, each).act(action) for each in connections)
+
+    def retry_all(self, **filters: Unpack[Filters]) -> int:
+        """Retry the matching failed jobs, and return how many."""
+        count = self._act_on_all(filters, (State.FAILED,), operations.retry)
+        self.run_inline_jobs()
+        return count
+
+    def cancel_all(self, **filters: Unpack[Filters]) -> int:
+        total = count = self._act_on_all(filters, UNFINISHED, operations.cancel)
+        # Between two pages, a step may have added others, which are newer than the cursor.
+        while count and filters.get("chain") is not None:
+            count = self._act_on_all(filters, UNFINISHED, _cancel_newcomer)
+            total += count
+        return total
+
+    def forget_all(self, **filters: Unpack[Filters]) -> int:
+        """Delete the matching jobs: by default, finished ones. Running ones are left."""
+        return self._act_on_all(filters, FINISHED, operations.delete)
+
+    def prune(self, **filters: Unpack[Filters]) -> int:
+        """Delete finished jobs early. Failed ones stay, as do the parts of an open workflow."""
+        return self._act_on_all(filters, PRUNABLE, _prune)
+
+    def find_batch(self, batch_id: str) -> tuple[Connection, BatchInfo]:
+        return lookup.find_batch(self.connections(), batch_id)
+
+    def get_batch(self, batch_id: str) -> BatchInfo:
+        return self.find_batch(batch_id)[1]
+
+    def batches(self, limit: int = 100, before: str | None = None) -> list[BatchInfo]:
+        """Batches whose ids sort below `before`, highest first. Generated ids sort by time."""
+        checks.whole_number(limit, "limit", 0)
+        if before and not checks.is_name(before):
+            return []  # no batch has such an id, and some stores cannot even look for it
+        end = groups.BATCH + before if before else None
+        found = [
+            BatchInfo.of(cell.key, cell_value(cell, groups.Batch), connection.name)
+            for connection in distinct(self.connections())
+            for cell in connection.read(lambda store: store.scan_cells(groups.BATCH, limit, end))
+        ]
+        return sorted(found, key=lambda batch: batch.id, reverse=True)[:limit]
+
+    def cancel_batch(self, batch_id: str) -> None:
+        """Cancel every unfinished member. If this process dies halfway, workers do the rest."""
+        lookup.cancel_batch(self.connections(), batch_id)
+
+    def retry_batch(self, batch_id: str) -> int:
+        """Retry the failed members, and return how many."""
+        return self.retry_all(batch=batch_id, connection=self.find_batch(batch_id)[0].name)
+
+    def _order(self, give: Callable[[UnitOfWork], None], connection: str | None) -> None:
+        for each in self.connections(connection):
+            each.transact(give)
+
+    def pause(self, queue: str | None = None, connection: str | None = None) -> None:
+        """Stop workers from starting jobs of a queue, or of all. Enqueues go on."""
+        name = None if queue is None else checks.queue_name(queue)
+        self._order(partial(operations.pause, queue=name), connection)
+
+    def resume(self, queue: str | None = None, connection: str | None = None) -> None:
+        self._order(partial(operations.resume, queue=queue), connection)
+
+    def restart(self) -> None:
+        """Have every worker finish its jobs and start again, on the code that is there now."""
+        self._order(operations.restart, None)
+
+    def paused(self, connection: str | None = None) -> operations.Control:
+        orders = [operations.control(each.unit_of_work()) for each in self.connections(connection)]
+        queues = {queue for order in orders for queue in order.paused}
+        return operations.Control(queues, any(order.all_paused for order in orders))
+
+    def workers(self, connection: str | None = None) -> list[WorkerRecord]:
+        """The workers whose leases are live."""
+        found = {
+            worker.id: worker
+            for each in self.connections(connection)
+            for worker in live_workers(each)
+        }
+        return sorted(found.values(), key=lambda worker: worker.started)
+
+    aget = asyncify(get)
+    ajobs = asyncify(jobs)
+    aqueues = asyncify(queues)
+    acounts = asyncify(counts)
+    aretry = asyncify(retry)
+    acancel = asyncify(cancel)
+    aforget = asyncify(forget)
+    aretry_all = asyncify(retry_all)
+    acancel_all = asyncify(cancel_all)
+    aforget_all = asyncify(forget_all)
+    aprune = asyncify(prune)
+    aget_batch = asyncify(get_batch)
+    abatches = asyncify(batches)
+    acancel_batch = asyncify(cancel_batch)
+    aretry_batch = asyncify(retry_batch)
+    apause = asyncify(pause)
+    aresume = asyncify(resume)
+    arestart = asyncify(restart)
+    apaused = asyncify(paused)
+    aworkers = asyncify(workers)

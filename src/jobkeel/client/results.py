@@ -1,0 +1,110 @@
+"""The results of a workflow's parts, read from the store page by page."""
+
+from collections.abc import AsyncIterator, Iterator
+from itertools import islice, repeat
+from typing import TYPE_CHECKING, Any
+
+from msgspec import json
+
+from jobkeel.engine.asyncify import in_thread
+from jobkeel.engine.connection import Connection
+from jobkeel.errors import BatchNotFound
+from jobkeel.model.changes import Query
+from jobkeel.model.encryption import unseal
+from jobkeel.model.records import Previous, Record, State
+from jobkeel.policy import groups
+from jobkeel.policy.groups import Batch, Chain
+from jobkeel.policy.unit_of_work import UnitOfWork
+
+if TYPE_CHECKING:
+    from jobkeel.definitions.registry import Registry
+
+PAGE = 500
+
+
+def decode_result(registry: "Registry", source: Record | Previous) -> Any:
+    """With its annotated type, if this program knows the job."""
+    data, job = unseal(source.result, source.encrypted), registry.get(source.name)
+    return job.signature.decode_result(data) if job else json.decode(data)
+
+
+class BatchResults:
+    """A batch's results, in the order in which its members were added. Each pass reads anew.
+
+    A member that has not succeeded gives None. A chain gives its last step's result. A batch
+    gives that of its `then`, or else a list of its own results.
+    """
+
+    def __init__(self, connection: Connection, registry: "Registry", key: str) -> None:
+        self._connection = connection
+        self._registry = registry
+        self._key = key
+
+    def __iter__(self) -> Iterator[Any]:
+        batch = self._connection.read(
+            lambda _: self._connection.unit_of_work().cell(self._key, Batch)
+        )
+        if batch is None:
+            batch_id = self._key.removeprefix(groups.BATCH)
+            raise BatchNotFound(f"There is no batch {batch_id!r}. It may have been pruned.")
+        depth, numbered, nested = len(batch.places), 0, set[str]()
+        for page in self._pages():
+            unit = self._connection.unit_of_work()
+            unit.load_cells(job.places[depth + 1].group for job in page if job.places[depth + 1 :])
+            for job in page:
+                inner = job.places[depth + 1].group if job.places[depth + 1 :] else job.subject
+                if inner in nested or self._continues_a_member(unit, inner):
+                    continue
+                # A member that was deleted, or is an empty workflow, keeps its place.
+                number = job.places[depth].step
+                yield from repeat(None, number - numbered - 1)
+                numbered = max(numbered, number)
+                if inner is None:
+                    yield self._of_job(unit, job)
+                else:
+                    nested.add(inner)
+                    yield self.of_group(unit, inner)
+        yield from repeat(None, batch.numbered - numbered)
+
+    async def __aiter__(self) -> AsyncIterator[Any]:
+        results = iter(self)
+        while some := await in_thread(list[Any], islice(results, 100)):
+            for result in some:
+                yield result
+
+    def _pages(self) -> Iterator[list[Record]]:
+        """Oldest first. A store searches from the newest, so a first pass finds the pages."""
+        page, newer = self._page(None), list[range]()
+        while len(page) == PAGE:
+            newer.append(range(page[-1].serial, page[0].serial + 1))
+            page = self._page(page[-1].serial)
+        yield page[::-1]
+        for serials in reversed(newer):
+            yield [job for job in reversed(self._page(serials.stop)) if job.serial in serials]
+
+    def _page(self, before: int | None) -> list[Record]:
+        query = Query(label=self._key, before=before, limit=PAGE)
+        return self._connection.read(lambda store: store.search(query))
+
+    def _continues_a_member(self, unit: UnitOfWork, key: str | None) -> bool:
+        chain = groups.look(unit, key) if key else None
+        return isinstance(chain, Chain) and chain.continues is not None
+
+    def _of_job(self, unit: UnitOfWork, job: Record | None) -> Any:
+        if job is None or job.state is not State.SUCCEEDED:
+            return None
+        if job.continued_by is not None:
+            return self.of_group(unit, job.continued_by)
+        return decode_result(self._registry, job)
+
+    def of_group(self, unit: UnitOfWork, key: str) -> Any:
+        group = groups.look(unit, key)
+        if group is None or group.finished is None or group.standing().broken:
+            return None
+        if isinstance(group, Batch):
+            if group.then is None:
+                return list(BatchResults(self._connection, self._registry, key))
+            return self._of_job(unit, unit.job(group.then))
+        if group.last is not None and group.last.startswith(groups.BATCH):
+            return self.of_group(unit, group.last)
+        return self._of_job(unit, unit.job(group.last) if group.last else None)

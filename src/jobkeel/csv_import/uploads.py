@@ -1,0 +1,157 @@
+"""Uploaded files, which live as long as their jobs."""
+
+import logging
+import os
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, BinaryIO
+
+from jobkeel.app import settings
+from jobkeel.csv_import import upload_cells
+from jobkeel.csv_import.upload_cells import LITTER, Upload
+from jobkeel.engine.connection import DEFAULT, Connection
+from jobkeel.errors import ConfigurationError, StoreUnavailable, needing_extra
+from jobkeel.policy.unit_of_work import UnitOfWork, cell_value
+from jobkeel.stores import urls
+
+if TYPE_CHECKING:
+    from jobkeel.app.application import App
+
+log = logging.getLogger("jobkeel")
+CSV_IMPORT = "csv-import"
+SWEEP_INTERVAL = 60.0
+PAGE = 200
+
+
+def attach(app: "App", connection: Connection) -> None:
+    connection.finishers.append(_list_orphans)
+    connection.observers.append(partial(_remove_orphans, connection))
+    if _start_sweeping not in app.worker_services:
+        app.worker_services.append(_start_sweeping)
+
+
+def _deleted_imports(unit: UnitOfWork) -> list[str]:
+    return [job_id for job_id in unit.deleted if unit.after[job_id].name == CSV_IMPORT]
+
+
+def _list_orphans(unit: UnitOfWork) -> None:
+    if unit.deleted:
+        upload_cells.orphan(unit, _deleted_imports(unit))
+
+
+def _remove_orphans(connection: Connection, unit: UnitOfWork) -> None:
+    if unit.deleted:
+        keys = [LITTER + job_id for job_id in _deleted_imports(unit)]
+        _remove(connection, {key: file for key in keys if (file := unit.cell(key, Upload))})
+
+
+def _start_sweeping(link: Any) -> None:
+    def step() -> None:
+        sweep(link.connection)
+        link.closing.wait(SWEEP_INTERVAL)
+
+    link.start("uploads", step)
+
+
+def sweep(connection: Connection) -> None:
+    """Remove the files that a process listed, and died before it could remove or hand over."""
+    before = None
+    while cells := connection.store.scan_cells(LITTER, PAGE, before):
+        listed = {cell.key: cell_value(cell, Upload) for cell in cells}
+        now, before = connection.clock.now(), cells[-1].key
+        _remove(connection, {key: file for key, file in listed.items() if file.remove_at <= now})
+
+
+def _remove(connection: Connection, files: dict[str, Upload]) -> None:
+    removed = []
+    for key, file in files.items():
+        try:
+            with suppress(FileNotFoundError, NotADirectoryError):
+                if "://" in file.url:
+                    filesystem, path = _locate(file.url)
+                    filesystem.rm_file(path)
+                else:
+                    Path(file.url).unlink()
+        except Exception as error:  # each file system has errors of its own
+            log.warning("Cannot remove an upload yet: %s", urls.scrub(str(error), file.url))
+        else:
+            removed.append(key)
+    if removed:
+        connection.transact(lambda unit: unit.delete_cells(removed))
+
+
+def _locate(url: str) -> tuple[Any, str]:
+    with needing_extra("A file at a URL", "csv"):
+        from fsspec.core import url_to_fs
+    filesystem, path = url_to_fs(url)
+    return filesystem, path
+
+
+def open_file(url: str) -> BinaryIO:
+    if "://" not in url:
+        return Path(url).open("rb")
+    filesystem, path = _locate(url)
+    file: BinaryIO = filesystem.open(path, "rb")
+    return file
+
+
+def storage(app: "App", given: str | None) -> str:
+    """Where uploads go: as given, else beside the SQLite file, else in the project's folder."""
+    place = given or settings.environment("UPLOADS")
+    if place and "://" not in (local := place.removeprefix("file://")):
+        place = local
+    if place and "://" in place:
+        try:
+            _locate(place)
+        except Exception as error:
+            reason = urls.scrub(str(error), place)
+            raise ConfigurationError(f"Cannot use {urls.redact(place)}: {reason}") from None
+        return place.rstrip("/")
+    if place:
+        return str(app.folder / Path(place).expanduser())
+    target = app.targets[DEFAULT]
+    if isinstance(target, str) and urls.kind_of(target) == "sqlite":
+        return f"{urls.sqlite_path(target)}-uploads"
+    try:
+        return str(settings.private_folder(app.source, app.folder) / "uploads")
+    except ConfigurationError:
+        raise ConfigurationError(
+            "The project's folder cannot hold uploads. Set JOBKEEL_UPLOADS to a folder or an "
+            "fsspec URL that every worker reaches."
+        ) from None
+
+
+def save(connection: Connection, place: str, job_id: str, source: BinaryIO) -> None:
+    """Store a job's file. It is removed again unless the job's submission adopts it."""
+    import shutil  # it loads three compression libraries, which no worker needs
+
+    url = f"{place}/{job_id}.csv"
+    connection.transact(partial(upload_cells.expect, job_id=job_id, url=url))
+    try:
+        if "://" in place:
+            filesystem, path = _locate(url)
+            filesystem.makedirs(path.rpartition("/")[0], exist_ok=True)
+            with filesystem.open(path, "wb") as target:
+                shutil.copyfileobj(source, target)
+        else:
+            Path(place).mkdir(mode=0o700, parents=True, exist_ok=True)
+            with Path(url).open("xb") as target:
+                shutil.copyfileobj(source, target)
+                target.flush()
+                os.fsync(target.fileno())
+    except Exception as error:
+        log.error("Cannot store an upload: %s", urls.scrub(str(error), url))
+        raise StoreUnavailable("The storage for uploads refused the file.") from None
+
+
+def discard(connection: Connection, job_id: str) -> None:
+    """Remove a saved file, unless its job was stored."""
+    connection.transact(partial(upload_cells.abandon, job_id=job_id))
+    if file := connection.unit_of_work().cell(LITTER + job_id, Upload):
+        _remove(connection, {LITTER + job_id: file})
+
+
+def location(connection: Connection, job_id: str) -> str | None:
+    file = connection.unit_of_work().cell(upload_cells.UPLOAD + job_id, Upload)
+    return file.url if file else None

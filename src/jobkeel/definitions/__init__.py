@@ -1,0 +1,1 @@
+"""What a program declares: jobs, calls, options, limits, workflows and schedules."""

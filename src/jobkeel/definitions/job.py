@@ -1,0 +1,207 @@
+"""A job, which is a function that can be enqueued."""
+
+import functools
+import sys
+from collections.abc import Callable, Coroutine
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any, Generic, ParamSpec, Self, TypeVar
+
+from jobkeel.client.handles import Handle
+from jobkeel.definitions import identity, pickling, wrappers
+from jobkeel.definitions import options as option_rules
+from jobkeel.definitions.call import Call
+from jobkeel.definitions.calling import Caller, PassedByPosition
+from jobkeel.definitions.identity import Definition
+from jobkeel.definitions.limits import KeyMaker, LimitOption, in_gate_order
+from jobkeel.definitions.options import CallOptions, JobOptions, Middleware, several
+from jobkeel.errors import ConfigurationError, InvalidArguments
+from jobkeel.model import checks
+from jobkeel.model.encryption import has_keys, keyed_digests
+from jobkeel.model.ids import digest
+from jobkeel.model.lanes import LONGEST_PARAMETERS
+from jobkeel.model.records import NULL, Key, Limit, Record
+from jobkeel.model.signature import Arguments, Signature
+from jobkeel.policy.keys import KEY
+from jobkeel.runtime.execution import call_directly
+
+if TYPE_CHECKING:
+    from jobkeel.app.application import App
+    from jobkeel.client.info import JobInfo
+
+P = ParamSpec("P")
+R = TypeVar("R")
+Hook = TypeVar("Hook", bound="Callable[[JobInfo], object]")
+
+
+class Job(Generic[P, R]):
+    __name__ = identity.GuardedName()
+
+    def __init__(
+        self, app: "App", function: Callable[P, Any], options: JobOptions, definition: Definition
+    ) -> None:
+        functools.update_wrapper(self, function, updated=())
+        self.app = app
+        self.function = function
+        self.options = options
+        self.definition = definition
+        name = options.get("name") or identity.name_for(function)
+        self.name = checks.name(name, "A job's name")
+        try:
+            option_rules.check(options)
+        except ConfigurationError as error:
+            raise ConfigurationError(f"{self.name}: {error}") from None
+        identity.check(self.name, function)
+        self.names = tuple(dict.fromkeys([self.name, *several(options.get("aliases", ()))]))
+        self.is_async = wrappers.is_async(function)
+        self.is_hook = False
+        self.encrypted = options.get("encrypt", False)
+        described = wrappers.stand_in(function)
+        self.signature = Signature(self.name, described, secret=self.encrypted, orms=app.orms)
+        self.caller = Caller(function, self.signature.parameters)
+        listed = list(self.signature.parameters)
+        if self.caller.is_decorated:
+            listed.append(max(listed, key=len, default=""))  # one name may be stored twice
+        if len(",".join(listed).encode()) > LONGEST_PARAMETERS:
+            raise ConfigurationError(f"{self.name}: too many parameters. Group them in a dataclass")
+        self.fail_on: tuple[type[BaseException], ...] = several(options.get("fail_on", ()))
+        self.middleware: tuple[Middleware, ...] = several(options.get("middleware", ()))
+        self.limits: tuple[LimitOption, ...] = several(options.get("limits", ()))
+        self.accepts = self.signature.accepts
+        self._defaults: Arguments | None = None
+        self.own_hooks: list[str] = []
+        key_maker = functools.partial(
+            KeyMaker, job=self.name, signature=self.signature, secret=self.encrypted
+        )
+        self._limit_keys = [key_maker(limit.key) for limit in self.limits]
+        debounce, unique = options.get("debounce"), options.get("unique", False)
+        source = debounce.key if debounce else unique
+        self._has_key = source is not False
+        self._key = None if isinstance(source, bool) else key_maker(source)
+
+    def __repr__(self) -> str:
+        return f"<Job {self.name}>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return pickling.reference_to(self)
+
+    def __copy__(self) -> Self:
+        return self
+
+    def __deepcopy__(self, memo: object) -> Self:
+        return self
+
+    def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
+        result: R = call_directly(self, args, kwargs)
+        return result
+
+    def bind(self, /, *args: P.args, **kwargs: P.kwargs) -> "Call[R]":
+        """Check and encode the arguments, for an enqueue with options or for a workflow."""
+        try:
+            arguments = self.signature.bind(args, kwargs)
+            if self.caller.is_decorated:
+                arguments = self.caller.with_positions(arguments, len(args))
+            return Call(self, arguments)
+        except InvalidArguments as error:
+            unknown = kwargs.keys() - self.signature.parameters.keys()
+            if options := unknown & CallOptions.__annotations__.keys():
+                cure = f"For an option, write .bind(...).enqueue({min(options)}=...)"
+                raise InvalidArguments(f"{error}. {cure}") from None
+            if self.caller.is_decorated and "missing a required" in str(error):
+                cure = "If a decorator supplies it, give it a default, or use Depends"
+                raise InvalidArguments(f"{error}. {cure}") from None
+            raise
+
+    def enqueue(self, /, *args: P.args, **kwargs: P.kwargs) -> Handle[R]:
+        return self.bind(*args, **kwargs).enqueue()
+
+    async def aenqueue(self, /, *args: P.args, **kwargs: P.kwargs) -> Handle[R]:
+        return await self.bind(*args, **kwargs).aenqueue()
+
+    def on_failure(self, hook: Hook) -> Hook:
+        """Run `hook` as a durable job, with this job's info, whenever this job ends as failed."""
+        self.own_hooks.append(self.app.registry.add_hook(self.app, hook))
+        self.forget_template()
+        return hook
+
+    @property
+    def hooks(self) -> tuple[str, ...]:
+        names = [] if self.is_hook else self.own_hooks + self.app.registry.hooks
+        return tuple(dict.fromkeys(names))
+
+    @functools.cached_property
+    def template(self) -> tuple[Record, str | None]:
+        """What all its drafts share, and the connection that it is routed to."""
+        self.app.registry.with_template.add(self)
+        route = self.app.registry.route_for(self.name)
+        record = Record(
+            id="",
+            name=self.name,
+            args=NULL,
+            queue=route.queue or self.options.get("queue", "default"),
+            priority=self.options.get("priority", 0),
+            keep=option_rules.keep(self.options),
+            encrypted=self.encrypted,
+            tags=option_rules.tags(self.options.get("tags", ())),
+            hooks=self.hooks,
+        )
+        return record, route.connection
+
+    def forget_template(self) -> None:
+        self.__dict__.pop("template", None)
+
+    def add_keys(self, draft: Record, arguments: Arguments) -> None:
+        """Complete a draft with what depends on its arguments."""
+        if type(arguments) is PassedByPosition:
+            draft.parameters += f",{arguments.last}"
+        if not self._has_key and not self.limits:
+            return
+        if self._defaults is None:
+            self._defaults = self._typed_defaults(arguments)
+        arguments = self._defaults | self.signature.as_they_arrive(arguments)
+        limits: list[Limit] = []
+        for limit, make_key in zip(self.limits, self._limit_keys, strict=True):
+            limits += self._gates(limit, make_key(arguments))
+        draft.limits = in_gate_order(limits)
+        if self._has_key:
+            text = self._key(arguments) if self._key else self.signature.canonical(arguments)
+            cells = [KEY + each for name in self.names for each in self.digests(name, text)]
+            draft.key = self._key_record(cells[0], tuple(cells[1:]))
+
+    def digests(self, *parts: str) -> list[str]:
+        """What may be stored of text that is made from the job's arguments."""
+        plain = digest(*parts)
+        return keyed_digests(plain) if self.encrypted and self.signature.parameters else [plain]
+
+    def _gates(self, limit: LimitOption, key: str) -> list[Limit]:
+        is_shared = self.app.registry.limits.may_be_secret(limit.kind, key)
+        if is_shared and not has_keys():
+            if not self.is_hook:
+                raise ConfigurationError(
+                    f"{self.name}: an encrypted job may share its limit {limit.key!r}, so this "
+                    "process needs JOBKEEL_KEYS too"
+                )
+            is_shared = False  # an error here would keep the failure itself from being stored
+        return limit.resolve(key, secret=self.encrypted, shared_with_secret=is_shared)
+
+    def _typed_defaults(self, arguments: Arguments) -> Arguments:
+        """The defaults as they would arrive if they were passed, beside any valid arguments."""
+        defaults = self.signature.with_defaults({})
+        for name in defaults.keys() - self.signature.models.keys():
+            with suppress(InvalidArguments):  # a default need not fit its annotation
+                data = self.signature.encode(arguments | {name: defaults[name]}, sys.maxsize)
+                defaults[name] = self.signature.decode(data)[name]
+        return defaults
+
+    def _key_record(self, cell: str, other_cells: tuple[str, ...]) -> Key:
+        if debounce := self.options.get("debounce"):
+            wait, longest = debounce.settings()
+            return Key("debounce", cell, longest, wait, other_cells)
+        period = self.options.get("unique_for")
+        lifetime = None if period is None else checks.seconds(period, "unique_for")
+        return Key(self.options.get("unique_until", "finished"), cell, lifetime, 0.0, other_cells)
+
+
+class AsyncJob(Job[P, R]):
+    def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> Coroutine[Any, Any, R]:  # type: ignore[override]
+        result: Coroutine[Any, Any, R] = super().__call__(*args, **kwargs)  # type: ignore[assignment]
+        return result

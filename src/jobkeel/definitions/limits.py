@@ -1,0 +1,250 @@
+"""Limits, debouncing, and the keys that they are applied by."""
+
+import inspect
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from string import Formatter
+from typing import Any, ClassVar, Literal
+
+from jobkeel.errors import ConfigurationError, InvalidArguments
+from jobkeel.model import checks
+from jobkeel.model.checks import Duration
+from jobkeel.model.codec import stable_text
+from jobkeel.model.encryption import keyed_digests
+from jobkeel.model.ids import digest
+from jobkeel.model.records import Limit
+from jobkeel.model.signature import Arguments, Signature
+from jobkeel.policy.gates import GATE
+
+KeySource = str | Callable[..., object]
+_ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+>")
+
+
+class _StableFormatter(Formatter):
+    """Shows sets and dicts in order, so that equal arguments give one key in every process."""
+
+    def convert_field(self, value: Any, conversion: str | None) -> Any:
+        text = stable_text(value)
+        return text if text != format(value) else super().convert_field(value, conversion)
+
+
+_FORMATTER = _StableFormatter()
+
+
+class KeyMaker:
+    """Makes a key from a call's arguments. A function gets those that it names."""
+
+    def __init__(self, source: KeySource, job: str, signature: Signature, *, secret: bool) -> None:
+        self._secret = secret
+        self._source = source
+        self._job = job
+        self._wanted: list[str] | None = None
+        if isinstance(source, str):
+            names = self._fields(source)
+        elif callable(source):
+            parameters = inspect.signature(source).parameters.values()
+            named = [p for p in parameters if p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)]
+            names = [
+                p.name for p in named if p.default is p.empty or p.name in signature.parameters
+            ]
+            if not any(p.kind is p.VAR_KEYWORD for p in parameters):
+                self._wanted = names
+        else:
+            raise ConfigurationError(
+                f"{job}: a key must be a template or a function, got {source!r}"
+            )
+        for name in names:
+            if name not in signature.parameters:
+                known = ", ".join(signature.parameters) or "none"
+                raise ConfigurationError(
+                    f"{job}: the key {source!r} uses {name!r}, which is not one of the job's "
+                    f"arguments ({known})"
+                )
+
+    def _fields(self, template: str) -> list[str]:
+        names, formatter = [], Formatter()
+        try:
+            for _, field, specification, conversion in formatter.parse(template):
+                if field is not None:
+                    formatter.convert_field("", conversion)
+                    names += [re.split(r"[.\[]", field)[0], *self._fields(specification or "")]
+        except ValueError as error:
+            raise ConfigurationError(f"{self._job}: bad key {template!r}: {error}") from None
+        return names
+
+    def __call__(self, arguments: Arguments) -> str:
+        source = self._source
+        try:
+            if isinstance(source, str):
+                key = _FORMATTER.vformat(source, (), arguments)
+            else:
+                names = arguments if self._wanted is None else self._wanted
+                made = source(**{name: arguments[name] for name in names})
+                key = _FORMATTER.convert_field(made, "s")
+        except Exception as error:
+            if self._secret:  # the error may quote an argument, and its caller may store it
+                raise InvalidArguments(
+                    f"{self._job}: cannot make the key {source!r}: {type(error).__name__}"
+                ) from None
+            raise InvalidArguments(
+                f"{self._job}: cannot make the key {source!r}: {error!r}"
+            ) from error
+        if _ADDRESS.search(key):
+            raise InvalidArguments(
+                f"{self._job}: the key {source!r} shows a memory address, which differs from "
+                "process to process. Use a field, as in '{user.id}'"
+            )
+        return key
+
+
+@dataclass(frozen=True)
+class LimitOption:
+    key: KeySource
+    kind: ClassVar[Literal["concurrency", "breaker", "rate"]]
+
+    def settings(self) -> tuple[int, float]:
+        raise NotImplementedError
+
+    def __post_init__(self) -> None:
+        self.settings()
+
+    @cached_property
+    def uses_arguments(self) -> bool:
+        if not isinstance(self.key, str):
+            return bool(inspect.signature(self.key).parameters)
+        return any(field is not None for _, field, _, _ in Formatter().parse(self.key))
+
+    def resolve(self, key: str, *, secret: bool, shared_with_secret: bool) -> list[Limit]:
+        """The gates that a job with this key must pass.
+
+        An encrypted job's key that comes from its arguments has only keyed gates. Any other key
+        has a plain gate, and the keyed ones too if an encrypted job could have the same key.
+        """
+        label = "" if secret else key[:200].encode(errors="replace").decode()
+        plain = digest(self.kind, key)
+        if secret and self.uses_arguments:
+            digests = keyed_digests(plain)
+        else:
+            digests = [plain, *keyed_digests(plain)] if shared_with_secret else [plain]
+        count, seconds = self.settings()
+        fixed = key == self.key
+        return [Limit(self.kind, GATE + each, label, count, seconds, fixed) for each in digests]
+
+
+@dataclass(frozen=True)
+class Concurrency(LimitOption):
+    """At most `limit` jobs with this key run at once, in order of arrival."""
+
+    limit: int = 1
+    kind = "concurrency"
+
+    def settings(self) -> tuple[int, float]:
+        return checks.whole_number(self.limit, "Concurrency's limit", 1), 0.0
+
+
+@dataclass(frozen=True)
+class Rate(LimitOption):
+    """At most `limit` jobs with this key start in any window of `per`."""
+
+    limit: int
+    per: Duration = 1.0
+    kind = "rate"
+
+    def settings(self) -> tuple[int, float]:
+        per = checks.seconds(self.per, "Rate's per", positive=True)
+        return checks.whole_number(self.limit, "Rate's limit", 1), per
+
+
+@dataclass(frozen=True)
+class Breaker(LimitOption):
+    """After `failures` failed runs in a row, jobs with this key wait for `cooldown`.
+
+    Then one runs as a trial. Its success lets the rest go; its failure starts another cooldown.
+    """
+
+    failures: int = 5
+    cooldown: Duration = 60.0
+    kind = "breaker"
+
+    def settings(self) -> tuple[int, float]:
+        cooldown = checks.seconds(self.cooldown, "Breaker's cooldown", positive=True)
+        return checks.whole_number(self.failures, "Breaker's failures", 1), cooldown
+
+
+@dataclass(frozen=True)
+class Debounce:
+    """One job for a burst of calls. It starts `wait` after the last, with the last arguments."""
+
+    key: KeySource
+    wait: Duration
+    max_wait: Duration | None = None
+
+    def __post_init__(self) -> None:
+        wait, longest = self.settings()
+        if longest is not None and longest < wait:
+            raise ConfigurationError(
+                f"Debounce's max_wait ({longest:g}) is below its wait ({wait:g})"
+            )
+
+    def settings(self) -> tuple[float, float | None]:
+        wait = checks.seconds(self.wait, "Debounce's wait", positive=True)
+        if self.max_wait is None:
+            return wait, None
+        return wait, checks.seconds(self.max_wait, "Debounce's max_wait")
+
+
+class DeclaredLimits:
+    """The limits of all an App's jobs."""
+
+    def __init__(self) -> None:
+        self._of_job: dict[str, Sequence[LimitOption]] = {}
+        self._users: dict[tuple[str, KeySource], dict[str, LimitOption]] = {}
+        self._secret_keys: dict[str, dict[re.Pattern[str], None]] = {}  # for each kind of limit
+
+    def add(self, job: str, limits: Sequence[LimitOption], *, is_secret: bool) -> None:
+        """Check a job's limits against the others', and let them replace its earlier ones."""
+        known: dict[tuple[str, KeySource], tuple[str, LimitOption]] = {}
+        for limit in limits:
+            users = self._users.get((limit.kind, limit.key), {})
+            rival = next((pair for pair in users.items() if pair[0] != job), (job, limit))
+            owner, first = known.setdefault((limit.kind, limit.key), rival)
+            if first.settings() != limit.settings():
+                raise ConfigurationError(
+                    f"{job}: the limit key {limit.key!r} has two settings: {limit} here and "
+                    f"{first} on {owner}. Make them equal, or use another key"
+                )
+        for limit in self._of_job.get(job, ()):
+            self._users[limit.kind, limit.key].pop(job, None)
+        self._of_job[job] = limits
+        for limit in limits:
+            self._users.setdefault((limit.kind, limit.key), {})[job] = limit
+            if is_secret and limit.uses_arguments:
+                self._secret_keys.setdefault(limit.kind, {})[_pattern(limit.key)] = None
+
+    def may_be_secret(self, kind: str, key: str) -> bool:
+        """Whether an encrypted job could make this key from its arguments."""
+        return any(pattern.fullmatch(key) for pattern in self._secret_keys.get(kind, ()))
+
+
+def _pattern(source: KeySource) -> re.Pattern[str]:
+    """Matches every key that starts and ends as the source's keys do."""
+    if not isinstance(source, str):
+        return re.compile(".*", re.DOTALL)
+    pieces = [""]
+    for text, field, _, _ in Formatter().parse(source):
+        pieces[-1] += text
+        if field is not None:
+            pieces.append("")
+    return re.compile(f"{re.escape(pieces[0])}.*{re.escape(pieces[-1])}", re.DOTALL)
+
+
+def in_gate_order(limits: list[Limit]) -> tuple[Limit, ...]:
+    """Of limits whose keys came out the same, the narrowest is kept."""
+    if len(limits) < 2:
+        return tuple(limits)
+    distinct: dict[str, Limit] = {}
+    for limit in sorted(limits, key=lambda limit: (limit.turn, limit.gate)):
+        distinct.setdefault(limit.gate, limit)
+    return tuple(distinct.values())

@@ -1,0 +1,1 @@
+"""Deciding, committing, and deciding again after a conflict; and the clock."""

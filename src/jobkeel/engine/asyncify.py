@@ -1,0 +1,25 @@
+"""Async twins of the calls that do I/O."""
+
+from collections.abc import Callable, Coroutine
+from typing import Any, Concatenate, ParamSpec, TypeVar
+
+P = ParamSpec("P")
+R = TypeVar("R")
+S = TypeVar("S")
+
+
+async def in_thread(function: Callable[P, R], *args: P.args, **kwargs: P.kwargs) -> R:
+    import asyncio  # already loaded by whoever awaits this, and slow to load for the others
+
+    return await asyncio.to_thread(function, *args, **kwargs)
+
+
+def asyncify(
+    method: Callable[Concatenate[S, P], R],
+) -> Callable[Concatenate[S, P], Coroutine[Any, Any, R]]:
+    async def run(self: S, /, *args: P.args, **kwargs: P.kwargs) -> R:
+        return await in_thread(method, self, *args, **kwargs)
+
+    run.__name__ = f"a{method.__name__}"
+    run.__doc__ = f"Like `{method.__name__}`, without blocking the event loop."
+    return run

@@ -1,0 +1,104 @@
+"""Whether a submission from outside is let in: a rate for each client, and a bound for all."""
+
+import math
+from typing import NamedTuple
+
+from msgspec import Struct
+
+from jobkeel.errors import JobkeelError
+from jobkeel.model.ids import digest
+from jobkeel.model.plans import Receipt, Submission
+from jobkeel.policy import submission as submitting
+from jobkeel.policy.unit_of_work import UnitOfWork
+
+WINDOW, PENDING = "http-window:", "http-pending"
+MINUTE = 60.0
+PAGE = 100
+
+
+class Bounds(NamedTuple):
+    rate: int  # submissions a minute, for each client
+    pending: int
+
+
+class Allowance(NamedTuple):
+    limit: int
+    remaining: int
+    reset: int  # seconds until there is room for more
+
+
+class TooFast(JobkeelError):
+    def __init__(self, allowance: Allowance) -> None:
+        super().__init__(
+            f"This client has made {allowance.limit:,} submissions within a minute, which is the "
+            f"limit. Try again in {allowance.reset} s."
+        )
+        self.allowance = allowance
+
+
+class TooManyPending(JobkeelError):
+    def __init__(self, limit: int) -> None:
+        super().__init__(
+            f"{limit:,} submitted jobs are unfinished, which is the limit. Try again when "
+            "workers have caught up."
+        )
+
+
+class Window(Struct):
+    """A client's submissions. Those of one second share an entry, and leave with its last."""
+
+    entries: list[tuple[float, int]] = []
+
+    def allowance(self, limit: int, now: float) -> Allowance:
+        self.entries = [entry for entry in self.entries if entry[0] + MINUTE > now]
+        used = sum(count for _, count in self.entries)
+        reset = math.ceil(self.entries[0][0] + MINUTE - now) if self.entries else 0
+        return Allowance(limit, max(0, limit - used), min(reset, int(MINUTE)))
+
+    def count(self, now: float) -> None:
+        if self.entries and int(self.entries[-1][0]) >= int(now):
+            latest, count = self.entries.pop()
+            self.entries.append((max(latest, now), count + 1))
+        else:
+            self.entries.append((now, 1))
+
+
+class Pending(Struct):
+    """Admitted jobs that were unfinished when last looked at. Workers never touch this list."""
+
+    ids: list[str] = []
+    weed_at: int = PAGE
+
+
+def admit(
+    unit: UnitOfWork, submission: Submission, client: str, bounds: Bounds
+) -> tuple[Receipt, Allowance]:
+    """Store one job and count it, or raise. A replay passes both limits, and counts in neither."""
+    key = WINDOW + digest(client)
+    unit.load_cells([key, PENDING])
+    window = unit.cell(key, Window) or Window()
+    allowance = window.allowance(bounds.rate, unit.now)
+    if replayed := submitting.replay(unit, submission):
+        return replayed[0], allowance
+    if not allowance.remaining:
+        raise TooFast(allowance)
+    [receipt] = submitting.submit(unit, submission)
+    if not receipt.duplicate:
+        _take_place(unit, receipt.id, bounds.pending)
+    window.count(unit.now)
+    unit.save_cell(key, window, unit.now + MINUTE + 1)
+    return receipt, window.allowance(bounds.rate, unit.now)
+
+
+def _take_place(unit: UnitOfWork, job_id: str, limit: int) -> None:
+    pending = unit.cell(PENDING, Pending) or Pending()
+    if len(pending.ids) >= min(limit, pending.weed_at):
+        pages = (pending.ids[start : start + PAGE] for start in range(0, len(pending.ids), PAGE))
+        # A job that ends meanwhile is only counted a little longer.
+        jobs = (job for page in pages for job in unit.stale_jobs(page).values())
+        pending.ids = [job.id for job in jobs if job.finished is None]
+        pending.weed_at = len(pending.ids) + PAGE
+    if len(pending.ids) >= limit:
+        raise TooManyPending(limit)
+    pending.ids.append(job_id)
+    unit.save_cell(PENDING, pending)

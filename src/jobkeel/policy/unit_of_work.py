@@ -1,0 +1,282 @@
+"""The working copy on which rules decide.
+
+A commit fails if a job or a cell that its decision read has changed since. The methods whose
+names start with `stale_` opt out of that, and each use says why an outdated answer is harmless.
+Lanes and searches can only be read that way, as no store can check that nothing joined them.
+"""
+
+import random
+from collections.abc import Callable, Iterable, Iterator, Sequence, Set
+from itertools import islice
+from typing import Any, TypeVar
+
+from msgspec import Raw, Struct, json
+from msgspec.structs import replace
+
+from jobkeel.errors import Conflict
+from jobkeel.model.changes import Cell, Changes, Query, Reader
+from jobkeel.model.ids import new_ids
+from jobkeel.model.records import Record, decode_stored
+
+T = TypeVar("T")
+HooksFor = Callable[[Record], Sequence[Record | str]]  # a name, where the options are unknown
+_versions = random.SystemRandom()
+
+
+class Envelope(Struct, array_like=True, omit_defaults=True):
+    """A cell's stored value. A decision that keeps losing races reserves its cells for a while."""
+
+    value: Raw
+    reserved_until: float = 0.0
+    reserved_by: str = ""
+
+
+_open = json.Decoder(Envelope).decode
+_fields = json.Decoder(dict[str, Raw]).decode
+
+
+def cell_value(cell: Cell, kind: type[T]) -> T:
+    return decode_stored(_open(cell.value).value, kind)
+
+
+def _with_newer_fields(value: object, stored: Raw | None) -> bytes:
+    """The value as JSON, with the stored fields that only a later release knows."""
+    data = json.encode(value)
+    if stored is None or not isinstance(value, Struct) or not data.startswith(b"{"):
+        return data
+    known = {*value.__struct_encode_fields__, value.__struct_config__.tag_field}
+    newer = {name: raw for name, raw in _fields(stored).items() if name not in known}
+    return json.encode(newer | _fields(data)) if newer else data
+
+
+def _new_cell(key: str, envelope: Envelope, due: float | None) -> Cell:
+    return Cell(key, _versions.getrandbits(62), json.encode(envelope), due)
+
+
+class UnitOfWork:
+    """Reads through to a store, and shows its own unsaved changes on top."""
+
+    def __init__(self, reader: Reader, now: float, *, owner: str = "") -> None:
+        self.now = now
+        self.fresh = True
+        self.joined = False  # it will be part of a caller's transaction, which may last long
+        self.hints = False  # workers should hear of it
+        self.hooks_for: HooksFor = lambda job: job.hooks
+        self.unsettled: dict[str, int] = {}  # cells whose changes may move jobs, with their depth
+        self.moved: dict[str, int] = {}  # by gate or group: each may move one chunk of jobs
+        self.open_workflows: dict[str, bool] = {}  # answers that cost a search
+        self.reads = 0  # round trips to the store whose answers the commit checks
+        self.before: dict[str, Record] = {}
+        self.after: dict[str, Record] = {}
+        self._reader = reader
+        self._owner = owner
+        self._ids: Iterator[str] | None = None
+        self._generated: set[str] = set()
+        self._deleted: set[str] = set()
+        self._placed: dict[str, list[Record]] = {}
+        self._by_label: dict[str, list[str]] | None = None
+        self._indexed = 0  # how many working copies are in it
+        self._stored_cells: dict[str, Cell | None] = {}
+        self._read_jobs: dict[str, int | None] = {}
+        self._read_cells: set[str] = set()
+        self._values: dict[str, Any] = {}
+        self._dues: dict[str, float | None] = {}  # has a key for each changed cell
+
+    def new_id(self) -> str:
+        self._ids = self._ids or new_ids()
+        return next(self._ids)
+
+    # Jobs
+
+    def add(self, draft: Record) -> Record:
+        job = self.after[draft.id] = replace(draft)
+        job.created, job.own_options = self.now, ()
+        # Starting from the clock keeps tokens rising when a deleted job's id is used again.
+        job.token = int(self.now * 1000)
+        return job
+
+    def edit(self, stored: Record) -> Record:
+        """The job's one working copy. Changes to it are saved."""
+        job = self.after.get(stored.id)
+        if job is None:
+            self.before[stored.id] = stored
+            job = self.after[stored.id] = replace(stored)
+            job.token += 1
+        return job
+
+    def delete(self, job: Record) -> None:
+        self._deleted.add(self.edit(job).id)
+
+    @property
+    def deleted(self) -> Set[str]:
+        return self._deleted
+
+    def place(self, job: Record, lane: str, rank: float) -> None:
+        """Put a working copy in a lane where it waits, so that `lane` finds it there."""
+        job.lane, job.rank = lane, rank
+        self._placed.setdefault(lane, []).append(job)
+
+    def jobs(self, ids: Iterable[str]) -> dict[str, Record]:
+        wanted = list(ids)
+        found = self.stale_jobs(wanted)
+        unchanged = [job_id for job_id in wanted if job_id not in self.after]
+        self.reads += bool(unchanged)
+        for job_id in unchanged:
+            self._read_jobs.setdefault(job_id, found[job_id].token if job_id in found else None)
+        return found
+
+    def job(self, job_id: str) -> Record | None:
+        return self.jobs([job_id]).get(job_id)
+
+    def stale_jobs(self, ids: Iterable[str]) -> dict[str, Record]:
+        wanted = list(ids)
+        unread = [job_id for job_id in wanted if job_id not in self.after]
+        found = {job.id: job for job in self._reader.jobs(unread)} if unread else {}
+        return found | {job_id: self.after[job_id] for job_id in wanted if job_id in self.after}
+
+    def stale_lane(self, lane: str, limit: int, until: float | None = None) -> list[Record]:
+        """The lane's first jobs. Those that were put there in this decision come last."""
+        wanted = limit
+        while True:
+            stored = self._reader.lane(lane, wanted, until)
+            current = ((self.after.get(job.id, job), job.rank) for job in stored)
+            found = {job.id: job for job, rank in current if (job.lane, job.rank) == (lane, rank)}
+            if len(found) >= limit or len(stored) < wanted:
+                break
+            wanted *= 2  # this unit of work has already moved some of them
+        for job in self._placed.get(lane, ()):
+            if job.lane == lane and (until is None or job.rank <= until):
+                found.setdefault(job.id, job)
+        return list(found.values())[:limit]
+
+    def stale_page(self, query: Query) -> list[Record]:
+        """What the store finds, whatever this unit of work has changed."""
+        return self._reader.search(query)
+
+    def stale_search(self, query: Query, stored: list[Record] | None = None) -> list[Record]:
+        """What the store finds and this has not changed, then the working copies that match."""
+        stored = self.stale_page(query) if stored is None else stored
+        unchanged = [job for job in stored if job.id not in self.after]
+        copies = self.after.values() if query.label is None else self._labelled(query.label)
+        return unchanged + [job for job in copies if query.matches(job)]
+
+    def _labelled(self, label: str) -> list[Record]:
+        """Working copies are only ever added, so the index catches up from the end."""
+        index = self._by_label = self._by_label or {}
+        new = list(islice(reversed(self.after.values()), len(self.after) - self._indexed))
+        self._indexed = len(self.after)
+        for job in reversed(new):
+            for each in job.labels:
+                index.setdefault(each, []).append(job.id)
+        return [self.after[job_id] for job_id in index.get(label, ())]
+
+    # Cells
+
+    def load_cells(self, keys: Iterable[str]) -> None:
+        """Read many cells in one round trip."""
+        unread = list({key for key in keys if key not in self._stored_cells})
+        if unread:
+            self.reads += 1
+            self._stored_cells.update(dict.fromkeys(unread))
+            self._stored_cells.update((cell.key, cell) for cell in self._reader.cells(unread))
+
+    def expect_new_cell(self, key: str) -> None:
+        """Skip the read of a key that was just generated."""
+        self._stored_cells.setdefault(key, None)
+        self._generated.add(key)
+
+    def cell(self, key: str, kind: type[T]) -> T | None:
+        """The cell's one working copy. Changes to it are saved only by `save_cell`."""
+        self._read_cells.add(key)
+        return self.stale_cell(key, kind)
+
+    def stale_cell(self, key: str, kind: type[T]) -> T | None:
+        if key not in self._values:
+            self.load_cells([key])
+            stored = self._stored_cells[key]
+            self._values[key] = stored and cell_value(stored, kind)
+        value: T | None = self._values[key]
+        return value
+
+    def stale_due(self, key: str) -> float | None:
+        self.load_cells([key])
+        stored = self._stored_cells[key]
+        return self._dues.get(key, stored.due if stored else None)
+
+    def save_cell(self, key: str, value: object, due: float | None = None) -> None:
+        self.load_cells([key])
+        self._values[key] = value
+        self._dues[key] = due
+
+    def delete_cell(self, key: str) -> None:
+        self.save_cell(key, None)
+
+    def delete_cells(self, keys: Sequence[str]) -> None:
+        self.load_cells(keys)
+        for key in keys:
+            self.delete_cell(key)
+
+    @property
+    def changed_cells(self) -> list[str]:
+        return sorted(self._dues)
+
+    @property
+    def sets_timers(self) -> bool:
+        """Whether a cell falls due within a few seconds."""
+        return any(due is not None and due < self.now + 5 for due in self._dues.values())
+
+    def reserve(self, keys: list[str], until: float) -> None:
+        """Ask other decisions to keep off these cells. Versions, not this, keep writes safe."""
+        self.load_cells(keys)
+        for key in keys:
+            if stored := self._stored_cells[key]:
+                value = _open(stored.value).value
+                self.save_cell(key, Envelope(value, until, self._owner), stored.due)
+
+    # The result
+
+    def checks(self) -> Changes:
+        """Changes that write nothing, and conflict if anything that was read has changed."""
+        cells = {key: self._stored_cells[key] for key in self._read_cells - self._generated}
+        versions = {key: cell.version if cell else None for key, cell in cells.items()}
+        return Changes(read_jobs=dict(self._read_jobs), read_cells=versions)
+
+    def changes(self) -> Changes:
+        changes = self.checks() if self._read_jobs or self._read_cells else Changes()
+        changes.fresh = self.fresh
+        # A write checks its own job or cell.
+        for job_id in changes.read_jobs.keys() & self.after.keys() if changes.read_jobs else ():
+            stored = self.before.get(job_id)
+            if changes.read_jobs.pop(job_id) != (stored and stored.token):
+                raise Conflict(f"job {job_id} changed between two reads")
+        before, deleted = self.before, self._deleted
+        if not before:
+            changes.added = list(self.after.values())
+        else:
+            for job_id, job in self.after.items():
+                stored = before.get(job_id)
+                if stored is None:
+                    changes.added.append(job)
+                elif job_id in deleted:
+                    changes.deleted.append(stored)
+                else:
+                    changes.replaced.append((stored, job))
+        if self._dues:
+            changes.fresh_cells = self._dues.keys() <= self._generated
+            for key in self.changed_cells:
+                self._change_cell(changes, key)
+        return changes
+
+    def _change_cell(self, changes: Changes, key: str) -> None:
+        stored, value, held = self._stored_cells[key], self._values[key], None
+        if stored or value is not None:
+            changes.read_cells.pop(key, None)
+        if stored:
+            held = _open(stored.value)
+            if held.reserved_until > self.now and held.reserved_by != self._owner:
+                raise Conflict(f"{key} is reserved")
+            changes.old_cells.append(stored)
+        if value is not None:
+            if not isinstance(value, Envelope):
+                value = Envelope(Raw(_with_newer_fields(value, held.value if held else None)))
+            changes.new_cells.append(_new_cell(key, value, self._dues[key]))

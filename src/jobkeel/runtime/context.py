@@ -1,0 +1,215 @@
+"""What a running job knows about itself."""
+
+from collections.abc import Callable, Iterable
+from contextvars import ContextVar
+from datetime import datetime
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Any, Literal
+
+from jobkeel.client import lookup
+from jobkeel.client.info import BatchInfo, JobInfo, moment
+from jobkeel.client.results import BatchResults, decode_result
+from jobkeel.definitions.options import several
+from jobkeel.engine.asyncify import asyncify
+from jobkeel.engine.connection import DEFAULT
+from jobkeel.errors import ConfigurationError, JobkeelError
+from jobkeel.model.encryption import seal_text
+from jobkeel.model.plans import Addition
+from jobkeel.model.records import Previous, Record
+from jobkeel.policy import groups
+from jobkeel.policy.unit_of_work import cell_value
+
+if TYPE_CHECKING:
+    from jobkeel.app.application import App
+    from jobkeel.client.producer import Enqueueable
+
+LONGEST_MESSAGE = 500
+correlation_id: ContextVar[str | None] = ContextVar("jobkeel_correlation_id", default=None)
+running: "ContextVar[Context | None]" = ContextVar("jobkeel_running", default=None)
+
+
+class Context:
+    # Class-level defaults keep a context cheap to make, as there is one for every run.
+    stopping = False  # the worker is shutting down, or is about to stop this job
+    latest_progress: tuple[float, str | None] | None = None
+    additions: tuple[Addition, ...] = ()
+    arguments: dict[str, Any] | None = None
+
+    def __init__(
+        self,
+        app: "App",
+        record: Record,
+        connection: str,
+        on_progress: "Callable[[Context], None] | None" = None,
+        ticket: int = 0,
+    ) -> None:
+        self.app = app
+        self.record = record
+        self.connection = connection
+        self.ticket = ticket  # its number within its process
+        self._on_progress = on_progress
+
+    @property
+    def id(self) -> str:
+        return self.record.id
+
+    @property
+    def name(self) -> str:
+        return self.record.name
+
+    @property
+    def queue(self) -> str:
+        return self.record.queue
+
+    @property
+    def tags(self) -> list[str]:
+        return list(self.record.tags)
+
+    @property
+    def args(self) -> dict[str, Any]:
+        """The arguments by name, as the job gets them."""
+        return self.arguments or {}
+
+    @property
+    def attempt(self) -> int:
+        """The number of this run, from 1."""
+        return self.record.runs + 1
+
+    @property
+    def correlation_id(self) -> str | None:
+        return self.record.correlation_id
+
+    @property
+    def is_inline(self) -> bool:
+        """Whether it runs in its caller's process, whose connections are not the job's to close."""
+        return self._on_progress is None
+
+    @property
+    def tick(self) -> datetime | None:
+        """The scheduled time that this job stands for."""
+        return moment(self.record.tick)
+
+    @property
+    def previous(self) -> Any:
+        """The result of the preceding chain step. After a batch with no `then`, its results."""
+        if (previous := self._previous) is None:
+            return None
+        if previous.batch is not None:
+            return self.results_of(previous.batch)
+        return decode_result(self.app.registry, previous)
+
+    def results_of(self, batch: str) -> BatchResults:
+        return BatchResults(self.app.connection(self.connection), self.app.registry, batch)
+
+    @cached_property
+    def _previous(self) -> Previous | None:
+        previous = self.record.previous
+        if previous is None or (key := previous.cell) is None:
+            return previous
+        for cell in self.app.connection(self.connection).read(lambda store: store.cells([key])):
+            return cell_value(cell, Previous)
+        raise JobkeelError(f"The result of {previous.name} has been pruned with its chain.")
+
+    @property
+    def failure(self) -> JobInfo | None:
+        """In a `catch` or a failure hook, the job that failed."""
+        failed = self.record.failure
+        return None if failed is None else JobInfo(failed, self.app.registry, self.connection)
+
+    @property
+    def batch(self) -> "CurrentBatch | None":
+        """The batch that this job is a member or a callback of."""
+        key = groups.own_group(self.record, groups.BATCH)
+        return None if key is None else CurrentBatch(self, key.removeprefix(groups.BATCH))
+
+    @property
+    def chain(self) -> "CurrentChain":
+        """This job's chain. Adding a step to a job that has none starts one."""
+        return CurrentChain(self)
+
+    def progress(self, fraction: float, message: str | None = None) -> None:
+        """Say how far the job is, from 0 to 1. It never waits for the store."""
+        if not 0 <= fraction <= 1.000001:
+            raise ConfigurationError(f"progress must be from 0 to 1, got {fraction!r}")
+        if message is not None:
+            message = str(message)[:LONGEST_MESSAGE].encode(errors="replace").decode()
+            message = seal_text(message) if self.record.encrypted else message
+        before, self.latest_progress = self.latest_progress, (min(float(fraction), 1.0), message)
+        is_news = not before or before[1] != message or int(before[0] * 1e3) != int(fraction * 1e3)
+        if is_news and self._on_progress is not None:
+            self._on_progress(self)
+
+    def add(
+        self, where: Literal["batch", "prepend", "append"], items: "Iterable[Enqueueable[Any]]"
+    ) -> None:
+        from jobkeel.definitions.workflows import parts
+
+        connection, submission = self.app.producer.prepare(parts(items), {})
+        own = self.app.connection(self.connection)
+        if connection.name != DEFAULT and connection.address != own.address:
+            raise ConfigurationError(
+                f"A workflow stays on one connection, {self.connection!r}, but this step is "
+                f"routed to {connection.name!r}."
+            )
+        self.additions += (Addition(where, submission.plans),)
+
+
+class CurrentChain:
+    """Added steps are stored with the job's success, so a retry never adds them twice."""
+
+    def __init__(self, context: Context) -> None:
+        self._context = context
+
+    def prepend(self, *steps: "Enqueueable[Any]") -> None:
+        """Run these right after the present step."""
+        self._context.add("prepend", steps)
+
+    def append(self, *steps: "Enqueueable[Any]") -> None:
+        """Run these at the end of the chain."""
+        self._context.add("append", steps)
+
+
+class CurrentBatch:
+    """It has every attribute of `BatchInfo`, read from the store when it is asked for."""
+
+    def __init__(self, context: Context, id: str) -> None:
+        self._context = context
+        self._connections = partial(context.app.connections, context.connection)
+        self.id = id
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in BatchInfo.__dataclass_fields__:
+            raise AttributeError(name)
+        return getattr(self.info(), name)
+
+    def info(self) -> BatchInfo:
+        return lookup.find_batch(self._connections(), self.id)[1]
+
+    def results(self) -> BatchResults:
+        """The members' results, in the order of adding. Async code uses `async for`."""
+        return self._context.results_of(groups.BATCH + self.id)
+
+    def cancel(self) -> None:
+        lookup.cancel_batch(self._connections(), self.id)
+
+    def add(self, *members: "Enqueueable[Any] | Iterable[Enqueueable[Any]]") -> None:
+        """Add members. They are stored with this job's success, so a retry adds none twice."""
+        if self._context.record.subject is not None:
+            raise ConfigurationError("A callback is not a member. Use app.add_to_batch(id, calls).")
+        self._context.add("batch", [item for member in members for item in several(member)])
+
+    ainfo = asyncify(info)
+    aresults = results
+    acancel = asyncify(cancel)
+
+
+class NotInJob(JobkeelError, LookupError):
+    """`current()` was called where no job is running."""
+
+
+def current() -> Context:
+    """The context of the running job."""
+    context = running.get()
+    if context is None:
+        raise NotInJob("current() works only while a job is running.")
+    return context
