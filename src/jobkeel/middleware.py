@@ -6,7 +6,7 @@ from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from typing import Any
 
-from jobkeel.client.after_response import Response
+from jobkeel.client.after_response import Response, current_response
 from jobkeel.engine.asyncify import in_thread
 from jobkeel.model.ids import new_id
 from jobkeel.runtime.context import correlation_id
@@ -39,7 +39,7 @@ def outside_request(receive: Any, send: Any) -> tuple[Any, Any]:
     starts the connection's next request in that copy.
     """
     blank: dict[ContextVar[Any], object] = dict.fromkeys(
-        (correlation_id, response, inheritance.in_request)
+        (correlation_id, current_response, inheritance.in_request)
     )
     # Middleware further out may have a transaction of its own, and enqueue as the response passes.
     outer = inheritance.used.get()
@@ -63,7 +63,7 @@ class Request:
         self._response = Response()
 
     def active(self) -> AbstractContextManager[None]:
-        return _setting({correlation_id: self.id, response: self._response})
+        return _setting({correlation_id: self.id, current_response: self._response})
 
     def finish(self) -> None:
         self._response.is_sent = True

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar, Unpack
 
 from msgspec.structs import replace
 
+from jobkeel.client.after_response import current_response, hold_back
 from jobkeel.definitions.options import CallOptions
 from jobkeel.engine.asyncify import in_thread
 from jobkeel.engine.connection import Connection
