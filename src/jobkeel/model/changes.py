@@ -28,6 +28,13 @@ class Position(NamedTuple):
     lane: str
 
 
+class KeyRange(NamedTuple):
+    """The cells whose keys start with `prefix`, and sort below `before` if that is given."""
+
+    prefix: str
+    before: str | None = None
+
+
 class Query(Struct, frozen=True, kw_only=True):
     """Which jobs to find. Every field that is set must match."""
 
@@ -85,8 +92,14 @@ class Reader(Protocol):
     def lane(self, lane: str, limit: int, until: float | None = None) -> list[Record]:
         """A lane's first unclaimed jobs, by rank and then serial, with rank up to `until`."""
 
+    def fronts(self, depth: int, lanes: Sequence[str]) -> list[Record]:
+        """The first `depth` unclaimed jobs of each lane, each lane's in order."""
+
     def search(self, query: Query) -> list[Record]:
         """Matching jobs, highest serial first."""
 
     def cells(self, keys: Sequence[str]) -> list[Cell]:
         """The cells that have these keys, in any order."""
+
+    def scan_ranges(self, ranges: Sequence[KeyRange], limit: int) -> list[list[Cell]]:
+        """For each range, its first `limit` cells, highest key first, as of one instant."""

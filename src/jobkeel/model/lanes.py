@@ -13,6 +13,7 @@ SEPARATOR = "\x1f"
 READY_PREFIX = "r"
 READY_END = "s"  # ready lanes, and no others, sort from READY_PREFIX up to this
 SCHEDULED = "t"
+LINE_PREFIX = "l"
 LONGEST_PARAMETERS = 1000  # bytes; they are part of a lane, which stores index
 
 # A job that is lost once was most likely innocent, and goes on sharing a process.
@@ -65,3 +66,17 @@ def gate_lane(gate: str) -> str:
 
 def step_lane(chain: str, step: int) -> str:
     return f"w{SEPARATOR}{chain}{SEPARATOR}{step}"
+
+
+def line_of(gate: str, lane: str) -> str:
+    """The lane in which the jobs of a ready lane wait for a gate."""
+    return SEPARATOR.join((LINE_PREFIX, gate, lane))
+
+
+def is_line(lane: str) -> bool:
+    return lane.startswith(LINE_PREFIX)
+
+
+def ready_lane_of(lane: str) -> str:
+    """The ready lane that a line's jobs came from, or the lane itself if it is no line."""
+    return lane.split(SEPARATOR, 2)[2] if is_line(lane) else lane

@@ -7,7 +7,8 @@ for `search`, `counts`, `rank_heads` and each part of a `snapshot`.
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Protocol
 
-from jobkeel.model.changes import Cell, Changes, Position, Reader
+from jobkeel.model.changes import NO_LIMIT, Cell, Changes, Position, Reader
+from jobkeel.model.lanes import READY_PREFIX
 from jobkeel.model.records import Record, State
 
 FORMAT = 2  # the version of the stored data that this code reads and writes
@@ -42,8 +43,13 @@ class Store(Reader, Protocol):
         cell that was only read is no longer as it was. Added jobs get rising serials.
         """
 
-    def ready_heads(self) -> list[Position]:
-        """The first unclaimed position of each ready lane."""
+    def ready_heads(
+        self, prefix: str = READY_PREFIX, after: str = "", limit: int = NO_LIMIT
+    ) -> list[Position]:
+        """The first unclaimed position of the ready lanes with this prefix, in order of name.
+
+        It gives the first `limit` lanes that sort above `after`, and costs no more for the rest.
+        """
 
     def heads(self, depth: int, lanes: Sequence[str]) -> list[Position]:
         """The first `depth` unclaimed positions of each lane."""
@@ -52,8 +58,9 @@ class Store(Reader, Protocol):
         """The first unclaimed job of each rank, for the first `ranks` ranks of each lane."""
 
     def claim(self, worker: str, quotas: Mapping[str, int], until: float) -> list[Record]:
-        """Give `worker` the first unclaimed jobs of each ready lane, raising each token by one.
+        """Give `worker` the first unclaimed jobs of each lane, raising each token by one.
 
+        A lane is a ready lane or a line, whose jobs are `waiting`. A claimed job keeps its lane.
         It claims nothing once the store's clock has passed `until`, the end of the lease.
         """
 
