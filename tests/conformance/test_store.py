@@ -9,8 +9,8 @@ from msgspec import json
 from msgspec.structs import replace
 
 from jobkeel.errors import Conflict
-from jobkeel.model.changes import Cell, Changes, Query
-from jobkeel.model.lanes import SCHEDULED
+from jobkeel.model.changes import Cell, Changes, KeyRange, Query
+from jobkeel.model.lanes import SCHEDULED, line_of
 from jobkeel.model.records import Place, Record, State
 from jobkeel.stores.urls import open_store
 from tests.support import stores
@@ -38,6 +38,9 @@ def test_an_empty_store_answers_everything(store):
         store.ready_heads(),
         store.rank_heads([LANE], 5),
         store.heads(5, []),
+        store.fronts(5, []),
+        store.fronts(5, [LANE]),
+        store.scan_ranges([], 5),
         store.heads(5, [LANE]),
         store.lane(LANE, 5, math.inf),
         claim(store, 5),
@@ -340,3 +343,62 @@ def test_of_two_commits_that_each_read_what_the_other_writes_one_fails(store, pr
         if not present and turn == 3:
             break  # PostgreSQL takes a second to find each deadlock
         assert stores.together(2, commit) != [True, True]
+
+
+def test_ready_heads_come_in_pages_by_prefix(store):
+    queues = [f"q{number:03}" for number in range(120)]
+    stored = add(store, *(job(queue=queue, rank=rank) for rank in (1, 0) for queue in queues))
+    add(store, job(state=State.SCHEDULED), replace(job(), lane=line_of("gate", LANE)))
+    heads = [(0, each.serial, each.lane) for each in stored[120:]]
+    assert store.ready_heads() == store.ready_heads("") == heads
+    assert store.ready_heads(limit=50) == heads[:50]
+    assert store.ready_heads(after=heads[49][2], limit=60) == heads[50:110]
+    assert store.ready_heads(after=heads[-1][2]) == store.ready_heads(limit=0) == []
+    assert store.ready_heads("r\x1fq01") == store.ready_heads("r\x1fq01", "r\x1fq") == heads[10:20]
+    assert store.ready_heads("r\x1fq01", heads[16][2], 2) == heads[17:19]
+    assert store.ready_heads(heads[7][2]) == [heads[7]]
+    claim(store, 2, lane=heads[0][2])
+    assert store.ready_heads(limit=1) == [heads[1]]
+
+
+def test_the_fronts_of_many_lanes_are_read_and_claimed_at_once(store):
+    stored = add(store, *(job(queue=f"q{n}", rank=rank) for n in range(120) for rank in (2, 1, 1)))
+    lanes = [each.lane for each in stored[::3]]
+
+    def by_lane(jobs):
+        return sorted(jobs, key=lambda each: lanes.index(each.lane))
+
+    fronts = [each for each in stored if each.rank == 1]
+    assert by_lane(store.fronts(2, [*lanes, "none"])) == fronts
+    assert sorted(store.heads(2, lanes)) == [(1, each.serial, each.lane) for each in fronts]
+    assert by_lane(store.rank_heads(lanes, 5)) == by_lane(stored[1::3] + stored[::3])
+    assert by_lane(store.rank_heads(lanes, 1)) == stored[1::3]
+    claimed = store.claim("worker", dict.fromkeys(lanes, 2), math.inf)
+    assert sorted(ids(claimed)) == sorted(ids(fronts))
+    assert by_lane(store.fronts(5, lanes)) == stored[::3]
+
+
+def test_each_range_gives_its_own_last_cells(store):
+    cells = [cell(f"{number}:{part}") for number in range(120) for part in "abc"]
+    store.commit(Changes(new_cells=cells))
+    found = store.scan_ranges([KeyRange(f"{number}:") for number in range(120)], 2)
+    assert found == [[cells[3 * number + 2], cells[3 * number + 1]] for number in range(120)]
+    ranges = [KeyRange("0:", "0:c"), KeyRange("none"), KeyRange("", "0:b"), KeyRange("1:", "0")]
+    assert store.scan_ranges(ranges, 5) == [cells[1::-1], [], cells[:1], []]
+    assert store.scan_ranges([KeyRange("")], 1) == [[cells[29]]]
+
+
+def test_a_job_that_is_claimed_from_a_line_is_running(store):
+    line = line_of("gate", LANE)
+    waiting = replace(job(tags=("t",)), state=State.WAITING, lane=line)
+    first, second = add(store, waiting, replace(waiting, id="second"))
+    assert store.ready_heads() == []
+    (running,) = claim(store, 1, lane=line)
+    assert running == replace(first, state=State.RUNNING, worker="worker", token=2, claim=2)
+    assert store.counts() == {("default", State.RUNNING): 1, ("default", State.WAITING): 1}
+    assert store.search(Query(worker="worker")) == store.jobs([first.id]) == [running]
+    for label in (None, "tag:t"):
+        assert store.search(Query(states=(State.RUNNING,), label=label)) == [running]
+        assert store.search(Query(states=(State.WAITING,), label=label)) == [second]
+    store.commit(finishing([running]))
+    assert store.counts() == {("default", State.SUCCEEDED): 1, ("default", State.WAITING): 1}

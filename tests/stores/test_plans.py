@@ -37,10 +37,9 @@ class Meter:
     def _total(self):
         database, total = self.database, self.steps
         if database.dialect == "mysql":
-            for patient in (False, True):
-                with database.reading(patient=patient) as session:
-                    rows = session.query("SHOW SESSION STATUS LIKE 'Handler_read%'")
-                    total += sum(int(value) for _, value in rows)
+            with database.reading() as session:
+                rows = session.query("SHOW SESSION STATUS LIKE 'Handler_read%'")
+                total += sum(int(value) for _, value in rows)
         if database.dialect == "postgres":
             with database.reading() as session:
                 session.query("SELECT pg_stat_force_next_flush()::text")

@@ -1,5 +1,6 @@
 """What the SQL store needs from a database, with the plain SQL that serves most of them."""
 
+import sys
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
@@ -9,7 +10,6 @@ from typing import Any, NamedTuple, Protocol, TypeVar
 
 from jobkeel.errors import StoreError
 from jobkeel.model.changes import Position
-from jobkeel.model.lanes import READY_END, READY_PREFIX
 from jobkeel.model.records import Record, encode_record
 from jobkeel.stores.protocol import Listener
 
@@ -17,6 +17,7 @@ T = TypeVar("T")
 Row = Sequence[Any]
 Statement = tuple[str, list[object]]
 DONE = "serial, id, name, queue, state, finished, expires, token, body"
+CELL = "name, version, value, due"
 PAGE = 2000  # the most keys in one statement
 MOST_PARAMETERS = 30_000  # SQLite and asyncpg allow 32,766
 MOST_BYTES = 4 * 2**20  # a quarter of MySQL's default packet, as escaping can double it
@@ -61,6 +62,11 @@ def savepoint(session: Session) -> Iterator[None]:
 
 def chunks(items: Sequence[T], size: int) -> Iterator[Sequence[T]]:
     return (items[start : start + size] for start in range(0, len(items), size))
+
+
+def just_above(name: str) -> str:
+    """The first string that sorts above `name`. No name holds a NUL."""
+    return name + "\x01"
 
 
 def marks(count: int) -> str:
@@ -110,11 +116,12 @@ class Database(ABC):
     chains_inserts = False  # WITH can hold an INSERT
     share_lock = ""  # ends a SELECT: keep writers off its rows, and skip those being written
     ordered_join = "JOIN"
-    kind_index = ""  # a hint to use it
+    kind_index = key_index = ""  # after a table's name, these make a query use that index
 
     def __init__(self, prefix: str) -> None:
         self.prefix = prefix
         self.live, self.done = f"{prefix}_live", f"{prefix}_done"
+        self.cells = f"{prefix}_cells"
 
     @abstractmethod
     def reading(self, *, patient: bool = False) -> AbstractContextManager[Session]:
@@ -216,23 +223,46 @@ class Database(ABC):
         """A table of jobs joined to the labels, which are read first."""
         return f"{self.prefix}_labels {self.ordered_join} {table} ON id = job"
 
-    def lane(self, session: Session, lane: str, limit: int, until: float) -> Sequence[Row]:
-        return session.query(
-            self.front(self.live_record, "lane = ? AND place <= ?"), (lane, until, limit)
-        )
+    def query_each(self, session: Session, sql: str, each: Sequence[Row]) -> Sequence[Row]:
+        """The rows of one query with each list of parameters, as of one instant."""
+        return [row for parameters in each for row in session.query(sql, parameters)]
+
+    def fronts(
+        self, session: Session, depth: int, lanes: Sequence[str], until: float
+    ) -> Sequence[Row]:
+        sql = self.front(self.live_record, "lane = ? AND place <= ?")
+        return self.query_each(session, sql, [(lane, until, depth) for lane in lanes])
 
     def heads(self, session: Session, depth: int, lanes: Sequence[str]) -> list[Position]:
-        sql = self.front("place, serial")
-        return [
-            Position(rank, serial, lane)
-            for lane in lanes
-            for rank, serial in session.query(sql, (lane, depth))
-        ]
+        sql = self.front("place, serial, lane")
+        rows = self.query_each(session, sql, [(lane, depth) for lane in lanes])
+        return [Position(*row) for row in rows]
 
-    def ready_heads(self, session: Session) -> list[Position]:
-        """The first position of each ready lane, by jumping through the index."""
-        sql = self.front("place, serial, lane", "lane > ? AND lane < ?")
+    def ready_heads(self, session: Session, low: str, high: str, limit: int) -> list[Position]:
+        """The first position of each lane from `low` to below `high`, by jumps in the index."""
+        sql = self.front("place, serial, lane", "lane >= ? AND lane < ?")
         found: list[Position] = []
-        while rows := session.query(sql, (found[-1].lane if found else READY_PREFIX, READY_END, 1)):
+        while len(found) < limit and (rows := session.query(sql, (low, high, 1))):
             found.append(Position(*rows[0]))
+            low = just_above(found[-1].lane)
         return found
+
+    def rank_heads(self, session: Session, lanes: Sequence[str], ranks: int) -> Sequence[Row]:
+        """Each turn finds the next rank of every lane that may still have one."""
+        sql = self.front(f"lane, place, {self.live_record}", "lane = ? AND place > ?")
+        found: dict[str, list[Row]] = {lane: [] for lane in lanes}
+        last: Sequence[Row] = [(lane, -sys.float_info.max) for lane in lanes]
+        for _ in range(ranks):
+            if not (last := self.query_each(session, sql, [(*row[:2], 1) for row in last])):
+                break
+            for row in last:
+                found[row[0]].append(row[2:])
+        return list(chain.from_iterable(found.values()))
+
+    def scan(self, session: Session, ranges: Sequence[Row], limit: int) -> Sequence[Row]:
+        """For each (low, high), the last cells between them, each after its range's number."""
+        sql = (
+            f"SELECT ?, {CELL} FROM {self.cells}{self.key_index} "
+            "WHERE name >= ? AND name < ? ORDER BY name DESC LIMIT ?"
+        )
+        return self.query_each(session, sql, [(n, *ends, limit) for n, ends in enumerate(ranges)])

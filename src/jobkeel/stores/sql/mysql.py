@@ -21,12 +21,24 @@ from jobkeel.errors import (
     StoreFull,
     StoreUnavailable,
 )
+from jobkeel.model.changes import Position
 from jobkeel.model.lanes import READY_END, READY_PREFIX
 from jobkeel.model.records import Record, load_record
-from jobkeel.stores.pool import Pool, discard
+from jobkeel.stores.pool import Pool, split_pool_size
 from jobkeel.stores.protocol import CONNECT_TIMEOUT, PATIENT_TIMEOUT, REPLY_TIMEOUT
 from jobkeel.stores.sql.caller import CONFLICTS
-from jobkeel.stores.sql.database import PAGE, Database, Row, Session, chunks, marks, savepoint, text
+from jobkeel.stores.sql.database import (
+    PAGE,
+    Database,
+    Row,
+    Session,
+    chunks,
+    flat,
+    just_above,
+    marks,
+    savepoint,
+    text,
+)
 from jobkeel.stores.sql.poller import Poller
 from jobkeel.stores.urls import invalid, redact, scrub, switch
 from jobkeel.wording import command
@@ -50,6 +62,11 @@ SETTINGS = (
 # The server hangs up on a client that froze or was cut off, which frees its locks.
 IMPATIENT, RELAXED = "SET wait_timeout = 4", "SET wait_timeout = 3600"
 BEGIN, COMMIT = f"{IMPATIENT}; BEGIN", f"COMMIT; {RELAXED}"
+ONE_INSTANT = (
+    "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ; "
+    "START TRANSACTION WITH CONSISTENT SNAPSHOT, READ ONLY"
+)
+UNION_PARTS = 50  # the server opens the table once for each part of a statement
 IN_CALLERS_SAVEPOINT = {
     # Only MariaDB reads the comment. MySQL's least is 1, and in a strict mode it refuses 0.
     "innodb_lock_wait_timeout": "1 /*M! - 1 */",
@@ -94,8 +111,9 @@ def connection_options(url: str) -> dict[str, Any]:
             options[name] = value
         elif name in SWITCHES:
             options[name] = switch(url, name, value)
-        elif name != "charset":  # common in shared URLs; ours is always utf8mb4
-            raise invalid(url, f"its options can be {', '.join(TEXT_OPTIONS + SWITCHES)}")
+        elif name not in ("pool_size", "charset"):  # shared URLs have a charset; ours is utf8mb4
+            known = ", ".join((*TEXT_OPTIONS, *SWITCHES, "pool_size"))
+            raise invalid(url, f"its options can be {known}")
     if options.pop("ssl_required", False):
         options["ssl"] = {"check_hostname": False}  # any other TLS option takes its place
     if options.get("ssl_verify_identity") and "ssl_ca" not in options:
@@ -114,10 +132,18 @@ def _set(session: Session, variables: dict[str, str]) -> None:
     session.execute(f"SET SESSION {', '.join(map(' = '.join, variables.items()))}")
 
 
-class MysqlSession:
-    """Its SQL may hold several statements. The answer is that of the first."""
+def _union(queries: Sequence[str]) -> str:
+    return queries[0] if len(queries) == 1 else f"({') UNION ALL ('.join(queries)})"
 
-    def __init__(self, options: Mapping[str, Any], timeout: float) -> None:
+
+def _unions(queries: Sequence[str]) -> str:
+    return "; ".join(map(_union, chunks(queries, UNION_PARTS)))
+
+
+class MysqlSession:
+    """Its SQL may hold several statements. It gives the rows of all, and the count of the first."""
+
+    def __init__(self, options: Mapping[str, Any]) -> None:
         self.connection = pymysql.connect(
             **options,
             charset="utf8mb4",
@@ -125,8 +151,8 @@ class MysqlSession:
             client_flag=CLIENT.MULTI_STATEMENTS,
             conv={**conversions, FIELD_TYPE.VAR_STRING: text, FIELD_TYPE.VARCHAR: text},
             connect_timeout=CONNECT_TIMEOUT,
-            read_timeout=timeout,
-            write_timeout=timeout,
+            read_timeout=REPLY_TIMEOUT,
+            write_timeout=REPLY_TIMEOUT,
         )
         self.close = self.connection.close
         self._cursor = self.connection.cursor()
@@ -149,10 +175,14 @@ class MysqlSession:
                 f"A write of {len(sql):,} bytes is too large for the MySQL server. "
                 f"Raise its max_allowed_packet, which is {self._largest:,}."
             )
-        answer = self._cursor.execute(sql), self._cursor.fetchall()
+        count, rows = self._cursor.execute(sql), list(self._cursor.fetchall())
         while self._cursor.nextset():
-            pass
-        return answer
+            rows += self._cursor.fetchall()
+        return count, rows
+
+    def set_timeout(self, seconds: float) -> None:
+        """The driver has no public way to change these on an open connection."""
+        vars(self.connection).update(_read_timeout=seconds, _write_timeout=seconds)
 
     def query(self, sql: str, parameters: Sequence[object] = ()) -> Sequence[Row]:
         return self._run(sql, parameters)[1]
@@ -171,6 +201,7 @@ class MysqlDatabase(Database):
     share_lock = " /*M! LOCK IN SHARE MODE */ /*!80000 FOR SHARE */ SKIP LOCKED"
     ordered_join = "STRAIGHT_JOIN"
     kind_index = " FORCE INDEX (by_kind)"
+    key_index = " FORCE INDEX (PRIMARY)"
     keys_in_one_delete = 1  # for more it may scan, and so wait for those rows
     identity_query = (
         "SELECT SHA2(CONCAT_WS(':', @@hostname, @@port, @@datadir, DATABASE()), 256), (SELECT 1 "
@@ -183,62 +214,59 @@ class MysqlDatabase(Database):
 
     def __init__(self, url: str, prefix: str) -> None:
         super().__init__(prefix)
-        self.url = "mysql://" + url.partition("://")[2]
+        self.url, pool_size = split_pool_size("mysql://" + url.partition("://")[2])
         self.description = redact(self.url)
-        options = connection_options(self.url)
-        self._quick = Pool(partial(MysqlSession, options, REPLY_TIMEOUT))
-        self._patient = Pool(partial(MysqlSession, options, PATIENT_TIMEOUT))
+        connect = partial(MysqlSession, connection_options(self.url))
+        self._pool = Pool(connect, size=pool_size, description=self.description)
 
     @contextmanager
     def _session(
-        self, pool: Pool[MysqlSession], begin: str = "", end: str = ""
+        self, begin: str = "", end: str = "", *, patient: bool = False
     ) -> Iterator[MysqlSession]:
         try:
-            session = pool.take()
+            session = self._pool.take(slow=patient)
             try:
+                session.set_timeout(PATIENT_TIMEOUT if patient else REPLY_TIMEOUT)
                 if begin:
                     session.execute(begin)
                 yield session
                 if end:
                     session.execute(end)
             except BaseException as error:
-                self._put_away(pool, session, error)
+                self._put_away(session, error, patient)
                 raise
-            pool.give_back(session)
+            self._pool.give_back(session)
         except (pymysql.Error, OSError) as error:
             translated = translate(error, self.url)
             if isinstance(translated, StoreUnavailable):
                 self.close()  # what ended this connection has most likely ended the rest
             raise translated from None
 
-    def _put_away(
-        self, pool: Pool[MysqlSession], session: MysqlSession, why: BaseException
-    ) -> None:
+    def _put_away(self, session: MysqlSession, why: BaseException, was_patient: bool) -> None:
         """Keep a connection after a conflict. After anything else, its state is unknown."""
         cause = translate(why, self.url) if isinstance(why, pymysql.Error) else why
-        if isinstance(cause, Conflict) and pool is self._quick:
-            with suppress(pymysql.Error):
-                session.execute(f"ROLLBACK; {RELAXED}")
-                return pool.give_back(session)
-        return discard(session)
+        put_away = self._pool.drop
+        try:
+            if isinstance(cause, Conflict) and not was_patient:  # which may hold a named lock
+                with suppress(pymysql.Error):
+                    session.execute(f"ROLLBACK; {RELAXED}")
+                    put_away = self._pool.give_back
+        finally:
+            put_away(session)
 
     def reading(self, *, patient: bool = False) -> AbstractContextManager[Session]:
-        return self._session(self._patient if patient else self._quick)
+        return self._session(patient=patient)
 
     def writing(self, *, single: bool = False) -> AbstractContextManager[Session]:
-        return self._session(self._quick) if single else self._session(self._quick, BEGIN, COMMIT)
+        return self._session() if single else self._session(BEGIN, COMMIT)
 
     def frozen(self) -> AbstractContextManager[Session]:
-        begin = (
-            "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ; "
-            "START TRANSACTION WITH CONSISTENT SNAPSHOT, READ ONLY"
-        )
-        return self._session(self._patient, begin, "COMMIT")
+        return self._session(ONE_INSTANT, "COMMIT", patient=True)
 
     @contextmanager
     def migrating(self) -> Iterator[Session]:
         lock = f"CONCAT('{self.prefix} ', CRC32(DATABASE()))"  # all databases share lock names
-        with self._session(self._patient, IMPATIENT, f"DO RELEASE_LOCK({lock}); {RELAXED}") as held:
+        with self._session(IMPATIENT, f"DO RELEASE_LOCK({lock}); {RELAXED}", patient=True) as held:
             if not held.query(f"SELECT GET_LOCK({lock}, {PATIENT_TIMEOUT - 5})")[0][0]:
                 raise StoreUnavailable(f"Another migration of {self.description} is still running.")
             yield held
@@ -282,18 +310,56 @@ class MysqlDatabase(Database):
     def delete_jobs(self, session: Session, table: str, jobs: Sequence[Record]) -> int:
         return self.delete_pairs(session, table, "id, token", [(job.id, job.token) for job in jobs])
 
-    def front(self, columns: str, condition: str = "lane = ?") -> str:
+    def front(self, columns: str, condition: str = "lane = ?", limit: str = "?") -> str:
         # If the order names a column that the condition fixes, MariaDB sorts the whole lane.
-        order = "place, serial" if "lane = ?" in condition else "lane, place, serial"
+        order = "place, serial" if "lane = " in condition else "lane, place, serial"
         return (
             f"SELECT {columns} FROM {self.live} FORCE INDEX (by_lane) "
-            f"WHERE {condition} AND worker IS NULL ORDER BY {order} LIMIT ?"
+            f"WHERE {condition} AND worker IS NULL ORDER BY {order} LIMIT {limit}"
         )
 
+    def query_each(self, session: Session, sql: str, each: Sequence[Row]) -> Sequence[Row]:
+        if not each:
+            return []
+        # A caller's connection takes only one statement at a time.
+        if len(each) <= UNION_PARTS or not isinstance(session, MysqlSession):
+            return session.query(_union([sql] * len(each)), flat(each))
+        return session.query(f"{ONE_INSTANT}; {_unions([sql] * len(each))}; COMMIT", flat(each))
+
+    def ready_heads(self, session: Session, low: str, high: str, limit: int) -> list[Position]:
+        """The server jumps from lane to lane by itself, as each jump's variable feeds the next.
+
+        Most stores have few lanes, so the first message has few jumps.
+        """
+        found: list[Position] = []
+        jumps = 2
+        while jumps := min(jumps, limit - len(found)):
+            rows = session.query(self._jumps(jumps), [low, *[high] * jumps])
+            found += [Position(*row) for row in rows[:-1]]
+            if rows[-1][2] is None:
+                break
+            low, jumps = just_above(text(rows[-1][2])), min(16 * jumps, 1000)
+        return found
+
+    def _jumps(self, count: int) -> str:
+        """Its rows are the lanes' heads, and then one that names the lane of the last jump."""
+        lanes = [f"@lane{number}" for number in range(count)]
+        lows = [">= ?", *(f"> {lane}" for lane in lanes[:-1])]
+        jumps = [
+            f"SET {lane} = ({self.front('lane', f'lane {low} AND lane < ?', '1')})"
+            for lane, low in zip(lanes, lows, strict=True)
+        ]
+        heads = [self.front("place, serial, lane", f"lane = {lane}", "1") for lane in lanes]
+        return "; ".join([*jumps, _unions(heads), f"SELECT 0, 0, {lanes[-1]}"])
+
     def claim(self, worker: str, quotas: Mapping[str, int], until: float) -> list[Record]:
+        if not quotas:
+            return []
         sql = self.front("body, serial, token + 1, id") + " FOR UPDATE SKIP LOCKED"
-        with self._session(self._quick, BEGIN) as session:
-            rows = [row for quota in quotas.items() for row in session.query(sql, quota)]
+        with self._session() as session:
+            rows = session.query(
+                f"{BEGIN}; {_unions([sql] * len(quotas))}", flat(list(quotas.items()))
+            )
             if not rows:
                 session.execute(COMMIT)
                 return []
@@ -326,5 +392,4 @@ class MysqlDatabase(Database):
         """InnoDB purges deleted rows by itself."""
 
     def close(self) -> None:
-        self._quick.clear()
-        self._patient.clear()
+        self._pool.clear()

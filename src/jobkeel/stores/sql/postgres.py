@@ -18,9 +18,8 @@ from jobkeel.errors import (
     StoreUnavailable,
 )
 from jobkeel.model.changes import Position
-from jobkeel.model.lanes import READY_END, READY_PREFIX
 from jobkeel.model.records import Record, load_record
-from jobkeel.stores.pool import Pool, discard
+from jobkeel.stores.pool import Pool, split_pool_size
 from jobkeel.stores.protocol import CONNECT_TIMEOUT, PATIENT_TIMEOUT, REPLY_TIMEOUT
 from jobkeel.stores.sql.caller import CONFLICTS
 from jobkeel.stores.sql.database import Database, Row, Session, savepoint, statement_sized
@@ -125,7 +124,7 @@ class PostgresDatabase(Database):
 
     def __init__(self, url: str, prefix: str) -> None:
         super().__init__(prefix)
-        self.url = "postgresql://" + url.partition("://")[2]
+        self.url, pool_size = split_pool_size("postgresql://" + url.partition("://")[2])
         self.description = redact(self.url)
         try:
             given = conninfo_to_dict(self.url)
@@ -138,7 +137,7 @@ class PostgresDatabase(Database):
             **given,
             "client_encoding": "UTF8",
         }
-        self._pool = Pool(self._connect)
+        self._pool = Pool(self._connect, size=pool_size, description=self.description)
         self._deleted = 0
         self._rests_until = 0.0
 
@@ -150,9 +149,9 @@ class PostgresDatabase(Database):
     @contextmanager
     def _session(self, begin: str | None, timeout: float) -> Iterator[PostgresSession]:
         try:
-            session = self._pool.take()
-            session.connection.reply_timeout = timeout
+            session = self._pool.take(slow=timeout > REPLY_TIMEOUT)
             try:
+                session.connection.reply_timeout = timeout
                 if begin:
                     session.execute(begin)
                 yield session
@@ -168,13 +167,15 @@ class PostgresDatabase(Database):
 
     def _put_away(self, session: PostgresSession) -> None:
         status, statuses = session.connection.pgconn, psycopg.pq.TransactionStatus
-        if status.transaction_status in (statuses.INTRANS, statuses.INERROR):
-            with suppress(psycopg.Error):
-                session.execute("ROLLBACK")
-        if status.transaction_status == statuses.IDLE:
-            self._pool.give_back(session)
-        else:
-            discard(session)
+        try:
+            if status.transaction_status in (statuses.INTRANS, statuses.INERROR):
+                with suppress(psycopg.Error):
+                    session.execute("ROLLBACK")
+        finally:
+            if status.transaction_status == statuses.IDLE:
+                self._pool.give_back(session)
+            else:
+                self._pool.drop(session)
 
     def reading(self, *, patient: bool = False) -> AbstractContextManager[Session]:
         return self._session(None, PATIENT_TIMEOUT if patient else REPLY_TIMEOUT)
@@ -235,20 +236,30 @@ class PostgresDatabase(Database):
         pairs = [(job.id, job.token) for job in jobs]
         return _delete_by_key(session, table, "id, token", pairs, ending)
 
-    def lane(self, session: Session, lane: str, limit: int, until: float) -> Sequence[Row]:
-        sql = f"SELECT {self.live_record} FROM {self.prefix}_lane(?, ?, ?)"
-        return session.query(sql, (lane, until, limit))
+    def fronts(
+        self, session: Session, depth: int, lanes: Sequence[str], until: float
+    ) -> Sequence[Row]:
+        sql = f"SELECT {self.live_record} FROM {self.prefix}_fronts({SPLIT}, ?, ?)"
+        return session.query(sql, (JOINER.join(lanes), depth, until))
 
     def heads(self, session: Session, depth: int, lanes: Sequence[str]) -> list[Position]:
-        sql = f"SELECT * FROM {self.prefix}_heads({SPLIT}, ?)"
+        sql = f"SELECT * FROM {self.prefix}_positions({SPLIT}, ?)"
         return [Position(*row) for row in session.query(sql, (JOINER.join(lanes), depth))]
 
-    def ready_heads(self, session: Session) -> list[Position]:
-        sql = f"SELECT * FROM {self.prefix}_ready_heads('{READY_PREFIX}', '{READY_END}')"
-        return [Position(*row) for row in session.query(sql)]
+    def ready_heads(self, session: Session, low: str, high: str, limit: int) -> list[Position]:
+        sql = f"SELECT * FROM {self.prefix}_lane_heads(?, ?, ?)"
+        return [Position(*row) for row in session.query(sql, (low, high, limit))]
+
+    def rank_heads(self, session: Session, lanes: Sequence[str], ranks: int) -> Sequence[Row]:
+        sql = f"SELECT {self.live_record} FROM {self.prefix}_rank_heads({SPLIT}, ?)"
+        return session.query(sql, (JOINER.join(lanes), ranks))
+
+    def scan(self, session: Session, ranges: Sequence[Row], limit: int) -> Sequence[Row]:
+        sql = f"SELECT * FROM {self.prefix}_scan({SPLIT}, ?)"
+        return session.query(sql, (JOINER.join([end for ends in ranges for end in ends]), limit))
 
     def claim(self, worker: str, quotas: Mapping[str, int], until: float) -> list[Record]:
-        sql = f"SELECT * FROM {self.prefix}_claim(?, {SPLIT}, {SPLIT}::int[], ?)"
+        sql = f"SELECT * FROM {self.prefix}_claim_jobs(?, {SPLIT}, {SPLIT}::int[], ?)"
         lanes, counts = JOINER.join(quotas), JOINER.join(map(str, quotas.values()))
         with self.writing(single=True) as session:
             rows = session.query(sql, (worker, lanes, counts, until))

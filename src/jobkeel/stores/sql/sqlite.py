@@ -5,7 +5,7 @@ import os
 import sqlite3
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, closing, contextmanager, suppress
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext, suppress
 from functools import cache
 from pathlib import Path
 
@@ -15,7 +15,16 @@ from jobkeel.errors import ConfigurationError, Conflict, StoreError, StoreFull, 
 from jobkeel.model.records import Record, encode_record, load_record
 from jobkeel.stores.pool import Pool
 from jobkeel.stores.sql import sqlite_bulk
-from jobkeel.stores.sql.database import Database, Identity, Row, Session, Statement, flat, insertion
+from jobkeel.stores.sql.database import (
+    Database,
+    Identity,
+    Row,
+    Session,
+    Statement,
+    flat,
+    insertion,
+    savepoint,
+)
 from jobkeel.stores.sql.poller import Poller
 from jobkeel.stores.sql.sqlite_lock import DEADLINE, fork_guard, write_lock
 
@@ -211,6 +220,10 @@ class SqliteDatabase(Database):
 
     def delete_jobs(self, session: Session, table: str, jobs: Sequence[Record]) -> int:
         return sqlite_bulk.delete(session, table, jobs)
+
+    def query_each(self, session: Session, sql: str, each: Sequence[Row]) -> Sequence[Row]:
+        with savepoint(session) if len(each) > 1 else nullcontext():  # all see one instant
+            return super().query_each(session, sql, each)
 
     def live_body(self, job: Record) -> bytes:
         """A claim and a finish each write the whole row to the log, so it repeats little."""

@@ -5,25 +5,26 @@ import sys
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, suppress
-from operator import itemgetter
+from operator import attrgetter, itemgetter
 
 from jobkeel.errors import Conflict, StoreUnavailable
-from jobkeel.model.changes import Cell, Changes, Position, Query
+from jobkeel.model.changes import NO_LIMIT, Cell, Changes, KeyRange, Position, Query
+from jobkeel.model.lanes import READY_END, READY_PREFIX
 from jobkeel.model.records import Record, State, load_record
 from jobkeel.stores.protocol import LAST_CHARACTER, Listener
-from jobkeel.stores.ranks import step_through_ranks
 from jobkeel.stores.sql import schema
 from jobkeel.stores.sql.commit import TALLY, Commit
 from jobkeel.stores.sql.database import (
+    CELL,
     PAGE,
     Database,
     Row,
     Session,
     chunks,
+    just_above,
+    text,
 )
 from jobkeel.stores.sql.search import LIVE_STATE, OF_KIND, Search, kinds
-
-CELL = "name, version, value, due"
 
 
 def _records(rows: Sequence[Row]) -> list[Record]:
@@ -38,7 +39,7 @@ class SqlStore:
     def __init__(self, database: Database) -> None:
         self.database = database
         self.description = database.description
-        self._cells = f"{database.prefix}_cells"
+        self._cells = database.cells
         self._tallies = f"{database.prefix}_tallies"
         self._checked = False
 
@@ -70,25 +71,32 @@ class SqlStore:
         except Conflict:
             return []
 
-    def ready_heads(self) -> list[Position]:
+    def ready_heads(
+        self, prefix: str = READY_PREFIX, after: str = "", limit: int = NO_LIMIT
+    ) -> list[Position]:
+        low = max(READY_PREFIX, prefix, just_above(after))
+        high = min(READY_END, prefix + LAST_CHARACTER)
         with self._reading() as session:
-            return self.database.ready_heads(session)
+            return self.database.ready_heads(session, low, high, min(limit, NO_LIMIT))
 
     def heads(self, depth: int, lanes: Sequence[str]) -> list[Position]:
         with self._reading() as session:
-            return self.database.heads(session, depth, lanes)
+            return self.database.heads(session, min(depth, NO_LIMIT), lanes)
 
     def rank_heads(self, lanes: Sequence[str], ranks: int) -> list[Record]:
-        sql = self.database.front(self.database.live_record, "lane = ? AND place > ?")
-        with self._checked_database().following_indexes() as session:
-            return step_through_ranks(
-                lanes, ranks, lambda lane, rank: _records(session.query(sql, (lane, rank, 1)))
-            )
+        with self._reading(patient=True) as session:
+            return _records(self.database.rank_heads(session, lanes, min(ranks, NO_LIMIT)))
 
     def lane(self, lane: str, limit: int, until: float | None = None) -> list[Record]:
+        return self._fronts(limit, [lane], sys.float_info.max if until is None else until)
+
+    def fronts(self, depth: int, lanes: Sequence[str]) -> list[Record]:
+        return self._fronts(depth, lanes, sys.float_info.max)
+
+    def _fronts(self, depth: int, lanes: Sequence[str], until: float) -> list[Record]:
+        depth, until = min(depth, NO_LIMIT), min(until, sys.float_info.max)
         with self._reading() as session:
-            highest = sys.float_info.max if until is None else min(until, sys.float_info.max)
-            return _records(self.database.lane(session, lane, min(limit, 2**31 - 1), highest))
+            return _records(self.database.fronts(session, depth, lanes, until))
 
     def jobs(self, ids: Sequence[str]) -> list[Record]:
         database = self.database
@@ -136,9 +144,16 @@ class SqlStore:
         return _cells(found)
 
     def scan_cells(self, prefix: str, limit: int, before: str | None = None) -> list[Cell]:
-        sql = f"SELECT {CELL} FROM {self._cells} WHERE name >= ? AND name < ?"
-        end = min(filter(None, (before, prefix + LAST_CHARACTER)))
-        return _cells(self._query(f"{sql} ORDER BY name DESC LIMIT ?", prefix, end, limit))
+        return self.scan_ranges([KeyRange(prefix, before)], limit)[0]
+
+    def scan_ranges(self, ranges: Sequence[KeyRange], limit: int) -> list[list[Cell]]:
+        ends = [(low, min(filter(None, (before, low + LAST_CHARACTER)))) for low, before in ranges]
+        with self._reading() as session:
+            rows = self.database.scan(session, ends, min(limit, NO_LIMIT))
+        found: list[list[Cell]] = [[] for _ in ranges]
+        for number, key, *rest in rows:
+            found[number].append(Cell(text(key), *rest))
+        return [sorted(cells, key=attrgetter("key"), reverse=True) for cells in found]
 
     def due_cells(self, until: float, limit: int, prefixes: Sequence[str]) -> list[Cell]:
         wanted = " OR ".join(["SUBSTR(name, 1, LENGTH(?)) = ?"] * len(prefixes))
