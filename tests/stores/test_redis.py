@@ -22,7 +22,9 @@ store = stores.store
 READS = {
     "heads": lambda store: store.ready_heads(),
     "jobs": lambda store: store.lane(LANE, 5),
-    "cells": lambda store: store.cells(["a"]),
+    "fronts": lambda store: store.fronts(1, [LANE]),
+    "ranks": lambda store: store.rank_heads([LANE], 1),
+    "ranges": lambda store: store.scan_cells("a", 1),
     "due": lambda store: store.due_cells(9, 5, [""]),
     "counts": lambda store: store.counts(),
     "newest": lambda store: store.search(Query()),
@@ -128,7 +130,8 @@ def test_a_server_that_is_loading_is_unavailable_and_not_misconfigured(server):
 @pytest.mark.backends("redis")
 def test_no_script_runs_twice_when_its_reply_is_lost(backend, store):
     writes = {"commit": lambda store: add(store, job()), "claim": lambda store: claim(store, 1)}
-    assert {path.stem for path in SCRIPTS.iterdir()} == {"shared", *writes, *READS}
+    others = "shared", "migrate", "snapshot"  # the last two are safe to run twice
+    assert {path.stem for path in SCRIPTS.iterdir()} == {*others, *writes, *READS}
     store.commit(Changes(added=[job(), job()], new_cells=[cell("a", due=1.0)]))
     with Proxy(backend.url) as proxy:
         distant = another_store(backend, proxy.url)

@@ -1,41 +1,38 @@
 """Changes as the commit script takes them: what to check, then one command for each key."""
 
 from collections import defaultdict
-from collections.abc import Sequence
 from functools import lru_cache
 
 from jobkeel.model.changes import Cell, Changes
-from jobkeel.model.lanes import READY_PREFIX
 from jobkeel.model.records import Record, encode_record
 from jobkeel.stores.redis.layout import (
-    GROUP,
     LANE,
     SERIAL_WIDTH,
-    cell_text,
+    dues_key,
     group_key,
     label_key,
+    pack_cell,
+    register_of,
     stamp_of,
 )
 
-READY_LANE = LANE + READY_PREFIX
 Members = defaultdict[str, list[str | int]]  # by key
 
 # Most jobs of a commit share their rank and their expiry, and writing out a float is slow.
 _score = lru_cache(maxsize=64)(repr)
 
 
-@lru_cache(maxsize=4096)
-def _register(key: str) -> str | None:
-    return "groups" if key.startswith(GROUP) else "lanes" if key.startswith(READY_LANE) else None
-
-
 class Commit:
     def __init__(self, changes: Changes) -> None:
-        self._checks: list[tuple[str, list[str], Sequence[str | bool]]] = []  # False: absent
-        self._writes: list[tuple[str, str, Sequence[str | int]]] = []
+        # A hash, its fields, their expected values (False for absent), and True if only read.
+        self._checks: list[tuple[object, ...]] = []
+        # A command, its key, its values, and the register that lists the key if it may be emptied.
+        self._writes: list[tuple[object, ...]] = []
+        self._grown: dict[str, str] = {}  # the sets that gain members, with their registers
+        self.cell_values: list[str | bytes] = []  # keys and values in turn
         self._leaving: Members = defaultdict(list)
         self._joining: Members = defaultdict(list)
-        self._arriving: Members = defaultdict(list)  # with a job's number in place of its entry
+        self._arriving: Members = defaultdict(list)  # new jobs by number, as they lack serials
         self._bodies: list[str] = []
         self._new_ids = [job.id for job in changes.added]
         self._new_stamps = [stamp_of(job, "") for job in changes.added]  # the script adds serials
@@ -51,16 +48,15 @@ class Commit:
             self._change_cells(changes.old_cells, changes.new_cells)
         if changes.read_cells:
             versions = [v is not None and str(v) for v in changes.read_cells.values()]
-            self._checks.append(("cell-versions", list(changes.read_cells), versions))
+            self._checks.append(("cell-stamps", list(changes.read_cells), versions, True))
         self._tokens = {id: t is not None and str(t) for id, t in changes.read_jobs.items()}
         self.fills_lanes = False
         self._finish()
 
     def arguments(self, channel: str | None) -> tuple[object, ...]:
-        shrunk = {key: register for key in self._leaving if (register := _register(key))}
         new = self._new_ids, self._new_stamps, self._arriving
         checks = self._checks, self._tokens
-        return *checks, self._writes, shrunk, *new, self._is_intake, channel or False
+        return *checks, self._writes, self._grown, *new, self._is_intake, channel or False
 
     def _file(self, job: Record, entry: str | int, sets: Members) -> None:
         self._bodies += job.id, encode_record(job).decode()
@@ -71,10 +67,10 @@ class Commit:
             self._joining["expiries"] += _score(job.expires), job.id
         if job.places or job.tags or job.workflow:
             for label in job.labels:
-                sets[label_key(job.state, label)] += "0", entry
+                sets[label_key(job, label)] += "0", entry
 
     def _add(self, jobs: list[Record]) -> None:
-        self._checks.append(("stamps", self._new_ids, [False] * len(jobs)))
+        self._checks.append(("job-stamps", self._new_ids, [False] * len(jobs)))
         ids = self._joining["ids"]
         for number, job in enumerate(jobs, 1):
             ids += "0", job.id
@@ -94,8 +90,8 @@ class Commit:
                 leaving["expiries"].append(job.id)
             if job.places or job.tags or job.workflow:
                 for label in job.labels:
-                    leaving[label_key(job.state, label)].append(entry)
-        self._checks.append(("stamps", [job.id for job in jobs], stamps))
+                    leaving[label_key(job, label)].append(entry)
+        self._checks.append(("job-stamps", [job.id for job in jobs], stamps))
 
     def _replace(self, jobs: list[Record]) -> None:
         stamps: list[str] = []
@@ -103,38 +99,39 @@ class Commit:
             serial = str(job.serial).zfill(SERIAL_WIDTH)
             stamps += job.id, stamp_of(job, serial)
             self._file(job, serial + job.id, self._joining)
-        self._writes.append(("HSET", "stamps", stamps))
+        self._writes.append(("HSET", "job-stamps", stamps))
 
     def _delete(self, ids: list[str]) -> None:
-        self._writes += ("HDEL", "stamps", ids), ("HDEL", "bodies", ids), ("ZREM", "ids", ids)
+        self._writes += ("HDEL", "job-stamps", ids), ("HDEL", "job-bodies", ids)
+        self._leaving["ids"] += ids
 
     def _change_cells(self, old: list[Cell], new: list[Cell]) -> None:
         expected: dict[str, str | bool] = {cell.key: False for cell in new}
         expected.update((cell.key, str(cell.version)) for cell in old)
-        self._checks.append(("cell-versions", list(expected), list(expected.values())))
+        self._checks.append(("cell-stamps", list(expected), list(expected.values())))
         gone = list({cell.key for cell in old} - {cell.key for cell in new})
         self._leaving["cell-keys"] += gone
-        self._leaving["cell-dues"] += [cell.key for cell in old if cell.due is not None]
+        for cell in old:  # one that was not read may have a due time that it does not show
+            self._leaving[dues_key(cell.key)].append(cell.key)
         versions: list[str] = []
-        texts: list[str] = []
         for cell in new:
             versions += cell.key, str(cell.version)
-            texts += cell.key, cell_text(cell)
+            self.cell_values += cell.key, pack_cell(cell)
             self._joining["cell-keys"] += "0", cell.key
             if cell.due is not None:
-                self._joining["cell-dues"] += repr(cell.due), cell.key
-        self._writes += ("HDEL", "cell-versions", gone), ("HDEL", "cells", gone)
-        self._writes += ("HSET", "cell-versions", versions), ("HSET", "cells", texts)
+                self._joining[dues_key(cell.key)] += repr(cell.due), cell.key
+        self._writes += ("HDEL", "cell-stamps", gone), ("HDEL", "cell-values", gone)
+        self._writes.append(("HSET", "cell-stamps", versions))
 
     def _finish(self) -> None:
         writes = self._writes
-        writes.append(("HSET", "bodies", self._bodies))
+        writes.append(("HSET", "job-bodies", self._bodies))
         for key, members in self._leaving.items():
-            writes.append(("ZREM", key, members))
+            writes.append(("ZREM", key, members, register_of(key) or False))
         for key, members in self._joining.items():
             writes.append(("ZADD", key, members))
         for key in (*self._joining, *self._arriving):
             if key.startswith(LANE):
                 self.fills_lanes = True
-            if register := _register(key):
-                writes.append(("SADD", register, (key,)))
+            if register := register_of(key):
+                self._grown[key] = register

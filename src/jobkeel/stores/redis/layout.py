@@ -1,14 +1,21 @@
 """Where things are kept. Every key starts with `{prefix}:`, so all share one hash tag.
 
     format, serial  the version of this layout, and the last serial given out
-    bodies          hash: id -> record
-    stamps          hash: id -> "serial token worker", the fields that scripts read and change
+    job-bodies      hash: id -> record
+    job-stamps      hash: id -> "serial token worker", the fields that scripts read and change
     ids, expiries   sorted sets of ids: by name, and by the end of their keeping
     lane:...        a lane's unclaimed entries, by rank
     group:...       the entries of one state, queue, name and worker, for counts and searches
     label:...       the entries of one state and label
-    lanes, groups   sets of the ready lanes and of the groups that are not empty
-    cells           hash: key -> "due value", with cell-versions, cell-keys and cell-dues
+    cell-values     hash: key -> "version due value"
+    cell-stamps     hash: key -> version, so that a commit can check it without reading the value
+    cell-keys       sorted set of all cells' keys
+    dues:...        the keys of one kind of cell, by due time. A key's kind ends at its first colon
+    snapshots       the open snapshots, by deadline, each with its snapshot:... hashes
+
+A register lists the sets of some sort that are not empty, in order of name:
+
+    ready-lanes, due-sets, groups:all, groups:name:..., groups:worker:...
 
 An entry is a job's serial in 13 digits and then its id, so entries sort by serial.
 """
@@ -17,11 +24,18 @@ from collections.abc import Iterable
 from functools import lru_cache
 
 from jobkeel.model.changes import Cell, Position
-from jobkeel.model.lanes import SEPARATOR
+from jobkeel.model.lanes import READY_PREFIX, SEPARATOR, is_line
 from jobkeel.model.records import Record, State, load_record
 
 SERIAL_WIDTH = 13
-LANE, GROUP = "lane:", "group:"
+LANE, GROUP, DUES = "lane:", "group:", "dues:"
+ALL_GROUPS = "groups:all"
+_REGISTERS = {GROUP: ALL_GROUPS, LANE + READY_PREFIX: "ready-lanes", DUES: "due-sets"}
+
+
+@lru_cache(maxsize=4096)
+def register_of(key: str) -> str | None:
+    return next((name for start, name in _REGISTERS.items() if key.startswith(start)), None)
 
 
 @lru_cache(maxsize=4096)
@@ -34,9 +48,22 @@ def parse_group(key: bytes) -> tuple[str, State]:
     return queue, State(state)
 
 
-def label_key(state: State, label: str) -> str:
-    # A claim does not know a job's labels, so a running job stays among the ready ones.
-    return f"label:{State.READY if state is State.RUNNING else state}:{label}"
+def label_key(job: Record, label: str) -> str:
+    # A claim does not know a job's labels, and so cannot move it to other sets. A running job
+    # therefore stays in the sets that it was claimed from: those of ready jobs, or of jobs in line.
+    if is_line(job.lane) and job.state in (State.WAITING, State.RUNNING):
+        return f"label:line:{label}"
+    return f"label:{State.READY if job.state is State.RUNNING else job.state}:{label}"
+
+
+def label_keys(states: Iterable[State], label: str) -> list[str]:
+    """The sets that can hold a job with this label in one of these states."""
+    shared = {State.WAITING: (State.WAITING, "line"), State.RUNNING: (State.READY, "line")}
+    return list({f"label:{part}:{label}" for s in states for part in shared.get(s, (s,))})
+
+
+def dues_key(cell_key: str) -> str:
+    return DUES + cell_key[: cell_key.find(":") + 1]
 
 
 def stamp_of(job: Record, serial: str) -> str:
@@ -61,18 +88,14 @@ def load_positions(lanes: Iterable[tuple[bytes, list[bytes]]]) -> list[Position]
     ]
 
 
-def cell_text(cell: Cell) -> str:
-    # The server's MessagePack has no type for bytes.
-    return f"{'' if cell.due is None else cell.due} {cell.value.decode('latin-1')}"
+def pack_cell(cell: Cell) -> bytes:
+    return f"{cell.version} {'' if cell.due is None else cell.due} ".encode() + cell.value
 
 
-def load_cells(
-    keys: Iterable[bytes], versions: Iterable[bytes | None], texts: Iterable[bytes]
-) -> list[Cell]:
+def load_cells(keys: Iterable[str], packed: Iterable[bytes | None]) -> list[Cell]:
     cells = []
-    for key, version, text in zip(keys, versions, texts, strict=True):
-        if version is not None:
-            due, _, value = text.partition(b" ")
-            value = value.decode().encode("latin-1")
-            cells.append(Cell(key.decode(), int(version), value, float(due) if due else None))
+    for key, data in zip(keys, packed, strict=True):
+        if data is not None:
+            version, due, value = data.split(b" ", 2)
+            cells.append(Cell(key, int(version), value, float(due) if due else None))
     return cells

@@ -1,6 +1,7 @@
 """Talking to the server. Nothing is ever sent twice: after a lost reply, the caller decides."""
 
 import re
+from collections.abc import Sequence
 from contextlib import closing, suppress
 from functools import cache
 from hashlib import sha1
@@ -23,7 +24,9 @@ from jobkeel.wording import command
 SCRIPTS = Path(__file__).with_name("scripts")
 TLS_OPTIONS = ("ssl_ca_certs", "ssl_certfile", "ssl_keyfile", "ssl_cert_reqs", "ssl_check_hostname")
 OPTIONS = ("durable", "db", "username", "password", *TLS_OPTIONS)
-LARGE, SLOWEST_PACE = 4 * 2**20, 2 * 2**20  # bytes, and bytes a second: a large commit takes time
+# A script holds up every other client, so none reads more than this many jobs, lanes or groups.
+PAGE, MOST_GROUPS = 2000, 8000
+LARGE, SLOWEST_PACE = 2**20, 2 * 2**20  # bytes, and bytes a second
 _COPY = "local t = {} for i, key in ipairs(KEYS) do t[i] = redis.call('HGETALL', key) end return t"
 _PASSING = re.compile(r"\b(BUSY|READONLY|MISCONF|NOREPLICAS|MASTERDOWN|CLUSTERDOWN|TRYAGAIN)\b")
 _FULL = re.compile(r"used memory > 'maxmemory'|No space left")
@@ -36,17 +39,22 @@ def _script(name: str) -> tuple[bytes, bytes]:
     return sha1(source, usedforsecurity=False).hexdigest().encode(), source
 
 
-class Line:
-    """One connection. redis-py's client, which resends and costs more, is left out."""
+class Client:
+    """One connection, used without redis-py's client, which is slower and resends commands."""
 
     def __init__(self, connection: Any) -> None:
         self.connection = connection
 
     def ask(self, *command: str | bytes | int) -> Any:
         packed = hiredis.pack_command(command)  # type: ignore[arg-type]
-        self.connection.send_packed_command([packed], False)
         if len(packed) < LARGE:
+            self.connection.send_packed_command([packed], False)
             return self.connection.read_response()
+        # The socket's timeout applies to each piece that is sent or received. So a large command
+        # or reply has as long as it needs, provided that it keeps moving.
+        view = memoryview(packed)
+        pieces = [view[start : start + LARGE] for start in range(0, len(view), LARGE)]
+        self.connection.send_packed_command(pieces, False)
         return self.connection.read_response(timeout=REPLY_TIMEOUT + len(packed) / SLOWEST_PACE)
 
     def close(self) -> None:
@@ -78,10 +86,11 @@ class Server:
             raise invalid(url, str(error)) from None
         # Channels are shared by all of a server's databases.
         self.channel = f"{self.base}hints:{options.get('db', 0)}"
+        self.migrations = 0  # how many this object has finished
         self._pool = Pool(self.connect)
 
-    def connect(self, timeout: float = REPLY_TIMEOUT) -> Line:
-        line = Line(
+    def connect(self, timeout: float = REPLY_TIMEOUT) -> Client:
+        client = Client(
             self._kind(
                 **self._options,
                 protocol=2,
@@ -92,17 +101,17 @@ class Server:
             )
         )
         try:
-            self._refuse_unsafe_settings(line)
-            self._check_format(line)
+            self._refuse_unsafe_settings(client)
+            self._check_format(client)
         except BaseException:
-            line.close()
+            client.close()
             raise
-        return line
+        return client
 
-    def _refuse_unsafe_settings(self, line: Line) -> None:
-        # Managed servers often forbid CONFIG.
-        info = dict(re.findall(r"(\w+):(\S*)", line.ask("INFO").decode(errors="replace")))
-        if info.get("loading") == "1":  # until that ends, it reports no append-only file
+    def _refuse_unsafe_settings(self, client: Client) -> None:
+        # It reads INFO, as managed servers often forbid CONFIG.
+        info = dict(re.findall(r"(\w+):(\S*)", client.ask("INFO").decode(errors="replace")))
+        if info.get("loading") == "1":  # a loading server reports no append-only file
             raise exceptions.BusyLoadingError("it is loading its data")
         if (policy := info.get("maxmemory_policy", "")).startswith("allkeys"):
             raise ConfigurationError(
@@ -118,56 +127,59 @@ class Server:
             )
         self._must_be_durable = False  # losing the replica later must not stop a running process
 
-    def _check_format(self, line: Line) -> None:
-        found = line.ask("GET", self.base + "format")
+    def _check_format(self, client: Client) -> None:
+        found, migrating = client.ask("MGET", self.base + "format", self.base + "migrating")
         if found is None:
             with suppress(exceptions.ResponseError):  # a full or read-only server can still be read
-                line.ask("SETNX", self.base + "format", FORMAT)
-        elif int(found) < FORMAT:
-            line.ask("EVAL", _script("migrate")[1], 1, self.base, _pack([FORMAT]))
+                client.ask("SETNX", self.base + "format", FORMAT)
         elif int(found) > FORMAT:
             raise SchemaError(
                 f"The Redis store has format {int(found)}, and this jobkeel knows only up to "
                 f"{FORMAT}. Upgrade jobkeel."
             )
+        elif int(found) < FORMAT or migrating is not None:
+            piece = "EVAL", _script("migrate")[1], 1, self.base, _pack([FORMAT])
+            while (progress := client.ask(*piece)) == b"more":
+                pass
+            self.migrations += progress == b"finished"
 
     def ask(self, *command: str | bytes | int) -> Any:
         try:
-            line = self._pool.take()
+            client = self._pool.take()
             try:
-                reply = line.ask(*command)
+                reply = client.ask(*command)
             except BaseException:
-                discard(line)
+                discard(client)
                 raise
         except exceptions.NoScriptError:
             raise
         except (redis.RedisError, OSError) as error:
             raise self.translate(error) from None
-        self._pool.give_back(line)
+        self._pool.give_back(client)
         return reply
 
-    def run(self, name: str, *arguments: object) -> Any:
-        """Run a script. Its arguments travel packed as one, and must hold False for None."""
+    def run(self, name: str, *arguments: object, unpacked: Sequence[str | bytes] = ()) -> Any:
+        """Run a script. Its arguments are packed into one, in which False stands for None."""
         digest, source = _script(name)
         packed = _pack(arguments)
         try:
-            return self.ask(b"EVALSHA", digest, b"1", self.base, packed)
+            return self.ask(b"EVALSHA", digest, b"1", self.base, packed, *unpacked)
         except exceptions.NoScriptError:
-            return self.ask(b"EVAL", source, b"1", self.base, packed)
+            return self.ask(b"EVAL", source, b"1", self.base, packed, *unpacked)
 
     def whole_hashes(self, *names: str) -> list[dict[bytes, bytes]]:
         """These hashes as they stood at one instant."""
         keys = [self.base + name for name in names]
         try:
-            with closing(self.connect(PATIENT_TIMEOUT)) as line:
+            with closing(self.connect(PATIENT_TIMEOUT)) as client:
                 try:
-                    line.ask("MULTI")
+                    client.ask("MULTI")
                     for key in keys:
-                        line.ask("HGETALL", key)
-                    hashes = line.ask("EXEC")
+                        client.ask("HGETALL", key)
+                    hashes = client.ask("EXEC")
                 except exceptions.OutOfMemoryError:  # a script is slower, but a full server runs it
-                    line.close()
-                    hashes = line.ask("EVAL", _COPY, len(keys), *keys)
+                    client.close()
+                    hashes = client.ask("EVAL", _COPY, len(keys), *keys)
         except (redis.RedisError, OSError) as error:
             raise self.translate(error) from None
         return [dict(zip(flat[::2], flat[1::2], strict=True)) for flat in hashes]
@@ -196,13 +208,13 @@ class Subscription:
     def __init__(self, server: Server) -> None:
         self._server = server
         try:
-            self._line = server.connect()
-            self._line.ask("SUBSCRIBE", server.channel)
+            self._client = server.connect()
+            self._client.ask("SUBSCRIBE", server.channel)
         except (redis.RedisError, OSError) as error:
             raise server.translate(error) from None
 
     def wait(self, timeout: float) -> bool:
-        connection = self._line.connection
+        connection = self._client.connection
         try:
             if heard := bool(connection.can_read(timeout)):
                 connection.read_response()
@@ -211,4 +223,4 @@ class Subscription:
         return heard
 
     def close(self) -> None:
-        self._line.close()
+        self._client.close()

@@ -1,33 +1,35 @@
-"""The Redis store. Each method is one script, so each sees and leaves a whole state."""
+"""The Redis store. Each write is one script, so no client sees a part of it."""
 
 import math
 import time
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from operator import attrgetter
+from itertools import islice
+from typing import Any
 
 from jobkeel.errors import Conflict
-from jobkeel.model.changes import Cell, Changes, Position, Query
-from jobkeel.model.lanes import parse_ready_lane
-from jobkeel.model.records import FINISHED, Record, State
+from jobkeel.model.changes import NO_LIMIT, Cell, Changes, KeyRange, Position, Query
+from jobkeel.model.lanes import READY_PREFIX, is_line, parse_ready_lane, ready_lane_of
+from jobkeel.model.records import Record, State
 from jobkeel.stores.protocol import HINT_INTERVAL, LAST_CHARACTER
-from jobkeel.stores.ranks import step_through_ranks
 from jobkeel.stores.redis.commit import Commit
 from jobkeel.stores.redis.layout import (
     LANE,
-    SERIAL_WIDTH,
     group_key,
-    label_key,
     load_cells,
     load_jobs,
     load_positions,
     parse_group,
 )
-from jobkeel.stores.redis.server import Server, Subscription
+from jobkeel.stores.redis.search import search
+from jobkeel.stores.redis.server import MOST_GROUPS, PAGE, Server, Subscription
+from jobkeel.stores.redis.snapshot import read_snapshot
 
-PAGE = 2000  # a script holds up every other client, so none reads more than it must
-MOST_BY_PREFIX = 20_000  # an id prefix with more matches is quicker to find among the newest jobs
-JUST_NOW = 0.001
+JUST_NOW = 0.001  # seconds: a commit's hint that is this recent does for `notify` too
+
+
+def _pages(items: Sequence[str]) -> Iterator[Sequence[str]]:
+    return (items[start : start + PAGE] for start in range(0, len(items), PAGE))
 
 
 class RedisStore:
@@ -39,8 +41,9 @@ class RedisStore:
 
     def migrate(self) -> int:
         self.close()
-        self.now()  # a new connection checks the server and writes down the format
-        return 0
+        before = self.server.migrations
+        self.now()  # a new connection checks the server, and migrates the store if it must
+        return self.server.migrations - before
 
     def now(self) -> float:
         seconds, microseconds = self.server.ask("TIME")
@@ -49,7 +52,8 @@ class RedisStore:
     def commit(self, changes: Changes) -> None:
         commit = Commit(changes)
         hints = commit.fills_lanes and time.monotonic() - self._hinted > HINT_INTERVAL
-        changed = self._run("commit", *commit.arguments(self.server.channel if hints else None))
+        arguments = commit.arguments(self.server.channel if hints else None)
+        changed = self._run("commit", *arguments, unpacked=commit.cell_values)
         if changed is not None:
             raise Conflict(f"{changed.decode()} changed after it was read, or is taken")
         if hints:
@@ -59,96 +63,94 @@ class RedisStore:
         wanted = []
         for lane, count in quotas.items():
             if count > 0:
-                queue, name, *_ = parse_ready_lane(lane)
-                ready = group_key(State.READY, queue, name, None)
-                running = group_key(State.RUNNING, queue, name, worker)
-                wanted.append((LANE + lane, count, ready, running))
+                ready, is_ready = parse_ready_lane(ready_lane_of(lane)), not is_line(lane)
+                state = State.READY if is_ready else State.WAITING
+                unclaimed = group_key(state, ready.queue, ready.name, None)
+                running = group_key(State.RUNNING, ready.queue, ready.name, worker)
+                wanted.append((LANE + lane, count, unclaimed, running, is_ready))
         claimed = self._run("claim", worker, until, wanted)
         return [job for stamps, bodies in claimed for job in load_jobs(stamps, bodies)]
 
-    def ready_heads(self) -> list[Position]:
-        return load_positions(self._run("heads", 1, False))
-
-    def heads(self, depth: int, lanes: Sequence[str]) -> list[Position]:
-        keys = [LANE + lane for lane in lanes]
-        return load_positions(self._run("heads", depth, keys)) if depth else []
-
-    def rank_heads(self, lanes: Sequence[str], ranks: int) -> list[Record]:
-        return step_through_ranks(
-            lanes, ranks, lambda lane, rank: self._between(lane, f"({rank!r}", "inf", 1)
-        )
-
-    def lane(self, lane: str, limit: int, until: float | None = None) -> list[Record]:
-        return self._between(lane, "-inf", repr(math.inf if until is None else until), limit)
-
-    def _between(self, lane: str, lowest: str, highest: str, limit: int) -> list[Record]:
-        bounds = lowest, highest, "LIMIT", "0", str(limit)
-        return load_jobs(*self._run("jobs", False, "ZRANGEBYSCORE", LANE + lane, bounds, True))
-
-    def jobs(self, ids: Sequence[str]) -> list[Record]:
-        found = []
-        for start in range(0, len(ids), PAGE):
-            found += load_jobs(*self._run("jobs", ids[start : start + PAGE]))
-        return found
-
-    def search(self, query: Query) -> list[Record]:
-        if query.id_prefix is not None:
-            bounds = f"[{query.id_prefix}", f"({query.id_prefix}{LAST_CHARACTER}"
-            if self.server.ask("ZLEXCOUNT", self.server.base + "ids", *bounds) <= MOST_BY_PREFIX:
-                jobs = load_jobs(*self._run("jobs", False, "ZRANGEBYLEX", "ids", bounds))
-                jobs.sort(key=attrgetter("serial"), reverse=True)
-                return list(filter(query.matches, jobs))[: query.limit]
-        found: list[Record] = []
-        before, size = query.before, min(query.limit, PAGE)
-        while len(found) < query.limit:
-            page = self._newest(query, before, size)
-            found += filter(query.matches, page)
+    def ready_heads(
+        self, prefix: str = READY_PREFIX, after: str = "", limit: int = NO_LIMIT
+    ) -> list[Position]:
+        found: list[Position] = []
+        while (size := min(limit - len(found), PAGE)) > 0:
+            start = f"[{LANE}{prefix}" if prefix > after else f"({LANE}{after}"
+            bounds = start, f"({LANE}{prefix}{LAST_CHARACTER}", "LIMIT", "0", str(size)
+            page = load_positions(self._run("heads", "0", False, bounds))
+            found += page
             if len(page) < size:
                 break
-            before, size = page[-1].serial, min(4 * size, PAGE)
-        return found[: query.limit]
+            after = page[-1].lane
+        return found
 
-    def _newest(self, query: Query, before: int | None, size: int) -> list[Record]:
-        states = [s for s in query.states if query.finished_before is None or s in FINISHED]
-        fields = [False if f is None else f for f in (query.queue, query.name, query.worker)]
-        labels = query.label is not None and {label_key(state, query.label) for state in states}
-        # No serial is as long as the width allows, so a longer cursor is past them all.
-        is_open = before is None or before >= 10**SERIAL_WIDTH
-        below = "+" if is_open else f"({before:0{SERIAL_WIDTH}}"
-        wanted = dict.fromkeys(map(str, states), True)
-        return load_jobs(*self._run("newest", wanted, *fields, labels, below, size))
+    def heads(self, depth: int, lanes: Sequence[str]) -> list[Position]:
+        replies = self._for_lanes("heads", str(depth - 1), lanes if depth > 0 else ())
+        return [position for reply in replies for position in load_positions(reply)]
+
+    def fronts(self, depth: int, lanes: Sequence[str]) -> list[Record]:
+        replies = self._for_lanes("fronts", str(depth - 1), lanes if depth > 0 else ())
+        return [job for reply in replies for job in load_jobs(*reply)]
+
+    def rank_heads(self, lanes: Sequence[str], ranks: int) -> list[Record]:
+        replies = self._for_lanes("ranks", ranks, lanes)
+        return [job for reply in replies for job in load_jobs(*reply)]
+
+    def _for_lanes(self, script: str, argument: str | int, lanes: Sequence[str]) -> list[Any]:
+        keys = [LANE + lane for lane in lanes]
+        return [self._run(script, argument, page) for page in _pages(keys)]
+
+    def lane(self, lane: str, limit: int, until: float | None = None) -> list[Record]:
+        bounds = "-inf", repr(math.inf if until is None else until), "LIMIT", "0", str(limit)
+        return load_jobs(*self._run("jobs", False, LANE + lane, bounds, True))
+
+    def jobs(self, ids: Sequence[str]) -> list[Record]:
+        return [job for page in _pages(ids) for job in load_jobs(*self._run("jobs", page))]
+
+    def search(self, query: Query) -> list[Record]:
+        return search(self.server, query)
 
     def expired(self, now: float, limit: int) -> list[Record]:
         bounds = "-inf", repr(now), "LIMIT", "0", str(limit)
-        return load_jobs(*self._run("jobs", False, "ZRANGEBYSCORE", "expiries", bounds))
+        return load_jobs(*self._run("jobs", False, "expiries", bounds))
 
     def counts(self) -> dict[tuple[str, State], int]:
         counts: Counter[tuple[str, State]] = Counter()
-        for group, count in self._run("counts"):
-            counts[parse_group(group)] += count
-        return dict(counts)
+        start = "-"
+        while True:
+            groups, sizes = self._run("counts", start, MOST_GROUPS)
+            for group, size in zip(groups, sizes, strict=True):
+                counts[parse_group(group)] += size
+            if len(groups) < MOST_GROUPS:
+                return dict(counts)
+            start = f"({groups[-1].decode()}"
 
     def cells(self, keys: Sequence[str]) -> list[Cell]:
-        found = []
-        for start in range(0, len(keys), PAGE):
-            found += load_cells(*self._run("cells", keys[start : start + PAGE]))
+        # A plain command, since a script would copy each value twice more.
+        hash, found = self.server.base + "cell-values", []
+        for page in _pages(keys):
+            found += load_cells(page, self.server.ask("HMGET", hash, *page))
         return found
 
     def scan_cells(self, prefix: str, limit: int, before: str | None = None) -> list[Cell]:
-        end = min(filter(None, (before, prefix + LAST_CHARACTER)))
-        bounds = f"({end}", f"[{prefix}", "LIMIT", "0", str(limit)
-        return load_cells(*self._run("cells", False, bounds))
+        return self.scan_ranges([KeyRange(prefix, before)], limit)[0]
+
+    def scan_ranges(self, ranges: Sequence[KeyRange], limit: int) -> list[list[Cell]]:
+        bounds = []
+        for prefix, before in ranges:
+            end = prefix + LAST_CHARACTER
+            bounds.append((f"({end if before is None else min(before, end)}", f"[{prefix}"))
+        counts, keys, values = self._run("ranges", bounds, str(limit))
+        cells = iter(load_cells(map(bytes.decode, keys), values))
+        return [list(islice(cells, count)) for count in counts]
 
     def due_cells(self, until: float, limit: int, prefixes: Sequence[str]) -> list[Cell]:
-        return load_cells(*self._run("due", repr(until), limit, prefixes))
+        keys, values = self._run("due", repr(until), limit, prefixes)
+        return load_cells(map(bytes.decode, keys), values)
 
     def snapshot(self) -> Iterator[Record | Cell]:
-        versions, cells, stamps, bodies = self.server.whole_hashes(
-            "cell-versions", "cells", "stamps", "bodies"
-        )
-        yield from load_cells(versions, versions.values(), map(cells.__getitem__, versions))
-        for job_id in sorted(stamps, key=stamps.__getitem__):
-            yield from load_jobs([stamps[job_id]], [bodies.pop(job_id)])
+        return read_snapshot(self.server)
 
     def notify(self) -> None:
         if time.monotonic() - self._hinted > JUST_NOW:

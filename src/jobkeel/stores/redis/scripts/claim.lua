@@ -4,13 +4,14 @@ local time = call('TIME')
 local claimed = {}
 if time[1] + time[2] / 1e6 > lease_end then return claimed end
 go_on_when_full()
+local snapshots = open_snapshots()
 
 for _, quota in ipairs(quotas) do
-  local lane, count, ready, running = unpack(quota)
+  local lane, count, unclaimed, running, is_ready_lane = unpack(quota)
   local entries = call('ZRANGE', base .. lane, 0, count - 1)
   if #entries > 0 then
     local ids = ids_of(entries)
-    local stamps, fields, members = read('stamps', ids), {}, {}
+    local stamps, fields, members = read('job-stamps', ids), {}, {}
     local format, match = string.format, string.match
     for i = 1, #ids do
       local serial, token = match(stamps[i], '^(%d+) (%d+)')
@@ -18,14 +19,15 @@ for _, quota in ipairs(quotas) do
       fields[2 * i - 1], fields[2 * i] = ids[i], stamps[i]
       members[2 * i - 1], members[2 * i] = '0', entries[i]
     end
-    claimed[#claimed + 1] = { stamps, read('bodies', ids) }
-    write('HSET', 'stamps', fields)
+    claimed[#claimed + 1] = { stamps, read('job-bodies', ids) }
+    keep_old_values(snapshots, 'job-stamps', ids)
+    write('HSET', 'job-stamps', fields)
     call('ZREMRANGEBYRANK', base .. lane, 0, #entries - 1)
-    write('ZREM', ready, entries)
+    write('ZREM', unclaimed, entries)
     write('ZADD', running, members)
-    call('SADD', base .. 'groups', running)
-    forget_if_empty('lanes', lane)
-    forget_if_empty('groups', ready)
+    register_key('groups:all', running)
+    unregister_if_empty('groups:all', unclaimed)
+    if is_ready_lane then unregister_if_empty('ready-lanes', lane) end
   end
 end
 return claimed

@@ -1,6 +1,7 @@
 -- Check everything, then write: a script that stops halfway keeps what it has written.
 -- Sent twice, it finds its own changes and reports a conflict.
-local checks, tokens, writes, shrunk = unpack(given)
+-- The new cells' keys and values follow the packed arguments, so that nothing has to unpack them.
+local checks, tokens, writes, grown = unpack(given)
 local new_ids, new_stamps, new_entries, is_intake, channel = unpack(given, 5)
 
 for _, check in ipairs(checks) do
@@ -12,11 +13,22 @@ for _, check in ipairs(checks) do
 end
 
 for id, token in pairs(tokens) do
-  local stamp = call('HGET', base .. 'stamps', id)
+  local stamp = call('HGET', base .. 'job-stamps', id)
   if (stamp and string.match(stamp, '^%d+ (%d+)')) ~= token then return id end
 end
 
 if not is_intake then go_on_when_full() end
+
+local snapshots = open_snapshots()
+if #snapshots > 0 then
+  for _, check in ipairs(checks) do
+    local stamps, fields, _, is_only_read = unpack(check)
+    if not is_only_read then
+      keep_old_values(snapshots, stamps, fields)
+      keep_old_values(snapshots, stamps == 'job-stamps' and 'job-bodies' or 'cell-values', fields)
+    end
+  end
+end
 
 if #new_ids > 0 then
   local last = call('INCRBY', base .. 'serial', #new_ids) - #new_ids
@@ -25,15 +37,21 @@ if #new_ids > 0 then
     local serial = format('%013d', last + i)
     stamps[2 * i - 1], stamps[2 * i], entries[i] = id, serial .. new_stamps[i], serial .. id
   end
-  write('HSET', 'stamps', stamps)
+  write('HSET', 'job-stamps', stamps)
   for key, members in pairs(new_entries) do
     for i = 2, #members, 2 do members[i] = entries[members[i]] end
     write('ZADD', key, members)
   end
 end
 
-for _, each in ipairs(writes) do write(each[1], each[2], each[3]) end
-for key, register in pairs(shrunk) do forget_if_empty(register, key) end
+write('HSET', 'cell-values', ARGV, 2)
+local shrunk = {}
+for _, each in ipairs(writes) do
+  local command, key, values, register = unpack(each)
+  if write(command, key, values) > 0 and register then shrunk[key] = register end
+end
+for key, register in pairs(grown) do register_key(register, key) end
+for key, register in pairs(shrunk) do unregister_if_empty(register, key) end
 
 -- An account may be barred from channels, and the commit has happened all the same.
 if channel then redis.pcall('PUBLISH', channel, '') end

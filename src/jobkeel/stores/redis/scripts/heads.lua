@@ -1,6 +1,8 @@
-local depth, lanes = unpack(given)
+-- The first entries and ranks of the given lanes, or of the ready lanes in a range of names.
+local last, lanes, range = unpack(given)
+if range then lanes = call('ZRANGEBYLEX', base .. 'ready-lanes', unpack(range)) end
 local heads = {}
-for i, lane in ipairs(lanes or call('SMEMBERS', base .. 'lanes')) do
-  heads[i] = { lane, call('ZRANGE', base .. lane, 0, depth - 1, 'WITHSCORES') }
+for i, lane in ipairs(lanes) do
+  heads[i] = { lane, call('ZRANGE', base .. lane, '0', last, 'WITHSCORES') }
 end
 return heads

@@ -1,5 +1,7 @@
--- One page of candidates for a search, highest serial first.
-local states, queue, name, worker, labels, below, limit = unpack(given)
+-- One page of candidates for a search, highest serial first. They come from the sets of a label,
+-- or from the groups in some ranges of a register. If those are more than `most` groups, the
+-- reply is the ranges that are left and the best entries so far, to be sent again.
+local labels, register, ranges, most, below, limit, best = unpack(given)
 
 local function size(keys)
   local total = 0
@@ -7,30 +9,71 @@ local function size(keys)
   return total
 end
 
-local sources = {}
-for _, group in ipairs(call('SMEMBERS', base .. 'groups')) do
-  local s, q, n, w = string.match(group, '^group:(.-)\31(.-)\31(.-)\31(.*)$')
-  if states[s] and (queue or q) == q and (name or n) == n and (worker or w) == w then
-    sources[#sources + 1] = group
+local function take_groups()
+  local groups = {}
+  while #ranges > 0 and #groups < most do
+    local range = ranges[1]
+    local page = call('ZRANGEBYLEX', base .. register, range[1], range[2], 'LIMIT', '0', most - #groups)
+    for _, group in ipairs(page) do groups[#groups + 1] = group end
+    if #groups < most then table.remove(ranges, 1) else range[1] = '(' .. groups[most] end
   end
+  return groups
 end
--- Either list holds every match, so the shorter one will do.
-if labels and size(labels) < size(sources) then sources = labels end
 
-local best, above = {}, '-'
+-- The label's sets hold every match, and so do the groups. So take whichever is less to read.
+local function labels_or_groups()
+  if #ranges == 0 then return labels end
+  local labelled, count = size(labels), 0
+  for _, range in ipairs(ranges) do count = count + call('ZLEXCOUNT', base .. register, unpack(range)) end
+  local groups = count < math.min(labelled, most) and take_groups()
+  ranges = {}
+  return groups and size(groups) < labelled and groups or labels
+end
+
+local sources = labels and labels_or_groups() or take_groups()
+
+-- Serials are compared as numbers, which is much quicker than comparing entries.
+local entry_of, serials, floor, above = {}, {}, -1, '-'
+
+local function serial_of(entry) return tonumber(string.sub(entry, 1, SERIAL_WIDTH)) end
+
+local function add(entry)
+  local serial = serial_of(entry)
+  if not entry_of[serial] then entry_of[serial], serials[#serials + 1] = entry, -serial end
+  return serial
+end
+
+-- Keep the highest `limit` serials. They are negated, so that the default order puts them first.
+local function trim()
+  table.sort(serials)
+  for i = #serials, limit + 1, -1 do serials[i] = nil end
+  if #serials == limit then floor, above = -serials[limit], '[' .. entry_of[-serials[limit]] end
+end
+
+for _, entry in ipairs(best) do add(entry) end
+trim()
+
+-- Only the sources whose newest entries are the highest can add to the page. So read just that
+-- entry of each, and then more from those sources.
+local source_of, heads = {}, {}
 for _, key in ipairs(sources) do
-  local page, merged, i, j = call('ZREVRANGEBYLEX', base .. key, below, above, 'LIMIT', 0, limit), {}, 1, 1
-  if #page > 0 then
-    for n = 1, math.min(limit, #best + #page) do
-      if not page[j] or (best[i] and best[i] > page[j]) then
-        merged[n], i = best[i], i + 1
-      else
-        merged[n], j = page[j], j + 1
-      end
-    end
-    best = merged
-    if #best == limit then above = '(' .. best[limit] end
+  local entry = call('ZREVRANGEBYLEX', base .. key, below, above, 'LIMIT', '0', '1')[1]
+  if entry then
+    local serial = add(entry)
+    source_of[serial], heads[#heads + 1] = key, -serial
   end
 end
-local ids = ids_of(best)
-return { read('stamps', ids), read('bodies', ids) }
+table.sort(heads)
+trim()
+for _, head in ipairs(heads) do
+  if -head < floor then break end
+  local page = call('ZREVRANGEBYLEX', base .. source_of[-head], below, above, 'LIMIT', '0', limit)
+  for i = 2, #page do add(page[i]) end
+  if #serials >= 2 * limit or (floor < 0 and #serials >= limit) then trim() end
+end
+trim()
+
+best = {}
+for i, serial in ipairs(serials) do best[i] = entry_of[-serial] end
+if #ranges > 0 then return { ranges, best } end
+return { ranges, #best == limit and floor, read_jobs(ids_of(best)) }

@@ -4,10 +4,13 @@ local given = cmsgpack.unpack(ARGV[1])
 local SERIAL_WIDTH = 13
 local PAGE = 2000 -- unpack fails at 8,000 values; an even number keeps pairs together
 
-local function write(command, key, values)
-  for first = 1, #values, PAGE do
-    call(command, base .. key, unpack(values, first, math.min(first + PAGE - 1, #values)))
+-- Run a command on the values from `start` on, and return the sum of its replies.
+local function write(command, key, values, start)
+  local count = 0
+  for first = start or 1, #values, PAGE do
+    count = count + call(command, base .. key, unpack(values, first, math.min(first + PAGE - 1, #values)))
   end
+  return count
 end
 
 local function read(hash, fields)
@@ -28,11 +31,65 @@ local function ids_of(entries)
   return ids
 end
 
-local function forget_if_empty(register, key)
-  if call('EXISTS', base .. key) == 0 then call('SREM', base .. register, key) end
+local function read_jobs(ids)
+  return { read('job-stamps', ids), read('job-bodies', ids) }
 end
 
--- A full server refuses a script at its first write, unless that write needs no memory.
+-- The registers that list a group, besides the register of all groups.
+local function narrow_registers(group)
+  local name, worker = string.match(group, '^[^\31]*\31[^\31]*\31([^\31]*)\31(.*)$')
+  return { 'groups:name:' .. name, worker ~= '' and 'groups:worker:' .. worker or nil }
+end
+
+local function register_key(register, key)
+  if call('ZADD', base .. register, '0', key) == 1 and register == 'groups:all' then
+    for _, narrow in ipairs(narrow_registers(key)) do call('ZADD', base .. narrow, '0', key) end
+  end
+end
+
+local function unregister_if_empty(register, key)
+  if call('EXISTS', base .. key) == 1 then return end
+  call('ZREM', base .. register, key)
+  if register == 'groups:all' then
+    for _, narrow in ipairs(narrow_registers(key)) do call('ZREM', base .. narrow, key) end
+  end
+end
+
+-- A full server refuses a script only at its first write, and only if that write needs memory.
+-- So a script that begins by deleting nothing may then write whatever it likes.
 local function go_on_when_full()
-  call('HDEL', base .. 'stamps', '')
+  call('HDEL', base .. 'job-stamps', '')
+end
+
+-- The hash in which a snapshot keeps the old values of another hash. snapshot.py explains.
+local function kept(snapshot, hash)
+  return 'snapshot:' .. snapshot .. ':' .. hash
+end
+
+local function end_snapshot(snapshot)
+  call('ZREM', base .. 'snapshots', snapshot)
+  for _, hash in ipairs({ 'job-stamps', 'job-bodies', 'cell-stamps', 'cell-values' }) do
+    call('UNLINK', base .. kept(snapshot, hash))
+  end
+end
+
+-- The snapshots that are being read. It ends those whose readers have stopped.
+local function open_snapshots()
+  local open, found = {}, call('ZRANGE', base .. 'snapshots', '0', '-1', 'WITHSCORES')
+  for i = 1, #found, 2 do
+    local is_over = tonumber(found[i + 1]) < tonumber(call('TIME')[1])
+    if is_over then end_snapshot(found[i]) else open[#open + 1] = found[i] end
+  end
+  return open
+end
+
+local function keep_old_values(snapshots, hash, fields)
+  for _, snapshot in ipairs(snapshots) do
+    local key = base .. kept(snapshot, hash)
+    for _, field in ipairs(fields) do
+      if call('HEXISTS', key, field) == 0 then
+        call('HSET', key, field, call('HGET', base .. hash, field) or '')
+      end
+    end
+  end
 end
