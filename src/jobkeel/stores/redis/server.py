@@ -16,14 +16,14 @@ from redis import exceptions
 from redis.connection import parse_url
 
 from jobkeel.errors import ConfigurationError, SchemaError, StoreError, StoreFull, StoreUnavailable
-from jobkeel.stores.pool import Pool, discard
+from jobkeel.stores.pool import Pool, split_pool_size
 from jobkeel.stores.protocol import CONNECT_TIMEOUT, FORMAT, PATIENT_TIMEOUT, REPLY_TIMEOUT
 from jobkeel.stores.urls import invalid, redact, scrub, switch
 from jobkeel.wording import command
 
 SCRIPTS = Path(__file__).with_name("scripts")
 TLS_OPTIONS = ("ssl_ca_certs", "ssl_certfile", "ssl_keyfile", "ssl_cert_reqs", "ssl_check_hostname")
-OPTIONS = ("durable", "db", "username", "password", *TLS_OPTIONS)
+OPTIONS = ("durable", "pool_size", "db", "username", "password", *TLS_OPTIONS)
 # A script holds up every other client, so none reads more than this many jobs, lanes or groups.
 PAGE, MOST_GROUPS = 2000, 8000
 LARGE, SLOWEST_PACE = 2**20, 2 * 2**20  # bytes, and bytes a second
@@ -67,8 +67,9 @@ class Server:
         self.url = url = f"{scheme.lower().partition('+')[0]}://{rest}"
         self.description = redact(url)
         self.base = f"{{{prefix}}}:"
+        address, pool_size = split_pool_size(url)
         try:
-            options = parse_url(url)  # type: ignore[no-untyped-call]
+            options = parse_url(address)  # type: ignore[no-untyped-call]
         except ValueError as error:
             raise invalid(url, str(error)) from None
         if not re.fullmatch(r"(/\d*)?", urlsplit(url).path) or "#" in url:
@@ -87,7 +88,7 @@ class Server:
         # Channels are shared by all of a server's databases.
         self.channel = f"{self.base}hints:{options.get('db', 0)}"
         self.migrations = 0  # how many this object has finished
-        self._pool = Pool(self.connect)
+        self._pool = Pool(self.connect, size=pool_size, description=self.description)
 
     def connect(self, timeout: float = REPLY_TIMEOUT) -> Client:
         client = Client(
@@ -149,7 +150,7 @@ class Server:
             try:
                 reply = client.ask(*command)
             except BaseException:
-                discard(client)
+                self._pool.drop(client)
                 raise
         except exceptions.NoScriptError:
             raise
