@@ -15,7 +15,7 @@ sqlite_only = pytest.mark.backends("sqlite")
 
 @sqlite_only
 def test_stuck_code_of_the_app_delays_only_what_needs_its_answer(project):
-    jobs = project.load("worker/apps/stuck_code")
+    jobs = project.load("worker/supervisor/apps/stuck_code")
     worker = project.worker(JOBKEEL_LEASE="30")
     jobs.quick.enqueue().result(30)
     for name in ("zone", "listener", "handler"):
@@ -46,7 +46,7 @@ def test_stuck_code_of_the_app_delays_only_what_needs_its_answer(project):
 
 @sqlite_only
 def test_a_worker_logs_its_own_faults_and_each_kind_of_job_that_it_leaves(project):
-    jobs = project.load("worker/apps/faulty_threads")
+    jobs = project.load("worker/supervisor/apps/faulty_threads")
     newer = project.backend.app()
 
     @newer.job(name=jobs.echo.name)
@@ -90,7 +90,7 @@ def test_the_kinds_of_left_jobs_that_a_worker_remembers_are_bounded():
 
 @sqlite_only
 def test_a_worker_on_a_second_name_fires_schedules_and_grows_beside_an_idle_store(project):
-    jobs = project.load("worker/apps/two_names")
+    jobs = project.load("worker/supervisor/apps/two_names")
     jobs.app.enqueue_many([jobs.slow.bind(), jobs.slow.bind()])
     project.worker("--connection", "same,idle", "--processes", "1:3")
     project.wait_for_marks("slow", 2)

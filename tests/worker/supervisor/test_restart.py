@@ -13,7 +13,7 @@ from tests.support.waiting import wait_until
 
 @pytest.mark.backends("sqlite", "redis")
 def test_every_worker_finishes_its_job_and_comes_back_on_the_new_code(project):
-    jobs, port = project.load_version("worker/apps/versioned", 1), free_port()
+    jobs, port = project.load_version("worker/supervisor/apps/versioned", 1), free_port()
     # A restart waits for jobs however short the grace is.
     busy = project.worker("--grace", "0", "--queue", "slow", "--metrics-port", port)
     idle = project.worker("--queue", "default")
@@ -22,7 +22,7 @@ def test_every_worker_finishes_its_job_and_comes_back_on_the_new_code(project):
     project.wait_for_marks("start", 2)
     before = {worker.id for worker in jobs.app.workers()}
 
-    project.load_version("worker/apps/versioned", 2)
+    project.load_version("worker/supervisor/apps/versioned", 2)
     assert project.cli("restart").returncode == 0
     wait_until(lambda: {worker.id for worker in jobs.app.workers()} - before)
     wait_until(lambda: "Waiting for 1 running job" in busy.output)
@@ -40,7 +40,7 @@ def test_every_worker_finishes_its_job_and_comes_back_on_the_new_code(project):
 
 @pytest.mark.backends("sqlite")
 def test_an_earlier_order_is_not_obeyed_and_a_signal_overrules_a_restart(project):
-    jobs = project.load_version("worker/apps/versioned", 1)
+    jobs = project.load_version("worker/supervisor/apps/versioned", 1)
     jobs.app.restart()
     worker = project.worker()
     running = jobs.version.enqueue("a")
@@ -57,10 +57,10 @@ def test_an_earlier_order_is_not_obeyed_and_a_signal_overrules_a_restart(project
 
 @pytest.mark.backends("sqlite")
 def test_an_order_that_comes_while_the_old_code_is_loading_is_not_missed(project):
-    jobs = project.load("worker/apps/slow_import_old")
+    jobs = project.load("worker/supervisor/apps/slow_import_old")
     worker = project.worker()
     project.wait_for_marks("loading")
-    project.load("worker/apps/slow_import_new")
+    project.load("worker/supervisor/apps/slow_import_new")
     jobs.app.restart()
     project.release("import")
     name = f"{project.module_name}.new"
@@ -72,7 +72,7 @@ def test_an_order_that_comes_while_the_old_code_is_loading_is_not_missed(project
 def test_a_restart_follows_a_symlink_to_the_new_release(project):
     current = project.folder / "current"
     for number in (2, 1):
-        jobs = project.load_version("worker/apps/versioned", number)
+        jobs = project.load_version("worker/supervisor/apps/versioned", number)
         (project.folder / str(number)).mkdir()
         shutil.copy(jobs.__file__, project.folder / str(number))
     current.symlink_to("1")

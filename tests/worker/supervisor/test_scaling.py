@@ -9,7 +9,7 @@ from tests.support.waiting import wait_until
 
 @pytest.mark.backends("sqlite")
 def test_it_grows_to_the_maximum_and_shrinks_around_a_running_job(project):
-    jobs = project.load("worker/apps/held")
+    jobs = project.load("worker/supervisor/apps/held")
     worker = project.worker("--processes", "1:3")
 
     def processes():
@@ -40,6 +40,6 @@ def test_it_grows_to_the_maximum_and_shrinks_around_a_running_job(project):
 
 @pytest.mark.backends("sqlite")
 def test_a_new_worker_lists_its_slots_long_before_its_lease_needs_renewing(project):
-    jobs = project.load("worker/apps/held")
+    jobs = project.load("worker/supervisor/apps/held")
     project.worker("--processes", "2", **LONG_LEASE)
     wait_until(lambda: [each.slots for each in jobs.app.workers()] == [2], 60)

@@ -85,7 +85,7 @@ def test_a_module_that_runs_again_keeps_its_jobs_and_hooks(monkeypatch):
 
 @pytest.mark.backends("sqlite")
 def test_a_job_can_be_given_to_a_process_pool(project):
-    jobs = project.load("app/apps/squares")
+    jobs = project.load("definitions/apps/squares")
     methods = {"fork", "spawn"} & set(multiprocessing.get_all_start_methods())
     handles = [jobs.in_a_pool.enqueue(method) for method in methods]
     declined = jobs.decline.enqueue(7)

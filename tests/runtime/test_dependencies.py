@@ -99,7 +99,7 @@ def test_misuse_is_refused(define):
 
 @pytest.mark.backends("sqlite")
 def test_a_worker_makes_a_lasting_value_once_for_concurrent_jobs(project):
-    jobs = project.load("app/apps/dependencies")
+    jobs = project.load("runtime/apps/dependencies")
     handles = jobs.app.enqueue_many([jobs.use.bind()] * 5)
     worker = project.worker("--stop-when-empty")
     project.wait_for_marks("made")
@@ -115,7 +115,7 @@ def test_a_worker_makes_a_lasting_value_once_for_concurrent_jobs(project):
 
 @pytest.mark.backends("sqlite")
 def test_a_lasting_async_generator_is_finished_when_its_process_exits(project):
-    jobs = project.load("app/apps/pooled")
+    jobs = project.load("runtime/apps/pooled")
     handles = [jobs.pooled.enqueue() for _ in range(2)]
     assert project.worker("--stop-when-empty").wait(60) == 0
     assert [handle.result(0) for handle in handles] == ["pool"] * 2

@@ -17,7 +17,7 @@ def run(job, *args):
 
 @pytest.mark.parametrize("threads", [1, 2])
 def test_what_a_job_changes_is_undone(project, threads):
-    jobs = project.load("worker/apps/untidy")
+    jobs = project.load("worker/child/apps/untidy")
     project.worker("--threads", threads)
     for look, litter in ((jobs.look, jobs.litter), (jobs.alook, jobs.alitter)):
         clean = run(look)
@@ -50,7 +50,7 @@ def test_what_a_job_changes_is_undone(project, threads):
 
 
 def test_in_a_shared_process_a_change_lasts_as_long_as_its_job(project):
-    jobs = project.load("worker/apps/untidy")
+    jobs = project.load("worker/child/apps/untidy")
     project.worker("--threads", 2)
     keepers = [jobs.keep_variable.enqueue(), jobs.akeep_variable.enqueue()]
     project.wait_for_marks("holding", 2)

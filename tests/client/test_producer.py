@@ -158,7 +158,7 @@ def test_the_most_specific_setting_wins(tmp_path):
 
 @sqlite
 def test_waiting_for_a_result(project):
-    jobs = project.load("app/apps/divide")
+    jobs = project.load("client/apps/divide")
     good, bad, cancelled, gone = (jobs.divide.enqueue(1, b) for b in (2, 0, 3, 4))
     with pytest.raises(TimeoutError, match="Is a worker running"):
         good.result(timeout=timedelta(milliseconds=10))
