@@ -14,7 +14,7 @@ def test_a_worker_ends_although_its_folder_has_become_unusable(tmp_path):
         folder.rename(tmp_path / "elsewhere")
         folder.touch()
         wait_until(looked.is_set)
-        supervisor.desk.stop_reason = "empty"
+        supervisor.worker.stop_reason = "empty"
         return "empty"
 
     class ObservedPost(Post):
@@ -25,7 +25,7 @@ def test_a_worker_ends_although_its_folder_has_become_unusable(tmp_path):
             return super().rung_at
 
     looked, post = threading.Event(), ObservedPost(folder / "spawn")
-    supervisor = SimpleNamespace(desk=SimpleNamespace(links=[], stop_reason=None), run=run)
+    supervisor = SimpleNamespace(worker=SimpleNamespace(links=[], stop_reason=None), run=run)
     duty = Duty(supervisor, post, lambda: None, None)
     worker = threading.Thread(target=duty.run, args=(lambda: None,), daemon=True)
     worker.start()

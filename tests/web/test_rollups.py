@@ -9,7 +9,7 @@ from jobkeel.model.records import Ending
 from jobkeel.policy import rollups
 from jobkeel.policy.rollups import PERIODS, Histogram, Rollup, combined
 from jobkeel.web.dashboard import charts
-from jobkeel.worker.rollups import Recorder
+from jobkeel.worker.services.rollups import Recorder
 from tests.support.backends import STORES
 
 pytestmark = pytest.mark.backends("sqlite")
@@ -21,8 +21,8 @@ def summed(*parts):
 
 @pytest.fixture
 def recorder(app):
-    link = SimpleNamespace(connection=app.connection(), desk=SimpleNamespace(worker_id="w"))
-    made = Recorder(link)
+    services = SimpleNamespace(connection=app.connection(), worker=SimpleNamespace(worker_id="w"))
+    made = Recorder(services)
     app.connection().observers.append(made.observe)
     return made
 

@@ -2,25 +2,25 @@ import logging
 import sys
 import threading
 
-from jobkeel.worker.courier import HEAVIEST_LOAD, Courier
+from jobkeel.worker.background import MOST_WAITING, BackgroundQueue
 
 
 def test_errands_run_in_order_whatever_one_raises():
-    courier, done = Courier("log"), []
-    courier.send(done.append, 1)
-    courier.send(sys.exit)
-    courier.send(done.append, 2)
-    courier.catch_up(30)
+    queue, done = BackgroundQueue("log"), []
+    queue.send(done.append, 1)
+    queue.send(sys.exit)
+    queue.send(done.append, 2)
+    queue.catch_up(30)
     assert done == [1, 2]
 
 
 def test_a_courier_that_is_stuck_keeps_a_bounded_load_and_says_what_it_dropped(monkeypatch):
-    courier, done, warnings, unstuck = Courier("log"), [], [], threading.Event()
+    queue, done, warnings, unstuck = BackgroundQueue("log"), [], [], threading.Event()
     monkeypatch.setattr(logging.getLogger("jobkeel"), "warning", lambda *a: warnings.append(a[1:]))
-    courier.send(unstuck.wait)
+    queue.send(unstuck.wait)
     for number in range(5):
-        courier.send(done.append, number, weight=HEAVIEST_LOAD // 2)
+        queue.send(done.append, number, weight=MOST_WAITING // 2)
     unstuck.set()
-    courier.catch_up(30)
+    queue.catch_up(30)
     assert done == [0, 1]
-    assert warnings == [("log", 3 * HEAVIEST_LOAD // 2)]
+    assert warnings == [("log", 3 * MOST_WAITING // 2)]

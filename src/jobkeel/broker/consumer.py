@@ -14,7 +14,7 @@ from jobkeel.errors import StoreError
 from jobkeel.model.ids import new_id
 from jobkeel.model.lanes import parse_ready_lane
 from jobkeel.policy.unit_of_work import UnitOfWork, cell_value
-from jobkeel.worker.link import Link
+from jobkeel.worker.services.threads import Services
 
 TIME_TO_CLAIM = 0.01
 DISCOVERY_INTERVAL = 1.0
@@ -28,17 +28,17 @@ SWEEP_PAGE = 500
 class Consumer:
     """A ticket sets off the ordinary claim, and is acknowledged without waiting for the job."""
 
-    def __init__(self, link: Link, broker: Broker, sender: Sender) -> None:
-        self._link = link
+    def __init__(self, services: Services, broker: Broker, sender: Sender) -> None:
+        self._services = services
         self._broker = broker
         self._sender = sender
         # Until when it takes each queue's tickets
-        self._followed = dict.fromkeys(link.desk.options.queues or ["default"], math.inf)
+        self._followed = dict.fromkeys(services.worker.options.queues or ["default"], math.inf)
         self._looked = -math.inf
         self._unsettled: list[Delivery] = []
 
     def step(self) -> None:
-        link, began = self._link, monotonic()
+        services, began = self._services, monotonic()
         try:
             subscriber = Subscriber(self._broker, new_id())
             try:
@@ -46,19 +46,19 @@ class Consumer:
             finally:
                 subscriber.close()
         except BrokerError as error:
-            link.warn("broker", f"{error} Polling the store, and trying again.")
-            link.closing.wait(began + RECONNECT_PAUSE - monotonic())
+            services.warn("broker", f"{error} Polling the store, and trying again.")
+            services.closing.wait(began + RECONNECT_PAUSE - monotonic())
 
     def _serve(self, subscriber: Subscriber) -> None:
-        link = self._link
+        services = self._services
         self._unsettled = []
         subscriber.follow(self._followed)
-        link.hint()  # for whatever the broker lost meanwhile
-        while not link.closing.is_set():
+        services.hint()  # for whatever the broker lost meanwhile
+        while not services.closing.is_set():
             if deliveries := subscriber.receive(0.1):
                 self._unsettled += deliveries
-                link.hint()
-                link.closing.wait(TIME_TO_CLAIM)
+                services.hint()
+                services.closing.wait(TIME_TO_CLAIM)
             # While the store is out, tickets stay unacknowledged.
             with suppress(StoreError):
                 self._settle(subscriber)
@@ -72,9 +72,9 @@ class Consumer:
                 self._sender.offer({}, hint=True)
             subscriber.follow(self._followed)
         if malformed := [ticket for ticket in tickets if not _is_ticket(ticket.body)]:
-            self._link.connection.transact(partial(_set_aside, deliveries=malformed))
+            self._services.connection.transact(partial(_set_aside, deliveries=malformed))
             where = f"from {malformed[0].queue} to {self._broker.dead_letters}"
-            self._link.warn("malformed", f"Moved a malformed message {where}.")
+            self._services.warn("malformed", f"Moved a malformed message {where}.")
         if self._unsettled:
             subscriber.acknowledge(self._unsettled[-1])
             self._unsettled = []
@@ -82,8 +82,8 @@ class Consumer:
     def _queues_with_work(self) -> set[str]:
         """AMQP cannot list queues, so this is also how a worker for all of them learns names."""
         now = self._looked = monotonic()
-        queues = {parse_ready_lane(head.lane).queue for head in self._link.store.ready_heads()}
-        if not self._link.desk.options.queues:
+        queues = {parse_ready_lane(head.lane).queue for head in self._services.store.ready_heads()}
+        if not self._services.worker.options.queues:
             seen = dict.fromkeys(queues - {"default"}, now + FORGET_QUEUE_AFTER)
             self._followed = {q: until for q, until in self._followed.items() if until > now} | seen
         return queues
@@ -105,19 +105,19 @@ def _set_aside(unit: UnitOfWork, deliveries: list[Delivery]) -> None:
 class Sweeper:
     """Relays the entries of processes that ended too soon or could not reach the broker."""
 
-    def __init__(self, link: Link, sender: Sender) -> None:
-        self._link = link
+    def __init__(self, services: Services, sender: Sender) -> None:
+        self._services = services
         self._sender = sender
         self._cursor: str | None = None
 
     def step(self) -> None:
-        link = self._link
-        cells = link.store.scan_cells(outbox.PREFIX, SWEEP_PAGE, self._cursor)
-        cutoff = link.connection.clock.now() - SWEEP_AFTER
+        services = self._services
+        cells = services.store.scan_cells(outbox.PREFIX, SWEEP_PAGE, self._cursor)
+        cutoff = services.connection.clock.now() - SWEEP_AFTER
         old = [cell for cell in cells if outbox.written_at(cell) <= cutoff]
         self._cursor = old[-1].key if len(old) == SWEEP_PAGE else None
         if entries := {cell.key: cell_value(cell, outbox.Stored).entry for cell in old}:
             self._sender.offer(entries)
             if self._sender.failing:
-                link.connection.transact(partial(outbox.remove_outdated, entries=entries))
-        link.closing.wait(0.05 if self._cursor else SWEEP_INTERVAL)
+                services.connection.transact(partial(outbox.remove_outdated, entries=entries))
+        services.closing.wait(0.05 if self._cursor else SWEEP_INTERVAL)

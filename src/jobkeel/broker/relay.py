@@ -106,12 +106,12 @@ class Relay:
         if entries or hint:
             self.sender.offer(entries, hint=hint)
 
-    def serve(self, link: Any) -> None:
-        if link.connection is self.connection:
+    def serve(self, services: Any) -> None:
+        if services.connection is self.connection:
             from jobkeel.broker.consumer import Consumer, Sweeper
 
-            link.start("consumer", Consumer(link, self.broker, self.sender).step)
-            link.start("sweeper", Sweeper(link, self.sender).step)
+            services.start("consumer", Consumer(services, self.broker, self.sender).step)
+            services.start("sweeper", Sweeper(services, self.sender).step)
 
     def close(self) -> None:
         self.sender.close()

@@ -17,8 +17,8 @@ from jobkeel.cli.work import work
 from jobkeel.errors import ConfigurationError
 from jobkeel.stores.urls import redact
 from jobkeel.wording import command
-from jobkeel.worker.process import KILL_AFTER
-from jobkeel.worker.supervisor import LAST_WRITES
+from jobkeel.worker.shared.child import KILL_AFTER
+from jobkeel.worker.supervisor.main import LAST_WRITES
 
 LEAVING = 5.0  # to give up the lease and empty the log
 _ALSO_NEEDED = ("DJANGO_SETTINGS_MODULE", "PYTHONPATH")

@@ -21,7 +21,7 @@ from jobkeel.errors import ConfigurationError, needing_extra
 from jobkeel.model.records import Ending
 from jobkeel.telemetry.logs import log
 from jobkeel.wording import printable
-from jobkeel.worker.link import Link
+from jobkeel.worker.services.threads import Services
 
 with needing_extra("--reload", "reload"):
     import watchfiles
@@ -67,18 +67,18 @@ class Watcher(threading.Thread):
                 Path(cache_from_source(path)).unlink()
         self.changed = paths
 
-    def restart_on_change(self, link: Link) -> None:
-        link.start("reload", lambda: self._restart_if_changed(link))
+    def restart_on_change(self, services: Services) -> None:
+        services.start("reload", lambda: self._restart_if_changed(services))
 
-    def _restart_if_changed(self, link: Link) -> None:
-        desk = link.desk
-        if link.closing.wait(LOOK_INTERVAL) or not self.changed or desk.stop_reason:
+    def _restart_if_changed(self, services: Services) -> None:
+        worker = services.worker
+        if services.closing.wait(LOOK_INTERVAL) or not self.changed or worker.stop_reason:
             return
-        desk.request_stop("restart")
-        desk.log.send(log.info, "%s changed. Reloading.", printable(self.changed[0]))
-        if not link.closing.wait(desk.options.grace):
-            with desk.lock:
-                for child in desk.children():
+        worker.request_stop("restart")
+        worker.log.send(log.info, "%s changed. Reloading.", printable(self.changed[0]))
+        if not services.closing.wait(worker.options.grace):
+            with worker.lock:
+                for child in worker.children():
                     for job in child.running():
                         child.stop(job, Ending.INTERRUPTED)
 

@@ -117,7 +117,7 @@ def demo(host: str, port: int | None, max_time: float | None) -> None:
     """Run a worker and the dashboard on a temporary store, with jobs to watch."""
     from jobkeel.web import create_app, server
     from jobkeel.worker.options import WorkerOptions
-    from jobkeel.worker.supervisor import Supervisor
+    from jobkeel.worker.supervisor.main import Supervisor
 
     try:
         listener = server.listen(host, DEFAULT_PORT if port is None else port)

@@ -18,9 +18,9 @@ from jobkeel.errors import needing_extra
 from jobkeel.policy.retry import DEFAULT_TRIES
 from jobkeel.spawn import copies
 from jobkeel.telemetry import logs
-from jobkeel.worker import init
 from jobkeel.worker.options import WorkerOptions
-from jobkeel.worker.supervisor import Supervisor
+from jobkeel.worker.supervisor import first_process
+from jobkeel.worker.supervisor.main import Supervisor
 
 MOST_COPIES = 8
 
@@ -76,7 +76,7 @@ MOST_COPIES = 8
 @pass_invocation
 def work(invocation: Invocation, /, **flags: Any) -> None:
     """Run jobs until stopped."""
-    init.obey_signals()
+    first_process.obey_signals()
     options = _options(invocation.target, flags)
     if flags["reload"]:
         from jobkeel.cli.reload import run_reloading
@@ -98,10 +98,10 @@ def work(invocation: Invocation, /, **flags: Any) -> None:
         return
     if flags["metrics_port"] is not None:
         with needing_extra("--metrics-port", "metrics"):
-            from jobkeel.worker.metrics import serve_metrics
-        serve_metrics(supervisor.desk, flags["metrics_host"], flags["metrics_port"])
+            from jobkeel.worker.supervisor.metrics import serve_metrics
+        serve_metrics(supervisor.worker, flags["metrics_host"], flags["metrics_port"])
     reason = run(lambda: _announce(supervisor))
-    logs.log.info("Stopped (%s) after %d job(s).", reason, supervisor.desk.completed)
+    logs.log.info("Stopped (%s) after %d job(s).", reason, supervisor.worker.completed)
     if reason == "restart":
         sys.stdout.flush()
         with suppress(OSError):
@@ -113,7 +113,7 @@ def _turn(
     supervisor: Supervisor, flags: dict[str, Any], began: float
 ) -> Callable[[Callable[[], None]], str] | None:
     """How to run this worker, or None if enough of its kind run already."""
-    app, options = supervisor.desk.app, supervisor.desk.options
+    app, options = supervisor.worker.app, supervisor.worker.options
     most = flags["max_copies"]
     if most is None and flags["stop_when_empty"] and not flags["once"]:
         most = 1 if app.spawn else MOST_COPIES
@@ -159,19 +159,19 @@ def _options(target: str, flags: dict[str, Any]) -> WorkerOptions:
 
 
 def _announce(supervisor: Supervisor) -> None:
-    desk, options = supervisor.desk, supervisor.desk.options
-    registry = desk.app.registry
+    worker, options = supervisor.worker, supervisor.worker.options
+    registry = worker.app.registry
     names = [job.name for job in registry if job.name not in registry.built_in]
     more = f" and {len(names) - 6} more" if len(names) > 6 else ""
     scale = f" to {options.most_processes}" if options.most_processes > options.processes else ""
     facts = {
-        "store": ", ".join(link.store.description for link in desk.links),
+        "store": ", ".join(services.store.description for services in worker.links),
         "queues": ", ".join(options.queues) or "all",
         "processes": f"{options.processes}{scale}",
         "jobs": ", ".join(names[:6]) + more or "only the built-in ones",
     }
     if options.log_format == "json":
-        extra = {"jobkeel": {"worker": desk.worker_id, **facts}}
+        extra = {"jobkeel": {"worker": worker.worker_id, **facts}}
         logs.log.info("Worker started", extra=extra)
     elif not options.quiet:
-        banner(f"jobkeel worker {desk.worker_id}", facts)
+        banner(f"jobkeel worker {worker.worker_id}", facts)

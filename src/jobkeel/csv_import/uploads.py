@@ -46,12 +46,12 @@ def _remove_orphans(connection: Connection, unit: UnitOfWork) -> None:
         _remove(connection, {key: file for key in keys if (file := unit.cell(key, Upload))})
 
 
-def _start_sweeping(link: Any) -> None:
+def _start_sweeping(services: Any) -> None:
     def step() -> None:
-        sweep(link.connection)
-        link.closing.wait(SWEEP_INTERVAL)
+        sweep(services.connection)
+        services.closing.wait(SWEEP_INTERVAL)
 
-    link.start("uploads", step)
+    services.start("uploads", step)
 
 
 def sweep(connection: Connection) -> None:

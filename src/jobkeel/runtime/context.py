@@ -41,12 +41,12 @@ class Context:
         record: Record,
         connection: str,
         on_progress: "Callable[[Context], None] | None" = None,
-        ticket: int = 0,
+        number_in_child: int = 0,
     ) -> None:
         self.app = app
         self.record = record
         self.connection = connection
-        self.ticket = ticket  # its number within its process
+        self.number_in_child = number_in_child
         self._on_progress = on_progress
 
     @property

@@ -13,8 +13,8 @@ from jobkeel.policy.unit_of_work import UnitOfWork
 from jobkeel.spawn import launcher
 from jobkeel.spawn.post import Post
 from jobkeel.spawn.sources import Sources
-from jobkeel.worker.link import Link
-from jobkeel.worker.supervisor import Supervisor
+from jobkeel.worker.services.threads import Services
+from jobkeel.worker.supervisor.main import Supervisor
 
 TICK = 0.05
 RETAKE_INTERVAL = 1.0
@@ -34,7 +34,7 @@ class Duty:
         is_spawned: bool = False,
     ) -> None:
         self._supervisor = supervisor
-        self._desk = supervisor.desk
+        self._worker = supervisor.worker
         self._post = post
         self._call_successor = call_successor
         self._sources = sources
@@ -44,8 +44,8 @@ class Duty:
         self._tried = 0.0
 
     def run(self, on_start: Callable[[], None]) -> str:
-        for link in self._desk.links:
-            link.connection.observers.append(self._pass_on)
+        for services in self._worker.links:
+            services.connection.observers.append(self._pass_on)
         with suppress(OSError):
             self._keep_post()
         thread = threading.Thread(target=self._watch, name="jobkeel-duty", daemon=True)
@@ -57,10 +57,10 @@ class Duty:
             thread.join()
 
     def _watch(self) -> None:
-        desk, post = self._desk, self._post
+        worker, post = self._worker, self._post
         while True:
             rung_at = post.rung_at
-            if desk.stop_reason or self._ended.is_set():
+            if worker.stop_reason or self._ended.is_set():
                 break
             self._answered = rung_at
             with suppress(OSError):  # such as a folder that was removed
@@ -68,7 +68,7 @@ class Duty:
             self._ended.wait(TICK)
         if post.is_held:
             post.leave()
-            if desk.stop_reason and self._is_successor_needed():
+            if worker.stop_reason and self._is_successor_needed():
                 self._call_successor()
         while not self._ended.wait(TICK):
             post.trim_log()
@@ -79,11 +79,11 @@ class Duty:
             self._post.take()
         self._post.trim_log()
         if self._sources is not None and self._sources.have_changed():
-            self._desk.request_stop(CHANGED)
+            self._worker.request_stop(CHANGED)
 
     @property
     def _is_handing_over(self) -> bool:
-        reason = self._desk.stop_reason
+        reason = self._worker.stop_reason
         return reason == CHANGED or (reason == "restart" and self._is_spawned)
 
     def _pass_on(self, unit: UnitOfWork) -> None:
@@ -93,17 +93,17 @@ class Duty:
 
     def _is_successor_needed(self) -> bool:
         rung_at = self._post.rung_at
-        if self._desk.stop_reason != "empty":
+        if self._worker.stop_reason != "empty":
             return self._is_handing_over or rung_at != self._answered
         # Without a ring, jobs that nobody can run would start one worker after another.
-        return rung_at is not None and any(map(_may_have_work, self._desk.links))
+        return rung_at is not None and any(map(_may_have_work, self._worker.links))
 
 
-def _may_have_work(link: Link) -> bool:
+def _may_have_work(services: Services) -> bool:
     """It may err toward yes: that costs one more worker, which finds nothing."""
-    store = link.store
+    store = services.store
     try:
-        now = link.connection.clock.now()
+        now = services.connection.clock.now()
         soon = now + launcher.LINGER
         return bool(
             store.due_cells(now, 1, TIMED)

@@ -17,7 +17,7 @@ from jobkeel.spawn.recipe import Recipe
 from jobkeel.spawn.sources import Sources
 from jobkeel.telemetry import logs
 from jobkeel.worker.options import WorkerOptions
-from jobkeel.worker.supervisor import Supervisor
+from jobkeel.worker.supervisor.main import Supervisor
 
 
 def _wait_for_stores(app: App, patience: float) -> None:
@@ -51,7 +51,7 @@ def _work(plan: Recipe, post: Post) -> None:
     call_successor = partial(launcher.summon, post, lambda: plan)
     duty = Duty(supervisor, post, call_successor, sources, is_spawned=True)
     reason = duty.run(lambda: None)
-    logs.log.info("Stopped (%s) after %d job(s).", reason, supervisor.desk.completed)
+    logs.log.info("Stopped (%s) after %d job(s).", reason, supervisor.worker.completed)
 
 
 def main() -> None:

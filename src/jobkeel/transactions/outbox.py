@@ -124,26 +124,26 @@ class Outbox:
             return True  # `_move` leaves it, and says so
         return all(self._app.registry.get(draft.name) for draft in planned)
 
-    def start_sweeping(self, link: Any) -> None:
-        """For a worker's link, in case a process died between its commit and its relay."""
+    def start_sweeping(self, services: Any) -> None:
+        """In a worker, in case a process died between its commit and its relay."""
         told, next_look = False, 0.0
 
         def sweep() -> None:
             nonlocal told, next_look
-            self.sweep(link.connection)
+            self.sweep(services.connection)
             if time.monotonic() >= next_look:
                 next_look, notice = time.monotonic() + LONGEST_WAIT, self.stranded()
                 if notice and not told:
-                    link.warn(f"stranded in {self.description}", notice)
+                    services.warn(f"stranded in {self.description}", notice)
                 told = bool(notice)
 
         def step() -> None:
-            if not link.closing.wait(SWEEP_INTERVAL):
+            if not services.closing.wait(SWEEP_INTERVAL):
                 sweep()
 
-        with link.surviving("outbox"):  # now, so that --stop-when-empty finds what was left here
+        with services.surviving("outbox"):  # now, so that --stop-when-empty finds what was left
             sweep()
-        link.start("outbox", step)
+        services.start("outbox", step)
 
     def _read(
         self, condition: str, parameters: Sequence[object], columns: str = COLUMNS, limit: int = 0

@@ -32,7 +32,7 @@ class Setup(Message):
 
 
 class Assign(Message):
-    first_ticket: int  # the records are numbered on from this
+    first_number: int  # the records are numbered on from this
     start_by: float  # on the monotonic clock, which all processes of a host share
     clock_offset: float  # from the monotonic clock to the store's
     connection: str
@@ -40,7 +40,7 @@ class Assign(Message):
 
 
 class Stop(Message):
-    ticket: int
+    number: int
 
 
 class WindDown(Message):
@@ -56,24 +56,24 @@ class Ready(Message):
 
 
 class Started(Message):
-    ticket: int
+    number: int
 
 
 class Progress(Message):
-    ticket: int
+    number: int
     progress: tuple[float, str | None]
 
 
 class HeldUp(Message):
     """The job that is to stop could not run, as another one was blocking their loop."""
 
-    ticket: int
+    number: int
 
 
 class Loading(Message):
     """The job begins or ends a wait for a process-scoped provider, which is not on its time."""
 
-    ticket: int
+    number: int
     begins: bool
     at: float
 
@@ -81,7 +81,7 @@ class Loading(Message):
 class Position(Message):
     """Where a job was when it was told to stop. It may be killed before it can report."""
 
-    ticket: int
+    number: int
     traceback: str
 
 
@@ -90,7 +90,7 @@ class Signalled(Message):
 
 
 class Report(Message, tag="R"):
-    ticket: int
+    number: int
     outcome: Outcome
     stopped: bool = False  # the job was told to stop before it ended
     clean: bool = False  # and it is known to have left nothing running

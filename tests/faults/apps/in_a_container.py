@@ -11,6 +11,8 @@ quick, async_quick, held, async_held = add_common_jobs(app)
 if "AS_PROCESS_ONE" in os.environ:
     import types
 
-    import jobkeel.worker.desk
+    import jobkeel.worker.shared.worker_state
 
-    jobkeel.worker.desk.os = types.SimpleNamespace(**vars(os) | {"getpid": lambda: 1})
+    jobkeel.worker.shared.worker_state.os = types.SimpleNamespace(
+        **vars(os) | {"getpid": lambda: 1}
+    )

@@ -5,7 +5,7 @@ import pytest
 from jobkeel.model.changes import Position
 from jobkeel.model.lanes import parse_ready_lane, ready_lane
 from jobkeel.model.records import NULL, Record
-from jobkeel.worker.choice import LARGEST_CLAIM, QueueOrder, Room, choose, depth_for
+from jobkeel.worker.shared.choice import LARGEST_CLAIM, QueueOrder, Room, choose, depth_for
 
 A, B, C = (ready_lane(Record("", "job", NULL, queue=queue)) for queue in "abc")
 IDLE = Room(free=2, flowing=2, queued=0)

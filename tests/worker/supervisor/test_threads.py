@@ -7,7 +7,7 @@ import pytest
 
 from jobkeel import App
 from jobkeel.broker import relay
-from jobkeel.worker.left_jobs import MOST_KINDS, LeftJobs
+from jobkeel.worker.shared.left_jobs import MOST_KINDS, LeftJobs
 from tests.support.waiting import wait_until
 
 sqlite_only = pytest.mark.backends("sqlite")
@@ -79,13 +79,13 @@ def test_a_worker_logs_its_own_faults_and_each_kind_of_job_that_it_leaves(projec
 
 
 def test_the_kinds_of_left_jobs_that_a_worker_remembers_are_bounded():
-    left = LeftJobs(courier := Mock())
+    left = LeftJobs(queue := Mock())
     left.tell("refund", "request.dry_run")
-    assert courier.send.call_args.args[2:] == ("refund", "field", "request.dry_run")
+    assert queue.send.call_args.args[2:] == ("refund", "field", "request.dry_run")
     for number in range(2 * MOST_KINDS):
         left.tell(f"job-{number}")
-    assert courier.send.call_count == MOST_KINDS + 1
-    assert "no more" in courier.send.call_args.args[1]
+    assert queue.send.call_count == MOST_KINDS + 1
+    assert "no more" in queue.send.call_args.args[1]
 
 
 @sqlite_only

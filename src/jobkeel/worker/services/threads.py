@@ -10,31 +10,31 @@ from time import monotonic
 
 from jobkeel.engine.connection import Connection
 from jobkeel.errors import Conflict, StoreError
-from jobkeel.worker.callbacks import Callbacks
-from jobkeel.worker.desk import Desk
-from jobkeel.worker.held import Held
+from jobkeel.worker.services.failure_functions import FailureFunctions
+from jobkeel.worker.shared.claims import ClaimedJob
+from jobkeel.worker.shared.worker_state import WorkerState
 
 log = logging.getLogger("jobkeel")
 RETRY_PAUSE = 0.1
 REPEAT_WARNING_AFTER = 30.0
 
 
-class Link:
-    def __init__(self, desk: Desk, connection: Connection) -> None:
-        self.desk = desk
+class Services:
+    def __init__(self, worker: WorkerState, connection: Connection) -> None:
+        self.worker = worker
         self.connection = connection
         self.store = connection.store
         self.closing = threading.Event()
-        self.callbacks = Callbacks(self)
+        self.callbacks = FailureFunctions(self)
         # Each wakes one thread.
         self.to_claim = threading.Event()
         self.to_write = threading.Event()
         self.to_upkeep = threading.Event()
         self.to_submit = threading.Event()
-        # Under the desk's lock
-        self.held: set[Held] = set()  # from its claim until its outcome is stored
-        self.finished: list[Held] = []
-        self.notes: set[Held] = set()
+        # Under the worker's lock
+        self.held: set[ClaimedJob] = set()  # from its claim until its outcome is stored
+        self.finished: list[ClaimedJob] = []
+        self.notes: set[ClaimedJob] = set()
         self.writing = 0  # how many outcomes are on their way to the store
         self.claiming = False
         # Each written by one thread. Times are on the monotonic clock.
@@ -47,7 +47,7 @@ class Link:
         self.write_failing = False
         self.has_more = True  # the last look left jobs in the store
         self.doubt_until: float | None = None  # a claim got no answer, and may yet take effect
-        self.drained_at: int | None = None  # `desk.completed` when it last found nothing to come
+        self.drained_at: int | None = None  # `worker.completed` when it last found nothing to come
         self.kept_up = False  # upkeep has made its first round
         self._warned: dict[object, float] = {}
         self._threads: list[threading.Thread] = []
@@ -59,14 +59,14 @@ class Link:
         self.to_upkeep.set()
 
     def start(self, name: str, step: Callable[[], object]) -> None:
-        """Repeat `step` in a thread until the link closes, whatever it raises."""
+        """Repeat `step` in a thread until the services closes, whatever it raises."""
 
         def repeat() -> None:
             while not self.closing.is_set():
                 with self.surviving(name):
                     step()
 
-        self.desk.divert_app_code()
+        self.worker.divert_app_code()
         self._threads.append(threading.Thread(target=repeat, name=f"jobkeel-{name}", daemon=True))
         self._threads[-1].start()
 
@@ -85,14 +85,14 @@ class Link:
 
     def warn(self, topic: str, message: str) -> None:
         if self._is_news(topic):
-            self.desk.log.send(log.warning, "%s", message)
+            self.worker.log.send(log.warning, "%s", message)
 
     def report(self, task: str, error: BaseException, message: str = "") -> None:
         """Log an unexpected exception with its traceback, unless the same was logged just now."""
         places = [(f.f_code.co_filename, n) for f, n in traceback.walk_tb(error.__traceback__)]
         message = message or f"The worker's {task} failed."
         if self._is_news((message, type(error), *places[-1:])):
-            self.desk.log.send(partial(log.error, exc_info=error), "%s", message)
+            self.worker.log.send(partial(log.error, exc_info=error), "%s", message)
 
     def _is_news(self, topic: object) -> bool:
         now = monotonic()
@@ -109,5 +109,5 @@ class Link:
         for thread in self._threads:
             if thread.name != "jobkeel-listener":  # it only reads, and may be in a long wait
                 thread.join(max(0, deadline - monotonic()))
-        if all(link.closing.is_set() for link in self.desk.links):
-            self.desk.stop_diverting()
+        if all(services.closing.is_set() for services in self.worker.links):
+            self.worker.stop_diverting()

@@ -17,10 +17,10 @@ from jobkeel.definitions.options import BackoffFunction, JobOptions, several
 from jobkeel.model.records import Ending, Record
 from jobkeel.policy.retry import Retry, default_backoff
 from jobkeel.policy.unit_of_work import HooksFor
-from jobkeel.worker.held import HOLD, Held
+from jobkeel.worker.shared.claims import START_WITHIN, ClaimedJob
 
 if TYPE_CHECKING:
-    from jobkeel.worker.link import Link
+    from jobkeel.worker.services.threads import Services
 
 PATIENCE = 10.0
 PATIENCE_AFTER_SIGNAL = 2.0  # shorter than the time that a stopping worker has for its last writes
@@ -34,7 +34,7 @@ _MAY_FAIL_THE_JOB = (*_FAILURES, Ending.RELEASED, Ending.CRASHED)
 class _Request:
     """What one job needs. Its values start as those to use if the functions give none."""
 
-    job: Held
+    job: ClaimedJob
     asked: float
     needs_delay: bool
     needs_hooks: bool
@@ -43,12 +43,12 @@ class _Request:
     is_over: bool = False
 
 
-class Callbacks:
+class FailureFunctions:
     """For one connection's writer. Other threads use only `has_fresh_verdict`."""
 
-    def __init__(self, link: "Link") -> None:
-        self._link = link
-        self._requests: dict[Held, _Request] = {}  # until the outcome is written
+    def __init__(self, services: "Services") -> None:
+        self._services = services
+        self._requests: dict[ClaimedJob, _Request] = {}  # until the outcome is written
         self._waiting: list[_Request] = []
         self._verdict_until = 0.0
         self._lock = threading.Lock()
@@ -66,7 +66,7 @@ class Callbacks:
         """Whether a failure that a breaker may count has only just been held back."""
         return monotonic() < self._verdict_until
 
-    def writable(self, jobs: list[Held]) -> list[Held]:
+    def writable(self, jobs: list[ClaimedJob]) -> list[ClaimedJob]:
         """Hold back the jobs that need a function, and add those whose wait is over."""
         asking = {
             job: request
@@ -93,31 +93,31 @@ class Callbacks:
         self._update_verdict_until()
         return ready
 
-    def retry(self, job: Held) -> Retry:
+    def retry(self, job: ClaimedJob) -> Retry:
         """The job's retry policy, with its backoff function's answer in place of the function."""
         if not self._requests or (request := self._requests.get(job)) is None:
-            return job.kind.retry
+            return job.stats.retry
         if not request.needs_delay:
-            return job.kind.retry
-        return replace(job.kind.retry, backoff=lambda _: request.delay)
+            return job.stats.retry
+        return replace(job.stats.retry, backoff=lambda _: request.delay)
 
     def hooks_for(self, usual: HooksFor) -> HooksFor:
         made = {r.job.record.id: r.hooks for r in self._requests.values() if r.needs_hooks}
         return (lambda job: made[job.id] if job.id in made else usual(job)) if made else usual
 
-    def forget(self, jobs: list[Held], unwritten: set[Held]) -> None:
+    def forget(self, jobs: list[ClaimedJob], unwritten: set[ClaimedJob]) -> None:
         if self._requests:
             for job in set(jobs) - unwritten:
                 self._requests.pop(job, None)
             self._update_verdict_until()
 
     def _update_verdict_until(self) -> None:
-        limited = (r.asked + HOLD for job, r in self._requests.items() if job.record.limits)
+        limited = (r.asked + START_WITHIN for job, r in self._requests.items() if job.record.limits)
         self._verdict_until = max(limited, default=0.0)
 
-    def _request_for(self, job: Held) -> _Request | None:
-        record, registry = job.record, self._link.desk.app.registry
-        needs_delay = isinstance(job.kind.retry.backoff, BackoffFunction) and _may_retry(job)
+    def _request_for(self, job: ClaimedJob) -> _Request | None:
+        record, registry = job.record, self._services.worker.app.registry
+        needs_delay = isinstance(job.stats.retry.backoff, BackoffFunction) and _may_retry(job)
         names = registry[record.name].hooks
         needs_hooks = any(_has_key_function(registry[name].options) for name in names)
         if not needs_delay and not needs_hooks:
@@ -140,7 +140,7 @@ class Callbacks:
                 target=self._serve, args=(name,), name="jobkeel-callback", daemon=True
             ).start()
         except RuntimeError as error:  # the system allows no more threads
-            self._link.report("callback", error)
+            self._services.report("callback", error)
             with self._lock:
                 self._threads[name] -= 1
 
@@ -158,35 +158,35 @@ class Callbacks:
         job = request.job
         try:
             if request.needs_delay:
-                request.delay = job.kind.retry.backoff(job.record.failures + 1)
+                request.delay = job.stats.retry.backoff(job.record.failures + 1)
             if request.needs_hooks:
-                request.hooks = hooks.drafts_for(self._link.desk.app.registry, job.record)
+                request.hooks = hooks.drafts_for(self._services.worker.app.registry, job.record)
         except BaseException as error:
             message = (
                 f"A key function of a failure hook of {job.record.name} failed, so its hooks are "
                 "queued without their options."
             )
-            self._link.report("callback", error, message)
+            self._services.report("callback", error, message)
         request.is_over = True
-        self._link.to_write.set()
+        self._services.to_write.set()
 
     def _give_up_on_the_late(self) -> None:
-        is_hurried = self._link.desk.stop_reason == "signal"
+        is_hurried = self._services.worker.stop_reason == "signal"
         patience = PATIENCE_AFTER_SIGNAL if is_hurried else PATIENCE
         cutoff = monotonic() - patience
         for request in self._waiting:
             if not request.is_over and request.asked < cutoff:
                 request.is_over = True
                 name = request.job.record.name
-                self._link.warn(
+                self._services.warn(
                     f"callback of {name}",
                     f"The backoff function of {name}, or a key function of its hooks, gave no "
                     f"answer in {patience:g} s. The job goes on without it.",
                 )
 
 
-def _may_retry(job: Held) -> bool:
-    outcome, retry = job.outcome, job.kind.retry
+def _may_retry(job: ClaimedJob) -> bool:
+    outcome, retry = job.outcome, job.stats.retry
     if outcome is None or outcome.final or outcome.ending not in _FAILURES:
         return False
     if outcome.ending is Ending.TIMED_OUT and retry.fail_on_timeout:

@@ -11,9 +11,9 @@ from jobkeel.app.loading import load_app
 from jobkeel.errors import JobkeelError
 from jobkeel.telemetry import logs
 from jobkeel.worker import output
-from jobkeel.worker.leftovers import Leftovers
+from jobkeel.worker.child.leftovers import Leftovers
+from jobkeel.worker.child.runner import Runner, SoloRunner, ThreadRunner
 from jobkeel.worker.protocol import ORDERS, Inbox, Order, Setup
-from jobkeel.worker.runner import Runner, SoloRunner, ThreadRunner
 
 
 def _orders(pipe: system.Pipe) -> Iterator[Order]:
@@ -46,11 +46,13 @@ def main(mark: str) -> None:
     app.instrument()
     runner: Runner
     if setup.mode == "async":
-        from jobkeel.worker.async_runner import AsyncRunner
+        from jobkeel.worker.child.async_runner import AsyncRunner
 
         runner = AsyncRunner(app, setup, news_pipe, leftovers)
     else:
         kind = SoloRunner if setup.mode == "solo" else ThreadRunner
         runner = kind(app, setup, news_pipe, leftovers)
-    threading.Thread(target=runner.obey, args=(orders,), name="jobkeel-orders", daemon=True).start()
+    threading.Thread(
+        target=runner.follow_orders, args=(orders,), name="jobkeel-orders", daemon=True
+    ).start()
     runner.serve()

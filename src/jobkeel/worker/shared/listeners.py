@@ -4,33 +4,33 @@ import threading
 from time import monotonic
 
 from jobkeel.client.listeners import Event, Listener, Listeners, call
-from jobkeel.worker.courier import Courier
+from jobkeel.worker.background import BackgroundQueue
 
 
 class ListenerThreads:
     def __init__(self, listeners: Listeners) -> None:
         self._listeners = listeners
         self._lock = threading.Lock()
-        self._couriers: dict[tuple[int, int], Courier] = {}
+        self._queues: dict[tuple[int, int], BackgroundQueue] = {}
 
     def deliver(self, event: Event) -> None:
         for listener in self._listeners.by_kind.get(event.kind, ()):
-            self._courier(listener).send(call, listener, event)
+            self._queue(listener).send(call, listener, event)
 
-    def _courier(self, listener: Listener) -> Courier:
+    def _queue(self, listener: Listener) -> BackgroundQueue:
         """One for all of a listener's kinds of event, which it therefore hears in order."""
         # By identity, as a listener need not be hashable. A bound method is made anew at each use.
         function = getattr(listener, "__func__", listener)
         key = id(function), id(getattr(listener, "__self__", None))
         with self._lock:
-            if key not in self._couriers:
+            if key not in self._queues:
                 name = getattr(function, "__name__", type(function).__name__)
-                self._couriers[key] = Courier(f"listener {name}")
-            return self._couriers[key]
+                self._queues[key] = BackgroundQueue(f"listener {name}")
+            return self._queues[key]
 
     def catch_up(self, timeout: float) -> None:
         deadline = monotonic() + timeout
         with self._lock:
-            couriers = list(self._couriers.values())
-        for courier in couriers:
-            courier.catch_up(max(0, deadline - monotonic()))
+            queues = list(self._queues.values())
+        for queue in queues:
+            queue.catch_up(max(0, deadline - monotonic()))

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from jobkeel.model.changes import Position
 from jobkeel.model.lanes import parse_ready_lane
-from jobkeel.worker.held import HORIZON, OVERHEAD
+from jobkeel.worker.shared.claims import CLAIM_AHEAD, OVERHEAD
 
 LARGEST_CLAIM = 2000
 MOST_AHEAD = 3000  # bounds the supervisor's memory, however quick the jobs are
@@ -17,11 +17,11 @@ class Room(NamedTuple):
     flowing: int  # slots that are free, or that run quick jobs
     queued: int  # jobs that were claimed ahead and have not started
 
-    def claim_size(self, pace: float | None) -> int:
-        """How many jobs to claim. `pace` is their run time, or None if they are not quick."""
-        if pace is None:
+    def claim_size(self, mean_run_time: float | None) -> int:
+        """How many jobs to claim. `mean_run_time` is None unless they are quick."""
+        if mean_run_time is None:
             return min(self.free, LARGEST_CLAIM)
-        ahead = min(int(self.flowing * HORIZON / (pace + OVERHEAD)), MOST_AHEAD)
+        ahead = min(int(self.flowing * CLAIM_AHEAD / (mean_run_time + OVERHEAD)), MOST_AHEAD)
         # Waiting until half is used keeps claims large.
         if not self.free and self.queued > ahead // 2:
             return 0

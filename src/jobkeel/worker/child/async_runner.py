@@ -17,10 +17,11 @@ from jobkeel.model.records import Record
 from jobkeel.runtime import execution
 from jobkeel.runtime.context import running
 from jobkeel.runtime.execution import Stopped
-from jobkeel.worker import protocol, state
-from jobkeel.worker.leftovers import Leftovers
+from jobkeel.worker import protocol
+from jobkeel.worker.child import process_parts
+from jobkeel.worker.child.leftovers import Leftovers
+from jobkeel.worker.child.runner import Runner, failure
 from jobkeel.worker.protocol import Assign, Setup
-from jobkeel.worker.runner import Runner, failure
 
 _STARTS_SOMETHING = frozenset(
     {"subprocess.Popen", "os.fork", "os.posix_spawn", "os.system"}
@@ -30,7 +31,7 @@ _TASKS_GET = 0.5  # seconds to end, once they are cancelled
 _BEAT, _BLOCKED_AFTER = 0.1, 0.5
 
 
-class Offspring:
+class StartedByJob:
     """What one job has started. Cancelling ends tasks; only a kill ends threads and processes."""
 
     def __init__(self) -> None:
@@ -38,21 +39,21 @@ class Offspring:
         self.outlives_cancel = False
 
 
-_offspring: contextvars.ContextVar[Offspring | None] = contextvars.ContextVar(
+_started: contextvars.ContextVar[StartedByJob | None] = contextvars.ContextVar(
     "jobkeel_offspring", default=None
 )
 
 
 def _audit(event: str, _: tuple[Any, ...]) -> None:
-    if event in _STARTS_SOMETHING and (offspring := _offspring.get()):
-        offspring.outlives_cancel = True
+    if event in _STARTS_SOMETHING and (started := _started.get()):
+        started.outlives_cancel = True
 
 
 def _track_task(loop: asyncio.AbstractEventLoop, coroutine: Any, **options: Any) -> Any:
     task = asyncio.Task(coroutine, loop=loop, **options)
-    if offspring := _offspring.get():
-        offspring.tasks.add(task)
-        task.add_done_callback(offspring.tasks.discard)
+    if started := _started.get():
+        started.tasks.add(task)
+        task.add_done_callback(started.tasks.discard)
     return task
 
 
@@ -62,8 +63,8 @@ def _track_threads(loop: asyncio.AbstractEventLoop) -> None:
     def tracked(executor: Any, function: Callable[..., Any], *args: Any) -> Any:
         if function is socket.getaddrinfo:  # it ends by itself, and changes nothing
             return contextvars.Context().run(run_in_executor, executor, function, *args)
-        if offspring := _offspring.get():
-            offspring.outlives_cancel = True
+        if started := _started.get():
+            started.outlives_cancel = True
         return run_in_executor(executor, function, *args)
 
     loop.run_in_executor = tracked  # type: ignore[method-assign, assignment]
@@ -74,9 +75,9 @@ class AsyncRunner(Runner):
         super().__init__(app, setup, pipe, leftovers)
         self._loop = asyncio.new_event_loop()
         self._tasks: dict[int, asyncio.Task[None]] = {}
-        self._inside: dict[int, Offspring] = {}  # the jobs whose own code is running
+        self._inside: dict[int, StartedByJob] = {}  # the jobs whose own code is running
         self._beaten: float | None = None  # when the loop last turned, while it has jobs
-        self._blocker: tuple[int | None, float] = (None, 0.0)  # a ticket, and when it was seen
+        self._blocker: tuple[int | None, float] = (None, 0.0)  # a number, and when it was seen
         self._exiting = False
 
     def serve(self) -> None:
@@ -85,7 +86,9 @@ class AsyncRunner(Runner):
         _track_threads(self._loop)
         sys.addaudithook(_audit)
         signal.signal(system.INTERRUPT_SIGNAL, self._raise_if_blocking)
-        self.guard = self.leftovers.guard_process(*state.of_loop(self._loop), with_thread=True)
+        self.guard = self.leftovers.guard_process(
+            *process_parts.of_loop(self._loop), with_thread=True
+        )
         self.send(protocol.Ready())
         while not self._exiting:
             # A job's task or callback can end the loop's run with these, or with loop.stop().
@@ -101,8 +104,8 @@ class AsyncRunner(Runner):
             self._exiting = True
             self._loop.stop()
             return
-        for ticket, record in enumerate(assign.records, assign.first_ticket):
-            self._tasks[ticket] = self._loop.create_task(self._run(ticket, assign, record))
+        for number, record in enumerate(assign.records, assign.first_number):
+            self._tasks[number] = self._loop.create_task(self._run(number, assign, record))
         if self._beaten is None:
             self._beat()
 
@@ -111,65 +114,67 @@ class AsyncRunner(Runner):
         if self._tasks:
             self._loop.call_later(_BEAT, self._beat)
 
-    async def _run(self, ticket: int, assign: Assign, record: Record) -> None:
-        self.send(protocol.Started(ticket))
-        if job := self.admit(ticket, assign, record):
+    async def _run(self, number: int, assign: Assign, record: Record) -> None:
+        self.send(protocol.Started(number))
+        if job := self.admit(number, assign, record):
             if self.guard.running:
                 self.clean_up(self.guard, None)  # so that it is no suspect for an earlier change
-            self.guard.running.add(ticket)
-            began, offspring = monotonic(), Offspring()
+            self.guard.running.add(number)
+            began, started = monotonic(), StartedByJob()
             try:
                 try:
-                    context = self.begin(ticket, assign, record)
-                    _offspring.set(offspring)
-                    self._inside[ticket] = offspring
-                    if ticket in self.stopped:
+                    context = self.begin(number, assign, record)
+                    _started.set(started)
+                    self._inside[number] = started
+                    if number in self.stopped:
                         raise Stopped
                     outcome = await execution.arun(job, context)
                 finally:
-                    self._inside.pop(ticket, None)
+                    self._inside.pop(number, None)
             except BaseException as error:
                 outcome = failure(error, record)
-            clean = ticket in self.stopped and await _end(offspring)
-            self.report(ticket, assign, began, outcome, clean=clean)
-        del self._tasks[ticket]
+            clean = number in self.stopped and await _end(started)
+            self.report(number, assign, began, outcome, clean=clean)
+        del self._tasks[number]
 
     def waiting_for_load(self, blocks: bool) -> Iterable[int]:
         is_on_loop = threading.current_thread() is threading.main_thread()
         return self._inside if blocks and is_on_loop else super().waiting_for_load(blocks)
 
-    def interrupt(self, ticket: int) -> None:
+    def interrupt(self, number: int) -> None:
         self._look_for_blocker()
         blocker, seen = self._blocker
-        if blocker not in (None, ticket) and monotonic() - seen < _BLOCKED_AFTER:
-            self.send(protocol.HeldUp(ticket))
-        self._loop.call_soon_threadsafe(self._cancel, ticket)
+        if blocker not in (None, number) and monotonic() - seen < _BLOCKED_AFTER:
+            self.send(protocol.HeldUp(number))
+        self._loop.call_soon_threadsafe(self._cancel, number)
         system.interrupt_main_thread()
 
     def _look_for_blocker(self) -> None:
         now, task = monotonic(), asyncio.current_task(self._loop)
         if task is not None and now - (self._beaten or now) > _BLOCKED_AFTER:
-            for ticket, offspring in self._inside.copy().items():
-                if task is self._tasks.get(ticket) or task in offspring.tasks:
-                    self._blocker = (ticket, now)
+            for number, started in self._inside.copy().items():
+                if task is self._tasks.get(number) or task in started.tasks:
+                    self._blocker = (number, now)
 
-    def _cancel(self, ticket: int) -> None:
-        if ticket in self._inside:
-            self._tasks[ticket].cancel()
+    def _cancel(self, number: int) -> None:
+        if number in self._inside:
+            self._tasks[number].cancel()
 
     def _raise_if_blocking(self, *_: object) -> None:
         """A job that blocks the loop cannot be cancelled, so it gets an exception where it is."""
         context = running.get()
-        is_stopped = context is not None and context.ticket in self.stopped & self._inside.keys()
+        is_stopped = (
+            context is not None and context.number_in_child in self.stopped & self._inside.keys()
+        )
         if is_stopped and asyncio.current_task(self._loop) is not None:
             raise Stopped
 
 
-async def _end(offspring: Offspring) -> bool:
+async def _end(started: StartedByJob) -> bool:
     """Cancel a stopped job's tasks. Return whether nothing of it is left."""
-    for task in offspring.tasks:
+    for task in started.tasks:
         task.cancel()
     pending: set[asyncio.Future[Any]] = set()
-    if offspring.tasks:
-        _, pending = await asyncio.wait(offspring.tasks, timeout=_TASKS_GET)
-    return not pending and not offspring.outlives_cancel
+    if started.tasks:
+        _, pending = await asyncio.wait(started.tasks, timeout=_TASKS_GET)
+    return not pending and not started.outlives_cancel

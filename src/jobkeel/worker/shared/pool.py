@@ -8,23 +8,23 @@ from operator import attrgetter
 
 from jobkeel.model.plans import Outcome
 from jobkeel.model.records import Ending
-from jobkeel.worker.choice import Room
-from jobkeel.worker.held import Held
-from jobkeel.worker.process import Child, Done
 from jobkeel.worker.protocol import Setup
+from jobkeel.worker.shared.child import Child, Done
+from jobkeel.worker.shared.choice import Room
+from jobkeel.worker.shared.claims import ClaimedJob
 
 SCALE_UP_AFTER = 1.0  # seconds for which jobs have waited with no free slot
 SCALE_DOWN_AFTER = 10.0
 LONGEST_START_PAUSE = 10.0
 LONGEST_MESSAGE = 250  # jobs; a child starts only on a whole message, and keeps it to its end
-_GO_TOGETHER = attrgetter("quick", "link")
+_GO_TOGETHER = attrgetter("quick", "services")
 
 
 class Pool:
     def __init__(self, setup: Setup, done: Done, *, least: int, usual: int, most: int) -> None:
         self.setup = setup
         self.children: list[Child] = []
-        self.backlog: deque[Held] = deque()
+        self.backlog: deque[ClaimedJob] = deque()
         self._done = done
         self._least, self._usual, self._most = least, usual, max(usual, most)
         self._wanted = least
@@ -67,7 +67,7 @@ class Pool:
         while self.backlog and self.backlog[0].start_by < now:
             self._done(self.backlog.popleft(), Outcome(Ending.RETURNED))
 
-    def note_demand(self, source: object, now: float, *, starved: bool) -> bool:
+    def record_demand(self, source: object, now: float, *, starved: bool) -> bool:
         """Hear whether one source's jobs wait with no slot. Return whether to add a child."""
         if not starved:
             self._starved_since.pop(source, None)

@@ -3,15 +3,15 @@
 import logging
 import threading
 
-from jobkeel.worker.courier import Courier
+from jobkeel.worker.background import BackgroundQueue
 
 log = logging.getLogger("jobkeel")
 MOST_KINDS = 1000
 
 
 class LeftJobs:
-    def __init__(self, courier: Courier) -> None:
-        self._courier = courier
+    def __init__(self, queue: BackgroundQueue) -> None:
+        self._queue = queue
         self._lock = threading.Lock()
         self._told: set[tuple[str, str | None]] = set()
 
@@ -24,11 +24,11 @@ class LeftJobs:
             is_one_too_many = len(self._told) > MOST_KINDS
         if is_one_too_many:
             message = "This worker leaves over %d kinds of job, and will name no more of them."
-            self._courier.send(log.warning, message, MOST_KINDS)
+            self._queue.send(log.warning, message, MOST_KINDS)
         elif unknown is None:
             message = "Leaving %r jobs for another worker: this one's code has no job of that name."
-            self._courier.send(log.warning, message, name)
+            self._queue.send(log.warning, message, name)
         else:
             message = "Leaving %r jobs with the %s %r for another worker: this one's code lacks it."
             part = "field" if "." in unknown else "argument"
-            self._courier.send(log.warning, message, name, part, unknown)
+            self._queue.send(log.warning, message, name, part, unknown)

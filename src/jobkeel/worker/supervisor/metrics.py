@@ -11,7 +11,7 @@ from jobkeel.errors import ConfigurationError, JobkeelError
 from jobkeel.policy.rollups import Rollup, count_runs
 from jobkeel.policy.unit_of_work import UnitOfWork
 from jobkeel.telemetry.metrics import Samples, SystemCollector, gauge, run_metrics, slots
-from jobkeel.worker.desk import Desk
+from jobkeel.worker.shared.worker_state import WorkerState
 
 PREFIX = "jobkeel_worker"
 
@@ -19,14 +19,14 @@ PREFIX = "jobkeel_worker"
 class WorkerCollector:
     """What this worker knows by itself, and so can tell while a store is out."""
 
-    def __init__(self, desk: Desk) -> None:
-        self._desk = desk
-        self._links = {link.connection.name: link for link in desk.links}
-        by_address = {link.connection.address: link for link in desk.links}
-        for name in desk.app.targets:  # one link serves all the names of its store
+    def __init__(self, worker: WorkerState) -> None:
+        self._worker = worker
+        self._links = {services.connection.name: services for services in worker.links}
+        by_address = {services.connection.address: services for services in worker.links}
+        for name in worker.app.targets:  # one services serves all the names of its store
             with suppress(JobkeelError):  # a connection that cannot be opened is not served
-                if link := by_address.get(desk.app.connection(name).address):
-                    self._links[name] = link
+                if services := by_address.get(worker.app.connection(name).address):
+                    self._links[name] = services
         self._runs = Rollup()
         self._counting = threading.Lock()
 
@@ -35,9 +35,9 @@ class WorkerCollector:
             count_runs(self._runs, unit)
 
     def collect(self) -> Iterator[Metric]:
-        desk = self._desk
-        with desk.lock:
-            children = [child for child in desk.children() if child.ready]
+        worker = self._worker
+        with worker.lock:
+            children = [child for child in worker.children() if child.ready]
             busy = sum(len(child.running()) for child in children)
         leased: Samples = {(name,): k.lease_until > monotonic() for name, k in self._links.items()}
         yield gauge(f"{PREFIX}_lease_held", "Whether its lease is live.", "connection", leased)
@@ -46,12 +46,12 @@ class WorkerCollector:
         runs = Rollup()
         with self._counting:
             runs.add(self._runs)
-        yield from run_metrics(PREFIX, desk.app, [runs])
+        yield from run_metrics(PREFIX, worker.app, [runs])
 
 
-def serve_metrics(desk: Desk, host: str, port: int) -> None:
-    own, registry = WorkerCollector(desk), CollectorRegistry()
-    registry.register(SystemCollector(desk.app))
+def serve_metrics(worker: WorkerState, host: str, port: int) -> None:
+    own, registry = WorkerCollector(worker), CollectorRegistry()
+    registry.register(SystemCollector(worker.app))
     registry.register(own)
     ProcessCollector(registry=registry)
     try:
@@ -61,5 +61,5 @@ def serve_metrics(desk: Desk, host: str, port: int) -> None:
             f"Cannot serve metrics on {host}:{port}: {getattr(error, 'strerror', error)}. Give "
             "each worker on a host its own --metrics-port, and check --metrics-host."
         ) from None
-    for link in desk.links:
-        link.connection.observers.append(own.observe)
+    for services in worker.links:
+        services.connection.observers.append(own.observe)

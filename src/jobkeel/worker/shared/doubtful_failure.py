@@ -8,17 +8,17 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from jobkeel.model.plans import Outcome
 from jobkeel.model.records import Ending, ErrorRecord
-from jobkeel.worker.held import Held
+from jobkeel.worker.shared.claims import ClaimedJob
 
 if TYPE_CHECKING:
-    from jobkeel.worker.process import Child, Done
+    from jobkeel.worker.shared.child import Child, Done
 
 SIGNALS_ARRIVE_WITHIN = 1.5  # seconds
 
 
 class DoubtfulFailure(NamedTuple):
     child: "Child"
-    job: Held
+    job: ClaimedJob
     outcome: Outcome
     until: float
 

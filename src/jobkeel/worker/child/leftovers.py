@@ -14,8 +14,8 @@ from typing import Any
 
 from jobkeel import system
 from jobkeel.runtime.context import running
-from jobkeel.worker import state
-from jobkeel.worker.state import Part
+from jobkeel.worker.child import process_parts
+from jobkeel.worker.child.process_parts import Part
 
 Setter = tuple[Any, str]
 
@@ -25,7 +25,7 @@ def _copy(value: Any) -> Any:
 
 
 def _as_clean(value: Any) -> Any:
-    return None if value is state.NO_USABLE_LOOP else _copy(value)
+    return None if value is process_parts.NO_USABLE_LOOP else _copy(value)
 
 
 def _merge(clean: Any, before: Any, after: Any) -> Any:
@@ -51,17 +51,17 @@ class Guard:
         self._reads = [part.read for part in self._polled]
         self._clean = {part: _as_clean(part.read()) for part in parts}
         self._seen = [self._clean[part] for part in self._polled]
-        self._suspects: dict[Part, set[int]] = {}  # the tickets that may have changed a part
+        self._suspects: dict[Part, set[int]] = {}  # the numbers that may have changed a part
         self._lock = threading.RLock()
         self._restorer = 0  # the thread that is restoring, whose calls of setters do not count
-        self._calls: set[tuple[Setter, int | None]] = set()  # each with its caller's ticket
+        self._calls: set[tuple[Setter, int | None]] = set()  # each with its caller's number
         self.running: set[int] = set()
 
     def note(self, setter: Setter) -> None:
         """It takes no lock, as a signal handler or a forked copy may call a setter."""
         if self._restorer != threading.get_ident():
             context = running.get()
-            self._calls.add((setter, context.ticket if context else None))
+            self._calls.add((setter, context.number_in_child if context else None))
 
     def check(self, ended: int | None = None) -> None:
         if self._calls or self._suspects or [*map(call, self._reads)] != self._seen:
@@ -74,10 +74,10 @@ class Guard:
 
     def _find_suspects(self) -> None:
         while self._calls:
-            setter, ticket = self._calls.pop()
+            setter, number = self._calls.pop()
             for part in self._parts:
                 if setter in part.setters:
-                    callers = self.running if ticket is None else {ticket}
+                    callers = self.running if number is None else {number}
                     self._suspects.setdefault(part, set()).update(callers)
         for place, part in enumerate(self._polled):
             if (value := part.read()) != self._seen[place]:
@@ -120,8 +120,8 @@ class Leftovers:
     """
 
     def __init__(self) -> None:
-        self._of_process = [*state.of_process(), state.loop_policy()]
-        self._of_thread = [*state.of_thread(), state.thread_loop()]
+        self._of_process = [*process_parts.of_process(), process_parts.loop_policy()]
+        self._of_thread = [*process_parts.of_thread(), process_parts.thread_loop()]
         self._guard: Guard | None = None
         self._thread = _ThisThread()
         self.stop_handler_set = 0.0  # when a handler for a stop signal was last set

@@ -7,14 +7,14 @@ from functools import partial
 from jobkeel.policy import rollups
 from jobkeel.policy.rollups import Rollup
 from jobkeel.policy.unit_of_work import UnitOfWork
-from jobkeel.worker.link import Link
+from jobkeel.worker.services.threads import Services
 
 WRITE_INTERVAL = 3.0
 
 
 class Recorder:
-    def __init__(self, link: Link) -> None:
-        self._link = link
+    def __init__(self, services: Services) -> None:
+        self._services = services
         self._lock = threading.Lock()
         self._counting: defaultdict[int, Rollup] = defaultdict(Rollup)
         self._unwritten: dict[int, Rollup] = {}
@@ -28,8 +28,8 @@ class Recorder:
     def serve(self) -> None:
         is_last = False
         while not is_last:
-            is_last = self._link.closing.wait(WRITE_INTERVAL)
-            with self._link.surviving("roll-up"):
+            is_last = self._services.closing.wait(WRITE_INTERVAL)
+            with self._services.surviving("roll-up"):
                 self.flush()
 
     def flush(self) -> None:
@@ -42,8 +42,8 @@ class Recorder:
 
     def _write(self) -> None:
         if self._unwritten:
-            writer = self._link.desk.worker_id
-            self._link.connection.transact(
+            writer = self._services.worker.worker_id
+            self._services.connection.transact(
                 partial(
                     rollups.write, writer=writer, number=self._number, by_moment=self._unwritten
                 )
@@ -51,7 +51,7 @@ class Recorder:
             self._unwritten = {}
 
 
-def attach(link: Link) -> None:
-    recorder = Recorder(link)
-    link.connection.observers.append(recorder.observe)
-    link.start("rollups", recorder.serve)
+def attach(services: Services) -> None:
+    recorder = Recorder(services)
+    services.connection.observers.append(recorder.observe)
+    services.start("rollups", recorder.serve)

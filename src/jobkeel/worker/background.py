@@ -9,15 +9,15 @@ from contextlib import suppress
 from typing import Any
 
 log = logging.getLogger("jobkeel")
-HEAVIEST_LOAD = 50_000  # errands keep their jobs in memory
+MOST_WAITING = 50_000  # calls keep their jobs in memory
 
 
-class Courier:
-    """When it falls far behind, it drops new errands, and says how many."""
+class BackgroundQueue:
+    """When it falls far behind, it drops new calls, and says how many."""
 
     def __init__(self, name: str) -> None:
         self._name = name
-        self._errands: deque[tuple[Callable[..., object], tuple[Any, ...], int]] = deque()
+        self._calls: deque[tuple[Callable[..., object], tuple[Any, ...], int]] = deque()
         self._changed = threading.Condition()
         self._load = 0
         self._dropped = 0
@@ -26,11 +26,11 @@ class Courier:
 
     def send(self, function: Callable[..., object], *args: Any, weight: int = 1) -> None:
         with self._changed:
-            if self._load >= HEAVIEST_LOAD:
+            if self._load >= MOST_WAITING:
                 self._dropped += weight
                 return
             self._load += weight
-            self._errands.append((function, args, weight))
+            self._calls.append((function, args, weight))
             self._changed.notify_all()
 
     def _run(self) -> None:
@@ -39,15 +39,15 @@ class Courier:
 
     def _run_next(self) -> None:
         with self._changed:
-            self._changed.wait_for(lambda: self._errands)
-            function, args, weight = self._errands.popleft()
+            self._changed.wait_for(lambda: self._calls)
+            function, args, weight = self._calls.popleft()
         try:
             function(*args)
         except BaseException:
             self._report_failure()
         with self._changed:
             self._load -= weight
-            if self._dropped and not self._errands:
+            if self._dropped and not self._calls:
                 message = "The worker's %s fell behind, and missed %d event(s)."
                 self.send(log.warning, message, self._name, self._dropped)
                 self._dropped = 0

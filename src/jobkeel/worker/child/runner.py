@@ -26,8 +26,8 @@ from jobkeel.model.records import Ending, Record
 from jobkeel.runtime import execution
 from jobkeel.runtime.context import Context, running
 from jobkeel.runtime.execution import Stopped
-from jobkeel.worker import green, protocol
-from jobkeel.worker.leftovers import Guard, Leftovers
+from jobkeel.worker import monkey_patching, protocol
+from jobkeel.worker.child.leftovers import Guard, Leftovers
 from jobkeel.worker.protocol import Assign, Message, Order, Report, Setup, frame
 
 UNKNOWN_JOB_DELAY = 5.0
@@ -43,7 +43,7 @@ class Runner(ABC):
         self.app = app
         self.leftovers = leftovers
         self.setup = setup
-        self.contexts: dict[int, Context] = {}  # of the running jobs, by ticket
+        self.contexts: dict[int, Context] = {}  # of the running jobs, by number
         self.stopped: set[int] = set()
         self.declining = False
         self._pipe = pipe
@@ -55,8 +55,8 @@ class Runner(ABC):
         self._decimal = next(
             (each for each in copy_context().values() if isinstance(each, decimal.Context)), None
         )
-        for number in system.STOP_SIGNALS:  # whatever handlers the App's import has set
-            signal.signal(number, self._on_stop_signal)
+        for signum in system.STOP_SIGNALS:  # whatever handlers the App's import has set
+            signal.signal(signum, self._on_stop_signal)
         app.dependencies.loading = self._loading
 
     def _on_stop_signal(self, *_: object) -> None:
@@ -66,19 +66,19 @@ class Runner(ABC):
 
     @contextmanager
     def _loading(self, blocks: bool) -> Iterator[None]:
-        tickets = list(self.waiting_for_load(blocks))
-        for ticket in tickets:
-            self.send(protocol.Loading(ticket, True, monotonic()))
+        numbers = list(self.waiting_for_load(blocks))
+        for number in numbers:
+            self.send(protocol.Loading(number, True, monotonic()))
         try:
             with self.leftovers.keeping():
                 yield
         finally:
-            for ticket in tickets:
-                self.send(protocol.Loading(ticket, False, monotonic()))
+            for number in numbers:
+                self.send(protocol.Loading(number, False, monotonic()))
 
     def waiting_for_load(self, blocks: bool) -> Iterable[int]:
         context = running.get()
-        return [context.ticket] if context else []
+        return [context.number_in_child] if context else []
 
     def clean_up(self, guard: Guard, ended: int | None) -> None:
         try:
@@ -99,17 +99,17 @@ class Runner(ABC):
         """Queue jobs or, with None, the order to exit."""
 
     @abstractmethod
-    def interrupt(self, ticket: int) -> None: ...
+    def interrupt(self, number: int) -> None: ...
 
-    def obey(self, orders: Iterator[Order]) -> None:
+    def follow_orders(self, orders: Iterator[Order]) -> None:
         for order in orders:
             if isinstance(order, Assign):
                 self.accept(order)
             elif isinstance(order, protocol.Stop):
-                self.stopped.add(order.ticket)
-                if context := self.contexts.get(order.ticket):
+                self.stopped.add(order.number)
+                if context := self.contexts.get(order.number):
                     context.stopping = True
-                    self.interrupt(order.ticket)
+                    self.interrupt(order.number)
             elif isinstance(order, protocol.WindDown):
                 self.declining = Context.stopping = True
             else:
@@ -129,21 +129,21 @@ class Runner(ABC):
             except OSError:
                 os._exit(1)  # a job closed the pipe, or the supervisor is gone
 
-    def admit(self, ticket: int, assign: Assign, record: Record) -> Job[..., Any] | None:
+    def admit(self, number: int, assign: Assign, record: Record) -> Job[..., Any] | None:
         """The job to run now. If there is none, the supervisor has been told why."""
         job = self.app.registry.get(record.name)
-        if self.declining or ticket in self.stopped or monotonic() > assign.start_by:
-            self.send(Report(ticket, Outcome(Ending.RETURNED)))
+        if self.declining or number in self.stopped or monotonic() > assign.start_by:
+            self.send(Report(number, Outcome(Ending.RETURNED)))
         elif job is None or not job.accepts(parameter_names(record.parameters)):
             # The code on disk changed after the supervisor started.
-            self.send(Report(ticket, Outcome(Ending.RETURNED, delay=UNKNOWN_JOB_DELAY)))
+            self.send(Report(number, Outcome(Ending.RETURNED, delay=UNKNOWN_JOB_DELAY)))
         else:
             return job
         return None
 
-    def begin(self, ticket: int, assign: Assign, record: Record) -> Context:
-        context = Context(self.app, record, assign.connection, self._report_progress, ticket)
-        self.contexts[ticket] = context
+    def begin(self, number: int, assign: Assign, record: Record) -> Context:
+        context = Context(self.app, record, assign.connection, self._report_progress, number)
+        self.contexts[number] = context
         execution.enter_context(context)
         if self._decimal is not None:
             decimal.setcontext(self._decimal.copy())
@@ -153,10 +153,10 @@ class Runner(ABC):
 
     def _report_progress(self, context: Context) -> None:
         if context.latest_progress is not None:
-            self.send(protocol.Progress(context.ticket, context.latest_progress))
+            self.send(protocol.Progress(context.number_in_child, context.latest_progress))
 
     def report(
-        self, ticket: int, assign: Assign, began: float, outcome: Outcome, *, clean: bool = False
+        self, number: int, assign: Assign, began: float, outcome: Outcome, *, clean: bool = False
     ) -> None:
         now = monotonic()
         outcome.started = began + assign.clock_offset
@@ -164,16 +164,16 @@ class Runner(ABC):
         doubtful = outcome.ending is _FAILED and self._may_be_a_shutdown(began)
         if now - began > TOO_SHORT:
             self._look_for_ended_subprocesses()
-            if green.patcher():
+            if monkey_patching.patcher():
                 self.retire()
-        self.clean_up(self.guard, ticket)
-        self.contexts.pop(ticket, None)
-        stopped = ticket in self.stopped
+        self.clean_up(self.guard, number)
+        self.contexts.pop(number, None)
+        stopped = number in self.stopped
         if stopped and not clean:
             self.declining = True
         if self.setup.max_memory and system.memory_in_use() > self.setup.max_memory:
             self.retire()
-        self.send(Report(ticket, outcome, stopped, clean, doubtful))
+        self.send(Report(number, outcome, stopped, clean, doubtful))
 
     def _look_for_ended_subprocesses(self) -> None:
         if (usage := system.usage_of_ended_children()) != self._subprocess_usage:
@@ -205,36 +205,36 @@ def failure(error: BaseException, record: Record) -> Outcome:
 class SyncRunner(Runner):
     def __init__(self, app: App, setup: Setup, pipe: system.Pipe, leftovers: Leftovers) -> None:
         super().__init__(app, setup, pipe, leftovers)
-        self.threads: dict[int, int] = {}  # of the jobs whose own code is running, by ticket
+        self.threads: dict[int, int] = {}  # of the jobs whose own code is running, by number
 
-    def run(self, ticket: int, assign: Assign, record: Record) -> None:
-        job = self.admit(ticket, assign, record)
+    def run(self, number: int, assign: Assign, record: Record) -> None:
+        job = self.admit(number, assign, record)
         if job is None:
             return
         began = monotonic()
-        self.guard.running.add(ticket)
+        self.guard.running.add(number)
         try:
             try:
-                self.threads[ticket] = threading.get_ident()
-                context = self.begin(ticket, assign, record)
-                if ticket in self.stopped:
+                self.threads[number] = threading.get_ident()
+                context = self.begin(number, assign, record)
+                if number in self.stopped:
                     raise Stopped
                 outcome = _run_async(job, context) if job.is_async else execution.run(job, context)
             finally:
-                del self.threads[ticket]
+                del self.threads[number]
         except BaseException as error:
             outcome = failure(error, record)
-        self.report(ticket, assign, began, outcome)
+        self.report(number, assign, began, outcome)
 
-    def send_position(self, ticket: int) -> None:
-        frame = sys._current_frames().get(self.threads.get(ticket, 0))
-        if frame is not None and (context := self.contexts.get(ticket)):
+    def send_position(self, number: int) -> None:
+        frame = sys._current_frames().get(self.threads.get(number, 0))
+        if frame is not None and (context := self.contexts.get(number)):
             lines = traceback.format_stack(frame, DEEPEST_POSITION)
             text = "".join(["Traceback (most recent call last):\n", *lines])
             text = text.encode(errors="backslashreplace").decode()
             with suppress(JobkeelError):  # there is no key to encrypt it with
                 text = seal_text(text) if context.record.encrypted else text
-                self.send(protocol.Position(ticket, text))
+                self.send(protocol.Position(number, text))
 
 
 def _run_async(job: Job[..., Any], context: Context) -> Outcome:
@@ -256,15 +256,15 @@ class SoloRunner(SyncRunner):
         self.guard = self.leftovers.guard_process(with_thread=True)
         self.send(protocol.Ready())
         while assign := self._assigned.get():
-            for ticket, record in enumerate(assign.records, assign.first_ticket):
+            for number, record in enumerate(assign.records, assign.first_number):
                 # A context of its own, so that no job sees another's context variables.
-                copy_context().run(self.run, ticket, assign, record)
+                copy_context().run(self.run, number, assign, record)
 
     def accept(self, assign: Assign | None) -> None:
         self._assigned.put(assign)
 
-    def interrupt(self, ticket: int) -> None:
-        self.send_position(ticket)
+    def interrupt(self, number: int) -> None:
+        self.send_position(number)
         system.interrupt_main_thread()
 
     def _raise_if_stopped(self, *_: object) -> None:
@@ -300,13 +300,13 @@ class ThreadRunner(SyncRunner):
         if assign is None:
             self._assigned.put(None)
             return
-        for ticket, record in enumerate(assign.records, assign.first_ticket):
-            self._assigned.put((ticket, assign, record))
+        for number, record in enumerate(assign.records, assign.first_number):
+            self._assigned.put((number, assign, record))
 
-    def interrupt(self, ticket: int) -> None:
+    def interrupt(self, number: int) -> None:
         import ctypes
 
-        self.send_position(ticket)
-        if thread := self.threads.get(ticket):
+        self.send_position(number)
+        if thread := self.threads.get(number):
             raise_in = ctypes.pythonapi.PyThreadState_SetAsyncExc
             raise_in(ctypes.c_ulong(thread), ctypes.py_object(Stopped))

@@ -8,32 +8,32 @@ from jobkeel.model.plans import Outcome
 from jobkeel.model.records import Ending, ErrorRecord, Record
 from jobkeel.policy import lifecycle, runs
 from jobkeel.policy.unit_of_work import UnitOfWork
-from jobkeel.worker.held import Held
-from jobkeel.worker.link import Link
+from jobkeel.worker.services.threads import Services
+from jobkeel.worker.shared.claims import ClaimedJob
 
 LARGEST_WRITE = 2000
 PATIENCE = 0.5  # after this long in conflict over some jobs, the others get a turn
 PASSING = (StoreUnavailable, SchemaError, Conflict)
-Rule = Callable[[UnitOfWork, Held], None]
+Rule = Callable[[UnitOfWork, ClaimedJob], None]
 
 
 class Writer:
-    def __init__(self, link: Link) -> None:
-        self._link = link
+    def __init__(self, services: Services) -> None:
+        self._services = services
 
     def step(self) -> None:
-        link, desk = self._link, self._link.desk
-        if not link.finished and not link.notes:
-            link.to_write.wait(link.callbacks.next_look)
-        link.to_write.clear()
-        with desk.lock:
-            jobs = link.finished[:LARGEST_WRITE]
-            del link.finished[:LARGEST_WRITE]
-            notes, link.notes = [job for job in link.notes if job.outcome is None], set()
-            link.writing = len(jobs)
+        services, worker = self._services, self._services.worker
+        if not services.finished and not services.notes:
+            services.to_write.wait(services.callbacks.next_look)
+        services.to_write.clear()
+        with worker.lock:
+            jobs = services.finished[:LARGEST_WRITE]
+            del services.finished[:LARGEST_WRITE]
+            notes, services.notes = [job for job in services.notes if job.outcome is None], set()
+            services.writing = len(jobs)
         unwritten = set(jobs)
         try:
-            jobs = link.callbacks.writable(jobs)
+            jobs = services.callbacks.writable(jobs)
             unwritten = set(jobs)
             # Jobs that share nothing go first, so that a busy batch or key does not delay them.
             shared = [j for j in jobs if (r := j.record).places or r.limits or r.key]
@@ -44,28 +44,28 @@ class Writer:
                 self._write_notes(notes)
         except BaseException:
             for job in notes:
-                job.noted = False  # so that the supervisor asks again
+                job.progress_queued = False  # so that the supervisor asks again
             raise
         finally:
             self._after_writing(jobs, unwritten)
 
-    def _after_writing(self, jobs: list[Held], unwritten: set[Held]) -> None:
-        link, desk = self._link, self._link.desk
-        link.callbacks.forget(jobs, unwritten)
-        with desk.lock:
-            link.held.difference_update(jobs)
+    def _after_writing(self, jobs: list[ClaimedJob], unwritten: set[ClaimedJob]) -> None:
+        services, worker = self._services, self._services.worker
+        services.callbacks.forget(jobs, unwritten)
+        with worker.lock:
+            services.held.difference_update(jobs)
             if unwritten:
-                link.held.update(unwritten)
-                link.finished += [job for job in jobs if job in unwritten]
-            link.writing, link.write_failing = 0, bool(unwritten)
-        if link.has_more:
-            link.to_claim.set()
-        if not link.held and (desk.stop_reason or desk.options.stop_when_empty):
-            for other in desk.links:
+                services.held.update(unwritten)
+                services.finished += [job for job in jobs if job in unwritten]
+            services.writing, services.write_failing = 0, bool(unwritten)
+        if services.has_more:
+            services.to_claim.set()
+        if not services.held and (worker.stop_reason or worker.options.stop_when_empty):
+            for other in worker.links:
                 other.to_claim.set()
-            desk.wake()
+            worker.wake()
 
-    def _write_outcomes(self, jobs: list[Held], unwritten: set[Held]) -> None:
+    def _write_outcomes(self, jobs: list[ClaimedJob], unwritten: set[ClaimedJob]) -> None:
         if not jobs:
             return
         try:
@@ -80,13 +80,13 @@ class Writer:
 
     def _report_if_unexpected(self, error: Exception) -> None:
         if not isinstance(error, StoreError):
-            self._link.report("write", error)
+            self._services.report("write", error)
 
-    def _isolate(self, jobs: list[Held], unwritten: set[Held]) -> None:
+    def _isolate(self, jobs: list[ClaimedJob], unwritten: set[ClaimedJob]) -> None:
         """Find the outcome that cannot be written, so that it blocks no other."""
         if len(jobs) > 1:
             half = len(jobs) // 2
-            with self._link.surviving("write"):
+            with self._services.surviving("write"):
                 self._write_outcomes(jobs[:half], unwritten)
             self._write_outcomes(jobs[half:], unwritten)
             return
@@ -103,7 +103,7 @@ class Writer:
             self._fail_instead(job, refused, error)
         unwritten.discard(job)
 
-    def _fail_instead(self, job: Held, refused: Outcome, error: Exception) -> None:
+    def _fail_instead(self, job: ClaimedJob, refused: Outcome, error: Exception) -> None:
         if isinstance(error, StoreError):
             kind, cause = "UnstorableOutcome", f"the store refused its outcome: {error}"
         else:
@@ -119,21 +119,21 @@ class Writer:
             job.outcome = refused
             raise
 
-    def _write_notes(self, jobs: list[Held]) -> None:
+    def _write_notes(self, jobs: list[ClaimedJob]) -> None:
         written = self._commit(jobs, _note)
         for job in jobs:
             if runs.is_same_run(job.record, record := written.get(job.record.id)) and record:
                 job.record, job.outdated = record, False
 
-    def _commit(self, jobs: list[Held], rule: Rule) -> dict[str, Record]:
+    def _commit(self, jobs: list[ClaimedJob], rule: Rule) -> dict[str, Record]:
         def decide(unit: UnitOfWork) -> dict[str, Record]:
-            unit.hooks_for = self._link.callbacks.hooks_for(unit.hooks_for)
+            unit.hooks_for = self._services.callbacks.hooks_for(unit.hooks_for)
             return _apply(unit, jobs, rule)
 
-        return self._link.connection.transact(decide, patience=PATIENCE)
+        return self._services.connection.transact(decide, patience=PATIENCE)
 
 
-def _apply(unit: UnitOfWork, jobs: list[Held], rule: Rule) -> dict[str, Record]:
+def _apply(unit: UnitOfWork, jobs: list[ClaimedJob], rule: Rule) -> dict[str, Record]:
     """Apply a rule to the jobs that are still this worker's. A stale one changes nothing."""
     if outdated := [job for job in jobs if job.outdated]:
         # A claim that is lost stays lost, and the commit checks the jobs that it changes.
@@ -156,15 +156,15 @@ def _apply(unit: UnitOfWork, jobs: list[Held], rule: Rule) -> dict[str, Record]:
     return unit.after
 
 
-def _conclude(unit: UnitOfWork, job: Held) -> None:
+def _conclude(unit: UnitOfWork, job: ClaimedJob) -> None:
     assert job.outcome is not None
-    runs.conclude(unit, job.record, job.outcome, job.link.callbacks.retry(job))
+    runs.conclude(unit, job.record, job.outcome, job.services.callbacks.retry(job))
 
 
-def _rewrite(unit: UnitOfWork, job: Held) -> None:
+def _rewrite(unit: UnitOfWork, job: ClaimedJob) -> None:
     unit.edit(job.record)
 
 
-def _note(unit: UnitOfWork, job: Held) -> None:
-    started = (job.began or 0) + job.link.connection.store_clock.offset
+def _note(unit: UnitOfWork, job: ClaimedJob) -> None:
+    started = (job.began or 0) + job.services.connection.store_clock.offset
     runs.record_progress(unit, job.record, started, job.progress)

@@ -14,15 +14,15 @@ from jobkeel.model.lanes import ALONE_IN_PROCESS
 from jobkeel.model.plans import Outcome
 from jobkeel.model.records import Ending, ErrorRecord
 from jobkeel.worker import protocol
-from jobkeel.worker.held import HOLD, HORIZON, Held, measure
 from jobkeel.worker.protocol import NEWS, Assign, Inbox, Message, Report, Setup, frame
-from jobkeel.worker.shutdown import SIGNALS_ARRIVE_WITHIN, DoubtfulFailure
+from jobkeel.worker.shared.claims import CLAIM_AHEAD, START_WITHIN, ClaimedJob, measure
+from jobkeel.worker.shared.doubtful_failure import SIGNALS_ARRIVE_WITHIN, DoubtfulFailure
 
 KILL_AFTER = 2.0
 START_ALLOWANCE = 0.5  # for a job that goes to a free slot
 # Not "-m": multiprocessing in a job would import the main module again.
-PROGRAM = "from jobkeel.worker.child import main; main({!r})"
-Done = Callable[[Held, Outcome], None]
+PROGRAM = "from jobkeel.worker.child.main import main; main({!r})"
+Done = Callable[[ClaimedJob, Outcome], None]
 
 
 class Child:
@@ -41,7 +41,7 @@ class Child:
             for end in (orders, news, lifeline):
                 end.close()
         self.solo, self.slots = setup.mode == "solo", setup.slots
-        self.jobs: dict[int, Held] = {}  # by ticket, in the order given
+        self.jobs: dict[int, ClaimedJob] = {}  # by number, in the order given
         self.unsent = bytearray()
         self.watched: set[system.Pipe] = set()
         self.ready = False
@@ -54,11 +54,13 @@ class Child:
         self._in_doubt_until = 0.0
         self._done = done
         self._inbox = Inbox(NEWS)
-        self._tickets = 0
+        self._assigned = 0
         self._kill_at: float | None = None
         self._killed = self._killed_to_stop = False
         self._winding_down = False
-        self._stopped: list[tuple[Held, Outcome]] = []  # ended, but what they started may live
+        self._stopped: list[
+            tuple[ClaimedJob, Outcome]
+        ] = []  # ended, but what they started may live
         self.send(setup)
 
     # What it can take
@@ -76,10 +78,10 @@ class Child:
         if not self.is_open:
             return 0
         running = self.running()
-        stuck = sum(not job.quick or now - (job.began or now) > HORIZON for job in running)
+        stuck = sum(not job.quick or now - (job.began or now) > CLAIM_AHEAD for job in running)
         return self.slots - stuck
 
-    def running(self) -> list[Held]:
+    def running(self) -> list[ClaimedJob]:
         if self.solo:
             return [next(iter(self.jobs.values()))] if self.jobs else []
         return [job for job in self.jobs.values() if job.began is not None]
@@ -98,30 +100,30 @@ class Child:
         except OSError:
             self.unsent.clear()  # it has died, which its other pipe shows
 
-    def assign(self, jobs: list[Held], now: float) -> None:
+    def assign(self, jobs: list[ClaimedJob], now: float) -> None:
         """Give it jobs of one connection."""
-        link, was_idle = jobs[0].link, not self.jobs
-        start_by = now + (HOLD if self.solo and jobs[0].quick else START_ALLOWANCE)
-        start_by = min(start_by, link.safe_until)
-        first = self._tickets
-        self._tickets += len(jobs)
+        services, was_idle = jobs[0].services, not self.jobs
+        start_by = now + (START_WITHIN if self.solo and jobs[0].quick else START_ALLOWANCE)
+        start_by = min(start_by, services.safe_until)
+        first = self._assigned
+        self._assigned += len(jobs)
         self.jobs.update(enumerate(jobs, first))
         for job in jobs:
             job.start_by = start_by
         if self.solo and was_idle:
             jobs[0].began = now
-        offset, records = link.connection.store_clock.offset, [job.record for job in jobs]
-        self.send(Assign(first, start_by, offset, link.connection.name, records))
+        offset, records = services.connection.store_clock.offset, [job.record for job in jobs]
+        self.send(Assign(first, start_by, offset, services.connection.name, records))
 
-    def stop(self, job: Held, why: Ending, *, at_once: bool = False) -> None:
+    def stop(self, job: ClaimedJob, why: Ending, *, at_once: bool = False) -> None:
         """Interrupt a running job, and kill the process unless the job ends cleanly."""
-        ticket = next((ticket for ticket, held in self.jobs.items() if held is job), None)
-        if ticket is None:
+        number = next((number for number, held in self.jobs.items() if held is job), None)
+        if number is None:
             return
         if job.stop is None:
             job.stop = why
             self._kill_at = self._kill_at or monotonic() + KILL_AFTER
-            self.send(protocol.Stop(ticket))
+            self.send(protocol.Stop(number))
         if at_once:
             self.kill()
 
@@ -163,11 +165,11 @@ class Child:
             self.hung_up = self.retiring = True
             return 0
         self.stalled, now = False, monotonic()
-        ended: list[tuple[Held, Outcome]] = []
+        ended: list[tuple[ClaimedJob, Outcome]] = []
         for message in messages:
             if not isinstance(message, Report):
                 self._hear(message, now)
-            elif job := self.jobs.pop(message.ticket, None):
+            elif job := self.jobs.pop(message.number, None):
                 ended.append((job, message.outcome))
                 if job.stop is not None:
                     self._hear_of_stopped(job, message)
@@ -179,7 +181,7 @@ class Child:
         self._mark_head(now)
         return len(messages) or 1
 
-    def _doubt(self, job: Held, outcome: Outcome) -> None:
+    def _doubt(self, job: ClaimedJob, outcome: Outcome) -> None:
         self._in_doubt_until = monotonic() + SIGNALS_ARRIVE_WITHIN
         self._doubtful.append(DoubtfulFailure(self, job, outcome, self._in_doubt_until))
 
@@ -196,19 +198,19 @@ class Child:
             self.retiring = True
         elif isinstance(message, protocol.Signalled):
             self.signalled = True
-        elif job := self.jobs.get(message.ticket):
+        elif job := self.jobs.get(message.number):
             if isinstance(message, protocol.Progress):
-                job.progress, job.noted = message.progress, False
+                job.progress, job.progress_queued = message.progress, False
             elif isinstance(message, protocol.Started):
                 job.began = now
             elif isinstance(message, protocol.Loading):
-                job.note_loading(message.at, begins=message.begins)
+                job.record_loading(message.at, begins=message.begins)
             elif isinstance(message, protocol.Position):
                 job.position = message.traceback
             elif job.stop is Ending.TIMED_OUT:
                 job.stop, job.held_up = Ending.INTERRUPTED, True
 
-    def _hear_of_stopped(self, job: Held, report: Report) -> None:
+    def _hear_of_stopped(self, job: ClaimedJob, report: Report) -> None:
         if not report.stopped:
             self._done(job, report.outcome)  # it ended first
         elif report.clean:
@@ -230,15 +232,15 @@ class Child:
         running = self.running()
         for job in running:
             age = now - (job.began or now)
-            if job.quick and age > HORIZON:
-                job.kind.pace = max(job.kind.pace, age)
+            if job.quick and age > CLAIM_AHEAD:
+                job.stats.mean_run_time = max(job.stats.mean_run_time, age)
             if job.is_overdue(now):
                 self.stop(job, Ending.TIMED_OUT)
         if len(self.jobs) > len(running):
             late = [t for t, job in self.jobs.items() if job.began is None and job.start_by < now]
             self.stalled |= bool(late) and not self.solo
-            for ticket in late:
-                self._done(self.jobs.pop(ticket), Outcome(Ending.RETURNED))
+            for number in late:
+                self._done(self.jobs.pop(number), Outcome(Ending.RETURNED))
         if self.hung_up and self._kill_at is None:
             self._kill_at = now + KILL_AFTER
         if self._kill_at is not None and now > self._kill_at:
@@ -267,13 +269,13 @@ class Child:
             if not any(job is other for other in running):
                 self._done(job, Outcome(Ending.RETURNED))
             elif died_of_signal and job.stop is None:
-                self._doubt(job, self._fate(job, len(running)))
+                self._doubt(job, self._outcome_of_death(job, len(running)))
             else:
-                self._done(job, self._fate(job, len(running)))
+                self._done(job, self._outcome_of_death(job, len(running)))
         self.jobs = {}
 
-    def _fate(self, job: Held, running: int) -> Outcome:
-        offset = job.link.connection.store_clock.offset
+    def _outcome_of_death(self, job: ClaimedJob, running: int) -> Outcome:
+        offset = job.services.connection.store_clock.offset
         outcome = Outcome(Ending.CRASHED, (job.began or 0) + offset, monotonic() + offset)
         if job.stop is not None:
             return _stop_outcome(job, outcome)
@@ -301,7 +303,7 @@ class Child:
             end.close()
 
 
-def _stop_outcome(job: Held, reported: Outcome) -> Outcome:
+def _stop_outcome(job: ClaimedJob, reported: Outcome) -> Outcome:
     """The outcome of a job that was told to stop: the reason for that, whatever the job did."""
     assert job.stop is not None
     if reported.ending is Ending.RETURNED:
@@ -311,7 +313,7 @@ def _stop_outcome(job: Held, reported: Outcome) -> Outcome:
     outcome = Outcome(job.stop, reported.started, reported.finished, progress=job.progress)
     if job.stop is Ending.TIMED_OUT:
         where = (reported.error.traceback if reported.error else "") or job.position
-        message = f"timed out after {job.kind.timeout:g} s"
+        message = f"timed out after {job.stats.timeout:g} s"
         outcome.error = ErrorRecord("TimeoutError", message, where)
     elif job.held_up:
         outcome.lost_runs = ALONE_IN_PROCESS

@@ -13,11 +13,11 @@ from jobkeel.policy import gates, leases, operations, runs
 from jobkeel.policy.cell_kinds import TIMED
 from jobkeel.policy.unit_of_work import UnitOfWork, cell_value
 from jobkeel.stores.protocol import HINT_INTERVAL
-from jobkeel.worker import choice
-from jobkeel.worker.desk import Served
-from jobkeel.worker.held import HOLD, Held
-from jobkeel.worker.link import Link
-from jobkeel.worker.pool import Pool
+from jobkeel.worker.services.threads import Services
+from jobkeel.worker.shared import choice
+from jobkeel.worker.shared.claims import START_WITHIN, ClaimedJob
+from jobkeel.worker.shared.pool import Pool
+from jobkeel.worker.shared.worker_state import Served
 
 MOST_UNWRITTEN = 3000
 SECOND_LOOK = HINT_INTERVAL * 1.2
@@ -27,100 +27,105 @@ _IN_ORDER = attrgetter("rank", "serial")
 
 
 class Claimer:
-    def __init__(self, link: Link) -> None:
-        self._link = link
-        self._desk = link.desk
-        self._began = link.connection.clock.now()
+    def __init__(self, services: Services) -> None:
+        self._services = services
+        self._worker = services.worker
+        self._began = services.connection.clock.now()
         self._pause = 0.0
         self._reconcile_at = 0.0
         self._looked = 0.0
         self._claimed = self._fell_short = False
-        self._paces: dict[Pool, float | None] = {}  # of the pools that had work at the last look
+        self._run_times: dict[
+            Pool, float | None
+        ] = {}  # of the pools that had work at the last look
 
     def step(self) -> None:
-        link, desk = self._link, self._desk
-        link.to_claim.wait(self._pause)
-        link.to_claim.clear()
+        services, worker = self._services, self._worker
+        services.to_claim.wait(self._pause)
+        services.to_claim.clear()
         now = monotonic()
         self._pause = 0.0  # if this fails, the next try need not wait
-        if link.doubt_until is not None and now >= self._reconcile_at:
+        if services.doubt_until is not None and now >= self._reconcile_at:
             self._return_unknown_claims()
-        with desk.lock:
-            is_able = link.claiming = self._is_able(now)
-            completed = None if link.held else desk.completed
+        with worker.lock:
+            is_able = services.claiming = self._is_able(now)
+            completed = None if services.held else worker.completed
         try:
             if is_able:
                 self._claim_for_each_pool(completed)
         finally:
-            link.claiming = False
-        if now < link.safe_until and not link.write_failing:
-            link.polled = now
-        if is_able and link.has_more and self._claimed:
+            services.claiming = False
+        if now < services.safe_until and not services.write_failing:
+            services.polled = now
+        if is_able and services.has_more and self._claimed:
             return
         # A producer leaves out a hint that closely follows another.
-        is_recent = now < link.hinted + SECOND_LOOK
-        self._pause = SECOND_LOOK if is_recent else desk.options.sleep
-        if link.has_more or link.doubt_until is not None or desk.options.stop_when_empty:
+        is_recent = now < services.hinted + SECOND_LOOK
+        self._pause = SECOND_LOOK if is_recent else worker.options.sleep
+        if services.has_more or services.doubt_until is not None or worker.options.stop_when_empty:
             self._pause = min(self._pause, ROUTINE_LOOK)
 
     def _is_able(self, now: float) -> bool:
-        link, desk = self._link, self._desk
-        if desk.stop_reason or link.closing.is_set() or now >= link.safe_until:
+        services, worker = self._services, self._worker
+        if worker.stop_reason or services.closing.is_set() or now >= services.safe_until:
             return False
-        is_due = link.hinted >= self._looked - SECOND_LOOK or now - self._looked >= ROUTINE_LOOK
-        link.has_more |= is_due  # for all it knows
-        if desk.may_take <= 0 or len(link.finished) + link.writing > MOST_UNWRITTEN:
+        is_due = services.hinted >= self._looked - SECOND_LOOK or now - self._looked >= ROUTINE_LOOK
+        services.has_more |= is_due  # for all it knows
+        if worker.may_take <= 0 or len(services.finished) + services.writing > MOST_UNWRITTEN:
             return False
-        if is_due or not self._paces:
-            return any(pool.can_grow or pool.room(now).flowing for pool in desk.pools)
-        return any(pool.room(now).claim_size(pace) for pool, pace in self._paces.items())
+        if is_due or not self._run_times:
+            return any(pool.can_grow or pool.room(now).flowing for pool in worker.pools)
+        return any(
+            pool.room(now).claim_size(mean_run_time)
+            for pool, mean_run_time in self._run_times.items()
+        )
 
     def _claim_for_each_pool(self, completed: int | None) -> None:
-        link, desk = self._link, self._desk
+        services, worker = self._services, self._worker
         self._claimed = False
         # Work flows toward ready, so looking at what is to come first misses nothing.
-        is_last_look = desk.options.stop_when_empty and completed is not None and link.kept_up
+        is_last_look = worker.options.stop_when_empty and completed is not None and services.kept_up
         is_last_look = is_last_look and not self._is_work_coming()
         self._looked = monotonic()
         lanes = self._open_lanes()
-        link.has_more = bool(lanes)
-        self._paces = {}
+        services.has_more = bool(lanes)
+        self._run_times = {}
         self._fell_short = False
-        for pool in desk.pools:
+        for pool in worker.pools:
             self._claim(pool, lanes.get(pool, {}))
         if self._fell_short and sum(map(len, lanes.values())) == 1:
             # It took all there was. Waiting for the next hint lets a stream of jobs gather.
-            link.has_more = False
-        link.drained_at = completed if is_last_look and not lanes else None
-        if link.drained_at is not None:
-            desk.wake()
+            services.has_more = False
+        services.drained_at = completed if is_last_look and not lanes else None
+        if services.drained_at is not None:
+            worker.wake()
 
     def _open_lanes(self) -> dict[Pool, dict[Position, Served]]:
         """The first position of each lane that this worker may take from, by pool."""
-        desk = self._desk
-        heads = [(head, desk.served(head.lane)) for head in self._link.store.ready_heads()]
+        worker = self._worker
+        heads = [(head, worker.served(head.lane)) for head in self._services.store.ready_heads()]
         lanes: dict[Pool, dict[Position, Served]] = defaultdict(dict)
         if any(served for _, served in heads):
-            control = operations.control(self._link.connection.unit_of_work())
+            control = operations.control(self._services.connection.unit_of_work())
             for head, served in heads:
                 if served is None or control.is_paused(served.queue):
                     continue
-                if served.isolation != PRIME_SUSPECT or desk.prime_suspect is None:
+                if served.isolation != PRIME_SUSPECT or worker.prime_suspect is None:
                     lanes[served.pool][head] = served
         return lanes
 
     def _claim(self, pool: Pool, heads: dict[Position, Served]) -> None:
-        link, desk = self._link, self._desk
+        services, worker = self._services, self._worker
         served = {head.lane: each for head, each in heads.items()}
         quick = {lane for lane, each in served.items() if each.quick}
-        pace = max((served[lane].kind.pace for lane in quick), default=None)
+        mean_run_time = max((served[lane].stats.mean_run_time for lane in quick), default=None)
         if heads:
-            self._paces[pool] = pace
-        with desk.lock:
+            self._run_times[pool] = mean_run_time
+        with worker.lock:
             room = pool.room(monotonic())
-            size = min(room.claim_size(pace), desk.may_take) if heads else 0
-            if pool.note_demand(link, monotonic(), starved=bool(heads) and not room.free):
-                desk.wake()
+            size = min(room.claim_size(mean_run_time), worker.may_take) if heads else 0
+            if pool.record_demand(services, monotonic(), starved=bool(heads) and not room.free):
+                worker.wake()
         if size <= 0:
             return
         single = {lane for lane, each in served.items() if each.isolation == PRIME_SUSPECT}
@@ -128,81 +133,86 @@ class Claimer:
             order = list(served) * size
         else:
             depth = choice.depth_for(size, len(served))
-            positions = list(heads) if depth == 1 else link.store.heads(depth, list(served))
-            order = choice.choose(desk.order.merge(positions), room, size, depth, quick, single)
+            positions = list(heads) if depth == 1 else services.store.heads(depth, list(served))
+            order = choice.choose(worker.order.merge(positions), room, size, depth, quick, single)
         if order:
             self._take(pool, order, served, quick)
 
     def _take(
         self, pool: Pool, order: list[str], served: dict[str, Served], quick: set[str]
     ) -> None:
-        link, desk = self._link, self._desk
+        services, worker = self._services, self._worker
         if any(served[lane].isolation for lane in set(order)):
             self._wait_for_writes()
-        until = link.lease_expires
-        earlier_doubt, link.doubt_until = link.doubt_until, link.lease_until
-        records = link.store.claim(desk.worker_id, Counter(order), until)
+        until = services.lease_expires
+        earlier_doubt, services.doubt_until = services.doubt_until, services.lease_until
+        records = services.store.claim(worker.worker_id, Counter(order), until)
         self._claimed |= bool(records)
         self._fell_short = 0 < len(records) < len(order)
-        records = self._screen(_in_order(records, order))
+        records = self._recheck(_in_order(records, order))
         now = monotonic()
-        jobs = [Held(r, link, served[r.lane].kind, r.lane in quick, now + HOLD) for r in records]
-        with desk.lock:
-            link.held.update(jobs)
-            link.doubt_until = earlier_doubt
+        jobs = [
+            ClaimedJob(r, services, served[r.lane].stats, r.lane in quick, now + START_WITHIN)
+            for r in records
+        ]
+        with worker.lock:
+            services.held.update(jobs)
+            services.doubt_until = earlier_doubt
             # Another connection's claim may have come in meanwhile.
-            kept = 0 if desk.stop_reason else max(0, desk.may_take)
-            desk.allowance -= len(jobs)
+            kept = 0 if worker.stop_reason else max(0, worker.may_take)
+            worker.allowance -= len(jobs)
             for job in jobs[kept:]:
-                desk.done(job, Outcome(Ending.RETURNED))
-                link.to_write.set()
+                worker.done(job, Outcome(Ending.RETURNED))
+                services.to_write.set()
             del jobs[kept:]
             if jobs and served[jobs[-1].record.lane].isolation == PRIME_SUSPECT:
-                desk.prime_suspect = jobs[-1]
+                worker.prime_suspect = jobs[-1]
                 if leases.needs_whole_worker(jobs[-1].record):
-                    desk.isolate(jobs.pop())
+                    worker.isolate(jobs.pop())
             pool.backlog.extend(jobs)
             pool.dispatch(now)
-            if desk.dozing or any(child.unsent for child in pool.children):
-                desk.dozing = False
-                desk.wake()
+            if worker.sleeping or any(child.unsent for child in pool.children):
+                worker.sleeping = False
+                worker.wake()
 
     def _wait_for_writes(self) -> None:
         """Let a breaker hear of this worker's failures before the next job passes it."""
-        link, deadline = self._link, monotonic() + HOLD
+        services, deadline = self._services, monotonic() + START_WITHIN
         while monotonic() < deadline and (
-            link.finished or link.writing or link.callbacks.has_fresh_verdict
+            services.finished or services.writing or services.callbacks.has_fresh_verdict
         ):
-            link.closing.wait(0.0005)
+            services.closing.wait(0.0005)
 
-    def _screen(self, records: list[Record]) -> list[Record]:
+    def _recheck(self, records: list[Record]) -> list[Record]:
         careful = [r for r in records if (r.key or r.limits or r.runs) and needs_recheck(r)]
         if not careful:
             return records
-        refused = self._link.connection.transact(partial(_refused, claimed=careful))
+        refused = self._services.connection.transact(partial(_refused, claimed=careful))
         return [record for record in records if record.id not in refused]
 
     def _return_unknown_claims(self) -> None:
         """Give back jobs that are this worker's in the store, but whose claim it never heard of."""
-        link = self._link
+        services = self._services
         began = monotonic()
-        with link.desk.lock:
-            known = {(job.record.id, job.record.claim) for job in link.held}
-        link.connection.transact(partial(leases.disown, worker_id=link.desk.worker_id, known=known))
+        with services.worker.lock:
+            known = {(job.record.id, job.record.claim) for job in services.held}
+        services.connection.transact(
+            partial(leases.disown, worker_id=services.worker.worker_id, known=known)
+        )
         # The store refuses a claim after the lease that it named, so a look after that is final.
-        if link.doubt_until is not None and began > link.doubt_until:
-            link.doubt_until = None
-        self._reconcile_at = min(link.doubt_until or 0.0, began + 1.0)
+        if services.doubt_until is not None and began > services.doubt_until:
+            services.doubt_until = None
+        self._reconcile_at = min(services.doubt_until or 0.0, began + 1.0)
 
     def _is_work_coming(self) -> bool:
-        store, desk = self._link.store, self._desk
-        now, linger = self._link.connection.clock.now(), desk.options.linger
+        store, worker = self._services.store, self._worker
+        now, linger = self._services.connection.clock.now(), worker.options.linger
         for cell in store.scan_cells(leases.WORKER, NO_LIMIT):
-            worker = cell_value(cell, leases.WorkerRecord)
+            other = cell_value(cell, leases.WorkerRecord)
             # One that has not renewed since this worker began may be dead, with jobs to rescue.
-            is_doubtful = worker.renewed < self._began or worker.expires < now
-            held = Query(states=(State.RUNNING,), worker=worker.id, limit=1)
-            if is_doubtful and worker.id != desk.worker_id and store.search(held):
+            is_doubtful = other.renewed < self._began or other.expires < now
+            held = Query(states=(State.RUNNING,), worker=other.id, limit=1)
+            if is_doubtful and other.id != worker.worker_id and store.search(held):
                 return True
         for cell in store.due_cells(now + max(linger, GATE_LINGER), CHUNK, [gates.GATE]):
             if cell_value(cell, gates.Gate).waiters:

@@ -14,18 +14,18 @@ from jobkeel.app.application import App
 from jobkeel.model.lanes import PRIME_SUSPECT, SUSPECT, ReadyLane, parse_ready_lane
 from jobkeel.model.plans import Outcome
 from jobkeel.model.records import Ending
-from jobkeel.worker.choice import QueueOrder
-from jobkeel.worker.courier import Courier
-from jobkeel.worker.held import HOLD, QUICK, Held, Kind
-from jobkeel.worker.left_jobs import LeftJobs
-from jobkeel.worker.listeners import ListenerThreads
+from jobkeel.worker.background import BackgroundQueue
 from jobkeel.worker.options import WorkerOptions
-from jobkeel.worker.pool import Pool
-from jobkeel.worker.process import Child
 from jobkeel.worker.protocol import Mode, Setup
+from jobkeel.worker.shared.child import Child
+from jobkeel.worker.shared.choice import QueueOrder
+from jobkeel.worker.shared.claims import QUICK, START_WITHIN, ClaimedJob, JobStats
+from jobkeel.worker.shared.left_jobs import LeftJobs
+from jobkeel.worker.shared.listeners import ListenerThreads
+from jobkeel.worker.shared.pool import Pool
 
 if TYPE_CHECKING:
-    from jobkeel.worker.link import Link
+    from jobkeel.worker.services.threads import Services
 
 log = logging.getLogger("jobkeel")
 LAST_EVENTS = 2.0  # how long a worker that ends waits for its listeners
@@ -37,34 +37,34 @@ class Served(NamedTuple):
 
     queue: str
     pool: Pool
-    kind: Kind
+    stats: JobStats
     isolation: str
 
     @property
     def quick(self) -> bool:
-        return not self.isolation and self.kind.pace < QUICK
+        return not self.isolation and self.stats.mean_run_time < QUICK
 
 
-class Desk:
+class WorkerState:
     def __init__(self, app: App, options: WorkerOptions) -> None:
         self.app = app
         self.options = options
         self.worker_id = f"{socket.gethostname()[:60]}-{os.getpid()}-{os.urandom(3).hex()}"
         self.lock = threading.Lock()
-        self.log = Courier("log")
+        self.log = BackgroundQueue("log")
         self._listeners = ListenerThreads(app.listeners)
         self._left = LeftJobs(self.log)
         self.order = QueueOrder(options.queues, options.weights)
-        self.links: list[Link] = []
+        self.links: list[Services] = []
         self.stop_reason: str | None = None
         self.allowance = options.max_jobs or sys.maxsize  # how many more jobs it may take
         self.completed = 0
-        self.prime_suspect: Held | None = None
+        self.prime_suspect: ClaimedJob | None = None
         self._isolating = False  # the prime suspect is to have the worker to itself
-        self._set_aside: Held | None = None  # that job, while others still run
-        self.dozing = False  # the main thread is in a long wait
+        self._set_aside: ClaimedJob | None = None  # that job, while others still run
+        self.sleeping = False  # the main thread is in a long wait
         self.alarm, self._alarm_button = system.pipe(blocking_read=False, blocking_write=False)
-        self._kinds: dict[str, Kind] = {}
+        self._stats: dict[str, JobStats] = {}
         self._make_pools()
 
     def _make_pools(self) -> None:
@@ -118,11 +118,11 @@ class Desk:
         if (job := self.app.registry.able_to_run(parsed)) is None:
             self._tell_why_left(parsed)
             return None
-        if job.name not in self._kinds:
-            self._kinds[job.name] = Kind(job, self.options.defaults)
+        if job.name not in self._stats:
+            self._stats[job.name] = JobStats(job, self.options.defaults)
         is_suspect = parsed.isolation in (SUSPECT, PRIME_SUSPECT)
         pool = self._alone if is_suspect else self._async if job.is_async else self._sync
-        return Served(parsed.queue, pool, self._kinds[job.name], parsed.isolation)
+        return Served(parsed.queue, pool, self._stats[job.name], parsed.isolation)
 
     def _tell_why_left(self, lane: ReadyLane) -> None:
         if (job := self.app.registry.get(lane.name)) is None:
@@ -135,10 +135,10 @@ class Desk:
     def children(self) -> Iterator[Child]:
         return (child for pool in self.pools for child in pool.children)
 
-    def done(self, job: Held, outcome: Outcome) -> None:
-        """A job has left the pools. Its outcome waits for its link to write it."""
+    def done(self, job: ClaimedJob, outcome: Outcome) -> None:
+        """A job has left the pools. Its outcome waits for its services to write it."""
         job.outcome = outcome
-        job.link.finished.append(job)
+        job.services.finished.append(job)
         if outcome.ending is _RETURNED:
             self.allowance += 1
             for field in outcome.unknown_fields:  # not every field can be named in a lane
@@ -152,15 +152,18 @@ class Desk:
     def may_take(self) -> int:
         return 0 if self._isolating else self.allowance
 
-    def isolate(self, job: Held) -> None:
+    def isolate(self, job: ClaimedJob) -> None:
         self._isolating, self._set_aside = True, job
 
     def start_isolated(self, now: float) -> None:
         """Pass on the job that was set aside, once it is the only one or the worker stops."""
         if (job := self._set_aside) is None:
             return
-        if self.stop_reason or sum(len(link.held) + link.claiming for link in self.links) == 1:
-            self._set_aside, job.start_by = None, now + HOLD
+        if (
+            self.stop_reason
+            or sum(len(services.held) + services.claiming for services in self.links) == 1
+        ):
+            self._set_aside, job.start_by = None, now + START_WITHIN
             self._alone.backlog.append(job)
 
     def request_stop(self, reason: str) -> None:

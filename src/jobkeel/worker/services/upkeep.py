@@ -15,8 +15,8 @@ from jobkeel.policy import leases, operations, retention, runs, timers
 from jobkeel.policy.cell_kinds import TIMED
 from jobkeel.policy.submission import DEFERRED
 from jobkeel.policy.unit_of_work import UnitOfWork, cell_value
-from jobkeel.worker.lease import RENEWALS
-from jobkeel.worker.link import Link
+from jobkeel.worker.services.lease import RENEWALS
+from jobkeel.worker.services.threads import Services
 
 IMPORTED = monotonic()  # the command imports the worker before the App
 SHORTEST_ROUND = 0.05  # between rounds that hints ask for
@@ -34,17 +34,17 @@ Chore = Callable[[float], float]  # takes the store's time, and returns when it 
 class Upkeep:
     """What is due at a certain time: delayed jobs, cells' timers, schedules, rescues, cancels."""
 
-    def __init__(self, link: Link) -> None:
-        self._link = link
-        self._desk = link.desk
-        self._connection = link.connection
-        self._began = link.connection.clock.now()
-        control = operations.control(link.connection.unit_of_work())
+    def __init__(self, services: Services) -> None:
+        self._services = services
+        self._worker = services.worker
+        self._connection = services.connection
+        self._began = services.connection.clock.now()
+        control = operations.control(services.connection.unit_of_work())
         # An order that came while the App was loading may be for newer code than was loaded.
-        is_recent = control.restarted > IMPORTED + link.connection.store_clock.offset
+        is_recent = control.restarted > IMPORTED + services.connection.store_clock.offset
         self._restarts = control.restarts - is_recent
-        address = link.connection.address  # a schedule may use another name for this store
-        own = [s for s in link.desk.app.schedules if s.connection.address == address]
+        address = services.connection.address  # a schedule may use another name for this store
+        own = [s for s in services.worker.app.schedules if s.connection.address == address]
         timed: list[Chore] = [self._rescue, *(partial(self._fire, schedule) for schedule in own)]
         self._timed = dict.fromkeys(timed, 0.0)
         self._untried = set(timed)
@@ -52,37 +52,39 @@ class Upkeep:
         self._checked = 0.0
 
     def step(self) -> None:
-        link, clock = self._link, self._connection.clock
-        link.to_upkeep.clear()
+        services, clock = self._services, self._connection.clock
+        services.to_upkeep.clear()
         began, due = monotonic(), math.inf
         for chore, at in self._timed.items():
             if at <= clock.now():
                 self._start(chore, at)
         # Read first: what a chore makes due must be admitted before the round counts as whole.
         is_whole = not self._untried or monotonic() > self._first_round_ends
-        for chore in (self._admit_due, self._ring_timers, self._check_orders):
-            with link.surviving("upkeep"):
+        for chore in (self._admit_due, self._fire_timers, self._check_orders):
+            with services.surviving("upkeep"):
                 due = min(due, chore(clock.now()))
-        if is_whole and not link.kept_up:
-            link.kept_up = True
-            link.to_claim.set()
+        if is_whole and not services.kept_up:
+            services.kept_up = True
+            services.to_claim.set()
         wait = min(due, *self._timed.values()) - clock.now()
-        if wait > 0 and link.to_upkeep.wait(min(wait, self._desk.options.sleep, LONGEST_ROUND)):
+        if wait > 0 and services.to_upkeep.wait(
+            min(wait, self._worker.options.sleep, LONGEST_ROUND)
+        ):
             pause = max(CLAIM_FIRST, began + SHORTEST_ROUND - monotonic())
-            link.closing.wait(max(0, min(due - clock.now(), pause)))
+            services.closing.wait(max(0, min(due - clock.now(), pause)))
 
     def _start(self, chore: Chore, at: float) -> None:
         """Run it in a thread, as it may call the app's code: a time zone, or a hook's key."""
-        link, left_at = self._link, monotonic() + CHORE_WAIT
+        services, left_at = self._services, monotonic() + CHORE_WAIT
 
         def run() -> None:
             again = at
-            with link.surviving("upkeep"):
+            with services.surviving("upkeep"):
                 again = chore(self._connection.clock.now())
             self._timed[chore] = again
             self._untried.discard(chore)
             if monotonic() >= left_at:
-                link.to_upkeep.set()
+                services.to_upkeep.set()
 
         thread = threading.Thread(target=run, name="jobkeel-chore", daemon=True)
         self._timed[chore] = math.inf
@@ -95,54 +97,59 @@ class Upkeep:
 
     def _admit_due(self, now: float) -> float:
         first = min(
-            (head.rank for head in self._link.store.heads(1, [SCHEDULED])), default=math.inf
+            (head.rank for head in self._services.store.heads(1, [SCHEDULED])), default=math.inf
         )
         if first <= now:
             self._connection.transact(timers.admit_due)
         return first
 
-    def _ring_timers(self, now: float) -> float:
-        link = self._link
-        if link.store.due_cells(now, 1, [DEFERRED]):
-            link.to_submit.set()
-        cells = link.store.due_cells(now + LONGEST_ROUND, TIMERS, _QUICK_TIMERS)
+    def _fire_timers(self, now: float) -> float:
+        services = self._services
+        if services.store.due_cells(now, 1, [DEFERRED]):
+            services.to_submit.set()
+        cells = services.store.due_cells(now + LONGEST_ROUND, TIMERS, _QUICK_TIMERS)
         if due := [cell.key for cell in cells if cell.due is not None and cell.due <= now]:
             self._connection.transact(partial(timers.fire_timers, keys=due))
         return min((cell.due or now for cell in cells), default=math.inf)
 
     def _fire(self, schedule: Schedule, now: float) -> float:
-        if self._desk.stop_reason:
+        if self._worker.stop_reason:
             return math.inf
         upcoming = self._connection.transact(partial(schedule.fire, watched_since=self._began))
         return min(upcoming, now + 3600)
 
     def _rescue(self, now: float) -> float:
-        link, lease = self._link, self._desk.app.lease
-        is_in_touch = link.lease_expires - now > lease / 2
-        if monotonic() < link.steady_from or not is_in_touch:
-            return now + max(link.steady_from - monotonic(), 0.1)
+        services, lease = self._services, self._worker.app.lease
+        is_in_touch = services.lease_expires - now > lease / 2
+        if monotonic() < services.steady_from or not is_in_touch:
+            return now + max(services.steady_from - monotonic(), 0.1)
         again = now + lease / RENEWALS
-        for cell in link.store.scan_cells(leases.WORKER, NO_LIMIT):
+        for cell in services.store.scan_cells(leases.WORKER, NO_LIMIT):
             worker = cell_value(cell, leases.WorkerRecord)
             if worker.expires > now:
                 again = min(again, worker.expires)
-            elif worker.id != self._desk.worker_id:
+            elif worker.id != self._worker.worker_id:
                 self._connection.transact(partial(leases.rescue, worker_id=worker.id, by=now))
         return again
 
     def _check_orders(self, now: float) -> float:
-        """Stop the running jobs that were cancelled or lost, and obey a restart."""
+        """Stop the running jobs that were cancelled or lost, and follow_orders a restart."""
         if now < self._checked + CHECK_INTERVAL:
             return self._checked + CHECK_INTERVAL
-        link, desk = self._link, self._desk
+        services, worker = self._services, self._worker
         unit = self._connection.unit_of_work()
         self._checked = now
         if operations.control(unit).restarts > self._restarts:
-            desk.request_stop("restart")
-        with desk.lock:
-            running = [(c, job) for c in desk.children() for job in c.running() if job.link is link]
+            worker.request_stop("restart")
+        with worker.lock:
+            running = [
+                (c, job)
+                for c in worker.children()
+                for job in c.running()
+                if job.services is services
+            ]
         current = unit.jobs(job.record.id for _, job in running)
-        with desk.lock:
+        with worker.lock:
             for child, job in running:
                 record = current.get(job.record.id)
                 if not runs.is_same_run(job.record, record):
@@ -155,38 +162,40 @@ class Upkeep:
 class Deferred:
     """Submits what callers' transactions left to a worker. One may wait long for a locked key."""
 
-    def __init__(self, link: Link) -> None:
-        self._link = link
+    def __init__(self, services: Services) -> None:
+        self._services = services
 
     def step(self) -> None:
-        link = self._link
-        link.to_submit.wait()
-        link.to_submit.clear()
-        if link.closing.is_set():
+        services = self._services
+        services.to_submit.wait()
+        services.to_submit.clear()
+        if services.closing.is_set():
             return
-        now = link.connection.clock.now()
-        keys = [cell.key for cell in link.store.due_cells(now, TIMERS, [DEFERRED])]
+        now = services.connection.clock.now()
+        keys = [cell.key for cell in services.store.due_cells(now, TIMERS, [DEFERRED])]
         try:
-            link.connection.transact(partial(timers.fire_timers, keys=keys), patience=0)
+            services.connection.transact(partial(timers.fire_timers, keys=keys), patience=0)
         except Conflict:
             for key in keys:
-                with link.surviving("upkeep"):
-                    link.connection.transact(partial(timers.fire_timers, keys=[key]), patience=0)
+                with services.surviving("upkeep"):
+                    services.connection.transact(
+                        partial(timers.fire_timers, keys=[key]), patience=0
+                    )
 
 
 class Housekeeping:
     """What can wait, and may take long: pruning, and the store's own chores."""
 
-    def __init__(self, link: Link) -> None:
-        self._link = link
+    def __init__(self, services: Services) -> None:
+        self._services = services
 
     def step(self) -> None:
-        link = self._link
-        pruned = link.connection.transact(self._prune)
-        link.store.tidy()
-        link.closing.wait(0.01 if pruned == CHUNK else HOUSEKEEPING_INTERVAL)
+        services = self._services
+        pruned = services.connection.transact(self._prune)
+        services.store.tidy()
+        services.closing.wait(0.01 if pruned == CHUNK else HOUSEKEEPING_INTERVAL)
 
     def _prune(self, unit: UnitOfWork) -> int:
-        expired = self._link.store.expired(unit.now, CHUNK)
+        expired = self._services.store.expired(unit.now, CHUNK)
         retention.prune(unit, expired)
         return len(expired)

@@ -1,0 +1,1 @@
+"""The threads that serve one connection: they claim, write, keep the lease and do upkeep."""

@@ -1,0 +1,1 @@
+"""What the supervisor's main thread and the services share."""
