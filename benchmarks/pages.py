@@ -42,7 +42,7 @@ def add_jobs(unit, numbers, total, unfinished):
         draft.places = (Place(key),) if number % 10 == 2 else ()
         draft.keep = 365 * 86400
         job = unit.add(draft)
-        groups.count_new(unit, job)
+        groups.count(unit, job, pending=+1, ended=0)
         if number >= total * (1 - unfinished):
             lifecycle.admit(unit, job)
             continue

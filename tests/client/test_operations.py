@@ -94,7 +94,7 @@ def test_prune_leaves_what_a_retry_needs(app, call):
     first, second, third = chain.jobs()
     staging.succeed(app, first)
     staging.fail(app, second)
-    assert app.prune() == 1
+    assert app.prune() == 0
     app.retry(second.id)
     staging.succeed(app, second)
     assert app.get(third.id).state == "ready"

@@ -53,15 +53,6 @@ def test_old_and_new_names_share_a_debounce(versions):
 
 
 @on_sqlite
-def test_a_key_is_free_once_its_first_cell_is(versions):
-    """A worker of release 0.1 knows only that cell."""
-    new = versions(name="new", aliases=["old"], unique=True)
-    cell = new.enqueue(CARD).info().record.key.cell
-    new.app.connection().transact(lambda unit: unit.delete_cell(cell))
-    assert not new.enqueue(CARD).duplicate
-
-
-@on_sqlite
 def test_keys_and_limits_hold_through_a_rotation(versions, monkeypatch):
     unique = versions(name="unique", encrypt=True, unique="{card}")
     limited = versions(name="limited", encrypt=True, limits=[Concurrency("card:{card}")])

@@ -8,7 +8,7 @@ from types import SimpleNamespace
 import pytest
 from msgspec import json
 
-from jobkeel import ConfigurationError, Fail, JobFailed, Skip, current
+from jobkeel import ConfigurationError, Fail, JobFailed, JobNotFound, Skip, current
 from jobkeel.client import results
 from jobkeel.model.changes import Changes
 from jobkeel.model.records import DEFAULT_KEEP, encode_record
@@ -65,7 +65,7 @@ def test_a_chain_waits_for_a_then_stops_at_its_failure_and_gets_its_result(flow)
 def test_results_keep_the_order_and_the_place_of_every_kind_of_member(flow, monkeypatch):
     monkeypatch.setattr(results, "PAGE", 2)
     app, part = flow.app, flow.part
-    flow.broken.add(4)
+    flow.broken.update((4, 10, 13))
     members = [
         part(1).with_options(delay=60),
         app.chain(part(2), part(3)),
@@ -93,6 +93,9 @@ def test_results_keep_the_order_and_the_place_of_every_kind_of_member(flow, monk
         return [result async for result in batch.aresults()]
 
     assert asyncio.run(read()) == expected
+    app.forget(batch.jobs()[-1].id)
+    with pytest.raises(JobNotFound, match="pruned or deleted"):
+        next(iter(batch.results()))
 
 
 def test_a_chain_that_ends_in_a_batch_has_its_results(flow):

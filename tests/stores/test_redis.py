@@ -128,7 +128,7 @@ def test_a_server_that_is_loading_is_unavailable_and_not_misconfigured(server):
 @pytest.mark.backends("redis")
 def test_no_script_runs_twice_when_its_reply_is_lost(backend, store):
     writes = {"commit": lambda store: add(store, job()), "claim": lambda store: claim(store, 1)}
-    assert {path.stem for path in SCRIPTS.iterdir()} == {"shared", *writes, *READS}
+    assert {path.stem for path in SCRIPTS.iterdir()} == {"shared", "migrate", *writes, *READS}
     store.commit(Changes(added=[job(), job()], new_cells=[cell("a", due=1.0)]))
     with Proxy(backend.url) as proxy:
         distant = another_store(backend, proxy.url)

@@ -8,7 +8,7 @@ from msgspec import json
 
 from jobkeel.engine.asyncify import in_thread
 from jobkeel.engine.connection import Connection
-from jobkeel.errors import BatchNotFound
+from jobkeel.errors import BatchNotFound, JobNotFound
 from jobkeel.model.changes import Query
 from jobkeel.model.encryption import unseal
 from jobkeel.model.records import Previous, Record, State
@@ -26,6 +26,10 @@ def decode_result(registry: "Registry", source: Record | Previous) -> Any:
     """With its annotated type, if this program knows the job."""
     data, job = unseal(source.result, source.encrypted), registry.get(source.name)
     return job.signature.decode_result(data) if job else json.decode(data)
+
+
+def _successes(jobs: list[Record]) -> int:
+    return sum(job.state is State.SUCCEEDED for job in jobs)
 
 
 class BatchResults:
@@ -48,14 +52,14 @@ class BatchResults:
             batch_id = self._key.removeprefix(groups.BATCH)
             raise BatchNotFound(f"There is no batch {batch_id!r}. It may have been pruned.")
         depth, numbered, nested = len(batch.places), 0, set[str]()
-        for page in self._pages():
+        for page in self._pages(batch.ended.get(State.SUCCEEDED, 0)):
             unit = self._connection.unit_of_work()
             unit.load_cells(job.places[depth + 1].group for job in page if job.places[depth + 1 :])
             for job in page:
                 inner = job.places[depth + 1].group if job.places[depth + 1 :] else job.subject
                 if inner in nested or self._continues_a_member(unit, inner):
                     continue
-                # A member that was deleted, or is an empty workflow, keeps its place.
+                # An empty workflow keeps its place, as does a failed member that was deleted.
                 number = job.places[depth].step
                 yield from repeat(None, number - numbered - 1)
                 numbered = max(numbered, number)
@@ -72,15 +76,24 @@ class BatchResults:
             for result in some:
                 yield result
 
-    def _pages(self) -> Iterator[list[Record]]:
+    def _pages(self, succeeded: int) -> Iterator[list[Record]]:
         """Oldest first. A store searches from the newest, so a first pass finds the pages."""
-        page, newer = self._page(None), list[range]()
+        page, newer = self._page(None), list[tuple[range, int]]()
         while len(page) == PAGE:
-            newer.append(range(page[-1].serial, page[0].serial + 1))
+            newer.append((range(page[-1].serial, page[0].serial + 1), _successes(page)))
             page = self._page(page[-1].serial)
-        yield page[::-1]
-        for serials in reversed(newer):
-            yield [job for job in reversed(self._page(serials.stop)) if job.serial in serials]
+        yield self._whole(page, succeeded - sum(count for _, count in newer))
+        for serials, count in reversed(newer):
+            page = [job for job in self._page(serials.stop) if job.serial in serials]
+            yield self._whole(page, count)
+
+    def _whole(self, page: list[Record], successes: int) -> list[Record]:
+        if _successes(page) < successes:
+            raise JobNotFound(
+                f"Some results of batch {self._key.removeprefix(groups.BATCH)} were pruned or "
+                "deleted with their jobs. Raise those jobs' keep."
+            )
+        return page[::-1]
 
     def _page(self, before: int | None) -> list[Record]:
         query = Query(label=self._key, before=before, limit=PAGE)

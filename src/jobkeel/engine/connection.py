@@ -103,7 +103,7 @@ class Connection:
     def upgrade(self) -> None:
         """Finish what the store's migration began. It costs a process one read."""
         go_on = partial(upgrade.go_on, scan=self.store.scan_cells)
-        self._is_upgraded = False
+        self._is_upgraded = not self.read(lambda store: store.cells([upgrade.UPGRADE]))
         while not self._is_upgraded:
             with suppress(Conflict):  # another process has done this part
                 self._is_upgraded = self.read(lambda _: self._attempt(self._new_unit(), go_on))
