@@ -57,11 +57,11 @@ def add_jobs(unit, numbers, total, unfinished):
 def add_history(unit, period):
     rollup = rollups.Rollup()
     for number, name in enumerate(NAMES):
-        tally = rollup.tally(QUEUES[number % 5], name)
-        tally.endings = {Ending.SUCCEEDED: 490, Ending.FAILED: 10}
+        run_counts = rollup.run_counts(QUEUES[number % 5], name)
+        run_counts.endings = {Ending.SUCCEEDED: 490, Ending.FAILED: 10}
         for _ in range(500):
-            tally.wait.observe(random.lognormvariate(-2, 1))
-            tally.run.observe(random.lognormvariate(-1, 1))
+            run_counts.wait.observe(random.lognormvariate(-2, 1))
+            run_counts.run.observe(random.lognormvariate(-1, 1))
     for start in period.starts(unit.now):
         unit.save_cell(period.key(start), rollup, start + period.step * (period.slots + 1))
 

@@ -77,7 +77,7 @@ class JobFailed(JobkeelError):
 
         try:
             pickle.dumps(self.info)
-        except pickle.PicklingError:  # no module holds its job, so only the message can travel
+        except pickle.PicklingError:  # its job cannot be imported, so only the message is pickled
             return type(self), self.args
         return super().__reduce__()
 

@@ -8,7 +8,7 @@ import pytest
 from jobkeel import App, Concurrency, JobFailed, current
 from jobkeel.model.records import State
 from jobkeel.policy import leases
-from jobkeel.web import census
+from jobkeel.web import count_cache
 from jobkeel.web.dashboard import failures
 from tests.support.backends import STORES
 from tests.support.waiting import wait_until
@@ -208,7 +208,7 @@ def test_buttons_act_and_say_so_once(operator, app, jobs):
 
 
 def test_slow_counts_are_served_from_the_last_look(app, monkeypatch):
-    monkeypatch.setattr(census, "QUICK", 1e-9)
+    monkeypatch.setattr(count_cache, "QUICK", 1e-9)
     backlog, may_answer = iter(range(50_000, 60_000)), threading.Event()
 
     def count():
@@ -216,7 +216,7 @@ def test_slow_counts_are_served_from_the_last_look(app, monkeypatch):
         return {"default": {State.READY: next(backlog)}}
 
     monkeypatch.setattr(app, "queues", count)
-    counter = census.Census(app)
+    counter = count_cache.CountCache(app)
     may_answer.set()
     first = counter.counts()
     may_answer.clear()

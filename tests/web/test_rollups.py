@@ -16,7 +16,7 @@ pytestmark = pytest.mark.backends("sqlite")
 
 
 def summed(*parts):
-    return combined(tally for part in parts for _, _, tally in part.series())
+    return combined(run_counts for part in parts for _, _, run_counts in part.series())
 
 
 @pytest.fixture
@@ -43,7 +43,7 @@ def test_quantiles_of_merged_histograms_are_near_the_true_ones():
 def test_many_jobs_share_one_series_and_lose_no_count():
     many, bounded = Rollup(), Rollup()
     for number in range(300):
-        many.tally("default", f"job{number}").endings[Ending.SUCCEEDED] = 1
+        many.run_counts("default", f"job{number}").endings[Ending.SUCCEEDED] = 1
     bounded.add(many, most=10)
     assert (len(bounded.series()), summed(bounded).runs) == (11, 300)
 
@@ -51,11 +51,11 @@ def test_many_jobs_share_one_series_and_lose_no_count():
 @pytest.mark.parametrize("runs", [0, 1, 3, 5, 9, 10, 11, 999, 10**7])
 @pytest.mark.parametrize("seconds", [0, 0.3, 10**6])
 def test_a_chart_holds_any_figures(runs, seconds):
-    tally = combined()
-    tally.endings[Ending.FAILED] = runs
-    tally.run.observe(seconds)
+    run_counts = combined()
+    run_counts.endings[Ending.FAILED] = runs
+    run_counts.run.observe(seconds)
     for period in PERIODS.values():
-        throughput, _, wait, run = charts.charts([tally] * period.slots, period)
+        throughput, _, wait, run = charts.charts([run_counts] * period.slots, period)
         assert int(throughput.scale[0].replace(",", "")) >= runs
         assert wait.is_empty and not run.is_empty
 
@@ -97,7 +97,7 @@ def test_workers_store_exact_counts_by_the_time_they_exit(project):
     assert [worker.wait() for worker in workers] == [0, 0]
     unit = module.app.connection().unit_of_work()
     total = rollups.total(unit)
-    quick, slow = total.tallies["default"]["quick"], total.tallies["other"]["slow"]
+    quick, slow = total.by_queue["default"]["quick"], total.by_queue["other"]["slow"]
     assert (quick.runs, quick.failures, quick.run.count, quick.wait.count) == (500, 0, 500, 500)
     assert (slow.runs, slow.failures, slow.gave_up, slow.run.up_to(0.075)) == (2, 2, 1, 0)
     for period in PERIODS.values():

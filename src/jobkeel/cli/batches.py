@@ -15,7 +15,7 @@ from jobkeel.model.changes import NO_LIMIT
 if TYPE_CHECKING:
     from rich.console import RenderableType
 
-BAR = 10
+BAR_WIDTH = 10
 
 
 @click.command()
@@ -63,15 +63,15 @@ def _batch_table(found: list[BatchInfo]) -> "RenderableType":
     marks = "█░" if output.console().encoding.startswith("utf") else "#-"
     rows = []
     for batch in found:
-        full = int(batch.progress * BAR)
-        bar = f"{marks[0] * full}{marks[1] * (BAR - full)} {int(batch.progress * 100):>3}%"
+        full = int(batch.progress * BAR_WIDTH)
+        bar = f"{marks[0] * full}{marks[1] * (BAR_WIDTH - full)} {int(batch.progress * 100):>3}%"
         ended = f"{batch.total - batch.pending:,}/{batch.total:,}"
-        standing = _standing(batch)
-        rows.append((batch.id, batch.name, Styled(bar, standing.style), ended, standing))
+        state = _state_cell(batch)
+        rows.append((batch.id, batch.name, Styled(bar, state.style), ended, state))
     return table(["ID", "Name~", "Progress", ">Ended", "State"], rows)
 
 
-def _standing(batch: BatchInfo) -> Styled:
+def _state_cell(batch: BatchInfo) -> Styled:
     if batch.failed:
         return Styled(f"{batch.failed:,} failed", "red")
     if batch.was_cancelled or (batch.finished and batch.cancelled):

@@ -99,22 +99,24 @@ def health(
         verdicts = [f"Worker {name} {trouble}." for name, trouble in troubles.items() if trouble]
     except JobkeelError as error:
         troubles, absent, verdicts = {}, str(error), []
-    well = [name for name, trouble in troubles.items() if trouble is None]
-    message = f"Worker {well[0]} is making progress." if well else " ".join(verdicts) or absent
+    healthy = [name for name, trouble in troubles.items() if trouble is None]
+    message = (
+        f"Worker {healthy[0]} is making progress." if healthy else " ".join(verdicts) or absent
+    )
     if as_json:
-        output.print_json({"healthy": bool(well), "workers": well, "message": message})
+        output.print_json({"healthy": bool(healthy), "workers": healthy, "message": message})
     else:
-        say(f"{'Healthy' if well else 'Unhealthy'}: {message}")
-    if not well:
+        say(f"{'Healthy' if healthy else 'Unhealthy'}: {message}")
+    if not healthy:
         raise click.exceptions.Exit(1)
 
 
 def _trouble_of(worker: WorkerRecord, now: float, within: float) -> str | None:
     if (silence := now - worker.renewed) > within:
         return f"has not renewed its lease for {span(silence)}"
-    if worker.stopping:  # it takes no more jobs, and a probe must not kill those that it has
+    if worker.stopping:  # it is finishing its jobs, and a failed probe would get it killed
         return None
-    # `polled` reaches the store only with a renewal, so it is as of then.
+    # `polled` is stored only when the lease is renewed, so compare it with that time.
     if (idle := worker.renewed - max(worker.polled, worker.started)) > within:
         return f"has not looked for work for {span(idle)}"
     was_never_ready = not worker.processes and not worker.completed
@@ -138,11 +140,13 @@ def doctor(invocation: Invocation, long_transaction: float, as_json: bool) -> No
     if as_json:
         output.print_json(findings)
     else:
-        is_plural = len(invocation.app.targets) > 1
+        has_several = len(invocation.app.targets) > 1
         rows = [
             (
                 Styled(each.level, LEVEL_STYLES[each.level]),
-                f"{each.connection}: {each.check}" if is_plural and each.connection else each.check,
+                f"{each.connection}: {each.check}"
+                if has_several and each.connection
+                else each.check,
                 each.message,
             )
             for each in findings

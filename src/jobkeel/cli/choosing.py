@@ -2,13 +2,13 @@
 
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import click
 
 from jobkeel.app.application import App
 from jobkeel.cli.output import say
-from jobkeel.cli.values import DURATION, QUEUE_NAMES
+from jobkeel.cli.values import DURATION, QUEUE_NAMES, F
 from jobkeel.client.selection import Filters
 from jobkeel.errors import BatchNotFound, ConfigurationError, JobNotFound
 from jobkeel.model import checks
@@ -17,7 +17,6 @@ from jobkeel.model.records import State
 from jobkeel.policy.groups import BATCH
 from jobkeel.wording import command
 
-F = TypeVar("F", bound=Callable[..., Any])
 MOST_CANDIDATES = 4
 
 connection_option = click.option("--connection", help="Only this connection. [default: all]")

@@ -20,7 +20,7 @@ from jobkeel.wording import command
 from jobkeel.worker.shared.child import KILL_AFTER
 from jobkeel.worker.supervisor.main import LAST_WRITES
 
-LEAVING = 5.0  # to give up the lease and empty the log
+EXIT_TIME = 5.0  # seconds for a worker to give up its lease and flush its log
 _ALSO_NEEDED = ("DJANGO_SETTINGS_MODULE", "PYTHONPATH")
 _NOT_FOR_WORKERS = re.compile(r"JOBKEEL_(APP|MADE_IN|(\w+_)?TOKEN)")
 _SECRET_NAME = re.compile(r"KEY|SECRET|PASSWORD")
@@ -29,7 +29,7 @@ _SECRET_VALUE = re.compile(r"://[^/@]*:.*@|[?&][^=&]*(pass|secret|token|key|sig)
 
 def stop_time(grace: float) -> int:
     """How long a worker may need after a signal. A manager must not kill it sooner."""
-    return math.ceil(grace + KILL_AFTER + LAST_WRITES + LEAVING)
+    return math.ceil(grace + KILL_AFTER + LAST_WRITES + EXIT_TIME)
 
 
 def _environment() -> tuple[dict[str, str], list[str]]:

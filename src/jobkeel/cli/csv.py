@@ -27,7 +27,7 @@ from jobkeel.model.records import BROKEN, UNFINISHED, State
 from jobkeel.stores import urls
 from jobkeel.wording import counted
 
-LOOK_EVERY = 0.03
+POLL_INTERVAL = 0.03
 
 
 @click.command()
@@ -55,7 +55,8 @@ def csv(files: tuple[str, ...], processes: int | None, as_json: bool, **flags: A
     if not built_in.has_csv_extra():
         raise MissingExtra("jobkeel csv", "csv")
     with ExitStack() as stack:
-        stack.enter_context(_stopping_on_term())
+        earlier = signal.signal(signal.SIGTERM, signal.default_int_handler)  # clean up as on Ctrl-C
+        stack.callback(signal.signal, signal.SIGTERM, earlier)
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="jobkeel-csv-")))
         url, name = _store_url(folder), f"csv-import-{new_id()}"
         job = csv_app.import_job(url, name)
@@ -84,20 +85,11 @@ def _options(flags: dict[str, Any]) -> CsvOptions:
 
 
 def _in_flags(message: str) -> str:
-    """The job names its options as Python does."""
+    """Reword an error of the job: an option such as first_line becomes --first-line."""
     for name in CsvOptions.__struct_fields__:
         if "_" in name:
             message = message.replace(name, f"--{name.replace('_', '-')}")
     return message
-
-
-@contextmanager
-def _stopping_on_term() -> Iterator[None]:
-    earlier = signal.signal(signal.SIGTERM, signal.default_int_handler)
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGTERM, earlier)
 
 
 def _store_url(folder: Path) -> str:
@@ -108,7 +100,7 @@ def _store_url(folder: Path) -> str:
 
 
 def _path_for_worker(file: str, folder: Path) -> str:
-    """A pipe is copied, since it is this process's own and can be read only once."""
+    """A pipe is copied to a file, since only this process can read it, and only once."""
     path = Path(os.path.realpath(file))
     is_storable = str(path).isprintable()
     try:
@@ -149,15 +141,15 @@ def _follow(app: App, ids: list[str], worker: subprocess.Popen[bytes], log: Path
     with Progress(console=screen, transient=True, disable=not screen.is_terminal) as bar:
         task = bar.add_task(f"Reading {counted(len(ids), 'file')}", total=len(ids))
         while waiting := [job_id for job_id in ids if job_id not in ended]:
-            time.sleep(LOOK_EVERY)
+            time.sleep(POLL_INTERVAL)
             has_exited = worker.poll() is not None
             records = app.connection().read(lambda store: store.jobs(waiting))
             ended |= {job.id: JobInfo(job, app.registry) for job in records if job.finished}
             if len(records) < len(waiting):
                 raise JobkeelError("Someone deleted the files' jobs from the store.")
             if has_exited and len(ended) < len(ids):
-                last_words = log.read_text(errors="replace").strip()[-1000:]
-                raise JobkeelError(f"The worker stopped before it was done. {last_words}")
+                log_tail = log.read_text(errors="replace").strip()[-1000:]
+                raise JobkeelError(f"The worker stopped before it was done. {log_tail}")
             under_way = sum(job.progress or 0 for job in records if not job.finished)
             bar.update(task, completed=len(ended) + under_way)
     return [ended[job_id] for job_id in ids]

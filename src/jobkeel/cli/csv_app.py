@@ -12,7 +12,7 @@ NAME_VARIABLE = "JOBKEEL_CSV_JOB"
 
 
 def import_job(url: str | None, name: str) -> Job[..., dict[str, Any]]:
-    """Each run has its own name for the job, as another worker might not see the same files."""
+    """Each command names the job anew, so that no worker without its files can claim it."""
     made = App(url, spawn=False)
     made.broker = made.outbox = None
     made.registry.by_name.clear()  # the store's built-in jobs are for its own workers

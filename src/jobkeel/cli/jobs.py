@@ -22,7 +22,7 @@ from jobkeel.engine.connection import DEFAULT
 from jobkeel.model.records import State
 from jobkeel.wording import duration, shorten
 
-OTHER_COLUMNS = 56
+OTHER_COLUMNS = 56  # the width of a listing without its names
 
 
 def _listed(invocation: Invocation, limit: int, flags: dict[str, Any]) -> list[JobInfo]:
@@ -47,7 +47,7 @@ def jobs(invocation: Invocation, /, limit: int, as_json: bool, **flags: Any) -> 
     if as_json:
         output.print_json([job.to_dict() for job in found])
     elif found:
-        rows = [(job.id, _name(job), job.queue, _standing(job), _when(job)) for job in found]
+        rows = [(job.id, _name(job), job.queue, _state_cell(job), _when(job)) for job in found]
         output.draw(table(["ID", "Name~", "Queue~", "State", ">When"], rows))
     else:
         say("No jobs.")
@@ -60,7 +60,7 @@ def _name(job: JobInfo) -> str:
     return f"...{job.name[3 - room :]}" if is_too_long else job.name
 
 
-def _standing(job: JobInfo) -> Styled:
+def _state_cell(job: JobInfo) -> Styled:
     text, style = output.state_cell(job.state)
     has_progress = job.state is State.RUNNING and job.progress is not None
     return Styled(f"{text} {job.progress:.0%}" if has_progress else text, style)

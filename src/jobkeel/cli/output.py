@@ -70,7 +70,7 @@ def state_cell(state: str) -> Styled:
 
 
 def plain(value: object) -> "Text":
-    """A value as text that neither rich nor a terminal reads anything into."""
+    """A value as literal text, with no markup for rich and no control codes for a terminal."""
     from rich.text import Text
 
     if isinstance(value, Styled):
@@ -79,7 +79,7 @@ def plain(value: object) -> "Text":
 
 
 def table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> "RenderableType":
-    """A header that starts with ">" aligns right. One that ends with "~" gives way when narrow."""
+    """A header that starts with ">" aligns right. One that ends with "~" may wrap its cells."""
     from rich.table import Table
 
     cells = [list(map(plain, row)) for row in rows]

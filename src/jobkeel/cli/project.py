@@ -104,7 +104,7 @@ def init(module: str) -> None:
 @pass_invocation
 def new_job(invocation: Invocation, name: str, queue: str | None, is_async: bool) -> None:
     """Add an empty job to the App's module."""
-    source, names = _home_of(invocation.app)
+    source, names = _defining_module(invocation.app)
     if name in names:
         raise ConfigurationError(f"{source} has something named {name!r} already.")
     text = NEW_JOB.format(
@@ -119,23 +119,20 @@ def new_job(invocation: Invocation, name: str, queue: str | None, is_async: bool
     say(f"Added {name} to {source}. Try it with: jobkeel enqueue {name}")
 
 
-def _home_of(app: App) -> tuple[Path, dict[str, object]]:
+def _defining_module(app: App) -> tuple[Path, dict[str, object]]:
     """The project's file that makes the App, and the names at its top level."""
     source = app.source
     if source and Path(__file__).parents[1] not in source.parents:
         for module in list(sys.modules.values()):
             names = getattr(module, "__dict__", {})
-            is_home = names.get("__file__") and Path(names["__file__"]).resolve() == source
-            if is_home and "site-packages" not in source.parts and app in _apps(names):
+            is_source = names.get("__file__") and Path(names["__file__"]).resolve() == source
+            has_app = is_source and any(value is app for value in names.values())
+            if has_app and "site-packages" not in source.parts:
                 return source, names
     raise ConfigurationError(
         "The App is not made at the top of one of this project's modules, so there is no file to "
         "add to. Write the function where you like, with @app.job above it."
     )
-
-
-def _apps(names: dict[str, object]) -> list[App]:
-    return [value for value in names.values() if isinstance(value, App)]
 
 
 @click.command()

@@ -44,9 +44,9 @@ def status(invocation: Invocation, watch: bool, connection: str | None, as_json:
             time.sleep(4 * output.REFRESH)
             output.print_json(_status(app, connection))
     elif watch:
-        output.watch(lambda: (_picture(app, connection), False))
+        output.watch(lambda: (_status_view(app, connection), False))
     else:
-        output.draw(_picture(app, connection))
+        output.draw(_status_view(app, connection))
 
 
 def _status(app: App, connection: str | None) -> dict[str, Any]:
@@ -69,7 +69,7 @@ def _workers(app: App, connection: str | None = None) -> list[dict[str, Any]]:
     ]
 
 
-def _picture(app: App, connection: str | None) -> "RenderableType":
+def _status_view(app: App, connection: str | None) -> "RenderableType":
     from rich.console import Group
 
     status = _status(app, connection)

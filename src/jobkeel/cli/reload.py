@@ -62,7 +62,7 @@ class Watcher(threading.Thread):
 
     def _note(self, paths: list[str]) -> None:
         for path in paths:
-            # Byte code counts as fresh if its source has the same size and the same second.
+            # Python would reuse old byte code after an edit in the same second, of the same size.
             with suppress(OSError):
                 Path(cache_from_source(path)).unlink()
         self.changed = paths

@@ -89,7 +89,7 @@ class Commands(click.Group):
     def resolve_command(
         self, ctx: click.Context, args: list[str]
     ) -> tuple[str | None, click.Command | None, list[str]]:
-        """click suggests only commands that are loaded, and here none is."""
+        """Suggest near names. click cannot, because these commands load on demand."""
         name = args[0]
         near = [] if name in _MODULES else get_close_matches(name, _MODULES, n=2)
         if near and not ctx.resilient_parsing:

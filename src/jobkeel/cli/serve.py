@@ -16,7 +16,7 @@ from jobkeel.app.settings import environment
 from jobkeel.app.web_settings import WebSettings
 from jobkeel.cli.output import banner, log_format_option
 from jobkeel.cli.root import Invocation, pass_invocation
-from jobkeel.cli.values import COUNT, DURATION, PORT, SIZE, Parsed
+from jobkeel.cli.values import DURATION, PORT, SIZE, Parsed, count_option
 from jobkeel.errors import ConfigurationError
 from jobkeel.telemetry import logs
 
@@ -37,34 +37,18 @@ def _announce(title: str, address: str, generated_token: str | None) -> None:
 @click.command()
 @click.option("--host", default=DEFAULT_HOST, show_default=True)
 @click.option("--port", type=PORT, default=DEFAULT_PORT, show_default=True, help="0 for any.")
-@click.option(
+@count_option(
     "--max-pending",
-    type=COUNT,
-    default=WebSettings.max_pending,
-    show_default=True,
-    help="Unfinished submitted jobs, above which the answer is 503.",
+    WebSettings.max_pending,
+    "Unfinished submitted jobs, above which the answer is 503.",
 )
-@click.option(
-    "--rate-limit",
-    type=COUNT,
-    default=WebSettings.rate_limit,
-    show_default=True,
-    help="Submissions a minute for each client.",
-)
+@count_option("--rate-limit", WebSettings.rate_limit, "Submissions a minute for each client.")
 @click.option("--uploads", metavar="FOLDER|URL", help="Where uploads go. Workers must reach it.")
 @click.option(
     "--max-upload", type=SIZE, default=f"{WebSettings.max_upload // 2**20}M", show_default=True
 )
-@click.option(
-    "--max-columns",
-    type=COUNT,
-    default=WebSettings.max_columns,
-    show_default=True,
-    help="Of a CSV file.",
-)
-@click.option(
-    "--max-field-bytes", type=COUNT, default=WebSettings.max_field_bytes, show_default=True
-)
+@count_option("--max-columns", WebSettings.max_columns, "Of a CSV file.")
+@count_option("--max-field-bytes", WebSettings.max_field_bytes)
 @click.option(
     "--trusted-proxy",
     type=NETWORK,
@@ -97,7 +81,7 @@ def serve(
     web = create_app(invocation.app, token=generated, **options)
     invocation.app.connections()  # a missing driver should stop the start
     logs.configure(log_format, quiet=False)
-    # Once it has shut down, uvicorn raises its signal again. Both kinds are a clean exit.
+    # Once it has shut down, uvicorn raises its signal again. Make SIGTERM exit cleanly too.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with suppress(KeyboardInterrupt), server.listen(host, port) as listener:
         address = server.address(listener)

@@ -19,11 +19,11 @@ class Service:
     secrets: list[str]  # names of variables whose values must not be printed
     env_file: Path | None
     stop_time: int
-    stays_up: bool  # under cron
+    stays_up: bool  # whether a worker that cron starts keeps running when no job is ready
 
     @property
     def guards(self) -> list[str]:
-        """Without its URL a worker would quietly serve another store, so it must not start."""
+        """Shell checks that each secret is set. Without its URL, a worker serves another store."""
         return [f': "${{{name}:?set it in $0}}"' for name in self.secrets]
 
     @property
@@ -42,7 +42,7 @@ def _supervisor(service: Service) -> str:
             f"Supervisor would read the end of {str(service.folder)!r} as a comment. "
             "Run this from a folder with no space before a ';' or a '#'."
         )
-    # Break up what it would take for a comment or a placeholder. That is always within single
+    # Break up what Supervisor would read as a comment or a placeholder. That is always in single
     # quotes here, where two more quotes change nothing.
     command = re.sub(r"(?<=\s)(?=[;#])|(?<=%)(?=\()", "''", shlex.join(service.launch))
     return f"""\

@@ -1,15 +1,16 @@
-"""Types for flags: durations, sizes, ranges and lists of queues."""
+"""Types for flags: counts, durations, sizes, ranges and lists of queues."""
 
 import re
 from collections.abc import Callable
 from datetime import datetime
-from typing import Any
+from typing import Any, TypeVar
 
 import click
 
 from jobkeel.errors import ConfigurationError
 from jobkeel.model import checks
 
+F = TypeVar("F", bound=Callable[..., Any])
 _SECONDS = {"": 1, "ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}
 _BYTES = {"": 2**20, "k": 2**10, "m": 2**20, "g": 2**30}
 
@@ -66,6 +67,10 @@ def _moment(text: str) -> datetime:
     if moment.utcoffset() is None:
         raise ValueError(f"{text!r} has no time zone. Write it as in 2030-01-31T09:00+01:00")
     return moment
+
+
+def count_option(flag: str, default: int, help: str | None = None) -> Callable[[F], F]:
+    return click.option(flag, type=COUNT, default=default, show_default=True, help=help)
 
 
 COUNT = click.IntRange(min=1)

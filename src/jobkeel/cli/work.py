@@ -12,7 +12,7 @@ import click
 from jobkeel import system
 from jobkeel.cli.output import banner, log_format_option
 from jobkeel.cli.root import Invocation, pass_invocation
-from jobkeel.cli.values import COUNT, DURATION, DURATIONS, PORT, QUEUES, RANGE, SIZE
+from jobkeel.cli.values import COUNT, DURATION, DURATIONS, PORT, QUEUES, RANGE, SIZE, count_option
 from jobkeel.definitions.options import DEFAULT_TIMEOUT, Defaults
 from jobkeel.errors import needing_extra
 from jobkeel.policy.retry import DEFAULT_TRIES
@@ -33,10 +33,8 @@ MOST_COPIES = 8
 @click.option(
     "--processes", type=RANGE, help="N, or MIN:MAX to scale. [default: one for each core]"
 )
-@click.option("--threads", type=COUNT, default=1, show_default=True, help="Sync jobs a process.")
-@click.option(
-    "--async-slots", type=COUNT, default=100, show_default=True, help="Async jobs a process."
-)
+@count_option("--threads", 1, "Sync jobs a process.")
+@count_option("--async-slots", 100, "Async jobs a process.")
 @click.option(
     "--tries",
     type=click.IntRange(min=0),

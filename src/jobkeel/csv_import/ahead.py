@@ -38,7 +38,7 @@ def _submit_each(
         for item in items:
             yield executor.submit(function, item)
     except Exception as error:
-        # It waits its turn, since an earlier item may yet fail.
+        # The error is raised in order, since an earlier item may yet fail.
         failed: Future[Result] = Future()
         failed.set_exception(error)
         yield failed

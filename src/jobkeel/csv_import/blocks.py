@@ -1,4 +1,4 @@
-"""Cuts the text into blocks of whole records whose quotes are all in order.
+"""Cuts the text into blocks of whole records whose quotes are all well formed.
 
 Arrow's parser lets an unclosed quote swallow the rows after it, and does not see a quote
 that follows a space. Both are dealt with here, before it gets the text. The text stays
@@ -55,7 +55,7 @@ class BlockReader:
         boundary, pad = re.escape(delimiter + "\r\n"), padding(delimiter)
         quoted_field = rf"(?<![^{boundary}]){QUOTED}(?=[{pad}]*+(?![^{boundary}]))"
         quote_in_text = rf'(?<=[^{boundary}{pad}])"'
-        self._regular = re.compile(
+        self._well_formed = re.compile(
             rf'(?:[^"]*+(?:{quoted_field}|{quote_in_text}))*+[^"]*+'.encode()
         )
         self._field_end = re.compile(rf"[{pad}]*+(?![^{boundary}])".encode())
@@ -68,28 +68,28 @@ class BlockReader:
             text = self._read(BLOCK_BYTES)
             if not text:
                 return
-            yield Block(line, self._settle_quotes(text, line) if b'"' in text else text)
+            yield Block(line, self._check_quotes(text, line) if b'"' in text else text)
 
     def _read(self, size: int) -> bytes:
         """Read that many bytes and the rest of their line, but not beyond last_line."""
         end = self._buffer_line(size)
         text = bytes(self._unread[:end])
         del self._unread[:end]
-        is_endless = end - size > self._longest_line
+        is_too_long = end - size > self._longest_line
         if self._next_line == 1:
             text = _BYTE_ORDER_MARKS.sub(b"", text)
         if self._options.last_line is not None:
             wanted = max(0, self._options.last_line + 1 - self._next_line)
             if count_lines(text) >= wanted:
-                text, is_endless = b"".join(text.splitlines(keepends=True)[:wanted]), False
-        if is_endless:
+                text, is_too_long = b"".join(text.splitlines(keepends=True)[:wanted]), False
+        if is_too_long:
             line = self._next_line + count_lines(text.rstrip(b"\r\n"))
             raise oversized_field(line, self._options.max_field_bytes)
         self._next_line += count_lines(text)
         return text
 
     def _buffer_line(self, offset: int) -> int:
-        """Buffer the line that holds the offset, unless it is endless, and return where it ends."""
+        """Buffer the line that holds the offset, unless it is too long, and return its end."""
         start = offset
         while True:
             found = _LINE_END.search(self._unread, start)
@@ -103,10 +103,10 @@ class BlockReader:
             self._unread += chunk
             start = found.start() if found else max(start, size)
 
-    def _settle_quotes(self, text: bytes, line: int) -> bytes:
+    def _check_quotes(self, text: bytes, line: int) -> bytes:
         pieces: list[bytes] = []
         start = position = extensions = 0
-        while (match := self._regular.match(text, position)) and match.end() < len(text):
+        while (match := self._well_formed.match(text, position)) and match.end() < len(text):
             quote = field_start = match.end()
             while field_start and text[field_start - 1] in self._padding:
                 field_start -= 1

@@ -1,4 +1,4 @@
-"""A run of one column's cells, and the few questions that the statistics ask of it."""
+"""One block's cells of one column, with quick tests on all of them at once."""
 
 from collections.abc import Iterator
 from functools import cached_property
@@ -30,7 +30,7 @@ class Cells:
         return cls(compute.utf8_trim_whitespace(array))
 
     @cached_property
-    def _bytes(self) -> Any:
+    def _buffer(self) -> Any:
         """All the cells end to end: one scan of this is far cheaper than a test per cell."""
         _, offsets, data = self.array.buffers()
         if not self.array or data is None:
@@ -40,13 +40,13 @@ class Cells:
 
     @cached_property
     def _data(self) -> bytes:
-        return bytes(self._bytes)
+        return bytes(self._buffer)
 
     @cached_property
     def _byte_extremes(self) -> tuple[int, int]:
         """The lowest and the highest byte, which answer most questions without another scan."""
-        size = len(self._bytes)
-        codes = pyarrow.Array.from_buffers(pyarrow.uint8(), size, [None, self._bytes])
+        size = len(self._buffer)
+        codes = pyarrow.Array.from_buffers(pyarrow.uint8(), size, [None, self._buffer])
         return extremes(codes) if size else (255, 0)
 
     def _lie_between(self, first: str, last: str) -> bool:
@@ -58,7 +58,7 @@ class Cells:
         return compute.binary_length(self.array)
 
     @cached_property
-    def _byte_range(self) -> tuple[int, int]:
+    def _byte_length_range(self) -> tuple[int, int]:
         return extremes(self._byte_lengths) if self.array else (0, 0)
 
     @property
@@ -67,16 +67,16 @@ class Cells:
 
     @property
     def shortest_bytes(self) -> int:
-        return self._byte_range[0]
+        return self._byte_length_range[0]
 
     @property
     def longest_bytes(self) -> int:
-        return self._byte_range[1]
+        return self._byte_length_range[1]
 
     def length_range(self) -> tuple[int, int]:
         """In code points."""
         if self._lie_between("\0", "\x7f"):
-            return self._byte_range
+            return self._byte_length_range
         return extremes(compute.utf8_length(self.array))
 
     def are_digits_and(self, marks: str) -> bool:

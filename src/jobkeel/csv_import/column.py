@@ -114,7 +114,7 @@ class Column:
 def _advance(
     so_far: dict[Way, Summary], ways: tuple[Way, ...], read: Callable[[Way], Summary | None]
 ) -> dict[Way, Summary]:
-    """Add a run of cells to each reading, and drop the readings that it contradicts."""
+    """Add a block's cells to each reading, and drop the readings that it contradicts."""
     surviving = {}
     for way in ways:
         summary = read(way)

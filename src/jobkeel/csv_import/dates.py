@@ -73,7 +73,7 @@ def parse_date(text: str, order: DateOrder) -> date | None:
 
 
 def read_iso_dates(cells: Cells) -> Dates | None:
-    """Let Arrow read cells that are all spelled 2026-01-31."""
+    """Let Arrow read cells that are all written like 2026-01-31."""
     if not (cells.shortest_bytes == cells.longest_bytes == 10 and cells.first[4:5] == "-"):
         return None
     try:

@@ -64,7 +64,7 @@ def refuse_second_header(record: Record, below: Sequence[Record]) -> None:
 def _replaces_header(
     record: Record, above: Sequence[Record], below: Sequence[Record]
 ) -> bool | None:
-    """Whether everything above the record is a title. None when it could be either way."""
+    """Whether the record is the header, with only titles above it. None if that is unclear."""
     is_fuller = len(record.filled) > max(len(row.filled) for row in above)
     if not (is_fuller or record.after_blank):
         return False

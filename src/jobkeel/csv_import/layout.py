@@ -136,7 +136,7 @@ def _choose_delimiter(sample: str, line: int, options: CsvOptions) -> str:
 
 
 def _rank(records: list[Record]) -> tuple[int, ...] | None:
-    """How well a delimiter makes a table of the records, weightiest sign first; None if none."""
+    """A sort key for how well a delimiter splits the records; None if it makes no table."""
     width = _usual_width(records)
     if width == 1:
         return None

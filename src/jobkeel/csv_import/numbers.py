@@ -100,7 +100,7 @@ def read_numbers(cells: Cells, mark: DecimalMark) -> Numbers | None:
     # A cast that fails is slow: Arrow builds an error for every cell.
     if parse_number(cells.first, mark) is None:
         return None
-    return _read_plain(cells, mark) or _read_spelled(cells, mark)
+    return _read_plain(cells, mark) or _read_one_by_one(cells, mark)
 
 
 def to_json(number: Decimal) -> int | float | str:
@@ -148,7 +148,7 @@ def _has_leading_zero(cells: Cells) -> bool:
     return False
 
 
-def _read_spelled(cells: Cells, mark: DecimalMark) -> Numbers | None:
+def _read_one_by_one(cells: Cells, mark: DecimalMark) -> Numbers | None:
     numbers = []
     total = Decimal(0)
     for text in cells:

@@ -78,7 +78,7 @@ def _parsed_blocks(
 
 
 def _has_decimal_points(columns: list[Column], delimiter: str) -> bool:
-    """Where 1.234 means a thousand, programs separate fields by something other than commas."""
+    """Commas between fields imply decimal points: decimal commas go with other delimiters."""
     marks = {column.proven_mark for column in columns}
     return "," not in marks and (delimiter == "," or "." in marks)
 

@@ -22,7 +22,7 @@ def examine(app: App, long_transaction: float) -> list[Finding]:
             findings.append(finding)
     findings += _guarded("outbox", partial(_outboxes, app))
     for job in app.registry:
-        findings += _guarded("definition", partial(_silent, job.signature.check))
+        findings += _guarded("definition", job.signature.check)
     if app.broker:
         findings += _guarded("broker", partial(_broker, app))
     if any(job.encrypted for job in app.registry):
@@ -31,19 +31,13 @@ def examine(app: App, long_transaction: float) -> list[Finding]:
 
 
 def _guarded(
-    name: str, check: Callable[[], Iterable[Finding]], level: Level = "trouble"
+    name: str, check: Callable[[], Iterable[Finding] | None], level: Level = "trouble"
 ) -> Iterator[Finding]:
-    """A check's error is its finding, and the other checks go on."""
+    """Run a check. If it raises, the error becomes a finding, so the other checks still run."""
     try:
-        yield from check()
+        yield from check() or ()
     except JobkeelError as error:
         yield Finding("migration" if isinstance(error, SchemaError) else name, level, str(error))
-
-
-def _silent(check: Callable[[], None]) -> list[Finding]:
-    """A check that has nothing to say unless it raises."""
-    check()
-    return []
 
 
 def _connection(app: App, name: str, long_transaction: float) -> Iterator[Finding]:
@@ -57,7 +51,7 @@ def _connection(app: App, name: str, long_transaction: float) -> Iterator[Findin
     yield Finding("migration", "ok", "None is pending.")
     server_checks = partial(servers.examine, connection.store, long_transaction)
     yield from _guarded("server", server_checks, "warning")
-    yield from _guarded("restore", partial(_silent, partial(refuse_if_restoring, connection)))
+    yield from _guarded("restore", partial(refuse_if_restoring, connection))
     yield from queues.examine(app, connection)
 
 

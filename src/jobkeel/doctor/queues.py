@@ -15,7 +15,7 @@ from jobkeel.policy.leases import WorkerRecord
 from jobkeel.spawn.post import START_ALLOWANCE
 from jobkeel.wording import command
 
-CRON_ALLOWANCE = 120.0  # two turns of spawn mode's cron line
+CRON_ALLOWANCE = 120.0  # time for spawn mode's cron line to run twice
 Counts = dict[tuple[str, State], int]
 
 
@@ -75,7 +75,7 @@ def _no_worker_missing(app: App, workers: list[WorkerRecord]) -> Finding:
 
 
 def _kinds_of_work(connection: Connection) -> list[ReadyLane]:
-    """All that is ready, with a sample of what is to come."""
+    """The lanes of all ready jobs, and of a sample of the scheduled and waiting ones."""
     store = connection.store
     coming = store.lane(SCHEDULED, CHUNK) + store.search(
         Query(states=(State.WAITING,), limit=CHUNK)

@@ -68,7 +68,7 @@ def examine(store: Store, long_transaction: float) -> Iterator[Finding]:
 
 
 def _write_ahead_log(path: Path) -> Finding:
-    """SQLite does not list its readers, but one that stays makes this file grow."""
+    """SQLite does not list its readers, but a long-lived one makes this file grow."""
     try:
         size = Path(f"{path}-wal").stat().st_size
     except FileNotFoundError:
@@ -96,7 +96,7 @@ def _database_server(database: Database, long_transaction: float) -> Iterator[Fi
 
 
 def _redis(server: Any) -> Iterator[Finding]:
-    """What the store lets pass. It refuses, by itself, a server that may evict jobs."""
+    """Lesser risks. The store itself already refuses a server that may evict jobs."""
     info = dict(re.findall(r"(\w+):(\S*)", server.ask("INFO").decode(errors="replace")))
     if info.get("aof_enabled") != "1" and info.get("connected_slaves", "0") == "0":
         message = "It has neither AOF nor a replica, so a crash loses jobs. Set appendonly yes."

@@ -1,4 +1,4 @@
-"""Whether a submission from outside is let in: a rate for each client, and a bound for all."""
+"""The HTTP quota: a rate for each client, and a limit on all unfinished submitted jobs."""
 
 import math
 from typing import NamedTuple
@@ -16,9 +16,9 @@ MINUTE = 60.0
 PAGE = 100
 
 
-class Bounds(NamedTuple):
+class Quota(NamedTuple):
     rate: int  # submissions a minute, for each client
-    pending: int
+    pending: int  # unfinished jobs, of all clients together
 
 
 class Allowance(NamedTuple):
@@ -45,7 +45,7 @@ class TooManyPending(JobkeelError):
 
 
 class Window(Struct):
-    """A client's submissions. Those of one second share an entry, and leave with its last."""
+    """A client's last minute. An entry is one second's submissions: their last time, and count."""
 
     entries: list[tuple[float, int]] = []
 
@@ -64,33 +64,33 @@ class Window(Struct):
 
 
 class Pending(Struct):
-    """Admitted jobs that were unfinished when last looked at. Workers never touch this list."""
+    """Submitted jobs that were unfinished when last checked. Workers never change this list."""
 
     ids: list[str] = []
-    weed_at: int = PAGE
+    weed_at: int = PAGE  # the length at which finished jobs are next removed from `ids`
 
 
-def admit(
-    unit: UnitOfWork, submission: Submission, client: str, bounds: Bounds
+def submit(
+    unit: UnitOfWork, submission: Submission, client: str, quota: Quota
 ) -> tuple[Receipt, Allowance]:
-    """Store one job and count it, or raise. A replay passes both limits, and counts in neither."""
+    """Store and count one job, or raise. A repeated idempotency key is exempt from the quota."""
     key = WINDOW + digest(client)
     unit.load_cells([key, PENDING])
     window = unit.cell(key, Window) or Window()
-    allowance = window.allowance(bounds.rate, unit.now)
+    allowance = window.allowance(quota.rate, unit.now)
     if replayed := submitting.replay(unit, submission):
         return replayed[0], allowance
     if not allowance.remaining:
         raise TooFast(allowance)
     [receipt] = submitting.submit(unit, submission)
     if not receipt.duplicate:
-        _take_place(unit, receipt.id, bounds.pending)
+        _add_pending(unit, receipt.id, quota.pending)
     window.count(unit.now)
     unit.save_cell(key, window, unit.now + MINUTE + 1)
-    return receipt, window.allowance(bounds.rate, unit.now)
+    return receipt, window.allowance(quota.rate, unit.now)
 
 
-def _take_place(unit: UnitOfWork, job_id: str, limit: int) -> None:
+def _add_pending(unit: UnitOfWork, job_id: str, limit: int) -> None:
     pending = unit.cell(PENDING, Pending) or Pending()
     if len(pending.ids) >= min(limit, pending.weed_at):
         pages = (pending.ids[start : start + PAGE] for start in range(0, len(pending.ids), PAGE))

@@ -16,7 +16,7 @@ OTHER = "(other)"
 MOST_SERIES, MOST_TOTAL_SERIES = 100, 500
 FORGET_TOTAL_AFTER = 30 * 86400.0
 FORGET_WRITER_AFTER = 3600.0
-SAMPLES = 16  # of each job's runs in one commit
+SAMPLES = 16  # the most runs of one job whose times are recorded in one commit
 FAILURES = (Ending.FAILED, Ending.TIMED_OUT, Ending.CRASHED)
 # Each bucket's upper bound, in seconds. One more bucket holds all that is longer.
 BOUNDS = tuple(float(f"{m}e{power}") for power in range(-4, 5) for m in (1, 1.5, 2.5, 3.5, 5, 7.5))
@@ -105,70 +105,70 @@ class RunCounts(Struct, array_like=True):
         self.retried += other.retried
 
 
-def combined(tallies: Iterable[RunCounts] = ()) -> RunCounts:
+def combined(parts: Iterable[RunCounts] = ()) -> RunCounts:
     result = RunCounts({}, Histogram(), Histogram())
-    for tally in tallies:
-        result.add(tally)
+    for counts in parts:
+        result.add(counts)
     return result
 
 
 class Rollup(Struct, array_like=True):
-    tallies: dict[str, dict[str, RunCounts]] = {}  # by queue, then by job
+    by_queue: dict[str, dict[str, RunCounts]] = {}  # and then by job name
 
     def series(self) -> list[tuple[str, str, RunCounts]]:
         return [
-            (queue, name, tally)
-            for queue, by_name in self.tallies.items()
-            for name, tally in by_name.items()
+            (queue, name, counts)
+            for queue, by_name in self.by_queue.items()
+            for name, counts in by_name.items()
         ]
 
-    def tally(self, queue: str, name: str, most: int = MOST_TOTAL_SERIES) -> RunCounts:
-        """The pair's tally. Pairs beyond the first `most` share one, which bounds a cell."""
-        if name not in self.tallies.get(queue, ()):
-            if sum(map(len, self.tallies.values())) >= most:
+    def run_counts(self, queue: str, name: str, most: int = MOST_TOTAL_SERIES) -> RunCounts:
+        """One job's counts in one queue. Beyond `most` such pairs, the rest count as OTHER."""
+        if name not in self.by_queue.get(queue, ()):
+            if sum(map(len, self.by_queue.values())) >= most:
                 queue = name = OTHER
-            self.tallies.setdefault(queue, {}).setdefault(name, combined())
-        return self.tallies[queue][name]
+            self.by_queue.setdefault(queue, {}).setdefault(name, combined())
+        return self.by_queue[queue][name]
 
     def add(self, other: "Rollup", most: int = MOST_TOTAL_SERIES) -> None:
-        for queue, name, tally in other.series():
-            self.tally(queue, name, most).add(tally)
+        for queue, name, counts in other.series():
+            self.run_counts(queue, name, most).add(counts)
 
 
 def count_runs(rollup: Rollup, unit: UnitOfWork) -> None:
-    """Count the runs that a decision ended. Counts are exact; many alike have times sampled."""
+    """Count the runs that a decision ended. Counts are exact, but times come from a sample."""
     after = unit.after
     ran = [job for before in unit.before.values() if (job := after[before.id]).runs > before.runs]
     groups = alike(ran, lambda job: (job.queue, job.name, job.attempts[-1].outcome))
     for (queue, name, ending), jobs in groups.items():
-        tally = rollup.tally(queue, name)
-        tally.endings[ending] = tally.endings.get(ending, 0) + len(jobs)
+        counts = rollup.run_counts(queue, name)
+        counts.endings[ending] = counts.endings.get(ending, 0) + len(jobs)
         if ending is not Ending.SUCCEEDED:
-            tally.gave_up += sum(job.state is State.FAILED for job in jobs)
+            counts.gave_up += sum(job.state is State.FAILED for job in jobs)
         if ending in (Ending.FAILED, Ending.TIMED_OUT):
-            tally.retried += sum(job.finished is None for job in jobs)
-        _sample_times(tally, jobs, unit.before)
+            counts.retried += sum(job.finished is None for job in jobs)
+        _sample_times(counts, jobs, unit.before)
 
 
-def _sample_times(tally: RunCounts, jobs: Sequence[Record], before: Mapping[str, Record]) -> None:
+def _sample_times(counts: RunCounts, jobs: Sequence[Record], before: Mapping[str, Record]) -> None:
     stride = -(-len(jobs) // SAMPLES)
     for first in range(0, len(jobs), stride):
         weight = min(stride, len(jobs) - first)
         job = jobs[first + weight // 2]
         run = job.attempts[-1]
         if run.started is not None:
-            tally.wait.observe(run.started - before[job.id].due, weight)
-            tally.run.observe(run.finished - run.started, weight)
+            counts.wait.observe(run.started - before[job.id].due, weight)
+            counts.run.observe(run.finished - run.started, weight)
 
 
 def write(unit: UnitOfWork, writer: str, number: int, by_moment: Mapping[int, Rollup]) -> None:
-    """Merge a worker's counts into the store. Repeating a write that got no answer is safe."""
-    receipt = f"{ROLLUP}writer:{writer}"
+    """Merge a worker's counts into the store. A repeat with the same `number` changes nothing."""
+    last_write_key = f"{ROLLUP}writer:{writer}"
     parts = [(p, p.start_of(at), part) for at, part in by_moment.items() for p in PERIODS.values()]
-    unit.load_cells([receipt, TOTAL, *(period.key(start) for period, start, _ in parts)])
-    if unit.cell(receipt, int) == number:
+    unit.load_cells([last_write_key, TOTAL, *(period.key(start) for period, start, _ in parts)])
+    if unit.cell(last_write_key, int) == number:
         return
-    unit.save_cell(receipt, number, unit.now + FORGET_WRITER_AFTER)
+    unit.save_cell(last_write_key, number, unit.now + FORGET_WRITER_AFTER)
     for period, start, part in parts:
         expires = start + period.step * (period.slots + 1)
         _merge(unit, period.key(start), part, MOST_SERIES, expires)

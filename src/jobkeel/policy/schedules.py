@@ -18,7 +18,7 @@ from jobkeel.policy.unit_of_work import UnitOfWork
 
 SCHEDULE = "schedule:"
 Missed = Literal["skip", "latest", "all"]
-ON_TIME = 60.0  # a worker that cron starts each minute is this late as a matter of course
+ON_TIME = 60.0  # a tick this late still fires, since cron starts a worker only once a minute
 FORGET_AFTER = 30 * 86400.0
 NICKNAMES = {
     "@hourly": "0 * * * *",
@@ -62,7 +62,7 @@ class Cron(Struct, frozen=True):
 
 
 def _by_the_clock(line: str, moment: float, zone: tzinfo) -> Iterator[float]:
-    """One UTC offset at a time, as cronsim loses ticks at a change of half an hour."""
+    """Ticks, found for one UTC offset at a time: cronsim loses some at a half-hour change."""
     offset = _offset(zone, moment)
     ticks = _ticks(line, moment, timezone(offset))
     while (tick := next(ticks, None)) is not None:
@@ -104,7 +104,7 @@ class Interval(Struct, frozen=True):
         return f"every {self.seconds:g} s"
 
     def after(self, moment: float) -> Iterator[float]:
-        """Multiples of the interval, so that all workers agree with no stored origin."""
+        """Multiples of the interval, so that all workers agree without a stored start time."""
         count = math.floor(moment / self.seconds)
         while True:
             if (tick := count * self.seconds) > moment:

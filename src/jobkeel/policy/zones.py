@@ -1,4 +1,4 @@
-"""Any `tzinfo` as one that follows the standard library's rules, which cron's arithmetic needs."""
+"""Adapts any `tzinfo` to the standard library's rules, which cron's arithmetic relies on."""
 
 from datetime import UTC, datetime, timedelta, timezone, tzinfo
 
@@ -17,11 +17,11 @@ def standard(zone: tzinfo) -> tzinfo:
             return ZoneInfo(name)
         except (KeyError, ValueError, OSError):
             pass
-    return Foreign(zone)
+    return AdaptedZone(zone)
 
 
-class Foreign(tzinfo):
-    """Asks a zone only to convert from UTC, as that is what every library does alike."""
+class AdaptedZone(tzinfo):
+    """Wraps a zone, and uses only its conversion from UTC, which every library does alike."""
 
     def __init__(self, zone: tzinfo) -> None:
         self._zone = zone

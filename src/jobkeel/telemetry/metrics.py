@@ -146,29 +146,29 @@ def _outbox_lag(readings: list[Reading], application: float | None) -> Metric:
 
 def run_metrics(prefix: str, app: App, parts: Iterable[Rollup]) -> Iterator[Metric]:
     """Counters and histograms of the runs that have ended."""
-    tallies = {series: combined() for series in _declared(app)}
-    queues = {(queue,): Histogram() for queue, _ in tallies}
+    by_job = {series: combined() for series in _declared(app)}
+    queues = {(queue,): Histogram() for queue, _ in by_job}
     for part in parts:
-        for queue, name, tally in part.series():
-            tallies.setdefault((queue, name), combined()).add(tally)
-            queues.setdefault((queue,), Histogram()).add(tally.wait)
+        for queue, name, counts in part.series():
+            by_job.setdefault((queue, name), combined()).add(counts)
+            queues.setdefault((queue,), Histogram()).add(counts.wait)
     outcomes: Samples = {
-        (*series, ending.value): tally.endings.get(ending, 0)
-        for series, tally in tallies.items()
+        (*series, ending.value): counts.endings.get(ending, 0)
+        for series, counts in by_job.items()
         for ending in Ending
         if ending is not Ending.RETURNED
     }
     yield _counter(f"{prefix}_runs", "Runs, by how they ended.", "queue name outcome", outcomes)
-    retries: Samples = {series: tally.retried for series, tally in tallies.items()}
+    retries: Samples = {series: counts.retried for series, counts in by_job.items()}
     yield _counter(f"{prefix}_retries", "Failures with another try to come.", "queue name", retries)
-    dead: Samples = {series: tally.gave_up for series, tally in tallies.items()}
+    dead: Samples = {series: counts.gave_up for series, counts in by_job.items()}
     yield _counter(f"{prefix}_dead_letters", "Jobs that ended as failed.", "queue name", dead)
     rescues: Samples = {
         series: outcomes[*series, Ending.CRASHED] + outcomes[*series, Ending.LOST]
-        for series in tallies
+        for series in by_job
     }
     yield _counter(f"{prefix}_rescues", "Runs whose process died.", "queue name", rescues)
     waits: dict[tuple[str, ...], Histogram] = dict(queues.items())
     yield _histogram(f"{prefix}_wait_seconds", "From being ready to starting.", "queue", waits)
-    runs: dict[tuple[str, ...], Histogram] = {key: tally.run for key, tally in tallies.items()}
+    runs: dict[tuple[str, ...], Histogram] = {key: counts.run for key, counts in by_job.items()}
     yield _histogram(f"{prefix}_run_seconds", "From starting to ending.", "queue name", runs)

@@ -18,7 +18,7 @@ SESSION_LIFETIME = 7 * 86400
 
 @dataclass(frozen=True)
 class Caller:
-    """Someone who is let in. Idempotency keys are kept apart by `name`."""
+    """Someone who is let in. Each `name` has idempotency keys of its own."""
 
     name: str = ""
     read_only: bool = False
@@ -33,7 +33,7 @@ def same(given: str, expected: str) -> bool:
 
 
 class Tokens:
-    """The accepted tokens. A login cookie is signed with its token, and lapses with it."""
+    """Accepted tokens. A login cookie is signed with a token, and ends if that is removed."""
 
     def __init__(self, full: str | None, read_only: str | None) -> None:
         self._callers: dict[str, Caller] = {}

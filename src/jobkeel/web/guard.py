@@ -1,4 +1,4 @@
-"""What every request passes before its body is read: who calls, how large, and safe headers."""
+"""Middleware that checks each request's caller and size, and adds security headers."""
 
 import inspect
 from urllib.parse import urlencode
@@ -72,7 +72,7 @@ class Guard:
             if request.method not in ("GET", "HEAD", "OPTIONS"):
                 if caller.read_only:
                     raise HTTPException(403, "This access is read-only.")
-                # Forms carry their proof in the body, and their routes check it.
+                # Forms carry their CSRF token in the body, and their routes check it.
                 is_from_browser = "cookie" in request.headers or access.is_cross_site(request)
                 if path.startswith(API) and token is None and is_from_browser:
                     access.refuse_forgery(request, request.headers.get("x-csrf-token"))
@@ -90,7 +90,7 @@ class Guard:
         verdict = await run_in_threadpool(site.authorize, request)
         if inspect.isawaitable(verdict):
             verdict = await verdict
-        # Only these two let a caller in, so that a stray response or user object does not.
+        # Only True or a Caller lets someone in. A response or a user object does not.
         return Caller() if verdict is True else verdict if isinstance(verdict, Caller) else None
 
     def _turn_away(self, request: Request) -> Response:

@@ -1,4 +1,4 @@
-"""Taking jobs and files in from outside, within the limits."""
+"""Storing the jobs and files that come over HTTP, within the HTTP quota."""
 
 import hashlib
 from contextlib import ExitStack, suppress
@@ -18,7 +18,7 @@ from jobkeel.model import checks
 from jobkeel.model.ids import digest
 from jobkeel.model.plans import Receipt
 from jobkeel.policy import http_quota
-from jobkeel.policy.http_quota import Allowance, Bounds
+from jobkeel.policy.http_quota import Allowance, Quota
 from jobkeel.policy.unit_of_work import UnitOfWork
 from jobkeel.web import problems
 from jobkeel.web.access import Caller
@@ -26,7 +26,7 @@ from jobkeel.web.site import caller_of, site_of
 
 # The other options are limits, which are the server's to set.
 CSV_OPTIONS = [name for name in CsvOptions.__struct_fields__ if not name.startswith("max_")]
-TURN_WAIT = 2.0
+LOCK_TIMEOUT = 2.0
 
 
 class Accepted(NamedTuple):
@@ -47,23 +47,23 @@ class Intake:
             self._submission.key = digest("http", (caller_of(request) or Caller()).name, bare)
             self._submission.fingerprint = " ".join(call.job.digests(call.job.name, content))
 
-    def _admit(self, unit: UnitOfWork) -> Accepted:
+    def _submit_within_quota(self, unit: UnitOfWork) -> Accepted:
         settings = self._site.settings
-        bounds = Bounds(settings.rate_limit, settings.max_pending)
-        return Accepted(*http_quota.admit(unit, self._submission, self._client, bounds))
+        quota = Quota(settings.rate_limit, settings.max_pending)
+        return Accepted(*http_quota.submit(unit, self._submission, self._client, quota))
 
     def submit(self, *, has_file: bool = False) -> Accepted:
         def decide(unit: UnitOfWork) -> Accepted:
-            accepted = self._admit(unit)
+            accepted = self._submit_within_quota(unit)
             if has_file and not accepted.receipt.duplicate:
                 ownership.adopt(unit, accepted.receipt.id)
             return accepted
 
         site, connection = self._site, self._connection
         with site.app.producer.wrapped([self._call], self._submission), ExitStack() as stack:
-            # Taking turns only saves conflicts: the store keeps the limits exact.
-            if site.admitting.acquire(timeout=TURN_WAIT):
-                stack.callback(site.admitting.release)
+            # The lock only avoids conflicts between commits. The store keeps the quota exact.
+            if site.quota_lock.acquire(timeout=LOCK_TIMEOUT):
+                stack.callback(site.quota_lock.release)
             accepted = connection.transact(decide)
         with suppress(JobFailed):  # the answer shows the job's state
             site.app.producer.run_if_inline(connection, self._submission)
@@ -71,7 +71,8 @@ class Intake:
 
     def submit_with(self, file: BinaryIO) -> Accepted:
         connection = self._connection
-        trial = self._admit(connection.unit_of_work())  # never committed: a refusal stores no file
+        # A trial that is never committed, so that no file is stored for a refused job.
+        trial = self._submit_within_quota(connection.unit_of_work())
         if trial.receipt.duplicate:
             return trial
         job_id, is_kept = trial.receipt.id, False

@@ -1,11 +1,11 @@
-"""Listings, newest first. A cursor among jobs holds a serial for each connection."""
+"""Listings, newest first. A cursor holds each connection's last listed serial."""
 
 import heapq
 import re
 from collections.abc import Callable, Iterable
 from functools import partial
 from itertools import islice
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from msgspec.structs import replace
 
@@ -25,6 +25,11 @@ Alternatives = Callable[[Query], Iterable[Query]]
 class Page(NamedTuple):
     jobs: list[JobInfo]
     next_cursor: str | None
+
+
+def filters_from(**parameters: str) -> Filters:
+    """An empty query parameter counts as absent."""
+    return cast(Filters, {name: value or None for name, value in parameters.items()})
 
 
 def page(
@@ -55,7 +60,7 @@ def page(
 
 def _any_of(query: Query, alternatives: list[Query], store: Store) -> list[Record]:
     if len(alternatives) > FEW_ALTERNATIVES:
-        # So many tend to fill a page among the newest jobs, which takes one search.
+        # With this many alternatives, one search of the newest jobs often fills the page.
         newest = store.search(replace(query, limit=10 * query.limit))
         found = [job for job in newest if any(each.matches(job) for each in alternatives)]
         if len(found) >= query.limit:

@@ -67,7 +67,7 @@ def describe(error: Exception) -> tuple[dict[str, Any], dict[str, str]]:
         headers = {"Retry-After": RETRY_AFTER}
     elif status == 500:
         detail = "The server failed. Its log has the cause."
-        if isinstance(error, errors.JobkeelError):  # the server itself logs all others
+        if isinstance(error, errors.JobkeelError):  # the ASGI server logs other exceptions
             log.error("A request failed: %s", error)
     title = HTTPStatus(status).phrase
     document = {"type": "about:blank", "title": title, "status": status, "detail": detail}

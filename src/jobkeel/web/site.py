@@ -12,7 +12,7 @@ from jobkeel.app.web_settings import WebSettings
 from jobkeel.csv_import import uploads
 from jobkeel.errors import ConfigurationError
 from jobkeel.web.access import Authorize, Caller, Tokens
-from jobkeel.web.census import Census
+from jobkeel.web.count_cache import CountCache
 
 API = "/api/v1"
 
@@ -30,8 +30,8 @@ class Site:
             )
         if settings.uploads:
             uploads.storage(app, settings.uploads)  # a wrong URL should stop the start
-        self.census = Census(app)
-        self.admitting = threading.Lock()
+        self.count_cache = CountCache(app)
+        self.quota_lock = threading.Lock()
 
 
 def site_of(request: Request) -> Site:
@@ -62,7 +62,7 @@ TheSite = Annotated[Site, Depends(_site)]
 
 
 class _Name(PathConvertor):
-    """An id or a name. It may hold slashes, so it must not swallow the routes beneath it."""
+    """An id or a name. It may hold slashes, so it must not match routes such as {id}/retry."""
 
     regex = r".+(?<!/result)(?<!/retry)(?<!/cancel)(?<!/v1/jobs/csv)"
 

@@ -8,7 +8,6 @@ from fastapi import APIRouter, Header, HTTPException, Query, Request
 from starlette.concurrency import run_in_threadpool
 from starlette.responses import Response
 
-from jobkeel.client.selection import Filters
 from jobkeel.definitions.call import Call
 from jobkeel.errors import InvalidArguments, JobNotFound, WrongState
 from jobkeel.model.records import State
@@ -105,13 +104,7 @@ def list_jobs(
     limit: Limit = DEFAULT_LIMIT,
 ) -> Response:
     """Newest first. An empty parameter counts as absent."""
-    filters = Filters(
-        state=state or None,
-        queue=queue or None,
-        name=name or None,
-        tag=tag or None,
-        batch=batch or None,
-    )
+    filters = listing.filters_from(state=state, queue=queue, name=name, tag=tag, batch=batch)
     jobs, next_cursor = listing.page(site.app, filters, cursor, limit or DEFAULT_LIMIT)
     return as_json({"items": [job.to_dict() for job in jobs], "next_cursor": next_cursor})
 

@@ -39,19 +39,19 @@ def retry_batch(site: TheSite, id: str) -> BatchInfo:
 
 @router.get("/queues", response_model=schemas.Queues)
 def list_queues(site: TheSite) -> object:
-    return {"items": site.census.queues()}
+    return {"items": site.count_cache.queues()}
 
 
 @router.post("/queues/{name:path}/pause", **schemas.action(schemas.Queue))
 def pause_queue(site: TheSite, name: str) -> QueueSummary:
     site.app.pause(name)
-    return site.census.queues([name])[0]
+    return site.count_cache.queues([name])[0]
 
 
 @router.post("/queues/{name:path}/resume", **schemas.action(schemas.Queue))
 def resume_queue(site: TheSite, name: str) -> QueueSummary:
     site.app.resume(name)
-    return site.census.queues([name])[0]
+    return site.count_cache.queues([name])[0]
 
 
 @router.get("/workers", response_model=schemas.Workers)

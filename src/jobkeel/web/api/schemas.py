@@ -53,7 +53,7 @@ class Job(BaseModel):
 
 
 class DeletedJob(BaseModel):
-    """The job of an idempotency key that has outlived it."""
+    """A job that was deleted while its idempotency key is still remembered."""
 
     id: str
     state: Literal["deleted"]

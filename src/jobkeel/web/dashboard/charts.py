@@ -83,10 +83,10 @@ def _lines(title: str, histograms: list[Histogram], period: Period) -> Chart:
     return Chart(title, "", scale, paths, _tips(period, texts), is_empty=not any(highs))
 
 
-def charts(tallies: list[RunCounts], period: Period) -> list[Chart]:
+def charts(slots: list[RunCounts], period: Period) -> list[Chart]:
     return [
-        _bars("Throughput", "run", "runs", [tally.runs for tally in tallies], period),
-        _bars("Failures", "failed run", "failures", [tally.failures for tally in tallies], period),
-        _lines("Wait time", [tally.wait for tally in tallies], period),
-        _lines("Run time", [tally.run for tally in tallies], period),
+        _bars("Throughput", "run", "runs", [slot.runs for slot in slots], period),
+        _bars("Failures", "failed run", "failures", [slot.failures for slot in slots], period),
+        _lines("Wait time", [slot.wait for slot in slots], period),
+        _lines("Run time", [slot.run for slot in slots], period),
     ]

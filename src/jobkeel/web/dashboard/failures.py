@@ -26,7 +26,7 @@ class Group:
 
     @property
     def target(self) -> str:
-        """What its buttons send. The name spares a search through other jobs' failures."""
+        """What its buttons send. The job's name is included so that only that job is searched."""
         return f"{self.key} {self.latest.name}"
 
 

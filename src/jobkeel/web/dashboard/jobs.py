@@ -11,7 +11,6 @@ from starlette.responses import Response
 from jobkeel.app.application import App
 from jobkeel.client.info import BatchInfo, JobInfo
 from jobkeel.client.operations import live_workers
-from jobkeel.client.selection import Filters
 from jobkeel.csv_import import uploads
 from jobkeel.errors import BatchNotFound
 from jobkeel.model import checks
@@ -19,7 +18,7 @@ from jobkeel.model.changes import Query
 from jobkeel.model.records import State, tag_label
 from jobkeel.policy import groups, rollups
 from jobkeel.web import listing
-from jobkeel.web.census import totals
+from jobkeel.web.count_cache import totals
 from jobkeel.web.dashboard import failures
 from jobkeel.web.dashboard.pages import PAGE, Cursor
 from jobkeel.web.dashboard.rendering import render
@@ -62,14 +61,14 @@ def jobs(
     q: str = "",
     cursor: Cursor = "",
 ) -> Response:
-    filters = Filters(state=state or None, queue=queue or None, name=name or None, tag=tag or None)
+    filters = listing.filters_from(state=state, queue=queue, name=name, tag=tag)
     names = _names_with(site.app, text) if (text := q.strip()) else []
     if text:
         search = partial(_alternatives, text=text, names=names[:MOST_NAMES])
         page = listing.page(site.app, filters, cursor, PAGE, search)
     else:
         page = listing.page(site.app, filters, cursor, PAGE)
-    by_queue = site.census.counts()
+    by_queue = site.count_cache.counts()
     return render(
         request,
         "jobs.html",
@@ -147,7 +146,7 @@ def _steps(app: App, job: JobInfo) -> list[JobInfo]:
 def failed(
     request: Request, site: TheSite, name: str = "", group: str = "", cursor: Cursor = ""
 ) -> Response:
-    found, next_cursor = failures.latest(site.app, Filters(name=name or None), cursor)
+    found, next_cursor = failures.latest(site.app, listing.filters_from(name=name), cursor)
     members = [job for job in found if group and failures.group_key(job.record) == group]
     return render(
         request,

@@ -14,7 +14,7 @@ from jobkeel.model.records import State
 from jobkeel.policy import rollups
 from jobkeel.policy.rollups import PERIODS, Rollup, RunCounts, combined
 from jobkeel.web import listing
-from jobkeel.web.census import totals
+from jobkeel.web.count_cache import totals
 from jobkeel.web.dashboard import charts
 from jobkeel.web.dashboard.rendering import render
 from jobkeel.web.site import TheSite
@@ -41,17 +41,17 @@ def overview(
 ) -> Response:
     shown = period or "1h"
     history = _history(site.app, shown)
-    if not period and not any(part.tallies for slot in history[:-5] for part in slot):
+    if not period and not any(part.by_queue for slot in history[:-5] for part in slot):
         shown, history = "5m", _history(site.app, "5m")  # the hour would look empty
     by_slot = [combined() for _ in history]
     by_job: defaultdict[tuple[str, str], RunCounts] = defaultdict(combined)
     for in_slot, parts in zip(by_slot, history, strict=True):
         for part in parts:
-            for its_queue, its_name, tally in part.series():
+            for its_queue, its_name, run_counts in part.series():
                 if queue in ("", its_queue) and name in ("", its_name):
-                    in_slot.add(tally)
-                    by_job[its_name, its_queue].add(tally)
-    queues = site.census.queues([queue] if queue else None)
+                    in_slot.add(run_counts)
+                    by_job[its_name, its_queue].add(run_counts)
+    queues = site.count_cache.queues([queue] if queue else None)
     return render(
         request,
         "overview.html",
@@ -62,7 +62,7 @@ def overview(
         queue=queue,
         name=name,
         charts=charts.charts(by_slot, PERIODS[shown]),
-        tally=combined(by_slot),
+        run_counts=combined(by_slot),
         by_job=sorted(by_job.items(), key=lambda item: (-item[1].runs, item[0])),
         queues=queues,
         counts=totals(each.counts for each in queues),
@@ -73,7 +73,9 @@ def overview(
 
 @router.get("/queues")
 def queues(request: Request, site: TheSite) -> Response:
-    return render(request, "queues.html", queues=site.census.queues(), control=site.app.paused())
+    return render(
+        request, "queues.html", queues=site.count_cache.queues(), control=site.app.paused()
+    )
 
 
 @router.get("/batches")

@@ -36,7 +36,7 @@ class Recorder:
         self._write()  # what an earlier try left goes again unchanged, under the same number
         with self._lock:
             counted, self._counting = self._counting, defaultdict(Rollup)
-        self._unwritten = {moment: part for moment, part in counted.items() if part.tallies}
+        self._unwritten = {moment: part for moment, part in counted.items() if part.by_queue}
         self._number += 1
         self._write()
 
