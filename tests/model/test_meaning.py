@@ -21,7 +21,8 @@ import pytz
 from dateutil import tz
 
 from jobkeel import App, InvalidArguments
-from jobkeel.model.codec import Codec, Unstorable, stable_text
+from jobkeel.model.codec import Codec, Unstorable
+from jobkeel.model.values.comparing import stable_text
 from tests.model import kinds
 from tests.model.kinds import Box, Colour, Email, Patch, Sms, Wrapped, job_of, view
 

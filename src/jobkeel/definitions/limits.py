@@ -11,11 +11,11 @@ from typing import Any, ClassVar, Literal
 from jobkeel.errors import ConfigurationError, InvalidArguments
 from jobkeel.model import checks
 from jobkeel.model.checks import Duration
-from jobkeel.model.codec import stable_text
 from jobkeel.model.encryption import keyed_digests
 from jobkeel.model.ids import digest
 from jobkeel.model.records import Limit
 from jobkeel.model.signature import Arguments, Signature
+from jobkeel.model.values.comparing import stable_text
 from jobkeel.policy.gates import GATE
 
 KeySource = str | Callable[..., object]

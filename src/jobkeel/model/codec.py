@@ -10,12 +10,7 @@ from msgspec import Raw
 from jobkeel.model.values.building import Builder
 from jobkeel.model.values.classes import subclass_advice
 from jobkeel.model.values.comparing import field_names, for_key, is_same
-from jobkeel.model.values.comparing import stable_text as stable_text
-from jobkeel.model.values.plain import SCALARS, describe, is_plain_json
-from jobkeel.model.values.plain import Reference as Reference
-from jobkeel.model.values.plain import decoder as decoder
-from jobkeel.model.values.plain import encode as encode
-from jobkeel.model.values.plain import encode_sorted as encode_sorted
+from jobkeel.model.values.plain import SCALARS, describe, encode, is_plain_json
 from jobkeel.model.values.shapes import MISFIT, Misfit, Purpose
 
 DEEPEST = 100
@@ -23,7 +18,7 @@ DEFAULT_MAX_SIZE = 2**20
 
 
 class Unstorable(Exception):
-    """Its message goes on from the value's name: "argument 'x' ..."."""
+    """Its message has no subject: it completes a sentence such as "argument 'x' ..."."""
 
 
 def _is_too_deep(data: bytes) -> bool:
@@ -53,12 +48,7 @@ class Codec:
             shape.decode if shape.is_native else lambda data: shape.load(Raw(data))
         )
         # A value of exactly such a type always comes back as it went.
-        if annotation is Any:
-            self.safe_types = SCALARS
-        else:
-            self.safe_types = (
-                SCALARS & {annotation} if isinstance(annotation, type) else frozenset()
-            )
+        self.safe_types = frozenset(kind for kind in SCALARS if annotation in (Any, kind))
 
     def encode(self, value: object, max_size: int, *, secret: bool = False) -> bytes:
         try:
@@ -98,7 +88,7 @@ class Codec:
             raise Unstorable(f"{problem}{_show(arrived, secret)}. {_cure(value, arrived)}")
 
     def unknown_paths(self, raw: Raw) -> list[str]:
-        """What a stored value holds that the annotation lacks."""
+        """The paths (see `Shape`) of what a stored value holds and the annotation lacks."""
         if paths := list(self.shape.unknown(raw)):
             # A model's serializers may write keys that are no fields, and then nothing is lost.
             with suppress(*MISFIT):
@@ -109,7 +99,7 @@ class Codec:
         return paths
 
     def for_key(self, value: object) -> object:
-        """What `encode_sorted` writes alike for equal values."""
+        """The value in a form for which `encode_sorted` gives equal values the same text."""
         try:
             return self.shape.dump(value, Purpose.KEY)
         except MISFIT:  # a default need not fit its annotation

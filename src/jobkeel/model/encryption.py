@@ -1,4 +1,4 @@
-"""Sealing what an encrypted job stores, under the keys in JOBKEEL_KEYS."""
+"""Encrypting ("sealing") what an encrypted job stores, with the keys in JOBKEEL_KEYS."""
 
 import os
 from base64 import urlsafe_b64decode
@@ -44,7 +44,7 @@ def has_keys() -> bool:
 
 
 def keyed_digests(plain: str) -> list[str]:
-    """What to store in place of a secret's plain digest, from which it could be guessed.
+    """Digests that need a key, since anyone can test guesses against a plain digest.
 
     There is one for each key, so two processes that share any key have one in common.
     """

@@ -7,7 +7,7 @@ from functools import lru_cache
 from hashlib import sha256
 from itertools import product
 
-# Base 32, by table: the standard library's encoder would be a tenth of an enqueue.
+# Base 32, by table: the standard library's encoder would take a tenth of an enqueue's time.
 _DIGITS = "0123456789abcdefghijklmnopqrstuv"
 _PAIRS = ["".join(pair) for pair in product(_DIGITS, repeat=2)]
 _DIGIT_OF_BYTE = _DIGITS.encode() * 8
@@ -19,7 +19,7 @@ def _leading_digits(number: int) -> str:
 
 
 def new_ids() -> Iterator[str]:
-    """Endless ids. A run of 1,024 shares its millisecond and its 45 random bits."""
+    """Yields ids without end. Each 1,024 in a row share a millisecond and 45 random bits."""
     while True:
         moment, noise = time.time_ns() // 1_000_000, os.urandom(9).translate(_DIGIT_OF_BYTE)
         prefix = _leading_digits(moment >> 10) + _PAIRS[moment & 1023] + noise.decode()

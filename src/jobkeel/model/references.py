@@ -1,11 +1,12 @@
-"""ORM models as arguments. A call stores their keys, and the job gets them fresh."""
+"""ORM models as arguments. A call stores their keys, and each run loads the rows again."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from types import NoneType, UnionType
 from typing import Annotated, Any, Protocol, Union, get_args, get_origin
 
-from jobkeel.model.codec import Reference, Unstorable
+from jobkeel.model.codec import Unstorable
+from jobkeel.model.values.plain import Reference
 
 KEY: Any = int | str | list[int | str]  # a list for a key of several columns
 _CONTAINERS = {list: list, Sequence: list, Iterable: list, tuple: tuple, set: set}
@@ -18,7 +19,7 @@ class Orm(Protocol):
         """The attributes that give the key."""
 
     def key_of(self, instance: Any, *, is_async: bool) -> object:
-        """Its key, as plain JSON. Raises `Unstorable` if a job of this kind would miss its row."""
+        """Its key, as plain JSON. Raises `Unstorable` if the job could not load its row."""
 
     def load(self, model: type, keys: Sequence[Any]) -> list[Any]:
         """One instance for each key, or None where the row is gone."""
@@ -34,7 +35,7 @@ class ModelParameter:
     model: type
     container: type | None
     is_optional: bool
-    is_async: bool  # whether the job is
+    is_async: bool  # whether the job is an async function
 
     @property
     def stored_annotation(self) -> Any:

@@ -11,13 +11,16 @@ from typing import Any, TypedDict, get_type_hints
 from msgspec import Raw, json
 
 from jobkeel.errors import ConfigurationError, InvalidArguments, InvalidResult
-from jobkeel.model import codec
-from jobkeel.model.codec import Codec, Unstorable
+from jobkeel.model.codec import Codec, Unstorable, too_large
 from jobkeel.model.references import ModelParameter, Orm, model_parameter
-from jobkeel.model.values.shapes import MISFIT, Purpose, Shape, read_object
+from jobkeel.model.values import plain
+from jobkeel.model.values.raw_json import read_object
+from jobkeel.model.values.shapes import MISFIT, Purpose, Shape
 
 Parameter = inspect.Parameter
 Arguments = dict[str, Any]
+_NAMED = {Parameter.POSITIONAL_OR_KEYWORD, Parameter.KEYWORD_ONLY}
+_VARIADIC = {Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD}
 
 
 @dataclass(frozen=True)
@@ -59,18 +62,12 @@ class Signature:
         self.parameters = {n: p for n, p in declared.items() if n not in self.dependencies}
         self._inspected = inspect.Signature(list(self.parameters.values()))
         kinds = {name: parameter.kind for name, parameter in self.parameters.items()}
-        self._by_name_alone = set(kinds.values()) <= {
-            Parameter.POSITIONAL_OR_KEYWORD,
-            Parameter.KEYWORD_ONLY,
-        }
-        self._positional = [
-            n for n, kind in kinds.items() if kind is Parameter.POSITIONAL_OR_KEYWORD
-        ]
+        self._all_are_named = set(kinds.values()) <= _NAMED
+        self._positional = [n for n in kinds if kinds[n] is Parameter.POSITIONAL_OR_KEYWORD]
         self._required = {
             name
             for name, parameter in self.parameters.items()
-            if parameter.default is Parameter.empty
-            and parameter.kind not in (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD)
+            if parameter.default is Parameter.empty and parameter.kind not in _VARIADIC
         }
 
     @cached_property
@@ -127,11 +124,11 @@ class Signature:
         """Leaves as `Raw` the arguments that msgspec cannot read by itself."""
         shapes = {name: self._codecs[name].shape for name in self.parameters}
         fields = {name: each.annotation if each.is_native else Raw for name, each in shapes.items()}
-        return codec.decoder(TypedDict("Arguments", fields, total=False)).decode  # type: ignore[operator]
+        return plain.decoder(TypedDict("Arguments", fields, total=False)).decode  # type: ignore[operator]
 
     @cached_property
     def _structured(self) -> dict[str, Shape]:
-        """The parameters that take more than `_decode`."""
+        """The parameters that need more reading or checking after `_decode`."""
         shapes = {name: self._codecs[name].shape for name in self.parameters}
         return {
             name: each for name, each in shapes.items() if each.has_fields or not each.is_native
@@ -150,16 +147,15 @@ class Signature:
         if (known := self._known_paths.get(path)) is None:
             name = re.split("[.=:]", path, maxsplit=1)[0]
             try:
-                known = name in self.parameters and self._codecs[name].shape.knows(
-                    path[len(name) :]
-                )
+                rest = path.removeprefix(name)
+                known = name in self.parameters and self._codecs[name].shape.knows(rest)
             except ConfigurationError:
                 known = False
             self._known_paths[path] = known
         return known
 
     def check(self) -> None:
-        """Raise now what the first enqueue would, if an annotation is of no use."""
+        """Raise now what the first enqueue would, if an annotation cannot be used."""
         self._codecs  # noqa: B018
 
     def bind(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Arguments:
@@ -173,7 +169,7 @@ class Signature:
         return arguments
 
     def _name_arguments(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Arguments:
-        if self._by_name_alone and not kwargs and len(args) <= len(self._positional):
+        if self._all_are_named and not kwargs and len(args) <= len(self._positional):
             arguments = dict(zip(self._positional, args, strict=False))
             if self._required <= arguments.keys():
                 return arguments
@@ -198,10 +194,8 @@ class Signature:
     def canonical(self, arguments: Arguments) -> str:
         """The same text for equal arguments, whatever the order of their keys and sets."""
         try:
-            codecs = self._codecs
-            return codec.encode_sorted(
-                {name: codecs[name].for_key(value) for name, value in arguments.items()}
-            ).decode()
+            keyed = {name: self._codecs[name].for_key(value) for name, value in arguments.items()}
+            return plain.encode_sorted(keyed).decode()
         except TypeError as error:
             raise InvalidArguments(
                 f"{self._name}: unique=True cannot compare these arguments ({error}). Give a key"
@@ -214,13 +208,13 @@ class Signature:
                 checked[name] = Raw(codecs[name].encode(value, max_size, secret=self._secret))
             except Unstorable as error:
                 raise InvalidArguments(f"{self._name}: argument {name!r} {error}") from None
-        data = codec.encode(checked)
+        data = plain.encode(checked)
         if len(data) > max_size:
-            raise InvalidArguments(f"{self._name}: the call {codec.too_large(len(data), max_size)}")
+            raise InvalidArguments(f"{self._name}: the call {too_large(len(data), max_size)}")
         return data
 
     def decode(self, data: bytes | Raw, *, is_input: bool = False) -> Arguments:
-        """Models stay keys, so this never queries. Input is what no validator has seen yet."""
+        """ORM models stay keys, so this never queries. For `is_input`, see `Shape.load`."""
         try:
             arguments = self._decode(data)
             if self._structured:
@@ -238,8 +232,8 @@ class Signature:
     def _load_structured(self, arguments: Arguments, data: bytes | Raw, is_input: bool) -> None:
         shapes = {name: shape for name, shape in self._structured.items() if name in arguments}
         is_native = all(shape.is_native for shape in shapes.values())
-        if is_native and codec.encode(arguments) == bytes(data):
-            return  # nothing was dropped, which is much quicker to see this way
+        if is_native and plain.encode(arguments) == bytes(data):
+            return  # no field was dropped; this is much quicker than looking for unknown ones
         self._refuse_unknown_fields(data, [n for n in shapes if shapes[n].has_fields], is_input)
         for name, shape in shapes.items():
             if not shape.is_native:
@@ -260,18 +254,18 @@ class Signature:
         if is_input:  # a wrong value gets the clearer error of the decoder
             paths = {path for path in paths if "=" not in path and ":" not in path}
         elif self._secret:
-            # A path with a comma never goes in a lane, where the value could be read.
+            # Hide the value. The comma also keeps the path out of the unencrypted lane name.
             paths = {re.sub("[=:].*", ", its value", path) for path in paths}
         if paths:
             raise UnknownFields(self._name, paths) from None
 
     def as_they_arrive(self, arguments: Arguments) -> Arguments:
-        """So that 1 and 1.0 give one key for a float. Database models stay as they are."""
+        """The values that the job will get, so that 1 and 1.0 give one key for a float."""
         codecs = self._codecs
         return {
             name: value
             if name in self.models or type(value) in codecs[name].safe_types
-            else codecs[name].decode(codec.encode(codecs[name].shape.dump(value, Purpose.ENCRYPT)))
+            else codecs[name].decode(plain.encode(codecs[name].shape.dump(value, Purpose.ENCRYPT)))
             for name, value in arguments.items()
         }
 

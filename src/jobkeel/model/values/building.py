@@ -1,4 +1,4 @@
-"""From an annotation to its shape."""
+"""Builds the shape of an annotation."""
 
 import dataclasses
 import sys
@@ -46,7 +46,7 @@ def _fill_in(hint: Any, variables: dict[Any, Any]) -> Any:
 
 
 def _field_hints(kind: Any, arguments: tuple[Any, ...]) -> dict[str, Any]:
-    """With the type variables of a generic class and of its bases filled in."""
+    """A class's annotations, with its own and its bases' type variables filled in."""
     hints = get_type_hints(kind, localns={kind.__name__: kind}, include_extras=True)
     scopes = {kind: dict(zip(getattr(kind, "__parameters__", ()), arguments, strict=False))}
     for base in kind.__mro__:
@@ -64,7 +64,7 @@ def _name(annotation: Any) -> str:
     return str(getattr(get_origin(annotation) or annotation, "__name__", "value"))
 
 
-def _tells_apart(members: list[Any]) -> bool:
+def _is_native_union(members: list[Any]) -> bool:
     """Whether msgspec can read a union of these."""
     try:
         decoder(typing.Union[*members])
@@ -99,7 +99,7 @@ class Builder:
         if kind is Literal:
             return self._literal(annotation, arguments)
         if not isinstance(kind, type):
-            return self._opaque(annotation)
+            return shapes.Opaque(annotation)
         return (
             self._container(annotation, kind, arguments, constraints)
             or self._class(hint, kind, arguments)
@@ -111,15 +111,15 @@ class Builder:
     ) -> Shape:
         if hint in self._classes:
             return self._classes[hint]
-        later = self._classes[hint] = shapes.Later(hint)
+        alias = self._classes[hint] = shapes.RecursiveAlias(hint)
         variables = dict(zip(kind.__type_params__, arguments, strict=False))
-        later.shape = self.shape(_fill_in(kind.__value__, variables), constraints)
+        alias.shape = self.shape(_fill_in(kind.__value__, variables), constraints)
         del self._classes[hint]
-        return later.shape
+        return alias.shape
 
     def _literal(self, annotation: Any, values: tuple[Any, ...]) -> Shape:
         if any(isinstance(value, Enum) for value in values):
-            return shapes.Members(annotation, values)
+            return shapes.EnumLiteral(annotation, values)
         return shapes.Choice(annotation)
 
     def _union(self, annotation: Any, members: list[Any]) -> Shape:
@@ -130,7 +130,7 @@ class Builder:
         for place, member in enumerate(members, 1):
             name = _name(member)
             named[f"{name}#{place}" if name in named else name] = self.shape(member)
-        return unions.Union(annotation, named, is_native=_tells_apart(members))
+        return unions.Union(annotation, named, is_native=_is_native_union(members))
 
     def _container(
         self, annotation: Any, kind: Any, arguments: tuple[Any, ...], constraints: tuple[Meta, ...]
@@ -138,18 +138,13 @@ class Builder:
         first = arguments[0] if arguments else Any
         if kind in _ABSTRACT:
             item = self.shape(first)
-            choices: dict[str, Shape] = {
-                each.__name__: shapes.Items(
-                    tuple[first, ...] if each is tuple else each[first],  # type: ignore[valid-type]
-                    each,
-                    item,
-                    constraints,
-                )
-                for each in _ABSTRACT[kind]
-            }
+            choices: dict[str, Shape] = {}
+            for each in _ABSTRACT[kind]:
+                hint = each[first, ...] if each is tuple else each[first]
+                choices[each.__name__] = shapes.Items(hint, each, item, constraints)
             return unions.Collection(annotation, choices)
         if kind is tuple and arguments and arguments[-1] is not ...:
-            return shapes.Row(annotation, [self.shape(each) for each in arguments])
+            return shapes.FixedTuple(annotation, [self.shape(each) for each in arguments])
         if kind is tuple or kind in _COLLECTIONS:
             concrete = _COLLECTIONS.get(kind, tuple)
             return shapes.Items(annotation, concrete, self.shape(first), constraints)
@@ -165,16 +160,16 @@ class Builder:
             return self._classes[hint]
         if is_pydantic(kind):
             return self._model(kind)
-        shape: classes.Fielded
+        shape: classes.ClassShape
+        names: abc.Iterable[str]
         if issubclass(kind, Struct):
-            shape = classes.Structured(hint, kind)
-            names = dict(zip(kind.__struct_encode_fields__, kind.__struct_fields__, strict=True))
+            shape, names = classes.StructShape(hint, kind), kind.__struct_fields__
         elif dataclasses.is_dataclass(kind) or hasattr(kind, "__attrs_attrs__"):
-            shape, names = classes.Data(hint, kind), {n: n for n in field_names(kind) or ()}
+            shape, names = classes.DataclassShape(hint, kind), field_names(kind) or ()
         elif issubclass(kind, tuple) and hasattr(kind, "_fields"):
-            shape, names = classes.Named(hint, kind), {name: name for name in kind._fields}
+            shape, names = classes.NamedTupleShape(hint, kind), kind._fields
         elif issubclass(kind, dict) and hasattr(kind, "__required_keys__"):
-            shape, names = classes.Keyed(hint, kind), {name: name for name in kind.__annotations__}
+            shape, names = classes.TypedDictShape(hint, kind), kind.__annotations__
         else:
             return None
         self._classes[hint] = shape
@@ -184,15 +179,16 @@ class Builder:
         fields: dict[str, Shape] = {}
         if (config := getattr(kind, "__struct_config__", None)) and config.tag is not None:
             fields[config.tag_field] = shapes.Choice(Literal[config.tag])
-        if isinstance(shape, classes.Keyed):
+        if isinstance(shape, classes.TypedDictShape):
             self._describe_keys(shape, hints)
         outer = self._for_pydantic
         self._for_pydantic |= hasattr(kind, "__pydantic_fields__")
-        shape.finish(fields | {key: self.shape(hints.get(n, Any)) for key, n in names.items()})
+        keys = zip(getattr(kind, "__struct_encode_fields__", names), names, strict=True)
+        shape.finish(fields | {key: self.shape(hints.get(name, Any)) for key, name in keys})
         self._for_pydantic = outer
         return shape
 
-    def _describe_keys(self, shape: classes.Keyed, hints: dict[str, Any]) -> None:
+    def _describe_keys(self, shape: classes.TypedDictShape, hints: dict[str, Any]) -> None:
         # With postponed annotations, the class itself misses these qualifiers.
         marks = {name: getattr(get_origin(hint), "_name", None) for name, hint in hints.items()}
         shape.required = frozenset(
@@ -239,11 +235,11 @@ class Builder:
             shape.is_ordered = kind is not Decimal
             return shape
         if kind in (Any, object, Raw):
-            return self._opaque(annotation)
+            return shapes.Opaque(annotation)
         if "numpy" in sys.modules and issubclass(kind, sys.modules["numpy"].number):
-            return shapes.Converted(kind)
+            return shapes.NumpyNumber(kind)
         if "pydantic" not in sys.modules:
-            return self._opaque(annotation)
+            return shapes.Opaque(annotation)
         from jobkeel.model.values import models
 
         if hasattr(kind, "get_secret_value"):
@@ -251,9 +247,4 @@ class Builder:
             return models.Secret(annotation, kind, self.shape(inner))
         if self._for_pydantic or hasattr(kind, "__get_pydantic_core_schema__"):
             return models.Adapted(annotation)
-        return self._opaque(annotation)
-
-    def _opaque(self, annotation: Any) -> Shape:
-        shape = Shape(annotation)
-        shape.is_ordered = False
-        return shape
+        return shapes.Opaque(annotation)

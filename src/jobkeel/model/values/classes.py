@@ -2,29 +2,21 @@
 
 import dataclasses
 from collections.abc import Iterator, Mapping
+from dataclasses import MISSING
 from typing import Any
 
 from msgspec import UNSET, Raw, json, structs
 
 from jobkeel.model.values.plain import encode, encode_sorted
-from jobkeel.model.values.shapes import (
-    TYPE,
-    Misfit,
-    Purpose,
-    Shape,
-    expect,
-    items_of,
-    members_of,
-    read_array,
-    read_object,
-)
+from jobkeel.model.values.raw_json import items_of, members_of, read_array, read_object
+from jobkeel.model.values.shapes import TYPE, Custom, Misfit, Purpose, Shape, expect
 
 
-class Fielded(Shape):
-    """Its `fields` are filled in after it is made, as they may refer back to it."""
+class ClassShape(Custom):
+    """A class with fields. `finish` adds their shapes later, as they may refer back to it."""
 
-    is_native = is_simple = is_ordered = False
     has_fields = True
+    is_array = False  # stored as an array, so the path of an unknown field is its position
 
     def __init__(self, annotation: Any, kind: Any) -> None:
         self.annotation, self.kind = annotation, kind
@@ -44,7 +36,8 @@ class Fielded(Shape):
         if type(value) is not self.kind:
             raise Misfit(subclass_advice(value, self.kind))
 
-    def load_fields(self, stored: Mapping[str, Raw], is_input: bool) -> dict[str, Any]:
+    def load_fields(self, data: Raw, is_input: bool) -> dict[str, Any]:
+        stored = self._by_position(read_array(data)) if self.is_array else read_object(data)
         values = {}
         for name, raw in stored.items():
             if shape := self.fields.get(name, self.others):
@@ -55,7 +48,16 @@ class Fielded(Shape):
         return values
 
     def unknown(self, raw: Raw) -> Iterator[str]:
-        return self.unknown_among(members_of(raw))
+        if not self.is_array:
+            yield from self.unknown_among(members_of(raw))
+            return
+        items = items_of(raw)
+        yield from self.unknown_among(self._by_position(items))
+        if len(items) > len(self.fields):
+            yield f".{len(items) - 1}"
+
+    def _by_position(self, items: list[Raw]) -> dict[str, Raw]:
+        return dict(zip(self.fields, items, strict=False))
 
     def unknown_among(self, stored: Mapping[str, Raw]) -> Iterator[str]:
         for name, raw in stored.items():
@@ -70,6 +72,8 @@ class Fielded(Shape):
     def knows(self, path: str) -> bool:
         if path[:1] != ".":
             return path in ("", f":{self.kind.__name__}")
+        if self.is_array and path[1:].isdecimal():
+            return int(path[1:]) < len(self.fields)
         rests = [
             (shape, path[len(name) + 1 :])
             for name, shape in self.fields.items()
@@ -83,8 +87,8 @@ def subclass_advice(value: object, kind: type) -> str:
     return f"a {own} would arrive as {base}. Annotate it as {base} | {own}"
 
 
-class Keyed(Fielded):
-    """A TypedDict."""
+class TypedDictShape(ClassShape):
+    required: frozenset[str] = frozenset()
 
     def write(self, value: Any, purpose: Purpose) -> Any:
         expect(value, Mapping)
@@ -94,16 +98,14 @@ class Keyed(Fielded):
         return {name: shape.dump(value[name], purpose) for name, shape in shapes.items() if shape}
 
     def read(self, raw: Raw, is_input: bool) -> Any:
-        values = self.load_fields(read_object(raw), is_input)
+        values = self.load_fields(raw, is_input)
         if missing := self.required - values.keys():
             raise Misfit(f"missing the required field {min(missing)!r}")
         return values
 
-    required: frozenset[str] = frozenset()
 
-
-class Named(Fielded):
-    """A NamedTuple. It is stored as an array, so an unknown field is known by its place."""
+class NamedTupleShape(ClassShape):
+    is_array = True
 
     def write(self, value: Any, purpose: Purpose) -> Any:
         expect(value, tuple)
@@ -111,27 +113,15 @@ class Named(Fielded):
         return [shape.dump(item, purpose) for shape, item in pairs]
 
     def read(self, raw: Raw, is_input: bool) -> Any:
-        stored = dict(zip(self.fields, read_array(raw), strict=False))
-        return self.kind._make(self.kind(**self.load_fields(stored, is_input)))
-
-    def unknown(self, raw: Raw) -> Iterator[str]:
-        items = items_of(raw)
-        yield from self.unknown_among(dict(zip(self.fields, items, strict=False)))
-        if len(items) > len(self.fields):
-            yield f".{len(items) - 1}"
-
-    def knows(self, path: str) -> bool:
-        if path[:1] == "." and path[1:].isdecimal():
-            return int(path[1:]) < len(self.fields)
-        return super().knows(path)
+        return self.kind._make(self.kind(**self.load_fields(raw, is_input)))
 
 
-def _keep(instance: Any, values: Mapping[str, Any], assign: Any = object.__setattr__) -> None:
+def _set_fields(instance: Any, values: Mapping[str, Any], assign: Any = object.__setattr__) -> None:
     for name, value in values.items():
         assign(instance, name, value)
 
 
-class Data(Fielded):
+class DataclassShape(ClassShape):
     """A dataclass or an attrs class."""
 
     @property
@@ -164,9 +154,9 @@ class Data(Fielded):
     def _default(self, name: str, instance: object) -> Any:
         if dataclasses.is_dataclass(self.kind):
             field = self.kind.__dataclass_fields__[name]
-            if field.default_factory is not dataclasses.MISSING:
+            if field.default_factory is not MISSING:
                 return field.default_factory()
-            if field.default is not dataclasses.MISSING or not field.init:
+            if field.default is not MISSING or not field.init:
                 return field.default
         else:
             default = getattr(self.kind.__attrs_attrs__, name).default
@@ -177,19 +167,18 @@ class Data(Fielded):
         raise Misfit(f"missing the required field {name!r}")
 
     def read(self, raw: Raw, is_input: bool) -> Any:
-        values, instance = self.load_fields(read_object(raw), is_input), object.__new__(self.kind)
-        _keep(instance, values)
+        values, instance = self.load_fields(raw, is_input), object.__new__(self.kind)
+        _set_fields(instance, values)
         for name in self.fields:
-            if name in values or (default := self._default(name, instance)) is dataclasses.MISSING:
-                continue
-            object.__setattr__(instance, name, default)
+            if name not in values and (default := self._default(name, instance)) is not MISSING:
+                object.__setattr__(instance, name, default)
         for field in getattr(self.kind, "__attrs_attrs__", ()):
             if field.validator:
                 field.validator(instance, field, getattr(instance, field.name))
         if post_init := self._post_init:
             post_init(instance)
-            if not is_input:  # it has changed these fields once already, in the caller
-                _keep(instance, values)
+            if not is_input:  # undo its changes: it ran in the caller, before these were stored
+                _set_fields(instance, values)
         return instance
 
 
@@ -200,12 +189,13 @@ def in_field_order(dumped: dict[str, Any], purpose: Purpose) -> Any:
     return Raw(encode({name: Raw(encode_sorted(item)) for name, item in dumped.items()}))
 
 
-class Structured(Fielded):
+class StructShape(ClassShape):
     """A msgspec Struct. Its tag, if it has one, counts as its first field."""
 
     def __init__(self, annotation: Any, kind: Any) -> None:
         super().__init__(annotation, kind)
         self._config = kind.__struct_config__
+        self.is_array = self._config.array_like
         self._declared = {field.encode_name: field for field in structs.fields(kind)}
 
     def suits_msgspec(self) -> bool:
@@ -222,28 +212,15 @@ class Structured(Fielded):
         for name, field in self._declared.items():
             item = getattr(value, field.name)
             is_default = item is field.default or (field.default_factory is type(item) and not item)
-            if item is not UNSET and not (
-                is_default and config.omit_defaults and not config.array_like
-            ):
+            is_omitted = is_default and config.omit_defaults and not self.is_array
+            if item is not UNSET and not is_omitted:
                 dumped[name] = self.fields[name].dump(item, purpose)
-        return list(dumped.values()) if config.array_like else in_field_order(dumped, purpose)
+        return list(dumped.values()) if self.is_array else in_field_order(dumped, purpose)
 
     def read(self, raw: Raw, is_input: bool) -> Any:
-        if self._config.array_like:
-            stored = dict(zip(self.fields, read_array(raw), strict=False))
-        else:
-            stored = read_object(raw)
-        loaded = self.load_fields(stored, is_input)
+        loaded = self.load_fields(raw, is_input)
         values = {field.name: loaded[n] for n, field in self._declared.items() if n in loaded}
         instance = self.kind(**values)
-        if not is_input:  # `__post_init__` has changed these fields once already, in the caller
-            _keep(instance, values, structs.force_setattr)
+        if not is_input:  # undo `__post_init__`: it ran in the caller, before these were stored
+            _set_fields(instance, values, structs.force_setattr)
         return instance
-
-    def unknown(self, raw: Raw) -> Iterator[str]:
-        return Named.unknown(self, raw) if self._config.array_like else super().unknown(raw)  # type: ignore[arg-type]
-
-    def knows(self, path: str) -> bool:
-        if self._config.array_like and path[1:].isdecimal():
-            return int(path[1:]) < len(self.fields)
-        return super().knows(path)

@@ -1,4 +1,4 @@
-"""Whether two values mean the same, and text that is the same for values that do."""
+"""Comparing a value with what arrives, and giving equal values the same text for keys."""
 
 import dataclasses
 from collections import deque
@@ -14,7 +14,7 @@ from msgspec import Struct
 from jobkeel.model.values import moments
 from jobkeel.model.values.plain import SCALARS, encode_sorted, is_pydantic
 
-_ABSENT = object()
+ABSENT = object()
 
 
 def _field_names(kind: Any) -> Iterable[str] | None:
@@ -53,10 +53,10 @@ def is_same(sent: Any, arrived: Any) -> bool:
                 and all(map(is_same, sent, arrived))
             )
     if isinstance(sent, Mapping):
-        factory = getattr(arrived, "default_factory", _ABSENT)
+        factory = getattr(arrived, "default_factory", ABSENT)
         return (
             isinstance(arrived, Mapping)
-            and factory in (_ABSENT, getattr(sent, "default_factory", _ABSENT))
+            and factory in (ABSENT, getattr(sent, "default_factory", ABSENT))
             and _has_same_members(sent, arrived)
             and all(is_same(item, arrived[key]) for key, item in sent.items())
         )
@@ -67,11 +67,11 @@ def is_same(sent: Any, arrived: Any) -> bool:
 
 def _has_same_members(sent: Any, arrived: Any) -> bool:
     found = {each: each for each in arrived}
-    return len(sent) == len(found) and all(is_same(each, found.get(each, _ABSENT)) for each in sent)
+    return len(sent) == len(found) and all(is_same(each, found.get(each, ABSENT)) for each in sent)
 
 
 def _has_same_state(sent: Any, arrived: Any, names: Iterable[str]) -> bool:
-    if not all(is_same(getattr(sent, n, _ABSENT), getattr(arrived, n, _ABSENT)) for n in names):
+    if not all(is_same(getattr(sent, n, ABSENT), getattr(arrived, n, ABSENT)) for n in names):
         return False
     others = {
         name: value
@@ -86,11 +86,11 @@ def _has_same_state(sent: Any, arrived: Any, names: Iterable[str]) -> bool:
         if not is_same(sent.model_extra, arrived.model_extra):
             return False
         others |= sent.__pydantic_private__ or {}
-    return all(is_rebuilt(value, getattr(arrived, n, _ABSENT)) for n, value in others.items())
+    return all(is_rebuilt(value, getattr(arrived, n, ABSENT)) for n, value in others.items())
 
 
 def is_rebuilt(sent: Any, arrived: Any) -> bool:
-    """For an attribute that is no field. A lock or a client is made anew, and is never `==`."""
+    """Compares attributes that are not fields. For a lock or the like, the same type will do."""
     kind: Any = type(sent)
     has_content = kind.__eq__ is not object.__eq__ or sent is None or isinstance(sent, Enum)
     return is_same(sent, arrived) if has_content or callable(sent) else kind is type(arrived)
@@ -115,7 +115,7 @@ def key_text(key: object) -> str:
 
 
 def for_key(value: Any) -> Any:
-    """A value that `encode_sorted` takes, and writes alike for all values that equal it."""
+    """The value in a form for which `encode_sorted` gives equal values the same text."""
     if isinstance(value, Decimal) and value.is_finite():
         shortest = value.normalize(Context(prec=MAX_PREC, Emax=MAX_EMAX, Emin=MIN_EMIN))
         return format(shortest, "f" if abs(shortest.adjusted()) < 100 else "") if value else "0"
@@ -130,7 +130,7 @@ def for_key(value: Any) -> Any:
 
 def stable_text(value: object) -> str:
     """`format(value)`, but with sets and dicts in order, so that it is alike in every process."""
-    if type(value) in SCALARS or not _needs_own_text(value):
+    if type(value) in SCALARS or not _has_unstable_text(value):
         return format(value)
     if _is_secret(value):
         return _stable_repr(value)
@@ -156,21 +156,21 @@ def _fields(value: Any) -> dict[str, Any]:
 
 
 def _is_secret(value: object) -> bool:
-    """All secrets are shown as the same stars, which would make one key of them."""
+    """Every secret prints as the same stars, so its printed text cannot serve as a key."""
     return hasattr(type(value), "get_secret_value")
 
 
-def _needs_own_text(value: Any) -> bool:
+def _has_unstable_text(value: Any) -> bool:
     if _is_secret(value):
         return True
     members = value.model_extra if is_pydantic(type(value)) else value
     if isinstance(members, set | frozenset | Mapping) and len(members) > 1:
         return True
-    return any(_needs_own_text(part) for part in _parts(value) if type(part) not in SCALARS)
+    return any(_has_unstable_text(part) for part in _parts(value) if type(part) not in SCALARS)
 
 
 def _stable_repr(value: Any) -> str:
-    if not _needs_own_text(value):
+    if not _has_unstable_text(value):
         return repr(value)
     if _is_secret(value):
         return _stable_repr(value.get_secret_value())

@@ -12,28 +12,17 @@ from typing import Any
 import pydantic
 from msgspec import Raw, json
 
-from jobkeel.model.values.classes import Fielded, in_field_order
-from jobkeel.model.values.comparing import for_key, is_rebuilt, is_same
+from jobkeel.model.values.classes import ClassShape, in_field_order
+from jobkeel.model.values.comparing import ABSENT, for_key, is_rebuilt, is_same
 from jobkeel.model.values.plain import describe, encode, is_plain_json
-from jobkeel.model.values.shapes import (
-    MISFIT,
-    TYPE,
-    Misfit,
-    Purpose,
-    Scalar,
-    Shape,
-    expect,
-    members_of,
-)
+from jobkeel.model.values.raw_json import members_of
+from jobkeel.model.values.shapes import MISFIT, TYPE, Custom, Misfit, Purpose, Scalar, Shape, expect
 
 EXACT, UNSET, PRIVATE, UNTYPED = "$exact", "$unset", "$private", "$untyped"
 _MARKS = (EXACT, UNSET, PRIVATE, UNTYPED, TYPE)
-_ABSENT = object()
 
 
-class Secret(Scalar):
-    is_native = is_simple = is_ordered = False
-
+class Secret(Custom, Scalar):
     def __init__(self, annotation: Any, kind: type, inner: Shape) -> None:
         self.annotation, self._kind, self._inner = annotation, kind, inner
 
@@ -50,10 +39,8 @@ class Secret(Scalar):
         return self._kind(self._inner.load(raw, is_input))
 
 
-class Adapted(Shape):
+class Adapted(Custom):
     """A type that only Pydantic can write, such as a URL."""
-
-    is_native = is_simple = is_ordered = False
 
     @cached_property
     def _adapter(self) -> Any:
@@ -72,7 +59,7 @@ class Adapted(Shape):
 
 
 def _aliases(field: Any) -> Iterator[tuple[str, bool]]:
-    """Each key that it may have, and whether the field's value is directly under that key."""
+    """Each key that a field may be stored under, and whether its value is directly under it."""
     choices = getattr(field.validation_alias, "choices", [field.validation_alias])
     for alias in (field.alias, field.serialization_alias, *choices):
         if alias is not None:
@@ -80,7 +67,7 @@ def _aliases(field: Any) -> Iterator[tuple[str, bool]]:
             yield path[0], len(path) == 1
 
 
-class Model(Fielded):
+class Model(ClassShape):
     def __init__(self, kind: Any, shape_of: Callable[[Any], Shape]) -> None:
         super().__init__(kind, kind)
         self._shape_of = shape_of
@@ -125,7 +112,7 @@ class Model(Fielded):
         dumped: dict[str, Any] = {}
         untyped = []
         for name, shape in self._by_name.items():
-            item = getattr(value, name, _ABSENT)
+            item = getattr(value, name, ABSENT)
             if not is_plain_json(item) or _arrives_as_it_is(shape, item):
                 dumped[name] = shape.dump(item, purpose)
             else:  # a default, a validator or use_enum_values can leave a field of another type
@@ -140,7 +127,7 @@ class Model(Fielded):
             dumped[PRIVATE] = {
                 name: self._private(name).dump(item, purpose)
                 for name, item in value.__pydantic_private__.items()
-                if not is_rebuilt(item, getattr(fresh, name, _ABSENT))
+                if not is_rebuilt(item, getattr(fresh, name, ABSENT))
             }
         return dumped
 
@@ -206,18 +193,20 @@ class Model(Fielded):
                 stored.pop(name, None)
         if TYPE in marks:
             stored[TYPE] = marks[TYPE]
-        if self._rearranges and EXACT not in marks:
-            used = [n for n in stored.keys() - self.fields.keys() if self._uses(n, stored)]
+        if self._may_read_other_keys and EXACT not in marks:
+            used = [
+                n for n in stored.keys() - self.fields.keys() if self._validators_read(n, stored)
+            ]
             stored = {name: raw for name, raw in stored.items() if name not in used}
         return self.unknown_among(stored)
 
     @cached_property
-    def _rearranges(self) -> bool:
+    def _may_read_other_keys(self) -> bool:
         """Whether a validator may read keys that are no fields, such as a field's former name."""
         validators = self.kind.__pydantic_decorators__.model_validators.values()
         return any(validator.info.mode != "after" for validator in validators)
 
-    def _uses(self, key: str, stored: dict[str, Raw]) -> bool:
+    def _validators_read(self, key: str, stored: dict[str, Raw]) -> bool:
         def outcome(fields: dict[str, Raw]) -> object:
             with suppress(Exception):
                 return self.kind.model_validate_json(encode(fields)).model_dump(exclude_unset=True)
@@ -228,7 +217,7 @@ class Model(Fielded):
     def knows(self, path: str) -> bool:
         if self.kind.__pydantic_root_model__:
             return self._by_name["root"].knows(path)
-        return super().knows(path) or self._rearranges
+        return super().knows(path) or self._may_read_other_keys
 
 
 def _arrives_as_it_is(shape: Shape, item: object) -> bool:

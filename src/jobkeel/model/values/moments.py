@@ -18,7 +18,7 @@ def zone_name(zone: Any) -> str | None:
 
 
 def suffix(moment: datetime | time) -> str:
-    """What its offset does not say."""
+    """The text after a time's UTC offset: its zone and its fold, if it has them."""
     label = _label(moment.tzinfo) if moment.tzinfo else ""
     return (f"[{label}]" if label else "") + (FOLD if moment.fold else "")
 
@@ -66,7 +66,7 @@ def _find_zone(label: str, moment: datetime | time) -> Any:
 
 
 def restore(moment: datetime | time, text: str) -> datetime | time:
-    """Undo `suffix`, for a moment that has only its offset."""
+    """Give a moment that has only a UTC offset the zone and fold that `suffix` wrote."""
     if text.endswith(FOLD):
         moment, text = moment.replace(fold=1), text.removesuffix(FOLD)
     if not text:

@@ -12,7 +12,7 @@ SCALARS = frozenset({int, str, bool, type(None)})
 
 
 class Reference:
-    """A model in a call. It is stored as its key, and a key template sees its attributes."""
+    """An ORM model in a call. It is stored as its key. Key templates see its attributes."""
 
     __slots__ = ("_instance", "_key", "_names")
 

@@ -17,35 +17,21 @@ from msgspec import Raw, json
 from jobkeel.model.values import moments
 from jobkeel.model.values.comparing import for_key, in_order, key_text
 from jobkeel.model.values.plain import decoder, encode
+from jobkeel.model.values.raw_json import items_of, members_of, read_array
 
 TYPE, VALUE = "$type", "$value"
 MISFIT = (TypeError, ValueError)  # msgspec's and Pydantic's errors are among these
-read_object = json.Decoder(dict[str, Raw]).decode
-read_array = json.Decoder(list[Raw]).decode
 read_text = json.Decoder(str).decode
 
 
 class Purpose(Enum):
     STORE = auto()
-    ENCRYPT = auto()  # so secrets may be written
-    KEY = auto()  # equal values must give equal text
+    ENCRYPT = auto()  # to be stored encrypted, so secrets may be written
+    KEY = auto()  # for a unique key, so equal values must give equal text
 
 
 class Misfit(TypeError):
     """A value is not of the annotated type."""
-
-
-def starts_with(raw: Raw, character: bytes) -> bool:
-    return memoryview(raw)[0] == character[0]
-
-
-def members_of(raw: Raw) -> dict[str, Raw]:
-    """Empty for anything but an object."""
-    return read_object(raw) if starts_with(raw, b"{") else {}
-
-
-def items_of(raw: Raw) -> list[Raw]:
-    return read_array(raw) if starts_with(raw, b"[") else []
 
 
 def constrained(kind: Any, constraints: Sequence[Any]) -> Any:
@@ -58,16 +44,17 @@ def expect(value: object, kind: Any) -> None:
 
 
 class Shape:
-    """By itself, the shape of a value with no parts, which msgspec writes and reads.
+    """Writes and reads the values of one annotation. This base class leaves both to msgspec.
 
+    Callers use `dump` and `load`. Where msgspec is not enough, those call `write` and `read`.
     A path names something that stored data holds: ".field", "=value" for a member of an enum,
     or ":Class" for a member of a union.
     """
 
-    is_native = True  # msgspec alone writes and reads it rightly
-    is_simple = True  # besides, `==` tells whether it arrived unchanged
-    is_ordered = True  # besides, msgspec writes equal values alike
-    has_fields = False
+    is_native = True  # msgspec writes and reads it correctly with no help
+    is_simple = True  # it is native, and `==` tells whether a value arrived unchanged
+    is_ordered = True  # it is native, and msgspec writes the same text for equal values
+    has_fields = False  # it is or holds a class, whose fields may differ between deploys
 
     def __init__(self, annotation: Any) -> None:
         self.annotation = annotation
@@ -83,13 +70,13 @@ class Shape:
         return decoder(self.annotation).decode
 
     def dump(self, value: Any, purpose: Purpose) -> Any:
-        """Something that `encode` takes."""
+        """The value in a form that `encode` takes."""
         if self.is_native and (self.is_ordered or purpose is not Purpose.KEY):
             return value
         return self.write(value, purpose)
 
     def load(self, raw: Raw, is_input: bool = False) -> Any:
-        """Input comes from a request or a command, so no validator has seen it yet."""
+        """`is_input` marks JSON from a request or a command, which validators have yet to see."""
         return self.decode(raw) if self.is_native else self.read(raw, is_input)
 
     def write(self, value: Any, purpose: Purpose) -> Any:
@@ -110,7 +97,20 @@ class Shape:
         return iter(())
 
     def knows(self, path: str) -> bool:
-        return not path or path[0] != ":"  # any field may be in plain JSON, for one
+        """Whether this shape has the path. Plain JSON has every field and every value."""
+        return not path.startswith(":")
+
+
+class Custom(Shape):
+    """A shape that msgspec cannot write and read by itself."""
+
+    is_native = is_simple = is_ordered = False
+
+
+class Opaque(Shape):
+    """An annotation that says nothing of the value's parts, such as Any."""
+
+    is_ordered = False
 
 
 class Scalar(Shape):
@@ -126,10 +126,8 @@ class Choice(Scalar):
             yield "=" + bytes(raw).decode()
 
 
-class Moment(Scalar):
+class Moment(Custom, Scalar):
     """A datetime or a time."""
-
-    is_native = is_simple = is_ordered = False
 
     def __init__(self, annotation: Any, kind: type[datetime] | type[time]) -> None:
         self.annotation, self._kind = annotation, kind
@@ -177,8 +175,8 @@ class Items(Shape):
         return self._item.knows(path)
 
 
-class Row(Shape):
-    """A tuple with one annotation for each place."""
+class FixedTuple(Shape):
+    """A tuple with one annotation for each position."""
 
     def __init__(self, annotation: Any, parts: Sequence[Shape]) -> None:
         self.annotation, self._parts = annotation, parts
@@ -241,14 +239,12 @@ class Pairs(Shape):
 
     def knows(self, path: str) -> bool:
         if path[:1] == "." and not self.has_fields:
-            return True  # it takes any field of what was once a class
+            return True  # a dict takes any field, so a class can be changed to a dict
         return self._item.knows(path) or (isinstance(self._key, Choice) and self._key.knows(path))
 
 
-class Members(Choice):
+class EnumLiteral(Custom, Choice):
     """A Literal that holds members of an enum, which msgspec does not take."""
-
-    is_native = is_simple = is_ordered = False
 
     def __init__(self, annotation: Any, values: Sequence[Any]) -> None:
         self.annotation, self._values = annotation, {encode(value): value for value in values}
@@ -259,19 +255,16 @@ class Members(Choice):
         return self._values[text]
 
 
-class Converted(Scalar):
+class NumpyNumber(Custom, Scalar):
     """One of numpy's classes of number."""
-
-    is_native = is_simple = is_ordered = False
 
     def read(self, raw: Raw, is_input: bool) -> Any:
         return self.annotation(json.decode(raw, type=int | float))
 
 
-class Later(Shape):
-    """Stands for a type alias within that alias itself."""
+class RecursiveAlias(Custom):
+    """Stands for a type alias where the alias refers to itself."""
 
-    is_native = is_simple = is_ordered = False
     has_fields = True
     shape: Shape
 

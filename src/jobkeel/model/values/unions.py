@@ -8,16 +8,8 @@ from msgspec import Raw, ValidationError, json
 
 from jobkeel.model.values.comparing import for_key, is_same
 from jobkeel.model.values.plain import encode
-from jobkeel.model.values.shapes import (
-    MISFIT,
-    TYPE,
-    VALUE,
-    Misfit,
-    Purpose,
-    Shape,
-    members_of,
-    starts_with,
-)
+from jobkeel.model.values.raw_json import members_of, starts_with
+from jobkeel.model.values.shapes import MISFIT, TYPE, VALUE, Misfit, Purpose, Shape
 
 
 class Optional(Shape):
@@ -39,7 +31,7 @@ class Optional(Shape):
 
 
 class Union(Shape):
-    """A value gets its member's name under "$type" where it could be taken for another's."""
+    """Where a value could be read as another member, its own is named under "$type"."""
 
     def __init__(self, annotation: Any, members: dict[str, Shape], *, is_native: bool) -> None:
         self.annotation, self._members = annotation, members
@@ -73,7 +65,7 @@ class Union(Shape):
         if purpose is Purpose.KEY:
             dumped = member.dump(value, purpose)
         fields = members_of(raw)
-        # An object is named even if no other member fits it, as one that is added later may.
+        # Name an object's member even if no other fits it now: one that is added later might.
         needs_name = TYPE in fields or (starts_with(raw, b"{") and not self._is_told_apart)
         if self.is_native or (not needs_name and next(iter(self._fitting(raw))) is member):
             return dumped
@@ -89,7 +81,7 @@ class Union(Shape):
         return readings
 
     def _fitting(self, raw: Raw, is_input: bool = False) -> dict[Shape, Any]:
-        """What each member reads it as. Those that would drop a field count only if all would."""
+        """Each member's reading, without those that drop a field, unless all of them do."""
         readings = self._readings(raw, is_input)
         if len(readings) < 2:
             return readings
