@@ -5,13 +5,13 @@ import os
 import signal
 
 from jobkeel import App
-from jobkeel.csv_import import uploads
+from jobkeel.csv_import import upload_cells, uploads
 
 app = App()
 
 
 def leave_files_behind(location, job_id):
-    uploads.uploads.TIME_TO_ARRIVE = 0
+    upload_cells.TIME_TO_ARRIVE = 0
     uploads.save(app.connection(), location, "never-submitted", io.BytesIO(b"a"))
     app.connection().observers.insert(0, lambda unit: os.kill(os.getpid(), signal.SIGKILL))
     app.forget(job_id)
