@@ -11,8 +11,8 @@ from pathlib import Path
 import pytest
 
 import jobkeel
-from jobkeel.client.selection import Filters
 from jobkeel.definitions.options import JobOptions
+from jobkeel.handles.selection import Filters
 
 ROOT = Path(__file__).parent.parent
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), *ROOT.glob("deploy/*.md")])

@@ -1,8 +1,6 @@
 """Durable, typed background jobs."""
 
 from jobkeel.app.application import App
-from jobkeel.client.handles import BatchHandle, ChainHandle, Handle
-from jobkeel.client.info import AttemptInfo, BatchInfo, ErrorInfo, JobInfo
 from jobkeel.client.listeners import Event
 from jobkeel.definitions.call import Call
 from jobkeel.definitions.job import AsyncJob, Job
@@ -29,6 +27,8 @@ from jobkeel.errors import (
     StoreUnavailable,
     WrongState,
 )
+from jobkeel.handles.handles import BatchHandle, ChainHandle, Handle
+from jobkeel.handles.info import AttemptInfo, BatchInfo, ErrorInfo, JobInfo
 from jobkeel.model.records import State
 from jobkeel.runtime.context import Context, current
 from jobkeel.runtime.dependencies import Depends

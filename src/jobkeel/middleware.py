@@ -7,9 +7,9 @@ from contextvars import ContextVar
 from typing import Any
 
 from jobkeel.client.after_response import Response, current_response
+from jobkeel.definitions.enqueueable import correlation_id
 from jobkeel.engine.asyncify import in_thread
 from jobkeel.model.ids import new_id
-from jobkeel.runtime.context import correlation_id
 from jobkeel.transactions import inheritance
 
 HEADERS = ("X-Request-ID", "X-Correlation-ID")

@@ -50,8 +50,7 @@ def test_a_job_waits_for_its_message_and_duplicates_run_nothing_twice(project, c
     jobs = project.load("broker/apps/hinted")
     worker = idle_worker(project)
     connection = jobs.app.connection()
-    connection.finishers.clear()
-    connection.observers.clear()
+    connection.extensions.clear()
 
     def leaves_a_job_alone():
         handle = jobs.note.enqueue(len(numbers(project)))
@@ -100,7 +99,7 @@ def test_the_entry_of_a_producer_that_died_after_its_commit_is_swept(project):
     jobs = project.load("broker/apps/hinted")
     idle_worker(project)
     wait_until(lambda: not entries(project))
-    jobs.app.connection().observers.clear()
+    jobs.app.connection().committed = lambda unit: None
     handle = jobs.note.enqueue(1)
     assert len(entries(project)) == 1
     wait_until(lambda: relay.lag(jobs.app.connection()) > 0.2)

@@ -8,7 +8,7 @@ from itertools import pairwise
 
 from msgspec import json
 
-from jobkeel.client.info import BatchInfo
+from jobkeel.handles.info import BatchInfo
 from jobkeel.model.records import Record
 from jobkeel.policy import gates, groups, keys
 from jobkeel.policy.unit_of_work import cell_value

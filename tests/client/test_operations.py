@@ -4,8 +4,8 @@ import time
 import pytest
 
 from jobkeel import App
-from jobkeel.client import selection
 from jobkeel.errors import BatchNotFound, ConfigurationError, JobNotFound, WrongState
+from jobkeel.handles import selection
 from tests.support import staging
 from tests.support.backends import STORES
 

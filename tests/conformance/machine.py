@@ -98,7 +98,7 @@ class Machine(RuleBasedStateMachine):
             self.connection.store = Interrupted(self.connection.store)
         self.store, self.transact = self.connection.store, self.connection.transact
         self.clock = self.connection.clock = ManualClock()
-        self.connection.inline = False
+        self.connection.inline = None
         jobs, cells = self.read()
         if jobs or cells:  # an example that failed left them
             self.store.commit(Changes(deleted=list(jobs.values()), old_cells=list(cells.values())))

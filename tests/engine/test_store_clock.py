@@ -1,14 +1,14 @@
 from types import SimpleNamespace
 
-from jobkeel.engine import connection
+from jobkeel.engine.clock import StoreClock
 
 
 def test_a_slow_answer_does_not_set_the_clock_back_but_a_leap_is_followed(monkeypatch):
     host = SimpleNamespace(now=0.0)
     clocks = SimpleNamespace(monotonic=lambda: host.now, time=lambda: host.now)
-    monkeypatch.setattr(connection, "time", clocks)
+    monkeypatch.setattr("jobkeel.engine.clock.time", clocks)
     store = SimpleNamespace()
-    clock = connection.StoreClock(store)
+    clock = StoreClock(store)
 
     def offset_after(true_offset, reply_takes):
         def now():

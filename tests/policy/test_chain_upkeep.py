@@ -3,7 +3,8 @@
 import pytest
 
 from jobkeel import Fail, JobNotFound, current
-from jobkeel.client import selection
+from jobkeel.engine.extension import AfterCommit
+from jobkeel.handles import selection
 from jobkeel.model.changes import Query
 from jobkeel.model.plans import Addition
 from jobkeel.model.records import DEFAULT_KEEP, encode_record
@@ -33,7 +34,7 @@ def test_a_cancel_reaches_steps_that_are_added_between_its_pages(bench, monkeypa
         if running:
             bench.end(running.pop(), additions=adding(bench, "prepend", step.bind(9)))
 
-    bench.connection.observers.append(after_first_page)
+    bench.connection.extensions.append(AfterCommit(after_first_page))
     chain.cancel()
     assert bench.states() == ["succeeded", "cancelled", "cancelled", "cancelled"]
 

@@ -5,6 +5,7 @@ from functools import partial
 import pytest
 
 from jobkeel import Breaker, Concurrency, Debounce, Rate, WrongState
+from jobkeel.engine.extension import AfterCommit
 from jobkeel.model.changes import CHUNK
 from jobkeel.policy import submission
 
@@ -172,7 +173,7 @@ def test_a_crowd_moves_between_gates_a_chunk_at_a_time(bench):
     job = bench.job(limits=[Breaker("psp", 1, 60), Concurrency("pool", 2)], tries=1)
     bench.app.enqueue_many(map(job.bind, range(2 * CHUNK + 50)))
     sizes = []
-    bench.connection.observers.append(lambda unit: sizes.append(len(unit.after)))
+    bench.connection.extensions.append(AfterCommit(lambda unit: sizes.append(len(unit.after))))
     bench.run("failed")
     bench.wait(0)
     assert {job.waiting_for for job in bench.app.jobs(state="waiting")} == {"the breaker 'psp'"}

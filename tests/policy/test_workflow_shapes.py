@@ -9,7 +9,8 @@ import pytest
 from msgspec import json
 
 from jobkeel import ConfigurationError, Fail, JobFailed, JobNotFound, Skip, current
-from jobkeel.client import results
+from jobkeel.engine.extension import AfterCommit
+from jobkeel.handles import results
 from jobkeel.model.changes import Changes
 from jobkeel.model.records import DEFAULT_KEEP, encode_record
 from jobkeel.policy import batches, chains, operations
@@ -203,7 +204,7 @@ def test_large_steps_start_stop_and_resume_a_chunk_at_a_time(bench, monkeypatch)
     app, job, sizes = bench.app, bench.job(tries=1), []
     wide = app.batch(app.chain(job.bind(n)) for n in range(10, 30))
     chain = app.chain(job.bind(1), wide, job.bind(2)).enqueue()
-    bench.connection.observers.append(lambda unit: sizes.append(len(unit.after)))
+    bench.connection.extensions.append(AfterCommit(lambda unit: sizes.append(len(unit.after))))
     bench.run("failed")
     bench.wait(0)
     assert bench.states() == ["failed"] + ["skipped"] * 21

@@ -29,7 +29,7 @@ class Bench:
     def __init__(self):
         self.app = App("sync://")
         self.connection = self.app.connection()
-        self.connection.inline = False
+        self.connection.inline = None
         self.clock = self.connection.clock = ManualClock()
         self.store, self.transact = self.connection.store, self.connection.transact
 

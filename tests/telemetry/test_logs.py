@@ -5,8 +5,8 @@ import re
 import pytest
 from cryptography.fernet import Fernet
 
-from jobkeel.runtime.context import correlation_id
-from jobkeel.telemetry.logs import JsonFormatter, TextFormatter
+from jobkeel.definitions.enqueueable import correlation_id
+from jobkeel.worker.logs import JsonFormatter, TextFormatter
 
 pytestmark = pytest.mark.backends("sqlite")
 

@@ -158,7 +158,7 @@ def test_a_port_in_use_is_a_clear_error(project):
 
 @pytest.mark.backends("postgres", "mysql", "redis")
 def test_a_connection_that_died_while_idle_is_no_outage(backend, monkeypatch):
-    monkeypatch.setattr("jobkeel.engine.connection.CLOCK_LIFETIME", 0)  # scrapes come further apart
+    monkeypatch.setattr("jobkeel.engine.clock.CLOCK_LIFETIME", 0)  # scrapes come further apart
     with Proxy(backend.url) as proxy, closing(App(proxy.url, prefix=backend.prefix)) as app:
         app.counts()
         proxy.cut()

@@ -9,6 +9,7 @@ from urllib.parse import urlsplit
 import pytest
 
 from jobkeel import App, ConfigurationError, SchemaError
+from jobkeel.engine.extension import AfterCommit
 from jobkeel.transactions import joining, outbox
 from tests.support.proxy import Proxy
 from tests.support.servers import free_port
@@ -116,7 +117,7 @@ def test_a_commit_in_the_middle_of_a_sweep_keeps_its_order(
             jobs.bill.bind(n).enqueue(tx=quick)
         quick.commit()
         second = jobs.once.bind(1).enqueue(tx=slow)
-        connection.observers.append(lambda unit: slow.commit())
+        connection.extensions.append(AfterCommit(lambda unit: slow.commit()))
         for _ in range(2):
             jobs.app.outboxes()[0].sweep(connection)
     assert [first.info().state, second.info().state] == ["ready", "skipped"]

@@ -4,6 +4,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from jobkeel.engine.extension import AfterCommit
 from jobkeel.errors import StoreUnavailable
 from jobkeel.model.records import Ending
 from jobkeel.policy import rollups
@@ -23,7 +24,7 @@ def summed(*parts):
 def recorder(app):
     services = SimpleNamespace(connection=app.connection(), worker=SimpleNamespace(worker_id="w"))
     made = Recorder(services)
-    app.connection().observers.append(made.observe)
+    app.connection().extensions.append(AfterCommit(made.observe))
     return made
 
 

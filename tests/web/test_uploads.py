@@ -33,7 +33,7 @@ def stored(folder):
 
 def leftover_cells(app):
     store = app.connection().store
-    return store.scan_cells(ownership.LITTER, 9) + store.scan_cells(ownership.UPLOAD, 9)
+    return store.scan_cells(ownership.ORPHANED_UPLOAD, 9) + store.scan_cells(ownership.UPLOAD, 9)
 
 
 @pytest.mark.backends(*STORES)

@@ -9,32 +9,35 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ParamSpec, Protocol, TypeVar, Unpack, overload
 
-from jobkeel.app import built_in, settings
+from jobkeel.app import extensions, settings
 from jobkeel.client.listeners import Listener, Listeners
 from jobkeel.client.operations import Operations
-from jobkeel.client.producer import Enqueueable, Producer, enqueueables
-from jobkeel.csv_import import uploads
+from jobkeel.client.producer import Producer
 from jobkeel.definitions import hooks, schedules
 from jobkeel.definitions.call import Call
-from jobkeel.definitions.job import AsyncJob, Hook, Job
+from jobkeel.definitions.enqueueable import Enqueueable, enqueueables
+from jobkeel.definitions.job import AsyncJob, Hook, Job, Runner
 from jobkeel.definitions.options import CallOptions, JobOptions, Middleware
 from jobkeel.definitions.registry import Registry, Route
 from jobkeel.definitions.workflows import Batch, Chain, parts
-from jobkeel.engine.asyncify import asyncify
+from jobkeel.engine.asyncify import asyncify, complete_in_thread
+from jobkeel.engine.clock import VirtualClock
 from jobkeel.engine.connection import DEFAULT, Connection
+from jobkeel.engine.extension import AfterCommit, Extension, WorkerServices
 from jobkeel.errors import ConfigurationError
 from jobkeel.model import checks
 from jobkeel.model.checks import Duration
 from jobkeel.model.references import Orm
 from jobkeel.policy import groups, submission
 from jobkeel.policy.schedules import Missed
-from jobkeel.runtime import context_managers
+from jobkeel.runtime.context import Context
 from jobkeel.runtime.dependencies import Dependencies, Provider
+from jobkeel.runtime.execution import DirectCalls
 from jobkeel.stores import urls
 from jobkeel.stores.protocol import Store
 
 if TYPE_CHECKING:
-    from jobkeel.testing.fake import FakeQueue
+    from jobkeel.app.fake import FakeQueue
     from jobkeel.transactions.outbox import Outbox
 
 P = ParamSpec("P")
@@ -71,7 +74,6 @@ class App(Operations):
         self.max_size = settings.max_size(max_size)
         self.source = _calling_file()
         self.folder = settings.base_folder(self.source)  # where relative paths start
-        self.child_environment = partial(settings.handed_down, self.source, self.folder)
         self.broker = self._anchored(broker or settings.environment("BROKER"))
         self.outbox = outbox or settings.environment("OUTBOX")
         self.spawn = settings.spawn() if spawn is None else spawn
@@ -81,10 +83,14 @@ class App(Operations):
         self.dependency_overrides = self.dependencies.overrides
         self.registry = Registry()
         self.listeners = Listeners(self.registry)
-        self.producer = Producer(self)
-        self.middleware: list[Middleware] = []  # around every job, outside the job's own
+        self.extensions: list[Extension] = []  # those that are not for one connection
+        self.producer = Producer(
+            self.connection, self.extensions, self.outboxes, extensions.framework_transaction
+        )
+        self.runner: Runner = DirectCalls(self)
+        self.middleware: list[Middleware[Context]] = []  # around every job, outside its own
         self.schedules = schedules.Schedules()
-        self.stand_in: Connection | None = None  # the test kit's, in place of every connection
+        self._stand_in: Connection | None = None  # the test kit's, in place of every connection
         if url and DEFAULT in (connections or {}):
             raise ConfigurationError(
                 "Give the default connection as url or in connections, not both"
@@ -100,17 +106,13 @@ class App(Operations):
                 raise ConfigurationError(f"Expected a URL or a store, got {type(target).__name__}")
         self._connections: dict[str, Connection] = {}
         self._opening = threading.RLock()
-        # A worker calls each with its link to each connection, to start threads of their own.
-        self.worker_services: list[Callable[[Any], None]] = [self._sweep_outboxes]
-        # Each gives the URLs of a framework's databases, and whether `migrate` may change them.
-        self.outbox_sources: list[Callable[[], Mapping[str, bool]]] = []
         self._outboxes: dict[str, Outbox] = {}
         if self.outbox and urls.kind_of(self.outbox) not in ("sqlite", "postgres", "mysql"):
             raise ConfigurationError(
                 "outbox must be the URL of the application's SQL database, "
                 f"got {urls.redact(self.outbox)!r}"
             )
-        built_in.register(self)
+        extensions.add_built_in_jobs(self)
 
     def _anchored(self, target: H) -> H | str:
         return urls.anchored(target, self.folder) if isinstance(target, str) else target
@@ -121,12 +123,12 @@ class App(Operations):
         name = name or DEFAULT
         if name not in self.targets:
             raise self._unknown_connection(name)
-        if self.stand_in is not None:
-            return self.stand_in
+        if self._stand_in is not None:
+            return self._stand_in
         if name not in self._connections:
             with self._opening:
                 if name not in self._connections:
-                    self._connections[name] = self.open(name, self.targets[name])
+                    self._connections[name] = self._open(name, self.targets[name])
         return self._connections[name]
 
     def _unknown_connection(self, name: str) -> ConfigurationError:
@@ -137,34 +139,26 @@ class App(Operations):
         """The named connection, or all of them."""
         return list(dict.fromkeys(map(self.connection, [name] if name else self.targets)))
 
-    def open(self, name: str, target: str | Store | None) -> Connection:
+    def _open(self, name: str, target: str | Store | None) -> Connection:
         if target is None:
             target = f"sqlite:///{settings.private_folder(self.source, self.folder) / 'jobs.db'}"
         store = urls.open_store(target, self.prefix) if isinstance(target, str) else target
         connection = Connection(name, store)
         if isinstance(target, str) and urls.kind_of(target) == "sync":
-            from jobkeel.runtime.inline import VirtualClock
+            from jobkeel.runtime.inline import Inline
 
-            connection.clock, connection.inline = VirtualClock(), True
+            connection.clock, connection.inline = VirtualClock(), Inline(self, connection)
         elif isinstance(target, str):
             connection.address = store.description  # that of a user's own store could be anything
         connection.hooks_for = partial(hooks.drafts_for, self.registry)
-        connection.observers.append(partial(self.listeners.observe, name))
-        uploads.attach(self, connection)
-        if self.broker and not connection.inline:
-            from jobkeel.broker import relay
-
-            relay.attach(self, connection)
-        if self.spawn and not connection.inline:
-            from jobkeel.spawn import launcher
-
-            launcher.attach(self, connection)
+        connection.extensions.append(AfterCommit(partial(self.listeners.observe, name)))
+        extensions.attach(self, connection)
         self.instrument()
         return connection
 
     def outboxes(self, *, to_migrate: bool = False) -> "list[Outbox]":
         """One for each application database whose transactions an enqueue can join."""
-        named = {url: own for source in self.outbox_sources for url, own in source().items()}
+        named = {url: own for each in self.extensions for url, own in each.outbox_urls().items()}
         if self.outbox:
             named = named | {self.outbox: True}
         found = []
@@ -172,31 +166,35 @@ class App(Operations):
             if is_own or not to_migrate:
                 # A database that jobkeel has no driver for cannot have been given a table.
                 with suppress(*() if is_own else (ConfigurationError,)):
-                    found.append(self.outbox_at(url))
+                    found.append(self._outbox_at(url))
         return found
 
-    def outbox_at(self, url: str) -> "Outbox":
+    def _outbox_at(self, url: str) -> "Outbox":
         from jobkeel.transactions.outbox import Outbox
 
         with self._opening:
             if url not in self._outboxes:
-                self._outboxes[url] = Outbox(self._anchored(url), self)
+                self._outboxes[url] = Outbox(
+                    self._anchored(url), self.prefix, self.connections, self.registry.by_name
+                )
             return self._outboxes[url]
 
-    def _sweep_outboxes(self, link: Any) -> None:
+    def start_services(self, worker: WorkerServices) -> None:
+        """Let outboxes and extensions start their threads in a worker."""
         for outbox in self.outboxes():
-            outbox.start_sweeping(link)
+            outbox.start_sweeping(worker)
+        worker.start("uploads", partial(extensions.sweep_uploads, worker))
+        for extension in (*worker.connection.extensions, *self.extensions):
+            extension.serve(worker)
 
     def instrument(self) -> None:
         """Trace enqueues and runs, if the program has loaded the OpenTelemetry SDK."""
         if "opentelemetry.sdk.trace" in sys.modules:
-            from jobkeel.telemetry import traces
-
-            traces.install(self)
+            extensions.load(f"{extensions.TRACES}:install")(self)
 
     def fake(self) -> "AbstractContextManager[FakeQueue]":
         """For tests: record enqueues instead of sending them to a store."""
-        from jobkeel.testing.fake import faking
+        from jobkeel.app.fake import faking
 
         return faking(self)
 
@@ -209,7 +207,7 @@ class App(Operations):
 
     def complete(self, function: Callable[[], Awaitable[R]]) -> R:
         """Run an async job for a sync caller, who may be inside an event loop already."""
-        return context_managers.complete_in_thread(function)
+        return complete_in_thread(function)
 
     def migrate(self) -> int:
         """Bring every store to the present format, and return how many steps that took."""
@@ -229,17 +227,22 @@ class App(Operations):
 
     @overload
     def job(
-        self, function: Callable[P, Coroutine[Any, Any, R]], /, **options: Unpack[JobOptions]
+        self,
+        function: Callable[P, Coroutine[Any, Any, R]],
+        /,
+        **options: Unpack[JobOptions[Context]],
     ) -> AsyncJob[P, R]: ...
 
     @overload
-    def job(self, function: Callable[P, R], /, **options: Unpack[JobOptions]) -> Job[P, R]: ...
+    def job(
+        self, function: Callable[P, R], /, **options: Unpack[JobOptions[Context]]
+    ) -> Job[P, R]: ...
 
     @overload
-    def job(self, /, **options: Unpack[JobOptions]) -> JobDecorator: ...
+    def job(self, /, **options: Unpack[JobOptions[Context]]) -> JobDecorator: ...
 
     def job(
-        self, function: Callable[..., Any] | None = None, /, **options: Unpack[JobOptions]
+        self, function: Callable[..., Any] | None = None, /, **options: Unpack[JobOptions[Context]]
     ) -> object:
         """Make a function a job."""
         register = partial(self.registry.add, self, options=options)
@@ -314,21 +317,13 @@ class App(Operations):
 
     def add_to_batch(self, batch_id: str, members: Iterable[Enqueueable[Any]]) -> None:
         """Add members at once. A batch that has finished is reopened."""
-        name = self.find_batch(batch_id)[0].name
-        items = parts(members)
-        connection, added = self.producer.prepare(items, {"connection": name})
+        name = self.get_batch(batch_id).connection
+        connection, added = self.producer.prepare(parts(members), {"connection": name})
         key = groups.BATCH + batch_id
-        with self.producer.wrapped(items, added):
+        with self.producer.wrapped(added):
             connection.transact(partial(submission.add_members, key=key, plans=added.plans))
-        self.producer.run_if_inline(connection, added)
-
-    def run_inline_jobs(self) -> None:
-        for connection in self.connections():
-            if connection.inline:
-                from jobkeel.runtime.inline import drain, is_draining
-
-                if not is_draining(connection):
-                    drain(self, connection)
+        if connection.inline:
+            connection.inline.run_submitted(added)
 
     amigrate = asyncify(migrate)
     aclose = asyncify(close)

@@ -65,7 +65,7 @@ def load_app(target: str) -> App:
         raise ConfigurationError(f"Cannot load {target}: {_explain(error, where)}") from error
     if not isinstance(app, App):
         raise ConfigurationError(f"{target} is a {type(app).__name__}, not a jobkeel App")
-    os.environ.update(app.child_environment())
+    os.environ.update(settings.handed_down(app.source, app.folder))
     try:
         app.prepare()
     except Exception as error:

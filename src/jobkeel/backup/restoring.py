@@ -12,17 +12,17 @@ from functools import partial
 from itertools import islice
 from pathlib import Path
 
-from msgspec import Raw, json
-from msgspec.structs import replace
+from msgspec import json
 
+from jobkeel.app import extensions
 from jobkeel.backup.archive import Archive, BackupError, Header, Value
-from jobkeel.csv_import.upload_cells import UPLOAD, Upload
 from jobkeel.engine.connection import Connection, distinct
 from jobkeel.errors import StoreError
 from jobkeel.model.changes import CHUNK, Query
 from jobkeel.model.plans import Outcome
 from jobkeel.model.records import DEFAULT_KEEP, Ending, Record, State
 from jobkeel.policy import groups, lifecycle, operations, runs, upgrade
+from jobkeel.policy.cell_kinds import KINDS
 from jobkeel.policy.operations import CONTROL, RESTORE, RESTORE_AGAIN, Control, RestoreMarker
 from jobkeel.policy.retry import Retry
 from jobkeel.policy.submission import DEFERRED
@@ -73,7 +73,7 @@ def restore(
                 loader.begin()
             for name, loader in loaders.items():
                 entries = (entry for owner, entry in archive if owner == name)
-                loader.load(entries if move else map(_borrowing, entries))
+                loader.load(entries if move else _copied(entries))
             for loader in loaders.values():
                 loader.finish()
         except StoreError as error:
@@ -81,11 +81,16 @@ def restore(
     return jobs
 
 
-def _borrowing(entry: Value | Record) -> Value | Record:
-    if not (isinstance(entry, Value) and entry.key.startswith(UPLOAD)):
-        return entry
-    upload = replace(json.decode(entry.value, type=Upload), borrowed=True)
-    return replace(entry, value=Raw(json.encode(upload)))
+def _copied(entries: Iterable[Value | Record]) -> Iterator[Value | Record]:
+    """The entries as a copy of the store gets them, beside an original that stays in use."""
+    copiers = {
+        k.prefix: each.copy_cell for each in extensions.with_cells() for k in each.cell_kinds
+    }
+    for entry in entries:
+        for prefix, copy_cell in copiers.items():
+            if isinstance(entry, Value) and entry.key.startswith(prefix):
+                entry.value = copy_cell(entry.value)
+        yield entry
 
 
 def _loaders(
@@ -107,13 +112,19 @@ def _loaders(
     return loaders
 
 
+class _Unannounced(Connection):
+    def committed(self, unit: UnitOfWork) -> None:
+        """Only wake workers: listeners have heard of these jobs before."""
+        if unit.hints:
+            self.notify()
+
+
 class Loader:
     """Restores one connection."""
 
     def __init__(self, connection: Connection, backup: Header) -> None:
-        # Without the observers: listeners have heard of these jobs before.
-        self._connection = Connection(connection.name, connection.store, connection.clock)
-        self._connection.finishers = connection.finishers
+        self._connection = _Unannounced(connection.name, connection.store, connection.clock)
+        self._connection.extensions = connection.extensions
         self._backup, self._format = backup.id, backup.format
         self.found = self._connection.unit_of_work().cell(RESTORE, RestoreMarker)
         # Where this restore goes on from, if it does not start afresh
@@ -204,9 +215,10 @@ def _overtaken() -> BackupError:
 
 
 def _put_cell(unit: UnitOfWork, cell: Value, marker: RestoreMarker) -> None:
-    if cell.key == CONTROL:
+    holds = next((kind.holds for kind in KINDS if cell.key.startswith(kind.prefix)), None)
+    if holds is Control:
         marker.orders = json.decode(cell.value, type=Control)
-    elif cell.key.startswith((groups.BATCH, groups.CHAIN)):
+    elif holds in (groups.Batch, groups.Chain):
         if groups.decode(cell.key, cell.value).is_busy:
             marker.cancelling.append(cell.key)
         # A worker would forget an overdue group whose jobs are not in yet.

@@ -11,22 +11,17 @@ from pathlib import Path
 
 from msgspec import Raw
 
+from jobkeel.app import extensions
 from jobkeel.backup import archive
 from jobkeel.backup.archive import BackupError, Entry, Header, Section, Value
 from jobkeel.backup.restoring import distinct_stores, refuse_if_restoring
-from jobkeel.broker import outbox
-from jobkeel.csv_import.upload_cells import LITTER
 from jobkeel.engine.connection import Connection
 from jobkeel.model.ids import new_id
 from jobkeel.model.records import Record, decode_stored, encode_record
-from jobkeel.policy.leases import WORKER
-from jobkeel.policy.operations import RESTORE
+from jobkeel.policy.cell_kinds import KINDS
 from jobkeel.policy.unit_of_work import cell_value
 from jobkeel.stores.protocol import FORMAT
 from jobkeel.transactions.targets import STORE_ID
-
-# These cells are about the processes around a store, and would mislead those around another.
-LEFT_OUT = (WORKER, outbox.PREFIX, LITTER, RESTORE, STORE_ID)
 
 
 def save(connections: list[Connection], path: Path) -> Counter[str]:
@@ -69,13 +64,15 @@ def _entries(connection: Connection, jobs: Counter[str]) -> Iterator[Entry]:
     refuse_if_restoring(connection)
     yield Section(connection.name)
     jobs[connection.name] = 0
+    kinds = [*KINDS, STORE_ID, *(k for each in extensions.with_cells() for k in each.cell_kinds)]
+    left_out = tuple(kind.prefix for kind in kinds if not kind.in_backup)
     # A snapshot is ordered only within each lane. A temporary database sorts it on disk.
     with closing(sqlite3.connect("")) as spool:
         spool.execute("CREATE TABLE jobs (serial INTEGER PRIMARY KEY, body BLOB)")
         for item in connection.store.snapshot():
             if isinstance(item, Record):
                 spool.execute("INSERT INTO jobs VALUES (?, ?)", (item.serial, encode_record(item)))
-            elif not item.key.startswith(LEFT_OUT):
+            elif not item.key.startswith(left_out):
                 yield Value(item.key, cell_value(item, Raw), item.due)
         for (body,) in spool.execute("SELECT body FROM jobs ORDER BY serial"):
             jobs[connection.name] += 1

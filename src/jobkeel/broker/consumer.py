@@ -10,11 +10,11 @@ from msgspec import DecodeError, json
 from jobkeel.broker import outbox
 from jobkeel.broker.amqp import Broker, BrokerError, Delivery, Subscriber
 from jobkeel.broker.sender import RECONNECT_PAUSE, Sender, TicketBody
+from jobkeel.engine.extension import WorkerServices
 from jobkeel.errors import StoreError
 from jobkeel.model.ids import new_id
 from jobkeel.model.lanes import parse_ready_lane
 from jobkeel.policy.unit_of_work import UnitOfWork, cell_value
-from jobkeel.worker.services.threads import Services
 
 TIME_TO_CLAIM = 0.01
 DISCOVERY_INTERVAL = 1.0
@@ -28,12 +28,12 @@ SWEEP_PAGE = 500
 class Consumer:
     """A ticket sets off the ordinary claim, and is acknowledged without waiting for the job."""
 
-    def __init__(self, services: Services, broker: Broker, sender: Sender) -> None:
+    def __init__(self, services: WorkerServices, broker: Broker, sender: Sender) -> None:
         self._services = services
         self._broker = broker
         self._sender = sender
         # Until when it takes each queue's tickets
-        self._followed = dict.fromkeys(services.worker.options.queues or ["default"], math.inf)
+        self._followed = dict.fromkeys(services.queues or ["default"], math.inf)
         self._looked = -math.inf
         self._unsettled: list[Delivery] = []
 
@@ -82,8 +82,11 @@ class Consumer:
     def _queues_with_work(self) -> set[str]:
         """AMQP cannot list queues, so this is also how a worker for all of them learns names."""
         now = self._looked = monotonic()
-        queues = {parse_ready_lane(head.lane).queue for head in self._services.store.ready_heads()}
-        if not self._services.worker.options.queues:
+        queues = {
+            parse_ready_lane(head.lane).queue
+            for head in self._services.connection.store.ready_heads()
+        }
+        if not self._services.queues:
             seen = dict.fromkeys(queues - {"default"}, now + FORGET_QUEUE_AFTER)
             self._followed = {q: until for q, until in self._followed.items() if until > now} | seen
         return queues
@@ -105,14 +108,14 @@ def _set_aside(unit: UnitOfWork, deliveries: list[Delivery]) -> None:
 class Sweeper:
     """Relays the entries of processes that ended too soon or could not reach the broker."""
 
-    def __init__(self, services: Services, sender: Sender) -> None:
+    def __init__(self, services: WorkerServices, sender: Sender) -> None:
         self._services = services
         self._sender = sender
         self._cursor: str | None = None
 
     def step(self) -> None:
         services = self._services
-        cells = services.store.scan_cells(outbox.PREFIX, SWEEP_PAGE, self._cursor)
+        cells = services.connection.store.scan_cells(outbox.PREFIX, SWEEP_PAGE, self._cursor)
         cutoff = services.connection.clock.now() - SWEEP_AFTER
         old = [cell for cell in cells if outbox.written_at(cell) <= cutoff]
         self._cursor = old[-1].key if len(old) == SWEEP_PAGE else None

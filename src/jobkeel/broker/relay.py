@@ -3,23 +3,25 @@
 import atexit
 import os
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
+from jobkeel.app.application import App
 from jobkeel.broker import outbox
 from jobkeel.engine.connection import DEFAULT, Connection
+from jobkeel.engine.extension import Extension, WorkerServices
 from jobkeel.errors import ConfigurationError, JobkeelError, needing_extra
 from jobkeel.model.records import State
+from jobkeel.policy.cell_kinds import CellKind
 from jobkeel.policy.unit_of_work import UnitOfWork
 from jobkeel.stores import urls
 from jobkeel.stores.sql.store import SqlStore
 
 if TYPE_CHECKING:
-    from jobkeel.app.application import App
     from jobkeel.broker.amqp import Broker
     from jobkeel.broker.sender import Sender
 
 
-def attach(app: "App", connection: Connection) -> None:
+def attach(app: App, connection: Connection) -> None:
     if not isinstance(connection.store, SqlStore):
         if any(map(_is_sql, app.targets.values())):
             return  # the broker is for those; this store has hints of its own
@@ -28,15 +30,11 @@ def attach(app: "App", connection: Connection) -> None:
             "not one. Use SQLite, PostgreSQL or MySQL, or leave out the broker."
         )
     relay = Relay(broker_of(app, _first_name(app, connection)), connection)
-    connection.finishers.append(outbox.record)
-    connection.observers.append(relay.observe)
-    connection.send_hint, connection.listen = lambda: None, None
-    app.worker_services.append(relay.serve)
-    connection.closers.append(relay.close)
+    connection.extensions.append(relay)
     atexit.register(relay.close)
 
 
-def _first_name(app: "App", connection: Connection) -> str:
+def _first_name(app: App, connection: Connection) -> str:
     """All names of one store share its queues at the broker, as a worker serves only one name."""
     for name, target in app.targets.items():
         if name == connection.name:
@@ -54,7 +52,7 @@ def _kind(target: object) -> str | None:
     return "sqlite" if target is None else None
 
 
-def broker_of(app: "App", connection_name: str = DEFAULT) -> "Broker":
+def broker_of(app: App, connection_name: str = DEFAULT) -> "Broker":
     with needing_extra("A RabbitMQ broker", "rabbitmq"):
         from jobkeel.broker.amqp import Broker
 
@@ -62,7 +60,7 @@ def broker_of(app: "App", connection_name: str = DEFAULT) -> "Broker":
     return Broker(str(app.broker), app.prefix if is_default else f"{app.prefix}:{connection_name}")
 
 
-def check(app: "App") -> None:
+def check(app: App) -> None:
     """Raise a `JobkeelError` that says why, if the App's broker cannot be reached."""
     broker_of(app).connect().abort(timeout=1.0)
 
@@ -79,7 +77,11 @@ def _is_sql(target: object) -> bool:
     return target is None or isinstance(target, SqlStore)
 
 
-class Relay:
+class Relay(Extension):
+    cell_kinds = (CellKind(outbox.PREFIX, outbox.Stored, in_backup=False),)
+    carries_hints = True
+    before_commit = staticmethod(outbox.record)
+
     def __init__(self, broker: "Broker", connection: Connection) -> None:
         self.broker = broker
         self.connection = connection
@@ -97,7 +99,7 @@ class Relay:
             self._sender = self._new_sender()
         return self._sender
 
-    def observe(self, unit: UnitOfWork) -> None:
+    def after_commit(self, unit: UnitOfWork) -> None:
         entries = outbox.added(unit)
         # What no ticket stands for, such as a delay, a cancel or a resume, goes to every worker.
         hint = unit.hints and (
@@ -106,12 +108,14 @@ class Relay:
         if entries or hint:
             self.sender.offer(entries, hint=hint)
 
-    def serve(self, services: Any) -> None:
-        if services.connection is self.connection:
-            from jobkeel.broker.consumer import Consumer, Sweeper
+    def serve(self, worker: WorkerServices) -> None:
+        from jobkeel.broker.consumer import Consumer, Sweeper
 
-            services.start("consumer", Consumer(services, self.broker, self.sender).step)
-            services.start("sweeper", Sweeper(services, self.sender).step)
+        worker.start("consumer", Consumer(worker, self.broker, self.sender).step)
+        worker.start("sweeper", Sweeper(worker, self.sender).step)
+
+    def lag(self) -> float:
+        return lag(self.connection)
 
     def close(self) -> None:
         self.sender.close()

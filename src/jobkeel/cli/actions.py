@@ -10,8 +10,8 @@ from jobkeel.cli.choosing import filter_options, filters_from, full_job_id, stat
 from jobkeel.cli.output import say
 from jobkeel.cli.root import Invocation, pass_invocation
 from jobkeel.client.operations import PRUNABLE
-from jobkeel.client.selection import Filters
 from jobkeel.errors import JobNotFound, WrongState
+from jobkeel.handles.selection import Filters
 from jobkeel.model.records import BROKEN, FINISHED, State
 from jobkeel.wording import counted
 

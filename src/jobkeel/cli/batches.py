@@ -9,7 +9,7 @@ from jobkeel.cli import output
 from jobkeel.cli.choosing import full_batch_id, limit_option
 from jobkeel.cli.output import Styled, json_option, say, table
 from jobkeel.cli.root import Invocation, pass_invocation
-from jobkeel.client.info import BatchInfo
+from jobkeel.handles.info import BatchInfo
 from jobkeel.model.changes import NO_LIMIT
 
 if TYPE_CHECKING:

@@ -9,8 +9,8 @@ import click
 from jobkeel.app.application import App
 from jobkeel.cli.output import say
 from jobkeel.cli.values import DURATION, QUEUE_NAMES, F
-from jobkeel.client.selection import Filters
 from jobkeel.errors import BatchNotFound, ConfigurationError, JobNotFound
+from jobkeel.handles.selection import Filters
 from jobkeel.model import checks
 from jobkeel.model.changes import Query
 from jobkeel.model.records import State

@@ -15,13 +15,13 @@ from typing import Any
 import click
 
 from jobkeel import system
-from jobkeel.app import built_in, settings
+from jobkeel.app import extensions, settings
 from jobkeel.app.application import App
 from jobkeel.cli import csv_app, output
 from jobkeel.cli.output import Styled, say
-from jobkeel.client.info import JobInfo
 from jobkeel.csv_import.options import CsvOptionError, CsvOptions
 from jobkeel.errors import JobkeelError, MissingExtra
+from jobkeel.handles.info import JobInfo
 from jobkeel.model.ids import new_id
 from jobkeel.model.records import BROKEN, UNFINISHED, State
 from jobkeel.stores import urls
@@ -52,23 +52,23 @@ def csv(files: tuple[str, ...], processes: int | None, as_json: bool, **flags: A
     What the flags do not say is worked out from each file. A FILE of - is standard input.
     """
     options = _options(flags)
-    if not built_in.has_csv_extra():
+    if not extensions.has_csv_extra():
         raise MissingExtra("jobkeel csv", "csv")
     with ExitStack() as stack:
         earlier = signal.signal(signal.SIGTERM, signal.default_int_handler)  # clean up as on Ctrl-C
         stack.callback(signal.signal, signal.SIGTERM, earlier)
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="jobkeel-csv-")))
         url, name = _store_url(folder), f"csv-import-{new_id()}"
-        job = csv_app.import_job(url, name)
-        stack.callback(job.app.close)
-        if job.app.paused().is_paused(csv_app.QUEUE):
+        app, job = csv_app.import_job(url, name)
+        stack.callback(app.close)
+        if app.paused().is_paused(csv_app.QUEUE):
             raise JobkeelError("The store's queues are paused. Resume them, or unset JOBKEEL_URL.")
         calls = [job.bind(_path_for_worker(file, folder), options) for file in files]
-        ids = [handle.id for handle in job.app.enqueue_many(calls)]
-        stack.callback(job.app.forget_all, name=name, state=UNFINISHED + BROKEN)
+        ids = [handle.id for handle in app.enqueue_many(calls)]
+        stack.callback(app.forget_all, name=name, state=UNFINISHED + BROKEN)
         count = min(processes or system.processor_count(), len(files))
         with _worker(url, name, count, folder) as worker:
-            outcomes = _follow(job.app, ids, worker, folder / "worker.log")
+            outcomes = _follow(app, ids, worker, folder / "worker.log")
     for number, (file, outcome) in enumerate(zip(files, outcomes, strict=True)):
         _report(file, outcome, as_json=as_json, is_first=number == 0)
     if any(outcome.state is not State.SUCCEEDED for outcome in outcomes):

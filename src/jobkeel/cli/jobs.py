@@ -17,8 +17,8 @@ from jobkeel.cli.choosing import (
 )
 from jobkeel.cli.output import Styled, json_option, local_time, relative, say, table
 from jobkeel.cli.root import Invocation, pass_invocation
-from jobkeel.client.info import HIDDEN, JobInfo
 from jobkeel.engine.connection import DEFAULT
+from jobkeel.handles.info import HIDDEN, JobInfo
 from jobkeel.model.records import State
 from jobkeel.wording import duration, shorten
 

@@ -17,10 +17,11 @@ import click
 from jobkeel import system
 from jobkeel.app import settings
 from jobkeel.cli.root import Invocation
+from jobkeel.engine.extension import Extension, WorkerServices
 from jobkeel.errors import ConfigurationError, needing_extra
 from jobkeel.model.records import Ending
-from jobkeel.telemetry.logs import log
 from jobkeel.wording import printable
+from jobkeel.worker.logs import log
 from jobkeel.worker.services.threads import Services
 
 with needing_extra("--reload", "reload"):
@@ -29,7 +30,7 @@ with needing_extra("--reload", "reload"):
 LOOK_INTERVAL = 0.1
 
 
-class Watcher(threading.Thread):
+class Watcher(threading.Thread, Extension):
     """Waits for the first change to a Python file."""
 
     def __init__(self, folders: set[Path]) -> None:
@@ -67,7 +68,8 @@ class Watcher(threading.Thread):
                 Path(cache_from_source(path)).unlink()
         self.changed = paths
 
-    def restart_on_change(self, services: Services) -> None:
+    def serve(self, services: WorkerServices) -> None:
+        assert isinstance(services, Services)  # a reload also stops the worker's jobs
         services.start("reload", lambda: self._restart_if_changed(services))
 
     def _restart_if_changed(self, services: Services) -> None:
@@ -95,7 +97,7 @@ def run_reloading() -> None:
             app = invocation.app
         except ConfigurationError as error:
             _restart_after_change(watcher, str(error))
-        app.worker_services.append(watcher.restart_on_change)
+        app.extensions.append(watcher)
         context.invoke(context.command, **{**context.params, "reload": False})
 
 

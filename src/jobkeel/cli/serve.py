@@ -13,12 +13,12 @@ from typing import Any
 import click
 
 from jobkeel.app.settings import environment
-from jobkeel.app.web_settings import WebSettings
 from jobkeel.cli.output import banner, log_format_option
 from jobkeel.cli.root import Invocation, pass_invocation
 from jobkeel.cli.values import DURATION, PORT, SIZE, Parsed, count_option
 from jobkeel.errors import ConfigurationError
-from jobkeel.telemetry import logs
+from jobkeel.web_settings import WebSettings
+from jobkeel.worker import logs
 
 DEFAULT_HOST, DEFAULT_PORT = "127.0.0.1", 8000
 NETWORK = Parsed("address", lambda text: str(ipaddress.ip_network(text)))

@@ -17,7 +17,7 @@ from jobkeel.definitions.options import DEFAULT_TIMEOUT, Defaults
 from jobkeel.errors import needing_extra
 from jobkeel.policy.retry import DEFAULT_TRIES
 from jobkeel.spawn import copies
-from jobkeel.telemetry import logs
+from jobkeel.worker import logs
 from jobkeel.worker.options import WorkerOptions
 from jobkeel.worker.supervisor import first_process
 from jobkeel.worker.supervisor.main import Supervisor
@@ -96,7 +96,7 @@ def work(invocation: Invocation, /, **flags: Any) -> None:
         return
     if flags["metrics_port"] is not None:
         with needing_extra("--metrics-port", "metrics"):
-            from jobkeel.worker.supervisor.metrics import serve_metrics
+            from jobkeel.telemetry.worker_metrics import serve_metrics
         serve_metrics(supervisor.worker, flags["metrics_host"], flags["metrics_port"])
     reason = run(lambda: _announce(supervisor))
     logs.log.info("Stopped (%s) after %d job(s).", reason, supervisor.worker.completed)

@@ -1,15 +1,12 @@
 """How each queue stands: its jobs, and how long they have waited for a worker."""
 
 from collections.abc import Iterable
-from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
+from jobkeel.client.operations import Operations
 from jobkeel.engine.connection import Connection
 from jobkeel.model.records import State
-
-if TYPE_CHECKING:
-    from jobkeel.app.application import App
 
 MOST_PRIORITIES = 200  # of one job name; each costs a look
 Counts = dict[str, dict[State, int]]
@@ -33,7 +30,7 @@ def longest_waits(connection: Connection) -> dict[str, float]:
 
 
 def queue_summaries(
-    app: "App",
+    app: Operations,
     connection: str | None = None,
     names: Iterable[str] = (),
     counts: Counts | None = None,

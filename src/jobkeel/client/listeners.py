@@ -4,17 +4,14 @@ import logging
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from inspect import isawaitable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from jobkeel.client.info import JobInfo
+from jobkeel.engine.asyncify import complete_in_thread
 from jobkeel.errors import ConfigurationError
+from jobkeel.handles.info import JobInfo, KnownJobs
+from jobkeel.model.records import Record
 from jobkeel.policy.events import EVENTS, events
 from jobkeel.policy.unit_of_work import UnitOfWork
-from jobkeel.runtime.context_managers import complete_in_thread
-
-if TYPE_CHECKING:
-    from jobkeel.definitions.registry import Registry
-    from jobkeel.runtime.context import Context
 
 log = logging.getLogger("jobkeel")
 
@@ -37,7 +34,7 @@ Listener = Callable[[Event], object]
 
 
 class Listeners:
-    def __init__(self, registry: "Registry") -> None:
+    def __init__(self, registry: KnownJobs) -> None:
         self._registry = registry
         self.by_kind: dict[str, list[Listener]] = {}
         # A worker replaces this, so that a slow listener holds up no outcome.
@@ -54,9 +51,9 @@ class Listeners:
                 if kind in self.by_kind:
                     self.deliver(Event(kind, JobInfo(job, self._registry, connection)))
 
-    def emit_started(self, context: "Context") -> None:
+    def emit_started(self, record: Record, connection: str) -> None:
         if "started" in self.by_kind:
-            self.emit(Event("started", JobInfo(context.record, self._registry, context.connection)))
+            self.emit(Event("started", JobInfo(record, self._registry, connection)))
 
     def emit(self, event: Event) -> None:
         for listener in self.by_kind.get(event.kind, ()):

@@ -6,16 +6,16 @@ from collections.abc import Callable
 from functools import partial
 from typing import Unpack
 
-from jobkeel.client import lookup
-from jobkeel.client.info import BatchInfo, JobInfo
-from jobkeel.client.selection import Action, Filters, Selection
 from jobkeel.definitions.registry import Registry
 from jobkeel.engine.asyncify import asyncify
 from jobkeel.engine.connection import Connection, distinct
 from jobkeel.errors import JobNotFound, WrongState
+from jobkeel.handles import lookup
+from jobkeel.handles.info import BatchInfo, JobInfo
+from jobkeel.handles.selection import Action, Filters, Selection, cancel_matching
 from jobkeel.model import checks
 from jobkeel.model.changes import NO_LIMIT
-from jobkeel.model.records import FINISHED, UNFINISHED, Record, State
+from jobkeel.model.records import FINISHED, Record, State
 from jobkeel.policy import groups, operations, retention
 from jobkeel.policy.leases import WORKER, WorkerRecord
 from jobkeel.policy.unit_of_work import UnitOfWork, cell_value
@@ -37,21 +37,16 @@ def _prune(unit: UnitOfWork, job: Record) -> None:
     operations.delete(unit, job)
 
 
-def _cancel_newcomer(unit: UnitOfWork, job: Record) -> None:
-    if job.cancelling:
-        raise WrongState(f"Job {job.id} is being cancelled.")
-    operations.cancel(unit, job)
-
-
 class Operations(ABC):
     registry: Registry
 
     @abstractmethod
     def connections(self, name: str | None = None) -> list[Connection]: ...
 
-    @abstractmethod
     def run_inline_jobs(self) -> None:
-        """Run the jobs of the connections that have no workers."""
+        for connection in self.connections():
+            if connection.inline:
+                connection.inline.drain()
 
     def _find(self, job_id: str) -> tuple[Connection, Record]:
         for connection in self.connections() if checks.is_name(job_id) else ():
@@ -95,7 +90,7 @@ class Operations(ABC):
         lookup.act_on_job(self._find(job_id)[0], job_id, action)
 
     def retry(self, job_id: str) -> None:
-        """Run a failed or cancelled job again, with whole budgets. Its chain or batch resumes."""
+        """Run a failed or cancelled job again, with all its tries. Its chain or batch resumes."""
         self._act(job_id, operations.retry)
         self.run_inline_jobs()
 
@@ -118,12 +113,8 @@ class Operations(ABC):
         return count
 
     def cancel_all(self, **filters: Unpack[Filters]) -> int:
-        total = count = self._act_on_all(filters, UNFINISHED, operations.cancel)
-        # Between two pages, a step may have added others, which are newer than the cursor.
-        while count and filters.get("chain") is not None:
-            count = self._act_on_all(filters, UNFINISHED, _cancel_newcomer)
-            total += count
-        return total
+        connections = distinct(self.connections(filters.get("connection")))
+        return sum(cancel_matching(each, filters) for each in connections)
 
     def forget_all(self, **filters: Unpack[Filters]) -> int:
         """Delete the matching jobs: by default, finished ones. Running ones are left."""
@@ -133,11 +124,8 @@ class Operations(ABC):
         """Delete finished jobs early. Failed ones stay, as do the parts of an open workflow."""
         return self._act_on_all(filters, PRUNABLE, _prune)
 
-    def find_batch(self, batch_id: str) -> tuple[Connection, BatchInfo]:
-        return lookup.find_batch(self.connections(), batch_id)
-
     def get_batch(self, batch_id: str) -> BatchInfo:
-        return self.find_batch(batch_id)[1]
+        return lookup.find_batch(self.connections(), batch_id)[1]
 
     def batches(self, limit: int = 100, before: str | None = None) -> list[BatchInfo]:
         """Batches whose ids sort below `before`, highest first. Generated ids sort by time."""
@@ -158,7 +146,7 @@ class Operations(ABC):
 
     def retry_batch(self, batch_id: str) -> int:
         """Retry the failed members, and return how many."""
-        return self.retry_all(batch=batch_id, connection=self.find_batch(batch_id)[0].name)
+        return self.retry_all(batch=batch_id, connection=self.get_batch(batch_id).connection)
 
     def _order(self, give: Callable[[UnitOfWork], None], connection: str | None) -> None:
         for each in self.connections(connection):

@@ -1,9 +1,8 @@
-"""The csv-import job. Importing this module loads no CSV library."""
+"""The csv-import job. Every App declares it, so the rest is loaded only when it runs."""
 
 from functools import partial
 from typing import Any
 
-from jobkeel.csv_import import uploads
 from jobkeel.csv_import.options import CsvError, CsvOptions
 from jobkeel.errors import Fail
 from jobkeel.runtime.context import current
@@ -23,6 +22,7 @@ def csv_import(
 
     For an uploaded file, `source` is only the name to show: the store knows where the file is.
     """
+    from jobkeel.csv_import import uploads
     from jobkeel.csv_import.statistics import summarize
 
     job = current()

@@ -5,59 +5,55 @@ import os
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, BinaryIO
+from typing import Any, BinaryIO
+
+from msgspec import Raw, json
+from msgspec.structs import replace
 
 from jobkeel.app import settings
+from jobkeel.app.application import App
+from jobkeel.app.extensions import CSV_IMPORT, ORPHANED_UPLOAD
 from jobkeel.csv_import import upload_cells
-from jobkeel.csv_import.upload_cells import LITTER, Upload
+from jobkeel.csv_import.upload_cells import UPLOAD, Upload
 from jobkeel.engine.connection import DEFAULT, Connection
+from jobkeel.engine.extension import Extension
 from jobkeel.errors import ConfigurationError, StoreUnavailable, needing_extra
+from jobkeel.policy.cell_kinds import CellKind
 from jobkeel.policy.unit_of_work import UnitOfWork, cell_value
 from jobkeel.stores import urls
 
-if TYPE_CHECKING:
-    from jobkeel.app.application import App
-
 log = logging.getLogger("jobkeel")
-CSV_IMPORT = "csv-import"
-SWEEP_INTERVAL = 60.0
 PAGE = 200
 
 
-def attach(app: "App", connection: Connection) -> None:
-    connection.finishers.append(_list_orphans)
-    connection.observers.append(partial(_remove_orphans, connection))
-    if _start_sweeping not in app.worker_services:
-        app.worker_services.append(_start_sweeping)
+class Uploads(Extension):
+    """Removes the file of a deleted job. Only a commit that deletes a CSV import loads it."""
+
+    cell_kinds = (CellKind(UPLOAD, Upload), CellKind(ORPHANED_UPLOAD, Upload, in_backup=False))
+
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
+
+    @staticmethod
+    def copy_cell(value: Raw) -> Raw:
+        return Raw(json.encode(replace(json.decode(value, type=Upload), borrowed=True)))
+
+    def before_commit(self, unit: UnitOfWork) -> None:
+        upload_cells.orphan(unit, _deleted_imports(unit))
+
+    def after_commit(self, unit: UnitOfWork) -> None:
+        keys = [ORPHANED_UPLOAD + job_id for job_id in _deleted_imports(unit)]
+        _remove(self._connection, {key: file for key in keys if (file := unit.cell(key, Upload))})
 
 
 def _deleted_imports(unit: UnitOfWork) -> list[str]:
     return [job_id for job_id in unit.deleted if unit.after[job_id].name == CSV_IMPORT]
 
 
-def _list_orphans(unit: UnitOfWork) -> None:
-    if unit.deleted:
-        upload_cells.orphan(unit, _deleted_imports(unit))
-
-
-def _remove_orphans(connection: Connection, unit: UnitOfWork) -> None:
-    if unit.deleted:
-        keys = [LITTER + job_id for job_id in _deleted_imports(unit)]
-        _remove(connection, {key: file for key in keys if (file := unit.cell(key, Upload))})
-
-
-def _start_sweeping(services: Any) -> None:
-    def step() -> None:
-        sweep(services.connection)
-        services.closing.wait(SWEEP_INTERVAL)
-
-    services.start("uploads", step)
-
-
 def sweep(connection: Connection) -> None:
     """Remove the files that a process listed, and died before it could remove or hand over."""
     before = None
-    while cells := connection.store.scan_cells(LITTER, PAGE, before):
+    while cells := connection.store.scan_cells(ORPHANED_UPLOAD, PAGE, before):
         listed = {cell.key: cell_value(cell, Upload) for cell in cells}
         now, before = connection.clock.now(), cells[-1].key
         _remove(connection, {key: file for key, file in listed.items() if file.remove_at <= now})
@@ -96,7 +92,7 @@ def open_file(url: str) -> BinaryIO:
     return file
 
 
-def storage(app: "App", given: str | None) -> str:
+def storage(app: App, given: str | None) -> str:
     """Where uploads go: as given, else beside the SQLite file, else in the project's folder."""
     place = given or settings.environment("UPLOADS")
     if place and "://" not in (local := place.removeprefix("file://")):
@@ -148,10 +144,10 @@ def save(connection: Connection, place: str, job_id: str, source: BinaryIO) -> N
 def discard(connection: Connection, job_id: str) -> None:
     """Remove a saved file, unless its job was stored."""
     connection.transact(partial(upload_cells.abandon, job_id=job_id))
-    if file := connection.unit_of_work().cell(LITTER + job_id, Upload):
-        _remove(connection, {LITTER + job_id: file})
+    if file := connection.unit_of_work().cell(ORPHANED_UPLOAD + job_id, Upload):
+        _remove(connection, {ORPHANED_UPLOAD + job_id: file})
 
 
 def location(connection: Connection, job_id: str) -> str | None:
-    file = connection.unit_of_work().cell(upload_cells.UPLOAD + job_id, Upload)
+    file = connection.unit_of_work().cell(UPLOAD + job_id, Upload)
     return file.url if file else None

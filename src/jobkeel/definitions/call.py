@@ -5,11 +5,11 @@ from typing import TYPE_CHECKING, Self, TypeVar, Unpack, cast
 from msgspec import Raw
 from msgspec.structs import replace
 
-from jobkeel.client.handles import Handle
-from jobkeel.client.producer import Enqueueable, PlanBuilder
 from jobkeel.definitions import options as option_rules
+from jobkeel.definitions.enqueueable import Enqueueable, PlanBuilder
 from jobkeel.definitions.options import CallOptions
 from jobkeel.engine.connection import Connection
+from jobkeel.handles.handles import Handle
 from jobkeel.model.encryption import seal
 from jobkeel.model.plans import Receipt
 from jobkeel.model.records import Record
@@ -24,10 +24,10 @@ R = TypeVar("R")
 class Call(Enqueueable[Handle[R]]):
     """A job with checked arguments. Each enqueue of it makes a new job."""
 
-    __slots__ = ("_connection", "_draft", "_template", "app", "arguments", "job")
+    __slots__ = ("_connection", "_draft", "_template", "arguments", "job", "sender")
 
     def __init__(self, job: "Job[..., R]", arguments: Arguments) -> None:
-        self.app, self.job, self.arguments = job.app, job, arguments
+        self.sender, self.job, self.arguments = job.app.producer, job, arguments
         self._connection: str | None = None  # as an option gives it
         self._template = job.template[0]
         draft = self._draft = replace(self._template)
@@ -43,7 +43,7 @@ class Call(Enqueueable[Handle[R]]):
     def with_options(self, **options: Unpack[CallOptions]) -> Self:
         """The same call with enqueue options, for use in a workflow or a bulk enqueue."""
         call = object.__new__(type(self))
-        call.app, call.job, call.arguments = self.app, self.job, self.arguments
+        call.sender, call.job, call.arguments = self.sender, self.job, self.arguments
         call._connection = options.get("connection") or self._connection
         call._template, call._draft = self._template, replace(self._draft)
         option_rules.apply_call_options(call._draft, options)
@@ -59,11 +59,11 @@ class Call(Enqueueable[Handle[R]]):
 
     def plan(self, builder: PlanBuilder) -> Record:
         template, routed_to = self.job.template
-        draft = builder.draft(self.app, self._draft, self._connection or routed_to)
+        draft = builder.draft(self.sender, self._draft, self._connection or routed_to)
         if template is not self._template:  # a route or a hook was declared after `bind`
             draft.hooks = template.hooks
             draft.queue = draft.queue if "queue" in draft.own_options else template.queue
         return draft
 
     def handle(self, connection: Connection, receipt: Receipt) -> Handle[R]:
-        return Handle(self.job, connection, receipt.id, receipt.duplicate)
+        return Handle(self.job.app.registry, self.job, connection, receipt.id, receipt.duplicate)

@@ -12,9 +12,9 @@ from types import AsyncGeneratorType, GeneratorType
 from typing import Any
 
 from jobkeel.definitions import wrappers
+from jobkeel.engine.asyncify import complete_in_thread
 from jobkeel.errors import InvalidResult
 from jobkeel.model.signature import Arguments
-from jobkeel.runtime import context_managers
 
 
 class PassedByPosition(dict[str, Any]):
@@ -85,11 +85,7 @@ class Caller:
 def finish(value: Any) -> Any:
     """The result of a sync function's call, once any coroutine that it returned has run."""
     if hasattr(type(value), "__await__"):
-        return (
-            context_managers.complete_in_thread(lambda: afinish(value))
-            if _in_loop()
-            else _run(value)
-        )
+        return complete_in_thread(lambda: afinish(value)) if _in_loop() else _run(value)
     return value
 
 

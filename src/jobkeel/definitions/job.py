@@ -4,40 +4,63 @@ import functools
 import sys
 from collections.abc import Callable, Coroutine
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any, Generic, ParamSpec, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, ParamSpec, Protocol, Self, TypeVar
 
-from jobkeel.client.handles import Handle
 from jobkeel.definitions import identity, pickling, wrappers
 from jobkeel.definitions import options as option_rules
 from jobkeel.definitions.call import Call
 from jobkeel.definitions.calling import Caller, PassedByPosition
+from jobkeel.definitions.enqueueable import Sender
 from jobkeel.definitions.identity import Definition
 from jobkeel.definitions.limits import KeyMaker, LimitOption, in_gate_order
 from jobkeel.definitions.options import CallOptions, JobOptions, Middleware, several
 from jobkeel.errors import ConfigurationError, InvalidArguments
+from jobkeel.handles.handles import Handle
+from jobkeel.handles.info import JobInfo
 from jobkeel.model import checks
 from jobkeel.model.encryption import has_keys, keyed_digests
 from jobkeel.model.ids import digest
 from jobkeel.model.lanes import LONGEST_PARAMETERS
 from jobkeel.model.records import NULL, Key, Limit, Record
+from jobkeel.model.references import Orm
 from jobkeel.model.signature import Arguments, Signature
 from jobkeel.policy.keys import KEY
-from jobkeel.runtime.execution import call_directly
 
 if TYPE_CHECKING:
-    from jobkeel.app.application import App
-    from jobkeel.client.info import JobInfo
+    from jobkeel.definitions.registry import Registry
 
 P = ParamSpec("P")
 R = TypeVar("R")
 Hook = TypeVar("Hook", bound="Callable[[JobInfo], object]")
 
 
+class Runner(Protocol):
+    def call_directly(self, job: "Job[..., Any]", args: Any, kwargs: dict[str, Any]) -> Any: ...
+
+    def current_failure(self) -> JobInfo | None: ...
+
+
+class Owner(Protocol):
+    """What a job needs of the App that it belongs to."""
+
+    registry: "Registry"
+    max_size: int
+    orms: list[Orm]
+    runner: Runner
+
+    @property
+    def producer(self) -> Sender: ...
+
+
 class Job(Generic[P, R]):
     __name__ = identity.GuardedName()
 
     def __init__(
-        self, app: "App", function: Callable[P, Any], options: JobOptions, definition: Definition
+        self,
+        app: Owner,
+        function: Callable[P, Any],
+        options: JobOptions[Any],
+        definition: Definition,
     ) -> None:
         functools.update_wrapper(self, function, updated=())
         self.app = app
@@ -64,7 +87,7 @@ class Job(Generic[P, R]):
         if len(",".join(listed).encode()) > LONGEST_PARAMETERS:
             raise ConfigurationError(f"{self.name}: too many parameters. Group them in a dataclass")
         self.fail_on: tuple[type[BaseException], ...] = several(options.get("fail_on", ()))
-        self.middleware: tuple[Middleware, ...] = several(options.get("middleware", ()))
+        self.middleware: tuple[Middleware[Any], ...] = several(options.get("middleware", ()))
         self.limits: tuple[LimitOption, ...] = several(options.get("limits", ()))
         self.accepts = self.signature.accepts
         self._defaults: Arguments | None = None
@@ -91,7 +114,7 @@ class Job(Generic[P, R]):
         return self
 
     def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
-        result: R = call_directly(self, args, kwargs)
+        result: R = self.app.runner.call_directly(self, args, kwargs)
         return result
 
     def bind(self, /, *args: P.args, **kwargs: P.kwargs) -> "Call[R]":

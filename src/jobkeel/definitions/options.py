@@ -4,7 +4,7 @@ import logging
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractAsyncContextManager, AbstractContextManager
 from datetime import datetime
-from typing import TYPE_CHECKING, Any, Literal, TypedDict
+from typing import Any, Generic, Literal, TypedDict, TypeVar
 
 from msgspec import Struct
 
@@ -15,17 +15,15 @@ from jobkeel.model.checks import Duration
 from jobkeel.model.records import DEFAULT_KEEP, Record
 from jobkeel.policy.retry import DEFAULT_TRIES, Retry, default_backoff
 
-if TYPE_CHECKING:
-    from jobkeel.runtime.context import Context
-
 log = logging.getLogger("jobkeel")
 DEFAULT_TIMEOUT = 3600.0
 MOST_TAGS = 50
 Backoff = Duration | Sequence[Duration] | Callable[[int], Duration]
-Middleware = Callable[["Context"], AbstractContextManager[Any] | AbstractAsyncContextManager[Any]]
+C = TypeVar("C")  # a running job's `Context`, which is in a higher layer
+Middleware = Callable[[C], AbstractContextManager[Any] | AbstractAsyncContextManager[Any]]
 
 
-class JobOptions(TypedDict, total=False):
+class JobOptions(TypedDict, Generic[C], total=False):
     name: str
     aliases: Sequence[str]
     queue: str
@@ -43,7 +41,7 @@ class JobOptions(TypedDict, total=False):
     unique_until: Literal["finished", "started"]
     debounce: Debounce | None
     limits: Sequence[LimitOption]
-    middleware: Sequence[Middleware]
+    middleware: Sequence[Middleware[C]]
     tags: Sequence[str]
     on_missing: Literal["fail", "skip"]
     encrypt: bool
@@ -134,7 +132,7 @@ def _backoff(option: Backoff | None) -> Callable[[int], float]:
     return lambda failures: delays[min(failures, len(delays)) - 1]
 
 
-def retry_policy(options: JobOptions, defaults: Defaults) -> Retry:
+def retry_policy(options: JobOptions[Any], defaults: Defaults) -> Retry:
     retry_for, releases = options.get("retry_for"), options.get("max_releases")
     tries = options.get("tries", defaults.tries if retry_for is None else None)
     period, deadline = checks.LONGEST, float("inf")
@@ -152,16 +150,16 @@ def retry_policy(options: JobOptions, defaults: Defaults) -> Retry:
     )
 
 
-def timeout(options: JobOptions, defaults: Defaults) -> float | None:
+def timeout(options: JobOptions[Any], defaults: Defaults) -> float | None:
     given = options.get("timeout", defaults.timeout)
     return None if given is None else checks.seconds(given, "timeout", positive=True)
 
 
-def keep(options: JobOptions) -> float:
+def keep(options: JobOptions[Any]) -> float:
     return checks.seconds(options.get("keep", DEFAULT_KEEP), "keep")
 
 
-def check(options: JobOptions) -> None:
+def check(options: JobOptions[Any]) -> None:
     if unknown := options.keys() - JobOptions.__annotations__.keys():
         raise ConfigurationError(f"unknown option {min(unknown)!r}")
     for option, value in options.items():
@@ -193,7 +191,7 @@ def check(options: JobOptions) -> None:
     _check_uniqueness(options)
 
 
-def _check_uniqueness(options: JobOptions) -> None:
+def _check_uniqueness(options: JobOptions[Any]) -> None:
     debounce, until = options.get("debounce"), options.get("unique_until", "finished")
     if until not in ("finished", "started"):
         raise ConfigurationError(f"unique_until must be 'finished' or 'started', got {until!r}")

@@ -3,19 +3,15 @@
 from collections.abc import Callable, Iterator
 from fnmatch import fnmatchcase
 from operator import attrgetter
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from jobkeel.definitions import calling, pickling, wrappers
 from jobkeel.definitions.identity import Definition, name_for
-from jobkeel.definitions.job import AsyncJob, Job
+from jobkeel.definitions.job import AsyncJob, Job, Owner
 from jobkeel.definitions.limits import DeclaredLimits
 from jobkeel.definitions.options import JobOptions
 from jobkeel.errors import ConfigurationError
 from jobkeel.model.lanes import ReadyLane
-from jobkeel.runtime.context import current
-
-if TYPE_CHECKING:
-    from jobkeel.app.application import App
 
 AnyJob = Job[..., Any]
 
@@ -49,7 +45,7 @@ class Registry:
     def __iter__(self) -> Iterator[AnyJob]:
         return iter(dict.fromkeys(self.by_name.values()))
 
-    def add(self, app: "App", function: Callable[..., Any], options: JobOptions) -> AnyJob:
+    def add(self, app: Owner, function: Callable[..., Any], options: JobOptions[Any]) -> AnyJob:
         function = _plain(function)
         return self._register(_make(app, function, options, Definition(function)))
 
@@ -65,10 +61,12 @@ class Registry:
         self.by_name.update(dict.fromkeys(job.names, job))
         return job
 
-    def add_hook(self, app: "App", hook: Callable[..., Any]) -> str:
+    def add_hook(self, app: Owner, hook: Callable[..., Any]) -> str:
         """Make a job of a function that takes a failed job's info, and return its name."""
         function = _plain(hook)
-        options: JobOptions = {"name": hook.name if isinstance(hook, Job) else name_for(function)}
+        options: JobOptions[Any] = {
+            "name": hook.name if isinstance(hook, Job) else name_for(function)
+        }
         try:
             wrappers.signature_of(function).bind(None)
         except TypeError:
@@ -80,12 +78,13 @@ class Registry:
         if known and known.is_hook and definition.has_function_of(known.definition):
             return known.name
         direct = _make(app, function, options, definition)  # it fills in `Depends`
+        failure = app.runner.current_failure
 
         def run() -> None:
-            calling.refuse_generator(direct.name, calling.finish(direct(current().failure)))
+            calling.refuse_generator(direct.name, calling.finish(direct(failure())))
 
         async def arun() -> None:
-            calling.refuse_generator(direct.name, await calling.afinish(direct(current().failure)))
+            calling.refuse_generator(direct.name, await calling.afinish(direct(failure())))
 
         if isinstance(hook, Job):
             options = {**hook.options, **options}
@@ -131,7 +130,7 @@ def _plain(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _make(
-    app: "App", function: Callable[..., Any], options: JobOptions, definition: Definition
+    app: Owner, function: Callable[..., Any], options: JobOptions[Any], definition: Definition
 ) -> AnyJob:
     return (AsyncJob if wrappers.is_async(function) else Job)(app, function, options, definition)
 

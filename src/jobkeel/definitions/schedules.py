@@ -4,12 +4,12 @@ from dataclasses import dataclass
 from datetime import UTC, tzinfo
 from typing import Any
 
-from jobkeel.client.info import moment
-from jobkeel.client.producer import Enqueueable
 from jobkeel.definitions.call import Call
+from jobkeel.definitions.enqueueable import Enqueueable
 from jobkeel.definitions.workflows import Composite
 from jobkeel.engine.connection import Connection
 from jobkeel.errors import ConfigurationError
+from jobkeel.handles.info import moment
 from jobkeel.model import checks
 from jobkeel.model.checks import Duration
 from jobkeel.model.ids import digest
@@ -30,7 +30,7 @@ class Schedule:
 
     @property
     def connection(self) -> Connection:
-        return self.work.app.producer.prepare([self.work], {})[0]
+        return self.work.sender.prepare([self.work], {})[0]
 
     @property
     def identity(self) -> str:
@@ -38,7 +38,7 @@ class Schedule:
         return f"{self.name} {self.timetable}"
 
     def plan_for(self, tick: float) -> Plan:
-        plans = self.work.app.producer.prepare([self.work], {})[1].plans
+        plans = self.work.sender.prepare([self.work], {})[1].plans
         for draft in drafts(plans):
             draft.tick = tick
         return plans[0]

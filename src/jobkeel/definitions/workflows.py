@@ -2,20 +2,18 @@
 
 import copy
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar, Unpack, cast
+from typing import Any, Literal, Self, TypeVar, Unpack, cast
 
-from jobkeel.client.handles import BatchHandle, ChainHandle
-from jobkeel.client.producer import Enqueueable, PlanBuilder, enqueueables
 from jobkeel.definitions.call import Call
+from jobkeel.definitions.enqueueable import Enqueueable, PlanBuilder, enqueueables
+from jobkeel.definitions.job import Owner
 from jobkeel.definitions.options import CallOptions, apply_call_options, several, tags
 from jobkeel.engine.connection import Connection
 from jobkeel.errors import ConfigurationError
+from jobkeel.handles.handles import BatchHandle, ChainHandle
 from jobkeel.model import checks
 from jobkeel.model.plans import Inherited, Receipt, Workflow
 from jobkeel.model.records import NULL, Record
-
-if TYPE_CHECKING:
-    from jobkeel.app.application import App
 
 H = TypeVar("H")
 MOST_STEPS = 10_000
@@ -40,11 +38,11 @@ class Composite(Enqueueable[H]):
 
     def __init__(
         self,
-        app: "App",
+        app: Owner,
         members: Iterable[Enqueueable[Any]],
         callbacks: dict[str, Call[Any] | None],
     ) -> None:
-        self.app = app
+        self.sender, self._registry = app.producer, app.registry
         self.options: CallOptions = {}
         self.members = parts(members)
         self.callbacks = {
@@ -116,7 +114,7 @@ class Chain(Composite[ChainHandle]):
     kind = "chain"
 
     def __init__(
-        self, app: "App", steps: Iterable[Enqueueable[Any]], catch: Call[Any] | None
+        self, app: Owner, steps: Iterable[Enqueueable[Any]], catch: Call[Any] | None
     ) -> None:
         super().__init__(app, steps, {"catch": catch})
         if len(self.members) > MOST_STEPS:
@@ -126,7 +124,7 @@ class Chain(Composite[ChainHandle]):
             )
 
     def handle(self, connection: Connection, receipt: Receipt) -> ChainHandle:
-        return ChainHandle(self.app, connection, receipt.id, receipt.duplicate)
+        return ChainHandle(self._registry, connection, receipt.id, receipt.duplicate)
 
 
 class Batch(Composite[BatchHandle]):
@@ -136,7 +134,7 @@ class Batch(Composite[BatchHandle]):
 
     def __init__(
         self,
-        app: "App",
+        app: Owner,
         members: Iterable[Enqueueable[Any]],
         callbacks: dict[str, Call[Any] | None],
         name: str | None,
@@ -147,4 +145,4 @@ class Batch(Composite[BatchHandle]):
         self.cancel_on_failure = cancel_on_failure
 
     def handle(self, connection: Connection, receipt: Receipt) -> BatchHandle:
-        return BatchHandle(self.app, connection, receipt.id, receipt.duplicate)
+        return BatchHandle(self._registry, connection, receipt.id, receipt.duplicate)

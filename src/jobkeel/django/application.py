@@ -3,7 +3,6 @@
 import asyncio
 import sys
 from collections.abc import Awaitable, Callable, Collection
-from functools import partial
 from importlib import import_module
 from pathlib import Path
 from typing import Any, TypeVar
@@ -20,6 +19,7 @@ from jobkeel.django import orm, transaction
 from jobkeel.django.apps import serves_tasks
 from jobkeel.django.databases import url_of
 from jobkeel.engine.connection import DEFAULT, Connection
+from jobkeel.engine.extension import Extension
 from jobkeel.errors import ConfigurationError
 from jobkeel.stores.protocol import Store
 from jobkeel.transactions import inheritance
@@ -52,6 +52,25 @@ def is_testing() -> bool:
     return hasattr(getattr(utils, "_TestState", None), "saved_data")
 
 
+class Transactions(Extension):
+    """Lets an enqueue join an `atomic` block."""
+
+    thread_transactions = staticmethod(transaction.open_transactions)
+    refuse_inherited = staticmethod(transaction.refuse_inherited)
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self.offload = lambda function: sync_to_async(function)()  # in the ORM's own thread
+
+    def outbox_urls(self) -> dict[str, bool]:
+        if is_testing():
+            return {}
+        aliases = [a for a in connections if not connections[a].settings_dict["TEST"].get("MIRROR")]
+        # Another database gets its table only from `migrate --database`, as it may not be ours.
+        found = {_outbox_url(a, self._folder): a == DEFAULT_DB_ALIAS for a in reversed(aliases)}
+        return {url: is_default for url, is_default in reversed(found.items()) if url}
+
+
 class DjangoApp(App):
     def __init__(self) -> None:
         given = own_settings()
@@ -61,11 +80,8 @@ class DjangoApp(App):
         self.source = Path(source).resolve() if source else None
         self.orms.append(orm.DjangoOrm())
         self.middleware.append(orm.around_job)
-        self.outbox_sources.append(partial(_outboxes, self.folder))
-        self.producer.thread_finders.append(transaction.open_transactions)
-        self.producer.guards.append(transaction.refuse_inherited)
+        self.extensions.append(Transactions(self.folder))
         inheritance.follow_threads(transaction.uncommitted_blocks)
-        self.producer.offload = _in_orm_thread
         self._tested: Any = None
         self._in_test: tuple[object, Connection] | None = None
 
@@ -81,15 +97,15 @@ class DjangoApp(App):
         return super().complete(function) if _is_in_loop() else async_to_sync(function)()
 
     def connection(self, name: str | None = None) -> Connection:
-        is_real = self.stand_in is None and (name or DEFAULT) in self.targets
+        is_real = self._stand_in is None and (name or DEFAULT) in self.targets
         if is_real and is_testing() and self.targets[name or DEFAULT] != "sync://":
             return self._test_connection()
         return super().connection(name)
 
-    def open(self, name: str, target: str | Store | None) -> Connection:
+    def _open(self, name: str, target: str | Store | None) -> Connection:
         if target is None and connections[DEFAULT_DB_ALIAS].vendor != "sqlite":
             target = self._anchored(url_of(DEFAULT_DB_ALIAS))
-        return super().open(name, target)
+        return super()._open(name, target)
 
     def _test_connection(self) -> Connection:
         """Tests never reach a real store. Each has an empty one, in memory."""
@@ -99,8 +115,8 @@ class DjangoApp(App):
                 self._tested = connections[DEFAULT_DB_ALIAS]
             test = transaction.test_blocks(self._tested)[-1:] if self._tested else []
             if self._in_test is None or self._in_test[0] != test:
-                connection = self.open(DEFAULT, "sync://")
-                connection.inline = False
+                connection = self._open(DEFAULT, "sync://")
+                connection.inline = None
                 self._in_test = (test, connection)
             return self._in_test[1]
 
@@ -112,7 +128,7 @@ class DjangoApp(App):
         if alias == DEFAULT_DB_ALIAS:
             return self.migrate()
         url = _outbox_url(alias, self.folder)
-        return self.outbox_at(url).migrate() if url else 0
+        return self._outbox_at(url).migrate() if url else 0
 
 
 def _is_in_loop() -> bool:
@@ -128,19 +144,6 @@ def _outbox_url(alias: str, folder: Path) -> str | None:
         return url_of(alias, folder)
     except ConfigurationError:
         return None
-
-
-def _outboxes(folder: Path) -> dict[str, bool]:
-    if is_testing():
-        return {}
-    aliases = [a for a in connections if not connections[a].settings_dict["TEST"].get("MIRROR")]
-    # Another database gets its table only from `migrate --database`, as it may not be ours.
-    found = {_outbox_url(alias, folder): alias == DEFAULT_DB_ALIAS for alias in reversed(aliases)}
-    return {url: is_default for url, is_default in reversed(found.items()) if url}
-
-
-async def _in_orm_thread(function: Callable[[], Any]) -> Any:
-    return await sync_to_async(function)()
 
 
 try:

@@ -12,9 +12,9 @@ import django
 from asgiref.sync import sync_to_async
 from django.utils import timezone
 
-from jobkeel.client.info import ErrorInfo, JobInfo
 from jobkeel.django.application import app
 from jobkeel.errors import ConfigurationError, JobNotFound, Release
+from jobkeel.handles.info import ErrorInfo, JobInfo
 from jobkeel.model.records import State
 from jobkeel.runtime.context import current
 

@@ -5,11 +5,13 @@ from functools import cache
 from typing import Any
 
 from django.db import connections
+from django.db.backends.base.base import BaseDatabaseWrapper
+from django.utils.connection import ConnectionProxy
 
 from jobkeel.django.databases import DIALECTS
+from jobkeel.engine.transaction import Reply, Transaction, in_style, reply_of
 from jobkeel.errors import ConfigurationError
 from jobkeel.transactions import inheritance
-from jobkeel.transactions.base import Reply, Transaction, in_style, reply_of
 
 
 def open_transactions() -> Iterator[Transaction]:
@@ -136,3 +138,8 @@ def _commit_in_test(execute: Any, sql: Any, parameters: Any, many: bool, context
                 connection.run_on_commit.remove(entry)
                 callback()
     return result
+
+
+def adapt(tx: Any) -> Transaction | None:
+    is_djangos = isinstance(tx, BaseDatabaseWrapper | ConnectionProxy)
+    return DjangoTransaction(tx.alias) if is_djangos else None

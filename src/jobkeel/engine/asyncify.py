@@ -1,6 +1,7 @@
-"""Async twins of the calls that do I/O."""
+"""Calling sync code from async code, and the other way round."""
 
-from collections.abc import Callable, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine
+from contextvars import copy_context
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
 P = ParamSpec("P")
@@ -23,3 +24,14 @@ def asyncify(
     run.__name__ = f"a{method.__name__}"
     run.__doc__ = f"Like `{method.__name__}`, without blocking the event loop."
     return run
+
+
+def complete_in_thread(function: Callable[[], Awaitable[R]]) -> R:
+    import asyncio
+    from concurrent.futures import ThreadPoolExecutor
+
+    async def wait() -> R:
+        return await function()
+
+    with ThreadPoolExecutor(1) as thread:
+        return thread.submit(copy_context().run, lambda: asyncio.run(wait())).result()

@@ -8,6 +8,8 @@ from contextlib import suppress
 from functools import partial
 from typing import Protocol, TypeVar
 
+from jobkeel.engine.clock import Clock, StoreClock, deserves_second_try, with_second_try
+from jobkeel.engine.extension import Extension
 from jobkeel.errors import Conflict, StoreError, StoreUnavailable
 from jobkeel.model.changes import Reader
 from jobkeel.model.ids import new_id
@@ -22,53 +24,16 @@ T = TypeVar("T")
 log = logging.getLogger("jobkeel")
 
 DEFAULT = "default"  # the name of the connection that every App has
-PATIENCE = 5.0  # for conflicts; with one more commit that gets no reply, it stays under 10 s
+PATIENCE = 5.0  # seconds of conflicts. Even if a last commit times out, a call ends within 10 s
 RESERVE_AFTER = 3  # conflicts
-CLOCK_LIFETIME = 10.0
 
 
-class Clock(Protocol):
-    def now(self) -> float: ...
+class InlineRunner(Protocol):
+    """Runs a connection's jobs in the caller, where there are no workers."""
 
+    def drain(self, *, inside_job: bool = False) -> None: ...
 
-class StoreClock:
-    """The store's time, read now and then, and carried on by this host's monotonic clock."""
-
-    def __init__(self, store: Store) -> None:
-        self._store = store
-        self.offset = 0.0  # store time minus monotonic time; it starts on the early side
-        self._read = (-CLOCK_LIFETIME, 0.0)
-
-    def refresh(self) -> None:
-        asked = time.monotonic()
-        moment = self._store.now()
-        answered = time.monotonic()
-        # A slow answer says little, so the offset moves only as far as it must to fit it.
-        self.offset = min(max(self.offset, moment - answered), moment - asked)
-        self._read = (answered, time.time())
-
-    def now(self) -> float:
-        monotonic, wall = self._read
-        # The wall clock shows a suspend, during which the monotonic clock stands still.
-        if time.monotonic() - monotonic > CLOCK_LIFETIME or time.time() - wall > CLOCK_LIFETIME:
-            with_second_try(self.refresh)
-        return time.monotonic() + self.offset
-
-
-def _deserves_second_try(began: float) -> bool:
-    """A connection that died while idle fails at once. A slow failure would only be repeated."""
-    return time.monotonic() - began <= 1.0
-
-
-def with_second_try(read: Callable[[], T]) -> T:
-    """Read again in case the connection died while it was idle."""
-    began = time.monotonic()
-    try:
-        return read()
-    except StoreUnavailable:
-        if not _deserves_second_try(began):
-            raise
-    return read()
+    def run_submitted(self, submitted: Submission) -> None: ...
 
 
 class Connection:
@@ -78,21 +43,26 @@ class Connection:
         self.address: object = id(store)  # equal for connections that lead to the same store
         self.store_clock = StoreClock(store)
         self.clock = clock or self.store_clock
-        self.inline = False  # its jobs run in the caller
+        self.inline: InlineRunner | None = None
         self.hooks_for: HooksFor | None = None
-        # Called with each decision's unit: just before its commit, and once it has committed.
-        self.finishers: list[Callable[[UnitOfWork], None]] = []
-        self.observers: list[Callable[[UnitOfWork], None]] = []
-        self.closers: list[Callable[[], None]] = []  # called before the store closes
-        # How hints travel. A broker replaces both.
-        self.send_hint: Callable[[], None] = store.notify
-        self.listen: Callable[[], Listener] | None = store.listen
+        self.extensions: list[Extension] = []
+        # By job name: the extension to load for a commit that deletes such a job.
+        self.on_deletion: dict[str, Callable[[], Extension]] = {}
         self._notified = 0.0
         self._is_upgraded = False
 
+    @property
+    def listen(self) -> Callable[[], Listener] | None:
+        """How a worker hears the store's hints. None if an extension carries them instead."""
+        return None if any(each.carries_hints for each in self.extensions) else self.store.listen
+
+    def _extensions_for(self, unit: UnitOfWork) -> list[Extension]:
+        names = {unit.after[job_id].name for job_id in unit.deleted} & self.on_deletion.keys()
+        return self.extensions + [self.on_deletion[name]() for name in names]
+
     def close(self) -> None:
-        for closer in self.closers:
-            closer()
+        for extension in self.extensions:
+            extension.close()
         self.store.close()
 
     def unit_of_work(self, owner: str = "", reader: Reader | None = None) -> UnitOfWork:
@@ -117,8 +87,8 @@ class Connection:
     def finish(self, unit: UnitOfWork) -> None:
         """Add to a decision all that follows from it."""
         propagate(unit)
-        for finisher in self.finishers:
-            finisher(unit)
+        for extension in self._extensions_for(unit) if unit.deleted else self.extensions:
+            extension.before_commit(unit)
 
     def transact(self, decide: Callable[[UnitOfWork], T], *, patience: float = PATIENCE) -> T:
         """Decide and commit, again and again until nothing that was read has changed meanwhile."""
@@ -131,7 +101,7 @@ class Connection:
             except Conflict as conflict:
                 conflicts += 1
                 took = time.monotonic() - attempted
-                # A large decision always gets its turn with a reservation.
+                # Do not give up on a slow decision before it has tried with a reservation.
                 if time.monotonic() - began > patience and (
                     conflicts > RESERVE_AFTER or not patience or took > 1.5
                 ):
@@ -152,7 +122,7 @@ class Connection:
         except StoreError:
             raise
         except Exception:
-            self._confirm_reads(unit)  # a refusal is an answer too
+            self._confirm_reads(unit)  # a refusal must not rest on outdated reads either
             raise
         if changes := unit.changes():
             self.store.commit(changes)
@@ -181,9 +151,9 @@ class Connection:
     def committed(self, unit: UnitOfWork) -> None:
         if unit.hints:
             self.notify()
-        for observer in self.observers:
+        for extension in self._extensions_for(unit) if unit.deleted else self.extensions:
             try:
-                observer(unit)
+                extension.after_commit(unit)
             except Exception:
                 log.exception("An observer failed after a commit")
 
@@ -191,15 +161,16 @@ class Connection:
         now = time.monotonic()
         if now - self._notified > HINT_INTERVAL:
             self._notified = now
-            with suppress(StoreError):  # polling is the truth
-                self.send_hint()
+            with suppress(StoreError):  # workers also poll, so a lost hint only delays a job
+                if self.listen is not None:
+                    self.store.notify()
 
     def submit(self, submission: Submission) -> list[Receipt]:
         began = time.monotonic()
         try:
             return self.transact(lambda unit: submitting.submit(unit, submission))
         except StoreUnavailable:
-            if not _deserves_second_try(began):
+            if not deserves_second_try(began):
                 raise
         # The first try may have lost only its reply.
         was_fresh, submission.fresh = submission.fresh, False

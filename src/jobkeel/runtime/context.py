@@ -1,31 +1,43 @@
 """What a running job knows about itself."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable
 from contextvars import ContextVar
 from datetime import datetime
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal, Protocol
 
-from jobkeel.client import lookup
-from jobkeel.client.info import BatchInfo, JobInfo, moment
-from jobkeel.client.results import BatchResults, decode_result
-from jobkeel.definitions.options import several
+from jobkeel.client.listeners import Listeners
+from jobkeel.definitions.enqueueable import Enqueueable
+from jobkeel.definitions.job import Owner
+from jobkeel.definitions.options import Middleware, several
+from jobkeel.definitions.workflows import parts
 from jobkeel.engine.asyncify import asyncify
-from jobkeel.engine.connection import DEFAULT
+from jobkeel.engine.connection import DEFAULT, Connection
 from jobkeel.errors import ConfigurationError, JobkeelError
+from jobkeel.handles import lookup
+from jobkeel.handles.info import BatchInfo, JobInfo, moment
+from jobkeel.handles.results import BatchResults, decode_result
 from jobkeel.model.encryption import seal_text
-from jobkeel.model.plans import Addition
+from jobkeel.model.plans import Addition, Outcome
 from jobkeel.model.records import Previous, Record
 from jobkeel.policy import groups
 from jobkeel.policy.unit_of_work import cell_value
-
-if TYPE_CHECKING:
-    from jobkeel.app.application import App
-    from jobkeel.client.producer import Enqueueable
+from jobkeel.runtime.dependencies import Dependencies
 
 LONGEST_MESSAGE = 500
-correlation_id: ContextVar[str | None] = ContextVar("jobkeel_correlation_id", default=None)
 running: "ContextVar[Context | None]" = ContextVar("jobkeel_running", default=None)
+
+
+class Host(Owner, Protocol):
+    """What running a job needs of its App."""
+
+    middleware: "list[Middleware[Context]]"
+    dependencies: Dependencies
+    listeners: Listeners
+
+    def connection(self, name: str | None = None) -> Connection: ...
+
+    def complete(self, function: Callable[[], Awaitable[Outcome]]) -> Outcome: ...
 
 
 class Context:
@@ -37,7 +49,7 @@ class Context:
 
     def __init__(
         self,
-        app: "App",
+        app: Host,
         record: Record,
         connection: str,
         on_progress: "Callable[[Context], None] | None" = None,
@@ -140,10 +152,8 @@ class Context:
             self._on_progress(self)
 
     def add(
-        self, where: Literal["batch", "prepend", "append"], items: "Iterable[Enqueueable[Any]]"
+        self, where: Literal["batch", "prepend", "append"], items: Iterable[Enqueueable[Any]]
     ) -> None:
-        from jobkeel.definitions.workflows import parts
-
         connection, submission = self.app.producer.prepare(parts(items), {})
         own = self.app.connection(self.connection)
         if connection.name != DEFAULT and connection.address != own.address:
@@ -160,11 +170,11 @@ class CurrentChain:
     def __init__(self, context: Context) -> None:
         self._context = context
 
-    def prepend(self, *steps: "Enqueueable[Any]") -> None:
+    def prepend(self, *steps: Enqueueable[Any]) -> None:
         """Run these right after the present step."""
         self._context.add("prepend", steps)
 
-    def append(self, *steps: "Enqueueable[Any]") -> None:
+    def append(self, *steps: Enqueueable[Any]) -> None:
         """Run these at the end of the chain."""
         self._context.add("append", steps)
 
@@ -174,7 +184,7 @@ class CurrentBatch:
 
     def __init__(self, context: Context, id: str) -> None:
         self._context = context
-        self._connections = partial(context.app.connections, context.connection)
+        self._connection = partial(context.app.connection, context.connection)
         self.id = id
 
     def __getattr__(self, name: str) -> Any:
@@ -183,14 +193,14 @@ class CurrentBatch:
         return getattr(self.info(), name)
 
     def info(self) -> BatchInfo:
-        return lookup.find_batch(self._connections(), self.id)[1]
+        return lookup.find_batch([self._connection()], self.id)[1]
 
     def results(self) -> BatchResults:
         """The members' results, in the order of adding. Async code uses `async for`."""
         return self._context.results_of(groups.BATCH + self.id)
 
     def cancel(self) -> None:
-        lookup.cancel_batch(self._connections(), self.id)
+        lookup.cancel_batch([self._connection()], self.id)
 
     def add(self, *members: "Enqueueable[Any] | Iterable[Enqueueable[Any]]") -> None:
         """Add members. They are stored with this job's success, so a retry adds none twice."""

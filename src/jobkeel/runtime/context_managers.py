@@ -1,13 +1,12 @@
 """Entering sync and async context managers from either kind of code."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable
 from contextlib import (
     AbstractAsyncContextManager,
     AbstractContextManager,
     AsyncExitStack,
     ExitStack,
 )
-from contextvars import copy_context
 from typing import TYPE_CHECKING, Any, TypeVar
 
 if TYPE_CHECKING:
@@ -37,17 +36,6 @@ def _complete(runner: "Runner", awaitable: Awaitable[T]) -> T:
         return await awaitable
 
     return runner.run(wait())
-
-
-def complete_in_thread(function: Callable[[], Awaitable[T]]) -> T:
-    import asyncio
-    from concurrent.futures import ThreadPoolExecutor
-
-    async def wait() -> T:
-        return await function()
-
-    with ThreadPoolExecutor(1) as thread:
-        return thread.submit(copy_context().run, lambda: asyncio.run(wait())).result()
 
 
 async def aenter(stack: AsyncExitStack, manager: Manager[T], *, may_swallow: bool = True) -> T:

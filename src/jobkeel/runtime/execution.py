@@ -5,24 +5,24 @@ from collections.abc import Awaitable, Iterator
 from contextlib import AsyncExitStack, ExitStack, contextmanager
 from pathlib import Path
 from types import CoroutineType
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from msgspec import Raw
 
 from jobkeel.definitions.calling import afinish, finish, refuse_generator
+from jobkeel.definitions.enqueueable import correlation_id
+from jobkeel.definitions.registry import AnyJob
 from jobkeel.engine.connection import DEFAULT
 from jobkeel.errors import Fail, JobkeelError, Release, Skip
+from jobkeel.handles.info import JobInfo
 from jobkeel.model import checks
 from jobkeel.model.encryption import seal, seal_text, unseal
 from jobkeel.model.plans import Outcome
 from jobkeel.model.records import NULL, Ending, ErrorRecord, Record
 from jobkeel.model.references import ModelParameter
 from jobkeel.model.signature import UnknownFields
-from jobkeel.runtime.context import Context, correlation_id, running
+from jobkeel.runtime.context import Context, Host, current, running
 from jobkeel.runtime.context_managers import aenter, enter
-
-if TYPE_CHECKING:
-    from jobkeel.definitions.job import Job
 
 LONGEST_MESSAGE, LONGEST_TRACEBACK = 2_000, 16_000
 _NOTHING: dict[str, Any] = {}
@@ -34,23 +34,23 @@ class Stopped(BaseException):
     """Raised in a job that must stop now. It is not an `Exception`, so few handlers catch it."""
 
 
-def run(job: "Job[..., Any]", context: Context) -> Outcome:
+def run(job: AnyJob, context: Context) -> Outcome:
     """Run a sync job. The caller sets `running`, and fills in the times."""
     final = True  # arguments that do not decode, or a result that does not encode, never will
     signature = job.signature
     try:
         arguments = context.arguments = _arguments(job, context.record)
         final, value = False, None
-        if job.middleware or job.app.middleware or signature.dependencies or signature.models:
+        if job.middleware or context.app.middleware or signature.dependencies or signature.models:
             with ExitStack() as stack:
-                for middleware in job.app.middleware:
+                for middleware in context.app.middleware:
                     enter(stack, middleware(context))
                 for name, model, keys in _wanted_models(job, arguments):
                     found = model.orm.load(model.model, keys)
                     arguments[name] = _assemble(job, model, keys, found)
                 for middleware in job.middleware:
                     enter(stack, middleware(context))
-                injected = job.app.dependencies.resolve(signature.dependencies, stack, {})
+                injected = context.app.dependencies.resolve(signature.dependencies, stack, {})
                 value = job.caller.call(arguments, injected, context.record.parameters)
                 value = None if value is None else finish(value)
         else:
@@ -62,21 +62,23 @@ def run(job: "Job[..., Any]", context: Context) -> Outcome:
         return _from_exception(job, context, error, final)
 
 
-async def arun(job: "Job[..., Any]", context: Context) -> Outcome:
+async def arun(job: AnyJob, context: Context) -> Outcome:
     final, signature = True, job.signature
     try:
         arguments = context.arguments = _arguments(job, context.record)
         final, value = False, None
-        if job.middleware or job.app.middleware or signature.dependencies or signature.models:
+        if job.middleware or context.app.middleware or signature.dependencies or signature.models:
             async with AsyncExitStack() as stack:
-                for middleware in job.app.middleware:
+                for middleware in context.app.middleware:
                     await aenter(stack, middleware(context))
                 for name, model, keys in _wanted_models(job, arguments):
                     found = await model.orm.aload(model.model, keys)
                     arguments[name] = _assemble(job, model, keys, found)
                 for middleware in job.middleware:
                     await aenter(stack, middleware(context))
-                injected = await job.app.dependencies.aresolve(signature.dependencies, stack, {})
+                injected = await context.app.dependencies.aresolve(
+                    signature.dependencies, stack, {}
+                )
                 value = await afinish(
                     job.caller.call(arguments, injected, context.record.parameters)
                 )
@@ -89,16 +91,14 @@ async def arun(job: "Job[..., Any]", context: Context) -> Outcome:
 
 
 def _wanted_models(
-    job: "Job[..., Any]", arguments: dict[str, Any]
+    job: AnyJob, arguments: dict[str, Any]
 ) -> Iterator[tuple[str, ModelParameter, list[Any]]]:
     for name, model in job.signature.models.items():
         if arguments.get(name) is not None:
             yield name, model, model.keys(arguments[name])
 
 
-def _assemble(
-    job: "Job[..., Any]", model: ModelParameter, keys: list[Any], found: list[Any]
-) -> object:
+def _assemble(job: AnyJob, model: ModelParameter, keys: list[Any], found: list[Any]) -> object:
     for key, instance in zip(keys, found, strict=True):
         if instance is None:
             ending = Skip if job.options.get("on_missing") == "skip" else Fail
@@ -112,57 +112,68 @@ def enter_context(context: Context) -> None:
         correlation_id.set(context.record.correlation_id)
 
 
-def call_directly(job: "Job[..., Any]", args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    """Call the job as a plain function. Outside any job, `current()` gives it a blank context."""
-    needs = {name: need for name, need in job.signature.dependencies.items() if name not in kwargs}
-    if not job.is_async:
-        with _some_context(job), ExitStack() as stack:
-            value = job.function(*args, **kwargs, **job.app.dependencies.resolve(needs, stack, {}))
-            if not isinstance(value, CoroutineType):
-                return value
-            return _await_later(job, value, stack.pop_all())
+class DirectCalls:
+    """Runs jobs that a program calls as plain functions."""
 
-    async def within_context() -> Any:
-        with _some_context(job):
-            async with AsyncExitStack() as stack:
-                injected = await job.app.dependencies.aresolve(needs, stack, {})
-                return await job.function(*args, **kwargs, **injected)
+    def __init__(self, app: Host) -> None:
+        self._app = app
 
-    return within_context()
+    def current_failure(self) -> JobInfo | None:
+        return current().failure
+
+    def call_directly(self, job: AnyJob, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """Outside any job, `current()` gives it a blank context."""
+        needs = {
+            name: need for name, need in job.signature.dependencies.items() if name not in kwargs
+        }
+        if not job.is_async:
+            with self._some_context(job), ExitStack() as stack:
+                value = job.function(
+                    *args, **kwargs, **self._app.dependencies.resolve(needs, stack, {})
+                )
+                if not isinstance(value, CoroutineType):
+                    return value
+                return self._await_later(job, value, stack.pop_all())
+
+        async def within_context() -> Any:
+            with self._some_context(job):
+                async with AsyncExitStack() as stack:
+                    injected = await self._app.dependencies.aresolve(needs, stack, {})
+                    return await job.function(*args, **kwargs, **injected)
+
+        return within_context()
+
+    async def _await_later(self, job: AnyJob, coroutine: Awaitable[Any], stack: ExitStack) -> Any:
+        """Keep a sync job's context and dependencies for the coroutine that it returned."""
+        with self._some_context(job), stack:
+            return await coroutine
+
+    @contextmanager
+    def _some_context(self, job: AnyJob) -> Iterator[None]:
+        token = running.set(
+            running.get() or Context(self._app, Record("", job.name, NULL), DEFAULT)
+        )
+        try:
+            yield
+        finally:
+            running.reset(token)
 
 
-async def _await_later(job: "Job[..., Any]", coroutine: Awaitable[Any], stack: ExitStack) -> Any:
-    """Keep a sync job's context and dependencies for the coroutine that it returned."""
-    with _some_context(job), stack:
-        return await coroutine
-
-
-@contextmanager
-def _some_context(job: "Job[..., Any]") -> Iterator[None]:
-    token = running.set(running.get() or Context(job.app, Record("", job.name, NULL), DEFAULT))
-    try:
-        yield
-    finally:
-        running.reset(token)
-
-
-def _arguments(job: "Job[..., Any]", record: Record) -> dict[str, Any]:
+def _arguments(job: AnyJob, record: Record) -> dict[str, Any]:
     return job.signature.decode(unseal(record.args, True) if record.encrypted else record.args)
 
 
-def _success(job: "Job[..., Any]", context: Context, value: object) -> Outcome:
+def _success(job: AnyJob, context: Context, value: object) -> Outcome:
     outcome, is_secret = Outcome(_SUCCEEDED), context.record.encrypted
     if value is not None or is_secret or not job.signature.may_return_none:
         refuse_generator(job.name, value)
-        data = job.signature.encode_result(value, job.app.max_size)
+        data = job.signature.encode_result(value, context.app.max_size)
         outcome.result = seal(data) if is_secret else Raw(data)
     outcome.progress, outcome.additions = context.latest_progress, context.additions
     return outcome
 
 
-def _from_exception(
-    job: "Job[..., Any]", context: Context, error: BaseException, final: bool
-) -> Outcome:
+def _from_exception(job: AnyJob, context: Context, error: BaseException, final: bool) -> Outcome:
     if isinstance(error, UnknownFields) and context.arguments is None:
         return Outcome(Ending.RETURNED, unknown_fields=error.paths)
     outcome = Outcome(Ending.FAILED, progress=context.latest_progress)

@@ -4,12 +4,13 @@ import contextvars
 import math
 import time
 from functools import partial
-from typing import TYPE_CHECKING, Any
 
-from jobkeel.client.handles import failure_of
-from jobkeel.client.info import JobInfo
 from jobkeel.definitions import options
+from jobkeel.definitions.registry import AnyJob
+from jobkeel.engine.clock import VirtualClock
 from jobkeel.engine.connection import Connection
+from jobkeel.handles.handles import failure_of
+from jobkeel.handles.info import JobInfo
 from jobkeel.model.changes import CHUNK, Position
 from jobkeel.model.lanes import SCHEDULED, parse_ready_lane
 from jobkeel.model.plans import Outcome, Submission, drafts
@@ -19,55 +20,40 @@ from jobkeel.policy.cell_kinds import TIMED
 from jobkeel.policy.retry import Retry
 from jobkeel.policy.unit_of_work import UnitOfWork, cell_value
 from jobkeel.runtime import execution
-from jobkeel.runtime.context import Context
-
-if TYPE_CHECKING:
-    from jobkeel.app.application import App
-    from jobkeel.definitions.job import Job
+from jobkeel.runtime.context import Context, Host
 
 MOST_RERUNS = 100
 WORKER = "inline"
 _draining = contextvars.ContextVar[tuple[Connection, ...]]("jobkeel_draining", default=())
 
 
-class VirtualClock:
-    """Real time, plus all the waiting that was skipped."""
+class Inline:
+    def __init__(self, app: Host, connection: Connection) -> None:
+        self._app, self._connection = app, connection
 
-    def __init__(self) -> None:
-        self._offset = time.time() - time.monotonic()
+    def drain(self, *, inside_job: bool = False) -> None:
+        """Run all that can run. In one of these jobs it does nothing, unless `inside_job`."""
+        if inside_job or self._connection not in _draining.get():
+            drain(self._app, self._connection)
 
-    def now(self) -> float:
-        return time.monotonic() + self._offset
-
-    def set(self, moment: float) -> None:
-        self._offset = moment - time.monotonic()
-
-    def advance_to(self, moment: float) -> None:
-        self._offset += max(0.0, moment - self.now())
-
-
-def is_draining(connection: Connection) -> bool:
-    """Whether the caller is inside a job that a drain of this connection is running."""
-    return connection in _draining.get()
-
-
-def run_submitted(app: "App", connection: Connection, submitted: Submission) -> None:
-    """Run what was just enqueued, and raise the first failure."""
-    if is_draining(connection):
-        return  # what a job enqueues runs after it
-    ids = [draft.id for draft in drafts(submitted.plans)]
-    while True:
-        ran = drain(app, connection)
-        own = connection.store.jobs(ids)
-        if not any(job.state is State.RUNNING for job in own):
-            break
-        time.sleep(0.001)  # another thread's drain took it
-    for job in own + ran:
-        if job.state is State.FAILED:
-            raise failure_of(JobInfo(job, app.registry, connection.name))
+    def run_submitted(self, submitted: Submission) -> None:
+        """Run what was just enqueued, and raise the first failure."""
+        app, connection = self._app, self._connection
+        if connection in _draining.get():
+            return  # what a job enqueues runs after it
+        ids = [draft.id for draft in drafts(submitted.plans)]
+        while True:
+            ran = drain(app, connection)
+            own = connection.store.jobs(ids)
+            if not any(job.state is State.RUNNING for job in own):
+                break
+            time.sleep(0.001)  # another thread's drain took it
+        for job in own + ran:
+            if job.state is State.FAILED:
+                raise failure_of(JobInfo(job, app.registry, connection.name))
 
 
-def drain(app: "App", connection: Connection, until: float = math.inf) -> list[Record]:
+def drain(app: Host, connection: Connection, until: float = math.inf) -> list[Record]:
     """Run jobs until none can run by `until`. Return each run's job, as the run left it."""
     ran = []
     connection.transact(timers.admit_due)
@@ -84,7 +70,7 @@ def drain(app: "App", connection: Connection, until: float = math.inf) -> list[R
             return ran
 
 
-def _runnable(app: "App", connection: Connection) -> list[Position]:
+def _runnable(app: Host, connection: Connection) -> list[Position]:
     heads = connection.store.ready_heads()
     return [head for head in heads if app.registry.able_to_run(parse_ready_lane(head.lane))]
 
@@ -103,12 +89,12 @@ def _skip_ahead(connection: Connection, until: float) -> bool:
     return True
 
 
-def _run(app: "App", connection: Connection, claimed: Record) -> Record:
+def _run(app: Host, connection: Connection, claimed: Record) -> Record:
     job = app.registry[claimed.name]
     context = Context(app, claimed, connection.name)
     started = connection.clock.now()
     try:
-        app.listeners.emit_started(context)
+        app.listeners.emit_started(context.record, context.connection)
         outcome = contextvars.copy_context().run(_execute, job, context, connection)
     except KeyboardInterrupt:
         stopped = Outcome(Ending.CANCELLED, started)
@@ -128,11 +114,11 @@ def _conclude(unit: UnitOfWork, claimed: Record, outcome: Outcome, retry: Retry)
     return unit.after[job.id]
 
 
-def _execute(job: "Job[..., Any]", context: Context, connection: Connection) -> Outcome:
+def _execute(job: AnyJob, context: Context, connection: Connection) -> Outcome:
     _draining.set((*_draining.get(), connection))
     execution.enter_context(context)
     if job.is_async:
-        outcome = job.app.complete(partial(execution.arun, job, context))
+        outcome = context.app.complete(partial(execution.arun, job, context))
     else:
         outcome = execution.run(job, context)
     if outcome.error is not None and outcome.error.type == "KeyboardInterrupt":

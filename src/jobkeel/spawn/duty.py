@@ -5,6 +5,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from time import monotonic
 
+from jobkeel.engine.extension import AfterCommit
 from jobkeel.errors import StoreError
 from jobkeel.model.lanes import SCHEDULED
 from jobkeel.policy import gates
@@ -45,7 +46,7 @@ class Duty:
 
     def run(self, on_start: Callable[[], None]) -> str:
         for services in self._worker.links:
-            services.connection.observers.append(self._pass_on)
+            services.connection.extensions.append(AfterCommit(self._pass_on))
         with suppress(OSError):
             self._keep_post()
         thread = threading.Thread(target=self._watch, name="jobkeel-duty", daemon=True)

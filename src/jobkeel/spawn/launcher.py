@@ -12,11 +12,11 @@ from pathlib import Path
 import msgspec
 from msgspec import json
 
-import jobkeel
 from jobkeel import system
 from jobkeel.app import settings
 from jobkeel.app.application import App
 from jobkeel.engine.connection import Connection
+from jobkeel.engine.extension import Extension, WorkerServices
 from jobkeel.errors import ConfigurationError
 from jobkeel.model import checks
 from jobkeel.model.ids import digest
@@ -29,13 +29,11 @@ log = logging.getLogger("jobkeel")
 CHILDREN = 4
 LINGER = 600.0
 GIVE_UP_AFTER = 60.0
+_served_here: set[App] = set()  # the Apps whose worker this process is
 
 
 def attach(app: App, connection: Connection) -> None:
-    launcher = Launcher(app)
-    connection.finishers.append(launcher.prepare)
-    connection.observers.append(launcher.observe)
-    app.worker_services.append(launcher.stand_down)
+    connection.extensions.append(Launcher(app))
 
 
 def identity(app: App) -> str:
@@ -67,25 +65,24 @@ def leaves_work(unit: UnitOfWork) -> bool:
     )
 
 
-class Launcher:
+class Launcher(Extension):
     def __init__(self, app: App) -> None:
         self._app = app
         most = CHILDREN if app.spawn is True else app.spawn
         self._children = checks.whole_number(most, "spawn", 1, 1024)
-        self._in_worker = False
         self._is_sound = False
 
-    def stand_down(self, link: object) -> None:
+    def serve(self, worker: WorkerServices) -> None:
         """A worker's own commits, such as retries and ticks, call for no other worker."""
-        self._in_worker = True
+        _served_here.add(self._app)
 
     @cached_property
     def post(self) -> Post:
         return post_of(self._app)
 
-    def prepare(self, unit: UnitOfWork) -> None:
+    def before_commit(self, unit: UnitOfWork) -> None:
         """Refuse, before anything is stored, an enqueue for which no worker could be started."""
-        if self._in_worker or not leaves_work(unit):
+        if self._app in _served_here or not leaves_work(unit):
             return
         if script := recipe.script_being_imported:
             raise ConfigurationError(
@@ -98,8 +95,8 @@ class Launcher:
             recipe.interpreter()
             self._is_sound = True
 
-    def observe(self, unit: UnitOfWork) -> None:
-        if not self._in_worker and leaves_work(unit):
+    def after_commit(self, unit: UnitOfWork) -> None:
+        if self._app not in _served_here and leaves_work(unit):
             self.summon()
 
     def summon(self) -> None:
@@ -116,7 +113,7 @@ class Launcher:
             children=self._children,
             linger=LINGER,
             give_up_after=GIVE_UP_AFTER,
-            environment=self._app.child_environment(),
+            environment=settings.handed_down(self._app.source, self._app.folder),
         )
 
 
@@ -130,7 +127,7 @@ def summon(post: Post, plan: Callable[[], Recipe]) -> None:
 def _start(plan: Recipe) -> None:
     environment = os.environ | plan.environment | {recipe.VARIABLE: json.encode(plan).decode()}
     # A server's own settings may be all that leads to these two. The recipe has the rest.
-    roots = [Path(str(package.__file__)).parents[1] for package in (jobkeel, msgspec)]
+    roots = [Path(str(module.__file__)).parents[1] for module in (system, msgspec)]
     if added := [str(root) for root in roots if not root.is_relative_to(sys.prefix)]:
         paths = [environment.get("PYTHONPATH", "").split(os.pathsep), added]
         environment["PYTHONPATH"] = os.pathsep.join(dict.fromkeys(filter(None, chain(*paths))))

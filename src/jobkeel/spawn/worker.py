@@ -15,7 +15,7 @@ from jobkeel.spawn.duty import Duty
 from jobkeel.spawn.post import Post
 from jobkeel.spawn.recipe import Recipe
 from jobkeel.spawn.sources import Sources
-from jobkeel.telemetry import logs
+from jobkeel.worker import logs
 from jobkeel.worker.options import WorkerOptions
 from jobkeel.worker.supervisor.main import Supervisor
 

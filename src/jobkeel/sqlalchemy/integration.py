@@ -1,6 +1,6 @@
 """`install`: one App's use of one sessionmaker."""
 
-from collections.abc import AsyncIterator, Iterator, Sequence
+from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
 from contextlib import nullcontext, suppress
 from pathlib import Path
 from typing import Any
@@ -19,9 +19,11 @@ from sqlalchemy.orm import scoped_session, sessionmaker
 from jobkeel.app.application import App
 from jobkeel.engine.asyncify import in_thread
 from jobkeel.engine.connection import log
+from jobkeel.engine.extension import Extension
+from jobkeel.engine.transaction import Transaction
 from jobkeel.errors import ConfigurationError, Fail
 from jobkeel.model.codec import Unstorable
-from jobkeel.runtime.context import Context, current, running
+from jobkeel.runtime.context import Context, Host, current, running
 from jobkeel.runtime.context_managers import Manager
 from jobkeel.sqlalchemy.loading import load_models
 from jobkeel.sqlalchemy.origins import refuse_stranger, remember_origins
@@ -46,11 +48,11 @@ def install(app: App, maker: Maker, *, url: str | None = None) -> None:
             remember_origins(each.session_class)
 
 
-def _installed(app: App) -> "list[Integration]":
+def _installed(app: Host) -> "list[Integration]":
     return [orm for orm in app.orms if isinstance(orm, Integration)]
 
 
-def _for_kind(app: App, is_async: bool) -> "Integration":
+def _for_kind(app: Host, is_async: bool) -> "Integration":
     """The first installation of a job's own kind, if there is one."""
     installed = _installed(app)
     if not installed:
@@ -85,7 +87,7 @@ def _for_running_job() -> "tuple[Integration, bool]":
     return chosen, is_async
 
 
-class Integration:
+class Integration(Extension):
     def __init__(self, app: App, maker: Maker, url: str | None) -> None:
         self.maker: Any = maker
         self._app, self._url = app, url
@@ -105,9 +107,7 @@ class Integration:
             factory.configure(sync_session_class=target)
         self.session_class = target if self.scope.is_async else factory.class_
         self._tracker = Tracker(target)
-        app.producer.finders.append(self._tracker.find)
-        app.producer.guards.append(self._tracker.refuse_inherited)
-        app.outbox_sources.append(self._outboxes)
+        app.extensions.append(self)
         app.middleware.append(self._around_job)
         app.orms.append(self)
         self._find_engine()
@@ -122,7 +122,13 @@ class Integration:
                 event.listen(engine, "checkout", self._refuse_dead_connection)
         return self._engine
 
-    def _outboxes(self) -> dict[str, bool]:
+    def open_transactions(self) -> Iterable[Transaction]:
+        return self._tracker.find()
+
+    def refuse_inherited(self) -> None:
+        self._tracker.refuse_inherited()
+
+    def outbox_urls(self) -> dict[str, bool]:
         if self._url is not None:
             return {self._url: True}
         engine = self._find_engine()

@@ -10,10 +10,10 @@ from weakref import WeakKeyDictionary, WeakSet, ref
 from sqlalchemy import Connection, Engine, event
 from sqlalchemy.orm import ORMExecuteState, Session, SessionTransaction, SessionTransactionOrigin
 
+from jobkeel.engine.transaction import Transaction
 from jobkeel.errors import ConfigurationError
 from jobkeel.sqlalchemy.transaction import Hooks, InSession, is_own_use
 from jobkeel.transactions import inheritance
-from jobkeel.transactions.base import Transaction
 
 _listened: WeakKeyDictionary[Any, set[str]] = WeakKeyDictionary()
 _WROTE = "jobkeel_wrote"

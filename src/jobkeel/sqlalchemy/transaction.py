@@ -12,8 +12,8 @@ from sqlalchemy.util import await_only, greenlet_spawn
 from sqlalchemy.util.concurrency import in_greenlet
 
 from jobkeel.engine.asyncify import in_thread
+from jobkeel.engine.transaction import Reply, Transaction, in_style
 from jobkeel.errors import ConfigurationError
-from jobkeel.transactions.base import Reply, Transaction, in_style
 
 DIALECTS = {"postgresql": "postgres", "mysql": "mysql", "mariadb": "mysql", "sqlite": "sqlite"}
 # An async enqueue may open the session's connection from a thread, which must not become its user.

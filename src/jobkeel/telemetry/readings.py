@@ -8,7 +8,6 @@ from time import monotonic
 from typing import Generic, TypeVar
 
 from jobkeel.app.application import App
-from jobkeel.broker import relay
 from jobkeel.client.backlog import longest_waits
 from jobkeel.client.operations import live_workers
 from jobkeel.errors import JobkeelError
@@ -42,7 +41,7 @@ def read(app: App, name: str) -> Reading:
         workers=live_workers(connection),
         control=operations.control(unit),
         runs=rollups.total(unit),
-        broker_lag=relay.lag(connection) if app.broker else 0.0,
+        broker_lag=max(extension.lag() for extension in connection.extensions),
     )
 
 

@@ -10,6 +10,7 @@ from opentelemetry import propagate, trace
 from opentelemetry.trace import Link, Span, SpanKind, StatusCode
 
 from jobkeel.app.application import App
+from jobkeel.engine.extension import Extension
 from jobkeel.errors import Release, Skip
 from jobkeel.model.plans import Plan, Submission
 from jobkeel.model.records import Record
@@ -23,20 +24,21 @@ _tracer = trace.get_tracer("jobkeel")
 def install(app: App) -> None:
     if _process not in app.middleware:
         app.middleware.insert(0, _process)
-        app.producer.wrappers.insert(0, _send)
+        app.extensions.insert(0, Tracing())
 
 
-@contextmanager
-def _send(_: Sequence[object], submission: Submission) -> Iterator[None]:
-    drafts = list(_drafts(submission.plans))
-    attributes = _attributes("send", drafts)
-    if len(drafts) == 1:
-        attributes["messaging.message.id"] = drafts[0].id
-    else:
-        attributes["messaging.batch.message_count"] = len(drafts)
-    with _span(SpanKind.PRODUCER, attributes, secret=any(draft.encrypted for draft in drafts)):
-        _hand_on(drafts)
-        yield
+class Tracing(Extension):
+    @contextmanager
+    def around_enqueue(self, submission: Submission) -> Iterator[None]:
+        drafts = list(_drafts(submission.plans))
+        attributes = _attributes("send", drafts)
+        if len(drafts) == 1:
+            attributes["messaging.message.id"] = drafts[0].id
+        else:
+            attributes["messaging.batch.message_count"] = len(drafts)
+        with _span(SpanKind.PRODUCER, attributes, secret=any(draft.encrypted for draft in drafts)):
+            _hand_on(drafts)
+            yield
 
 
 @contextmanager

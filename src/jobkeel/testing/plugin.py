@@ -7,7 +7,7 @@ import pytest
 
 if TYPE_CHECKING:
     from jobkeel.app.application import App
-    from jobkeel.testing.fake import FakeQueue
+    from jobkeel.app.fake import FakeQueue
 
 
 @pytest.fixture

@@ -1,12 +1,12 @@
 """What `tx=` takes. A driver that the program has not loaded cannot have made the object."""
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import closing
 from typing import Any
 
+from jobkeel.engine.transaction import Reply, Transaction, in_style, reply_of
 from jobkeel.errors import ConfigurationError
-from jobkeel.transactions.base import Reply, Transaction, in_style, reply_of
 
 
 def _is(value: object, module: str, *classes: str) -> bool:
@@ -14,31 +14,22 @@ def _is(value: object, module: str, *classes: str) -> bool:
     return loaded is not None and isinstance(value, tuple(getattr(loaded, c) for c in classes))
 
 
-def adapt(tx: object) -> Transaction:
+def adapt(tx: object, from_framework: Callable[[object], Transaction | None]) -> Transaction:
     """It does no I/O."""
     if isinstance(tx, Transaction):
         return tx
     if _is(tx, "sqlite3", "Connection"):
         return Sqlite(tx)
     if _is(tx, "psycopg", "Transaction", "AsyncTransaction"):
-        return adapt(tx.connection)  # type: ignore[attr-defined]
+        return adapt(tx.connection, from_framework)  # type: ignore[attr-defined]
     if _is(tx, "psycopg", "Connection"):
         return Psycopg(tx)
     if _is(tx, "psycopg", "AsyncConnection"):
         return AsyncPsycopg(tx)
     if _is(tx, "pymysql.connections", "Connection"):
         return PyMySql(tx)
-    if _is(tx, "django.db.backends.base.base", "BaseDatabaseWrapper") or _is(
-        tx, "django.utils.connection", "ConnectionProxy"
-    ):
-        from jobkeel.django.transaction import DjangoTransaction
-
-        return DjangoTransaction(tx.alias)  # type: ignore[attr-defined]
-    if "sqlalchemy" in sys.modules:
-        from jobkeel.sqlalchemy.transaction import adapt as adapt_sqlalchemy
-
-        if transaction := adapt_sqlalchemy(tx):
-            return transaction
+    if transaction := from_framework(tx):
+        return transaction
     raise ConfigurationError(
         "tx= takes a sqlite3, psycopg, PyMySQL or Django connection, or an SQLAlchemy Connection "
         f"or Session; got {type(tx).__module__}.{type(tx).__name__}"

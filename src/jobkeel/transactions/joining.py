@@ -1,28 +1,26 @@
 """An enqueue in a caller's transaction: where it is written, and what follows the commit."""
 
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 from weakref import WeakKeyDictionary, WeakValueDictionary
 
 from msgspec.structs import replace
 
-from jobkeel.engine.connection import Connection, with_second_try
+from jobkeel.engine.clock import with_second_try
+from jobkeel.engine.connection import Connection
+from jobkeel.engine.transaction import Run, Transaction
 from jobkeel.errors import ConfigurationError, SchemaError, StoreUnavailable
 from jobkeel.model.plans import Receipt, Submission
 from jobkeel.stores.sql.caller import CallerSession
 from jobkeel.stores.sql.database import Session
 from jobkeel.stores.sql.store import SqlStore
 from jobkeel.transactions import same_database
-from jobkeel.transactions.base import Run, Transaction
 from jobkeel.transactions.outbox import Outbox
 from jobkeel.transactions.targets import OwnTarget
 from jobkeel.transactions.watcher import Settle, settle_quietly, watcher
 from jobkeel.wording import command
-
-if TYPE_CHECKING:
-    from jobkeel.app.application import App
 
 Destination = SqlStore | Outbox
 _turns: "WeakValueDictionary[int, threading.RLock]" = WeakValueDictionary()
@@ -32,8 +30,8 @@ _finding_turn = threading.Lock()
 class Joiner:
     """Joins enqueues to transactions, for one connection."""
 
-    def __init__(self, app: "App", connection: Connection) -> None:
-        self._app = app
+    def __init__(self, connection: Connection, outboxes: Callable[[], list[Outbox]]) -> None:
+        self._outboxes = outboxes
         self.connection = connection
         self._destinations: WeakKeyDictionary[Any, Destination] = WeakKeyDictionary()
         self._announce = partial(same_database.announce_committed, connection)
@@ -64,7 +62,7 @@ class Joiner:
             return None
         if transaction.has_hook and (self._is_in_memory() or not transaction.is_durable):
             later = replace(submission, keep_duplicates=True)
-            transaction.on_commit(partial(self._app.producer.store_now, connection, later))
+            transaction.on_commit(partial(self._store_now, later))
             return [Receipt(plan.id, None) for plan in submission.plans]
         if self._is_in_memory():
             return None
@@ -79,6 +77,11 @@ class Joiner:
         elif unit.after or unit.changed_cells:
             watcher.watch(transaction, self._announce, unit)
         return receipts
+
+    def _store_now(self, submission: Submission) -> None:
+        self.connection.submit(submission)
+        if self.connection.inline:
+            self.connection.inline.run_submitted(submission)
 
     def _is_in_memory(self) -> bool:
         return isinstance(store := self.connection.store, SqlStore) and store.database.is_in_memory
@@ -121,7 +124,7 @@ class Joiner:
                     return store
             except StoreUnavailable as error:
                 outage = error  # an outbox does without the store
-        for outbox in self._app.outboxes():
+        for outbox in self._outboxes():
             if outbox.database.dialect == dialect:
                 theirs = outbox.database.identity(outbox.table, session)
                 try:

@@ -1,15 +1,17 @@
 """The outbox: a table in the application's database, for jobs whose store is elsewhere."""
 
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Container, Iterable, Sequence
 from contextlib import suppress
 from functools import partial
-from typing import TYPE_CHECKING, Any, cast
+from typing import Protocol, cast
 
 from msgspec import DecodeError, json
 from msgspec.structs import replace
 
-from jobkeel.engine.connection import Connection, distinct, log, with_second_try
+from jobkeel.engine.clock import with_second_try
+from jobkeel.engine.connection import Connection, distinct, log
+from jobkeel.engine.extension import WorkerServices
 from jobkeel.errors import KeyReused, SchemaError, StoreError, StoreUnavailable
 from jobkeel.model.ids import new_id
 from jobkeel.model.plans import Submission, drafts
@@ -21,9 +23,6 @@ from jobkeel.stores.sql.database import Row, Session, chunks, marks, text
 from jobkeel.stores.sql.store import SqlStore
 from jobkeel.transactions import targets
 
-if TYPE_CHECKING:
-    from jobkeel.app.application import App
-
 SWEEP_INTERVAL = 3.0
 PAGE = 200
 LONGEST_WAIT = 60.0  # a row that is older has no worker
@@ -32,11 +31,17 @@ _decode = partial(decode_stored, kind=Submission)
 
 
 class Outbox:
-    def __init__(self, url: str, app: "App") -> None:
-        self._app = app
-        store = cast(SqlStore, urls.open_store(url, app.prefix, is_applications=True))
+    def __init__(
+        self,
+        url: str,
+        prefix: str,
+        connections: Callable[[], list[Connection]],
+        job_names: Container[str],
+    ) -> None:
+        self._connections, self._job_names = connections, job_names
+        store = cast(SqlStore, urls.open_store(url, prefix, is_applications=True))
         self.database, self.description = store.database, urls.redact(url)
-        self.table = f"{app.prefix}_outbox"
+        self.table = f"{prefix}_outbox"
         self._create = f"CREATE TABLE IF NOT EXISTS {self.table} {self.database.outbox_layout}"
 
     def _query(self, sql: str, parameters: Sequence[object] = ()) -> Sequence[Row]:
@@ -111,7 +116,7 @@ class Outbox:
     def _matches(
         self, written: Iterable[str], connection: Connection, own: targets.Target
     ) -> dict[str, targets.Match]:
-        names = [c.name for c in self._app.connections() if c.address == connection.address]
+        names = [c.name for c in self._connections() if c.address == connection.address]
         matches = {target: targets.match(target, own, names) for target in written}
         return {target: match for target, match in matches.items() if match != "no"}
 
@@ -122,9 +127,9 @@ class Outbox:
             planned = drafts(_decode(row[2]).plans)
         except DecodeError:
             return True  # `_move` leaves it, and says so
-        return all(self._app.registry.get(draft.name) for draft in planned)
+        return all(draft.name in self._job_names for draft in planned)
 
-    def start_sweeping(self, services: Any) -> None:
+    def start_sweeping(self, services: WorkerServices) -> None:
         """In a worker, in case a process died between its commit and its relay."""
         told, next_look = False, 0.0
 
@@ -175,7 +180,7 @@ class Outbox:
     def _ages(self) -> tuple[float, float]:
         """Of this App's oldest row, and of the oldest other one; 0 where there is none."""
         written, own = self._oldest_by_target(), set()
-        for connection in distinct(self._app.connections()) if written else ():
+        for connection in distinct(self._connections()) if written else ():
             target = targets.target_by_url(connection)
             with suppress(StoreError):  # rows pile up just when the store is down
                 target = targets.read_target(connection)
@@ -218,6 +223,10 @@ def _submit_all(unit: UnitOfWork, submissions: list[Submission]) -> None:
             log.warning("An enqueue from the outbox was dropped: %s", error)
 
 
-def lag(app: "App") -> float:
+class HasOutboxes(Protocol):
+    def outboxes(self) -> list[Outbox]: ...
+
+
+def lag(app: HasOutboxes) -> float:
     """The age in seconds of the oldest row that waits for the App; 0 if there is none."""
     return max((outbox.lag() for outbox in app.outboxes()), default=0.0)

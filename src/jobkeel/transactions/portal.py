@@ -8,7 +8,7 @@ from concurrent.futures import Future
 from typing import Any, TypeVar
 from weakref import WeakValueDictionary
 
-from jobkeel.transactions.base import Reply, Run, Transaction
+from jobkeel.engine.transaction import Reply, Run, Transaction
 
 T = TypeVar("T")
 _turns: WeakValueDictionary[tuple[int, int], asyncio.Lock] = WeakValueDictionary()

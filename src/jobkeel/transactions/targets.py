@@ -9,10 +9,11 @@ from typing import Literal, NamedTuple
 from jobkeel.engine.connection import Connection
 from jobkeel.errors import JobkeelError
 from jobkeel.model.ids import digest, new_id
+from jobkeel.policy.cell_kinds import CellKind
 from jobkeel.policy.unit_of_work import UnitOfWork
 from jobkeel.stores import urls
 
-STORE_ID = "store-id"  # the key of a cell
+STORE_ID = CellKind("store-id", str, in_backup=False)
 LOOK_AGAIN_AFTER = 30.0
 _TEXT = re.compile(r"([^|]*)\|(\w+)\|(\w+)\|(.*)", re.DOTALL)
 # "maybe" is settled by whether the App defines the row's jobs.
@@ -36,7 +37,7 @@ def _target(connection: Connection, store_id: str) -> Target:
 
 def read_target(connection: Connection) -> Target:
     """It raises if the store does not answer."""
-    return _target(connection, connection.unit_of_work().cell(STORE_ID, str) or "")
+    return _target(connection, connection.unit_of_work().cell(STORE_ID.prefix, str) or "")
 
 
 def target_by_url(connection: Connection) -> Target:
@@ -80,6 +81,6 @@ class OwnTarget:
 
 
 def _store_id(unit: UnitOfWork) -> str:
-    if (known := unit.cell(STORE_ID, str)) is None:
-        unit.save_cell(STORE_ID, known := new_id())
+    if (known := unit.cell(STORE_ID.prefix, str)) is None:
+        unit.save_cell(STORE_ID.prefix, known := new_id())
     return known

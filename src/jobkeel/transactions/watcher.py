@@ -13,8 +13,8 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from jobkeel.engine.transaction import Transaction
 from jobkeel.errors import StoreError
-from jobkeel.transactions.base import Transaction
 
 log = logging.getLogger("jobkeel")
 FIRST_LOOK = 0.25  # at a transaction that seems to be open still: it may be the next one

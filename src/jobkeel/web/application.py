@@ -10,7 +10,6 @@ from starlette.staticfiles import StaticFiles
 
 from jobkeel.app.application import App
 from jobkeel.app.settings import environment
-from jobkeel.app.web_settings import WebOptions, WebSettings
 from jobkeel.errors import JobkeelError
 from jobkeel.web import problems
 from jobkeel.web.access import Authorize
@@ -20,6 +19,7 @@ from jobkeel.web.dashboard import actions, login, pages
 from jobkeel.web.dashboard import jobs as job_pages
 from jobkeel.web.guard import Guard
 from jobkeel.web.site import API, Site, TheSite
+from jobkeel.web_settings import WebOptions, WebSettings
 
 probes = APIRouter()
 

@@ -8,7 +8,7 @@ from decimal import Decimal
 from pathlib import Path
 
 from jobkeel import App, Concurrency, current
-from jobkeel.csv_import.uploads import CSV_IMPORT
+from jobkeel.app.extensions import CSV_IMPORT
 
 app = App()
 CITIES = ("Lisbon", "Zürich", "Kraków", "Oslo", "Málaga", "")

@@ -15,9 +15,9 @@ from django.views.decorators.csrf import csrf_exempt
 from starlette.types import Message
 
 from jobkeel.app.application import App
-from jobkeel.app.web_settings import WebOptions
 from jobkeel.web.access import Verdict
 from jobkeel.web.application import create_app
+from jobkeel.web_settings import WebOptions
 
 CHUNK = 64 * 1024
 

@@ -10,8 +10,8 @@ from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from jobkeel.definitions.enqueueable import correlation_id
 from jobkeel.middleware import choose_correlation_id, outside_request
-from jobkeel.runtime.context import correlation_id
 from jobkeel.web import access, problems
 from jobkeel.web.access import Caller
 from jobkeel.web.site import API, Site, local_path, local_url

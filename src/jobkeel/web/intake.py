@@ -9,6 +9,7 @@ from starlette.datastructures import FormData, UploadFile
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 
+from jobkeel.app.extensions import CSV_IMPORT
 from jobkeel.csv_import import upload_cells as ownership
 from jobkeel.csv_import import uploads
 from jobkeel.csv_import.options import CsvOptions
@@ -60,13 +61,14 @@ class Intake:
             return accepted
 
         site, connection = self._site, self._connection
-        with site.app.producer.wrapped([self._call], self._submission), ExitStack() as stack:
+        with site.app.producer.wrapped(self._submission), ExitStack() as stack:
             # The lock only avoids conflicts between commits. The store keeps the quota exact.
             if site.quota_lock.acquire(timeout=LOCK_TIMEOUT):
                 stack.callback(site.quota_lock.release)
             accepted = connection.transact(decide)
         with suppress(JobFailed):  # the answer shows the job's state
-            site.app.producer.run_if_inline(connection, self._submission)
+            if connection.inline:
+                connection.inline.run_submitted(self._submission)
         return accepted
 
     def submit_with(self, file: BinaryIO) -> Accepted:
@@ -93,7 +95,7 @@ class Intake:
 
 def import_csv(request: Request, form: FormData, key: str | None) -> Accepted:
     site = site_of(request)
-    job = site.app.registry.get(uploads.CSV_IMPORT)
+    job = site.app.registry.get(CSV_IMPORT)
     if job is None:
         raise HTTPException(501, str(MissingExtra("CSV import", "csv")))
     upload = form.get("file")

@@ -10,9 +10,9 @@ from typing import NamedTuple, cast
 from msgspec.structs import replace
 
 from jobkeel.app.application import App
-from jobkeel.client.info import BatchInfo, JobInfo
-from jobkeel.client.selection import Filters, query_for
 from jobkeel.engine.connection import Connection, distinct
+from jobkeel.handles.info import BatchInfo, JobInfo
+from jobkeel.handles.selection import Filters, query_for
 from jobkeel.model.changes import Query
 from jobkeel.model.records import Record, State
 from jobkeel.stores.protocol import Store

@@ -8,11 +8,11 @@ from fastapi import Depends, Request
 from starlette.convertors import PathConvertor, register_url_convertor
 
 from jobkeel.app.application import App
-from jobkeel.app.web_settings import WebSettings
 from jobkeel.csv_import import uploads
 from jobkeel.errors import ConfigurationError
 from jobkeel.web.access import Authorize, Caller, Tokens
 from jobkeel.web.count_cache import CountCache
+from jobkeel.web_settings import WebSettings
 
 API = "/api/v1"
 

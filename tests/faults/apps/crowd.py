@@ -4,6 +4,7 @@ import asyncio
 import functools
 
 from jobkeel import App, current
+from jobkeel.engine.extension import AfterCommit
 from tests.faults.apps.common import add_common_jobs
 from tests.support.marks import ahold, mark
 
@@ -29,4 +30,4 @@ def mark_commit(unit):
         mark("rescued")
 
 
-app.connection().observers.append(mark_commit)
+app.connection().extensions.append(AfterCommit(mark_commit))

@@ -1,6 +1,7 @@
 """Jobs for test_workflows.py."""
 
 from jobkeel import App
+from tests.support.extensions import BeforeCommit
 from tests.support.marks import mark
 
 app = App()
@@ -11,6 +12,6 @@ def member(n: int) -> None: ...
 
 
 def produce():
-    app.connection().finishers.append(lambda unit: mark("committing"))
+    app.connection().extensions.append(BeforeCommit(lambda unit: mark("committing")))
     while True:
         app.batch(map(member.bind, range(2000))).enqueue()

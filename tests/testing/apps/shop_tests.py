@@ -4,7 +4,7 @@ import sys
 
 
 def test_unused():
-    assert "jobkeel.testing.fake" not in sys.modules
+    assert "jobkeel.app.fake" not in sys.modules
 
 
 def test_used(jobkeel_queue):

@@ -6,6 +6,7 @@ import signal
 
 from jobkeel import App
 from jobkeel.csv_import import upload_cells, uploads
+from jobkeel.engine.extension import AfterCommit
 
 app = App()
 
@@ -13,5 +14,7 @@ app = App()
 def leave_files_behind(location, job_id):
     upload_cells.TIME_TO_ARRIVE = 0
     uploads.save(app.connection(), location, "never-submitted", io.BytesIO(b"a"))
-    app.connection().observers.insert(0, lambda unit: os.kill(os.getpid(), signal.SIGKILL))
+    app.connection().extensions.insert(
+        0, AfterCommit(lambda unit: os.kill(os.getpid(), signal.SIGKILL))
+    )
     app.forget(job_id)

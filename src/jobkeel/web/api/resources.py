@@ -3,7 +3,7 @@
 from fastapi import APIRouter
 
 from jobkeel.client.backlog import QueueSummary
-from jobkeel.client.info import BatchInfo
+from jobkeel.handles.info import BatchInfo
 from jobkeel.web import listing, schedules
 from jobkeel.web.api import schemas
 from jobkeel.web.api.jobs import DEFAULT_LIMIT, Limit

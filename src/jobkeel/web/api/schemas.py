@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, Field
 
-from jobkeel.client.info import BatchInfo
+from jobkeel.handles.info import BatchInfo
 from jobkeel.model import checks
 from jobkeel.model.records import Ending, State
 from jobkeel.web.problems import MEDIA_TYPE

@@ -4,9 +4,9 @@ import re
 from dataclasses import dataclass
 
 from jobkeel.app.application import App
-from jobkeel.client.info import JobInfo
-from jobkeel.client.selection import Action, Filters, Selection
 from jobkeel.errors import WrongState
+from jobkeel.handles.info import JobInfo
+from jobkeel.handles.selection import Action, Filters, Selection
 from jobkeel.model.ids import digest
 from jobkeel.model.records import Record, State
 from jobkeel.policy import operations

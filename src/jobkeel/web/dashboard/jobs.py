@@ -9,10 +9,10 @@ from msgspec.structs import replace
 from starlette.responses import Response
 
 from jobkeel.app.application import App
-from jobkeel.client.info import BatchInfo, JobInfo
+from jobkeel.app.extensions import CSV_IMPORT
 from jobkeel.client.operations import live_workers
-from jobkeel.csv_import import uploads
 from jobkeel.errors import BatchNotFound
+from jobkeel.handles.info import BatchInfo, JobInfo
 from jobkeel.model import checks
 from jobkeel.model.changes import Query
 from jobkeel.model.records import State, tag_label
@@ -86,7 +86,7 @@ def job(request: Request, site: TheSite, id: str) -> Response:
     app = site.app
     info = app.get(id)
     shown = info.to_dict()
-    is_import = info.name == uploads.CSV_IMPORT and info.name in app.registry.built_in
+    is_import = info.name == CSV_IMPORT and info.name in app.registry.built_in
     return render(
         request,
         "job.html",

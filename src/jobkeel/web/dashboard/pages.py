@@ -7,9 +7,9 @@ from fastapi import APIRouter, Query, Request
 from starlette.responses import Response
 
 from jobkeel.app.application import App
-from jobkeel.client.selection import Filters
-from jobkeel.csv_import import uploads
+from jobkeel.app.extensions import CSV_IMPORT
 from jobkeel.engine.connection import distinct
+from jobkeel.handles.selection import Filters
 from jobkeel.model.records import State
 from jobkeel.policy import rollups
 from jobkeel.policy.rollups import PERIODS, Rollup, RunCounts, combined
@@ -106,5 +106,5 @@ def schedules(request: Request, site: TheSite) -> Response:
 
 @router.get("/csv")
 def upload_page(request: Request, site: TheSite, options: bool = False) -> Response:
-    is_installed = site.app.registry.get(uploads.CSV_IMPORT) is not None
+    is_installed = site.app.registry.get(CSV_IMPORT) is not None
     return render(request, "upload.html", is_installed=is_installed, shows_options=options)

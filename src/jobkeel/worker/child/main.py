@@ -9,8 +9,7 @@ from contextlib import suppress
 from jobkeel import system
 from jobkeel.app.loading import load_app
 from jobkeel.errors import JobkeelError
-from jobkeel.telemetry import logs
-from jobkeel.worker import output
+from jobkeel.worker import logs, output
 from jobkeel.worker.child.leftovers import Leftovers
 from jobkeel.worker.child.runner import Runner, SoloRunner, ThreadRunner
 from jobkeel.worker.protocol import ORDERS, Inbox, Order, Setup

@@ -148,7 +148,7 @@ class Runner(ABC):
         if self._decimal is not None:
             decimal.setcontext(self._decimal.copy())
         if self.app.listeners.by_kind:
-            self.app.listeners.emit_started(context)
+            self.app.listeners.emit_started(context.record, context.connection)
         return context
 
     def _report_progress(self, context: Context) -> None:

@@ -8,7 +8,7 @@ from collections import Counter, defaultdict, deque
 from collections.abc import Sequence
 from dataclasses import dataclass
 from time import monotonic
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from msgspec.structs import replace
 
@@ -194,6 +194,6 @@ def _may_retry(job: ClaimedJob) -> bool:
     return retry.has_tries(replace(job.record, failures=job.record.failures + 1))
 
 
-def _has_key_function(options: JobOptions) -> bool:
+def _has_key_function(options: JobOptions[Any]) -> bool:
     keyed = [options.get("debounce"), *several(options.get("limits", ()))]
     return callable(options.get("unique")) or any(callable(each.key) for each in keyed if each)

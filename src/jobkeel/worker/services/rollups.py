@@ -4,6 +4,7 @@ import threading
 from collections import defaultdict
 from functools import partial
 
+from jobkeel.engine.extension import AfterCommit
 from jobkeel.policy import rollups
 from jobkeel.policy.rollups import Rollup
 from jobkeel.policy.unit_of_work import UnitOfWork
@@ -53,5 +54,5 @@ class Recorder:
 
 def attach(services: Services) -> None:
     recorder = Recorder(services)
-    services.connection.observers.append(recorder.observe)
+    services.connection.extensions.append(AfterCommit(recorder.observe))
     services.start("rollups", recorder.serve)

@@ -24,6 +24,7 @@ class Services:
         self.worker = worker
         self.connection = connection
         self.store = connection.store
+        self.queues = worker.options.queues
         self.closing = threading.Event()
         self.callbacks = FailureFunctions(self)
         # Each wakes one thread.

@@ -13,16 +13,17 @@ from time import monotonic
 
 from jobkeel import system
 from jobkeel.app.application import App
-from jobkeel.client.info import JobInfo
 from jobkeel.engine.connection import distinct
+from jobkeel.engine.extension import AfterCommit
 from jobkeel.errors import ConfigurationError, Conflict, StoreError, StoreUnavailable
+from jobkeel.handles.info import JobInfo
 from jobkeel.model.plans import Outcome
 from jobkeel.model.records import Ending, Record
 from jobkeel.policy.events import events
 from jobkeel.policy.unit_of_work import UnitOfWork
-from jobkeel.telemetry.logs import log_event
 from jobkeel.worker import monkey_patching, output
 from jobkeel.worker.background import BackgroundQueue
+from jobkeel.worker.logs import log_event
 from jobkeel.worker.options import WorkerOptions
 from jobkeel.worker.services import rollups
 from jobkeel.worker.services.claimer import Claimer
@@ -94,7 +95,9 @@ class Supervisor:
 
     def _start_threads(self) -> None:
         for services, lease in zip(self.worker.links, self._leases, strict=True):
-            services.connection.observers.append(partial(self._after_commit, services))
+            services.connection.extensions.append(
+                AfterCommit(partial(self._after_commit, services))
+            )
             services.start("lease", lease.step)
             services.start("upkeep", Upkeep(services).step)
             services.start("claim", Claimer(services).step)
@@ -103,8 +106,8 @@ class Supervisor:
             services.start("housekeeping", Housekeeping(services).step)
             if services.connection.listen is not None:
                 services.start("listener", Hints(services, services.connection.listen).step)
-            for service in (rollups.attach, *self.worker.app.worker_services):
-                service(services)
+            rollups.attach(services)
+            self.worker.app.start_services(services)
 
     def _on_signal(self, number: int, _: object) -> None:
         # Wrappers such as `timeout` send a signal both to the worker and to its group.

@@ -3,6 +3,7 @@
 import sys
 
 from jobkeel import App
+from tests.support.extensions import BeforeCommit
 from tests.support.marks import mark
 
 app = App()
@@ -35,4 +36,4 @@ if "work" in sys.argv:
         return ready_heads()
 
     store.ready_heads = exit_once
-    app.connection().finishers.append(faulty_finisher)
+    app.connection().extensions.append(BeforeCommit(faulty_finisher))

@@ -6,6 +6,7 @@ import threading
 from datetime import timedelta, tzinfo
 
 from jobkeel import App, Concurrency
+from jobkeel.engine.extension import AfterCommit
 from tests.support.marks import hold, mark
 
 app = App()
@@ -86,4 +87,4 @@ def failing_observer(unit):
 
 if "work" in sys.argv:
     logging.getLogger().addHandler(StuckHandler())
-    app.connection().observers.append(failing_observer)
+    app.connection().extensions.append(AfterCommit(failing_observer))

@@ -6,8 +6,9 @@ from typing import Any
 import click
 from django.core.management import BaseCommand, CommandError
 
-from jobkeel.cli.root import main
+from jobkeel.app.extensions import load
 
+main = load("jobkeel.cli.root:main")  # by name, as a script's entry point is
 _TARGET = ["--app", "jobkeel.django:app"]
 _DJANGO_OPTIONS = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
 _DJANGO_OPTIONS.add_argument("--settings")

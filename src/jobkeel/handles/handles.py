@@ -2,14 +2,15 @@
 
 import time
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any, Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
-from jobkeel.client import lookup
-from jobkeel.client.info import BatchInfo, JobInfo
-from jobkeel.client.results import BatchResults
 from jobkeel.engine.asyncify import asyncify, in_thread
 from jobkeel.engine.connection import Connection
 from jobkeel.errors import BatchNotFound, JobFailed, JobNotFound, ResultTimeout, StoreUnavailable
+from jobkeel.handles import lookup
+from jobkeel.handles.info import BatchInfo, JobInfo, KnownJob, KnownJobs
+from jobkeel.handles.results import BatchResults
+from jobkeel.handles.selection import cancel_matching
 from jobkeel.model import checks
 from jobkeel.model.changes import CHUNK, NO_LIMIT, Query
 from jobkeel.model.checks import Duration
@@ -17,10 +18,6 @@ from jobkeel.model.encryption import unseal
 from jobkeel.model.records import State
 from jobkeel.policy import groups, operations
 from jobkeel.policy.unit_of_work import cell_value
-
-if TYPE_CHECKING:
-    from jobkeel.app.application import App
-    from jobkeel.definitions.job import Job
 
 R = TypeVar("R")
 T = TypeVar("T")
@@ -40,9 +37,7 @@ class Waiter(Generic[T]):
     def _try(self) -> T | None:
         handle = self._handle
         if handle.connection.inline:
-            from jobkeel.runtime.inline import drain
-
-            drain(handle.app, handle.connection)
+            handle.connection.inline.drain(inside_job=True)
         try:
             found = self._look()
         except (JobNotFound, BatchNotFound):
@@ -81,10 +76,12 @@ class Waiter(Generic[T]):
 
 
 class BaseHandle:
-    __slots__ = ("app", "connection", "duplicate", "id")
+    __slots__ = ("_registry", "connection", "duplicate", "id")
 
-    def __init__(self, app: "App", connection: Connection, id: str, duplicate: bool | None) -> None:
-        self.app = app
+    def __init__(
+        self, registry: KnownJobs, connection: Connection, id: str, duplicate: bool | None
+    ) -> None:
+        self._registry = registry
         self.connection = connection
         self.id = id
         self.duplicate = duplicate  # None if that is not known yet
@@ -95,7 +92,7 @@ class BaseHandle:
     def _members(self, key: str, states: tuple[State, ...], limit: int = NO_LIMIT) -> list[JobInfo]:
         query = Query(label=key, states=states, limit=limit)
         found = self.connection.read(lambda store: store.search(query))
-        return [JobInfo(job, self.app.registry, self.connection.name) for job in reversed(found)]
+        return [JobInfo(job, self._registry, self.connection.name) for job in reversed(found)]
 
 
 class Handle(BaseHandle, Generic[R]):
@@ -104,14 +101,24 @@ class Handle(BaseHandle, Generic[R]):
     __slots__ = ("_job",)
 
     def __init__(
-        self, job: "Job[..., R]", connection: Connection, id: str, duplicate: bool | None
+        self,
+        registry: KnownJobs,
+        job: KnownJob,
+        connection: Connection,
+        id: str,
+        duplicate: bool | None,
     ) -> None:
-        self.app, self.connection, self.id, self.duplicate = job.app, connection, id, duplicate
+        self._registry, self.connection, self.id, self.duplicate = (
+            registry,
+            connection,
+            id,
+            duplicate,
+        )
         self._job = job
 
     def info(self) -> JobInfo:
         for record in self.connection.read(lambda store: store.jobs([self.id])):
-            return JobInfo(record, self.app.registry, self.connection.name)
+            return JobInfo(record, self._registry, self.connection.name)
         raise JobNotFound(
             f"There is no job {self.id!r}. It was pruned or deleted, or its transaction has not "
             "committed."
@@ -160,7 +167,7 @@ class BatchHandle(BaseHandle):
 
     def results(self) -> BatchResults:
         """The members' results, in the order of adding. Async code uses `async for`."""
-        return BatchResults(self.connection, self.app.registry, groups.BATCH + self.id)
+        return BatchResults(self.connection, self._registry, groups.BATCH + self.id)
 
     def cancel(self) -> None:
         lookup.cancel_batch([self.connection], self.id)
@@ -190,7 +197,7 @@ class ChainHandle(BaseHandle):
         return self._members(groups.CHAIN + self.id, tuple(State))
 
     def cancel(self) -> None:
-        self.app.cancel_all(chain=self.id, connection=self.connection.name)
+        cancel_matching(self.connection, {"chain": self.id})
 
     def result(self, timeout: Duration | None = None) -> Any:
         """The last step's result, a list if that is a batch.
@@ -226,9 +233,9 @@ class ChainHandle(BaseHandle):
         if chain.last is None:
             return None
         if chain.last.startswith(groups.BATCH):
-            return list(BatchResults(self.connection, self.app.registry, chain.last))
+            return list(BatchResults(self.connection, self._registry, chain.last))
         for last in self.connection.read(lambda store: store.jobs([chain.last or ""])):
-            return JobInfo(last, self.app.registry, self.connection.name).result
+            return JobInfo(last, self._registry, self.connection.name).result
         raise JobNotFound(f"The last step of chain {self.id} was pruned or deleted.")
 
     ajobs = asyncify(jobs)

@@ -7,6 +7,7 @@ from time import monotonic
 
 from prometheus_client import CollectorRegistry, Metric, ProcessCollector, start_http_server
 
+from jobkeel.engine.extension import AfterCommit
 from jobkeel.errors import ConfigurationError, JobkeelError
 from jobkeel.policy.rollups import Rollup, count_runs
 from jobkeel.policy.unit_of_work import UnitOfWork
@@ -62,4 +63,4 @@ def serve_metrics(worker: WorkerState, host: str, port: int) -> None:
             "each worker on a host its own --metrics-port, and check --metrics-host."
         ) from None
     for services in worker.links:
-        services.connection.observers.append(own.observe)
+        services.connection.extensions.append(AfterCommit(own.observe))

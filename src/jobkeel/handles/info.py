@@ -4,7 +4,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import asdict, dataclass
 from datetime import UTC, datetime
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Protocol, Self
 
 from msgspec import Raw, json
 
@@ -13,14 +13,23 @@ from jobkeel.errors import JobkeelError
 from jobkeel.model.encryption import unseal, unseal_text
 from jobkeel.model.lanes import gate_lane, parameter_names
 from jobkeel.model.records import Ending, ErrorRecord, Record, State
+from jobkeel.model.signature import Signature
 from jobkeel.policy import groups
-
-if TYPE_CHECKING:
-    from jobkeel.definitions.registry import Registry
 
 HIDDEN = "<encrypted>"
 _SEALED = "gAAAAA"  # how every Fernet token starts
 Reveal = Callable[[str], str]
+
+
+class KnownJob(Protocol):
+    signature: Signature
+
+
+class KnownJobs(Protocol):
+    """The registry, as far as it is needed to decode arguments and results."""
+
+    @property
+    def get(self) -> Callable[[str], KnownJob | None]: ...
 
 
 def moment(timestamp: float | None) -> datetime | None:
@@ -76,7 +85,7 @@ class AttemptInfo:
 class JobInfo:
     """A job at one moment. Attributes decrypt an encrypted job; `to_dict` and `repr` do not."""
 
-    def __init__(self, record: Record, registry: "Registry", connection: str = DEFAULT) -> None:
+    def __init__(self, record: Record, registry: KnownJobs, connection: str = DEFAULT) -> None:
         self.record = record
         self._job = registry.get(record.name)
         self.connection = connection
@@ -104,7 +113,7 @@ class JobInfo:
     def args(self) -> dict[str, Any]:
         """By name. They have their annotated types if this App knows the job."""
         data = unseal(self.record.args, self.record.encrypted)
-        if self._job is not None and self._job.accepts(self.parameters):
+        if self._job is not None and self._job.signature.accepts(self.parameters):
             with suppress(JobkeelError):
                 return self._job.signature.decode(data)
         plain: dict[str, Any] = json.decode(data)

@@ -20,7 +20,7 @@ class Transaction(ABC):
     connection: Any  # the caller's connection or session
     is_open = True  # False when each statement commits by itself
     is_async = False
-    is_bound_to_thread = False  # async code finds it only through `Producer.offload`
+    is_bound_to_thread = False  # async code finds it only through `Extension.offload`
     is_durable = True  # False when its database is in memory, where no worker can reach it
     has_hook = False  # `on_commit` works
 

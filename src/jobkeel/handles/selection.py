@@ -8,14 +8,13 @@ from typing import TypedDict
 
 from msgspec import structs
 
-from jobkeel.definitions.options import several
 from jobkeel.engine.connection import Connection
 from jobkeel.errors import ConfigurationError, WrongState
 from jobkeel.model import checks
 from jobkeel.model.changes import CHUNK, Query
 from jobkeel.model.checks import Duration
 from jobkeel.model.records import UNFINISHED, Record, State, tag_label
-from jobkeel.policy import groups, lifecycle
+from jobkeel.policy import groups, lifecycle, operations
 from jobkeel.policy.unit_of_work import UnitOfWork
 
 Action = Callable[[UnitOfWork, Record], None]
@@ -34,8 +33,9 @@ class Filters(TypedDict, total=False):
 
 
 def _states(given: str | Iterable[str] | None, default: tuple[State, ...]) -> tuple[State, ...]:
+    names = [given] if isinstance(given, str) or not isinstance(given, Iterable) else given
     try:
-        return default if given is None else tuple(map(State, several(given)))
+        return default if given is None else tuple(map(State, map(str, names)))
     except ValueError:
         raise ConfigurationError(
             f"state must be one of {', '.join(State)}, got {given!r}"
@@ -112,3 +112,18 @@ class Selection:
             if len(stored) < CHUNK:
                 return total
             page = structs.replace(page, before=stored[-1].serial)
+
+
+def _cancel_newcomer(unit: UnitOfWork, job: Record) -> None:
+    if job.cancelling:
+        raise WrongState(f"Job {job.id} is being cancelled.")
+    operations.cancel(unit, job)
+
+
+def cancel_matching(connection: Connection, filters: Filters) -> int:
+    total = count = Selection(filters, UNFINISHED, connection).act(operations.cancel)
+    # Between two pages, a step may have added others, which are newer than the cursor.
+    while count and filters.get("chain") is not None:
+        count = Selection(filters, UNFINISHED, connection).act(_cancel_newcomer)
+        total += count
+    return total

@@ -6,13 +6,17 @@ from datetime import UTC, datetime
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from jobkeel.client.info import JobInfo
+from jobkeel.app import matching
+from jobkeel.app.matching import Expected, Where
 from jobkeel.definitions.call import Call
 from jobkeel.definitions.job import Job
 from jobkeel.definitions.options import several
 from jobkeel.definitions.workflows import Composite
+from jobkeel.engine.clock import VirtualClock
 from jobkeel.engine.connection import DEFAULT
+from jobkeel.engine.extension import Extension
 from jobkeel.errors import ConfigurationError
+from jobkeel.handles.info import JobInfo
 from jobkeel.model import checks
 from jobkeel.model.checks import Duration
 from jobkeel.model.plans import Plan, Submission, Workflow
@@ -20,8 +24,6 @@ from jobkeel.model.records import Record
 from jobkeel.policy.submission import group_key
 from jobkeel.policy.unit_of_work import UnitOfWork
 from jobkeel.runtime import inline
-from jobkeel.testing import matching
-from jobkeel.testing.matching import Expected, Where
 
 if TYPE_CHECKING:
     from jobkeel.app.application import App
@@ -29,7 +31,7 @@ if TYPE_CHECKING:
 __tracebackhide__ = True  # pytest shows the test's own line
 
 
-class FakeQueue:
+class FakeQueue(Extension):
     """What `app.fake()` gives. It remembers each job as it was when it was enqueued."""
 
     def __init__(self, app: "App") -> None:
@@ -38,12 +40,12 @@ class FakeQueue:
         self._jobs: dict[str, Record] = {}
         self._workflows: dict[str, Workflow] = {}
         self._sent: dict[str, Workflow] = {}  # by key; a caller's transaction may yet roll back
-        self._clock = inline.VirtualClock()
-        self.connection = app.open(DEFAULT, "sync://")
-        self.connection.clock, self.connection.inline = self._clock, False
-        self.connection.observers.append(self._record)
+        self._clock = VirtualClock()
+        self.connection = app._open(DEFAULT, "sync://")
+        self.connection.clock, self.connection.inline = self._clock, None
+        self.connection.extensions.append(self)
 
-    def _record(self, unit: UnitOfWork) -> None:
+    def after_commit(self, unit: UnitOfWork) -> None:
         stored = set(unit.changed_cells)
         self._workflows.update((key, self._sent.pop(key)) for key in [*self._sent] if key in stored)
         for job_id, job in unit.after.items():
@@ -52,12 +54,10 @@ class FakeQueue:
             if is_new or (before is not None and before.args != job.args):  # or it is debounced
                 self._jobs[job_id] = job
 
-    @contextmanager
-    def record_workflows(self, items: object, submission: Submission) -> Iterator[None]:
+    def around_enqueue(self, submission: Submission) -> None:
         for plan in matching.workflows(submission.plans):
             if group_key(plan) not in self._workflows:
                 self._sent[group_key(plan)] = plan
-        yield
 
     def clear(self) -> None:
         """Make the assertions forget what was enqueued so far. The jobs stay in the queue."""
@@ -203,11 +203,11 @@ class FakeQueue:
 
 @contextmanager
 def faking(app: "App") -> Iterator[FakeQueue]:
-    queue, outer = FakeQueue(app), app.stand_in
-    app.stand_in = queue.connection
-    app.producer.wrappers.append(queue.record_workflows)
+    queue, outer = FakeQueue(app), app._stand_in
+    app._stand_in = queue.connection
+    app.extensions.append(queue)
     try:
         yield queue
     finally:
-        app.producer.wrappers.remove(queue.record_workflows)
-        app.stand_in = outer
+        app.extensions.remove(queue)
+        app._stand_in = outer

@@ -2,13 +2,14 @@
 
 from collections.abc import AsyncIterator, Iterator
 from itertools import islice, repeat
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from msgspec import json
 
 from jobkeel.engine.asyncify import in_thread
 from jobkeel.engine.connection import Connection
 from jobkeel.errors import BatchNotFound, JobNotFound
+from jobkeel.handles.info import KnownJobs
 from jobkeel.model.changes import Query
 from jobkeel.model.encryption import unseal
 from jobkeel.model.records import Previous, Record, State
@@ -16,13 +17,10 @@ from jobkeel.policy import groups
 from jobkeel.policy.groups import Batch, Chain
 from jobkeel.policy.unit_of_work import UnitOfWork
 
-if TYPE_CHECKING:
-    from jobkeel.definitions.registry import Registry
-
 PAGE = 500
 
 
-def decode_result(registry: "Registry", source: Record | Previous) -> Any:
+def decode_result(registry: KnownJobs, source: Record | Previous) -> Any:
     """With its annotated type, if this program knows the job."""
     data, job = unseal(source.result, source.encrypted), registry.get(source.name)
     return job.signature.decode_result(data) if job else json.decode(data)
@@ -39,7 +37,7 @@ class BatchResults:
     gives that of its `then`, or else a list of its own results.
     """
 
-    def __init__(self, connection: Connection, registry: "Registry", key: str) -> None:
+    def __init__(self, connection: Connection, registry: KnownJobs, key: str) -> None:
         self._connection = connection
         self._registry = registry
         self._key = key

@@ -6,12 +6,12 @@ from typing import Any
 
 from msgspec import json
 
-from jobkeel.client.info import HIDDEN, JobInfo
 from jobkeel.definitions.call import Call
 from jobkeel.definitions.job import Job
 from jobkeel.definitions.registry import Registry
 from jobkeel.definitions.workflows import Composite
 from jobkeel.errors import ConfigurationError
+from jobkeel.handles.info import HIDDEN, JobInfo
 from jobkeel.model.codec import Unstorable
 from jobkeel.model.encryption import unseal
 from jobkeel.model.plans import Plan, Workflow
@@ -48,7 +48,7 @@ def _same_arguments(call: Call[Any], info: JobInfo) -> bool:
     signature = call.job.signature
     # Models are equal by their stored keys, and sets and left-out defaults by their values.
     stored = json.decode(unseal(info.record.args, info.record.encrypted))
-    if stored == json.decode(signature.encode(call.arguments, call.app.max_size)):
+    if stored == json.decode(signature.encode(call.arguments, call.job.app.max_size)):
         return True
     return signature.with_defaults(info.args) == signature.with_defaults(call.arguments)
 

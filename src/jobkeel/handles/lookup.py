@@ -2,10 +2,10 @@
 
 from functools import partial
 
-from jobkeel.client.info import BatchInfo
-from jobkeel.client.selection import Action
 from jobkeel.engine.connection import Connection
 from jobkeel.errors import BatchNotFound, JobNotFound
+from jobkeel.handles.info import BatchInfo
+from jobkeel.handles.selection import Action
 from jobkeel.model import checks
 from jobkeel.policy import groups, operations
 from jobkeel.policy.unit_of_work import UnitOfWork, cell_value

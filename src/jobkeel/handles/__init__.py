@@ -1,0 +1,1 @@
+"""Stored jobs as a program sees them: handles, snapshots, results and filters."""
