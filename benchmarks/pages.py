@@ -42,7 +42,7 @@ def add_jobs(unit, numbers, total, unfinished):
         draft.places = (Place(key),) if number % 10 == 2 else ()
         draft.keep = 365 * 86400
         job = unit.add(draft)
-        groups.count_new(unit, job)
+        groups.count(unit, job, pending=+1, ended=0)
         if number >= total * (1 - unfinished):
             lifecycle.admit(unit, job)
             continue
@@ -57,11 +57,11 @@ def add_jobs(unit, numbers, total, unfinished):
 def add_history(unit, period):
     rollup = rollups.Rollup()
     for number, name in enumerate(NAMES):
-        tally = rollup.tally(QUEUES[number % 5], name)
-        tally.endings = {Ending.SUCCEEDED: 490, Ending.FAILED: 10}
+        run_counts = rollup.run_counts(QUEUES[number % 5], name)
+        run_counts.endings = {Ending.SUCCEEDED: 490, Ending.FAILED: 10}
         for _ in range(500):
-            tally.wait.observe(random.lognormvariate(-2, 1))
-            tally.run.observe(random.lognormvariate(-1, 1))
+            run_counts.wait.observe(random.lognormvariate(-2, 1))
+            run_counts.run.observe(random.lognormvariate(-1, 1))
     for start in period.starts(unit.now):
         unit.save_cell(period.key(start), rollup, start + period.step * (period.slots + 1))
 

@@ -17,11 +17,12 @@ import click
 from jobkeel import system
 from jobkeel.app import settings
 from jobkeel.cli.root import Invocation
+from jobkeel.engine.extension import Extension, WorkerServices
 from jobkeel.errors import ConfigurationError, needing_extra
 from jobkeel.model.records import Ending
-from jobkeel.telemetry.logs import log
 from jobkeel.wording import printable
-from jobkeel.worker.link import Link
+from jobkeel.worker.logs import log
+from jobkeel.worker.services.threads import Services
 
 with needing_extra("--reload", "reload"):
     import watchfiles
@@ -29,7 +30,7 @@ with needing_extra("--reload", "reload"):
 LOOK_INTERVAL = 0.1
 
 
-class Watcher(threading.Thread):
+class Watcher(threading.Thread, Extension):
     """Waits for the first change to a Python file."""
 
     def __init__(self, folders: set[Path]) -> None:
@@ -62,23 +63,24 @@ class Watcher(threading.Thread):
 
     def _note(self, paths: list[str]) -> None:
         for path in paths:
-            # Byte code counts as fresh if its source has the same size and the same second.
+            # Python would reuse old byte code after an edit in the same second, of the same size.
             with suppress(OSError):
                 Path(cache_from_source(path)).unlink()
         self.changed = paths
 
-    def restart_on_change(self, link: Link) -> None:
-        link.start("reload", lambda: self._restart_if_changed(link))
+    def serve(self, services: WorkerServices) -> None:
+        assert isinstance(services, Services)  # a reload also stops the worker's jobs
+        services.start("reload", lambda: self._restart_if_changed(services))
 
-    def _restart_if_changed(self, link: Link) -> None:
-        desk = link.desk
-        if link.closing.wait(LOOK_INTERVAL) or not self.changed or desk.stop_reason:
+    def _restart_if_changed(self, services: Services) -> None:
+        worker = services.worker
+        if services.closing.wait(LOOK_INTERVAL) or not self.changed or worker.stop_reason:
             return
-        desk.request_stop("restart")
-        desk.log.send(log.info, "%s changed. Reloading.", printable(self.changed[0]))
-        if not link.closing.wait(desk.options.grace):
-            with desk.lock:
-                for child in desk.children():
+        worker.request_stop("restart")
+        worker.log.send(log.info, "%s changed. Reloading.", printable(self.changed[0]))
+        if not services.closing.wait(worker.options.grace):
+            with worker.lock:
+                for child in worker.children():
                     for job in child.running():
                         child.stop(job, Ending.INTERRUPTED)
 
@@ -95,7 +97,7 @@ def run_reloading() -> None:
             app = invocation.app
         except ConfigurationError as error:
             _restart_after_change(watcher, str(error))
-        app.worker_services.append(watcher.restart_on_change)
+        app.extensions.append(watcher)
         context.invoke(context.command, **{**context.params, "reload": False})
 
 

@@ -12,15 +12,15 @@ import click
 from jobkeel import system
 from jobkeel.cli.output import banner, log_format_option
 from jobkeel.cli.root import Invocation, pass_invocation
-from jobkeel.cli.values import COUNT, DURATION, DURATIONS, PORT, QUEUES, RANGE, SIZE
+from jobkeel.cli.values import COUNT, DURATION, DURATIONS, PORT, QUEUES, RANGE, SIZE, count_option
 from jobkeel.definitions.options import DEFAULT_TIMEOUT, Defaults
 from jobkeel.errors import needing_extra
 from jobkeel.policy.retry import DEFAULT_TRIES
 from jobkeel.spawn import copies
-from jobkeel.telemetry import logs
-from jobkeel.worker import init
+from jobkeel.worker import logs
 from jobkeel.worker.options import WorkerOptions
-from jobkeel.worker.supervisor import Supervisor
+from jobkeel.worker.supervisor import first_process
+from jobkeel.worker.supervisor.main import Supervisor
 
 MOST_COPIES = 8
 
@@ -33,10 +33,8 @@ MOST_COPIES = 8
 @click.option(
     "--processes", type=RANGE, help="N, or MIN:MAX to scale. [default: one for each core]"
 )
-@click.option("--threads", type=COUNT, default=1, show_default=True, help="Sync jobs a process.")
-@click.option(
-    "--async-slots", type=COUNT, default=100, show_default=True, help="Async jobs a process."
-)
+@count_option("--threads", 1, "Sync jobs a process.")
+@count_option("--async-slots", 100, "Async jobs a process.")
 @click.option(
     "--tries",
     type=click.IntRange(min=0),
@@ -76,7 +74,7 @@ MOST_COPIES = 8
 @pass_invocation
 def work(invocation: Invocation, /, **flags: Any) -> None:
     """Run jobs until stopped."""
-    init.obey_signals()
+    first_process.obey_signals()
     options = _options(invocation.target, flags)
     if flags["reload"]:
         from jobkeel.cli.reload import run_reloading
@@ -98,10 +96,10 @@ def work(invocation: Invocation, /, **flags: Any) -> None:
         return
     if flags["metrics_port"] is not None:
         with needing_extra("--metrics-port", "metrics"):
-            from jobkeel.worker.metrics import serve_metrics
-        serve_metrics(supervisor.desk, flags["metrics_host"], flags["metrics_port"])
+            from jobkeel.telemetry.worker_metrics import serve_metrics
+        serve_metrics(supervisor.worker, flags["metrics_host"], flags["metrics_port"])
     reason = run(lambda: _announce(supervisor))
-    logs.log.info("Stopped (%s) after %d job(s).", reason, supervisor.desk.completed)
+    logs.log.info("Stopped (%s) after %d job(s).", reason, supervisor.worker.completed)
     if reason == "restart":
         sys.stdout.flush()
         with suppress(OSError):
@@ -113,7 +111,7 @@ def _turn(
     supervisor: Supervisor, flags: dict[str, Any], began: float
 ) -> Callable[[Callable[[], None]], str] | None:
     """How to run this worker, or None if enough of its kind run already."""
-    app, options = supervisor.desk.app, supervisor.desk.options
+    app, options = supervisor.worker.app, supervisor.worker.options
     most = flags["max_copies"]
     if most is None and flags["stop_when_empty"] and not flags["once"]:
         most = 1 if app.spawn else MOST_COPIES
@@ -159,19 +157,19 @@ def _options(target: str, flags: dict[str, Any]) -> WorkerOptions:
 
 
 def _announce(supervisor: Supervisor) -> None:
-    desk, options = supervisor.desk, supervisor.desk.options
-    registry = desk.app.registry
+    worker, options = supervisor.worker, supervisor.worker.options
+    registry = worker.app.registry
     names = [job.name for job in registry if job.name not in registry.built_in]
     more = f" and {len(names) - 6} more" if len(names) > 6 else ""
     scale = f" to {options.most_processes}" if options.most_processes > options.processes else ""
     facts = {
-        "store": ", ".join(link.store.description for link in desk.links),
+        "store": ", ".join(services.store.description for services in worker.links),
         "queues": ", ".join(options.queues) or "all",
         "processes": f"{options.processes}{scale}",
         "jobs": ", ".join(names[:6]) + more or "only the built-in ones",
     }
     if options.log_format == "json":
-        extra = {"jobkeel": {"worker": desk.worker_id, **facts}}
+        extra = {"jobkeel": {"worker": worker.worker_id, **facts}}
         logs.log.info("Worker started", extra=extra)
     elif not options.quiet:
-        banner(f"jobkeel worker {desk.worker_id}", facts)
+        banner(f"jobkeel worker {worker.worker_id}", facts)

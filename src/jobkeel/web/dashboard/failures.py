@@ -4,9 +4,9 @@ import re
 from dataclasses import dataclass
 
 from jobkeel.app.application import App
-from jobkeel.client.info import JobInfo
-from jobkeel.client.selection import Action, Filters, Selection
 from jobkeel.errors import WrongState
+from jobkeel.handles.info import JobInfo
+from jobkeel.handles.selection import Action, Filters, Selection
 from jobkeel.model.ids import digest
 from jobkeel.model.records import Record, State
 from jobkeel.policy import operations
@@ -26,7 +26,7 @@ class Group:
 
     @property
     def target(self) -> str:
-        """What its buttons send. The name spares a search through other jobs' failures."""
+        """What its buttons send. The job's name is included so that only that job is searched."""
         return f"{self.key} {self.latest.name}"
 
 

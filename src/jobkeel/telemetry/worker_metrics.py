@@ -1,0 +1,66 @@
+"""A worker's metrics endpoint: the whole system's metrics, and its own under other names."""
+
+import threading
+from collections.abc import Iterator
+from contextlib import suppress
+from time import monotonic
+
+from prometheus_client import CollectorRegistry, Metric, ProcessCollector, start_http_server
+
+from jobkeel.engine.extension import AfterCommit
+from jobkeel.errors import ConfigurationError, JobkeelError
+from jobkeel.policy.rollups import Rollup, count_runs
+from jobkeel.policy.unit_of_work import UnitOfWork
+from jobkeel.telemetry.metrics import Samples, SystemCollector, gauge, run_metrics, slots
+from jobkeel.worker.shared.worker_state import WorkerState
+
+PREFIX = "jobkeel_worker"
+
+
+class WorkerCollector:
+    """What this worker knows by itself, and so can tell while a store is out."""
+
+    def __init__(self, worker: WorkerState) -> None:
+        self._worker = worker
+        self._links = {services.connection.name: services for services in worker.links}
+        by_address = {services.connection.address: services for services in worker.links}
+        for name in worker.app.targets:  # one services serves all the names of its store
+            with suppress(JobkeelError):  # a connection that cannot be opened is not served
+                if services := by_address.get(worker.app.connection(name).address):
+                    self._links[name] = services
+        self._runs = Rollup()
+        self._counting = threading.Lock()
+
+    def observe(self, unit: UnitOfWork) -> None:
+        with self._counting:
+            count_runs(self._runs, unit)
+
+    def collect(self) -> Iterator[Metric]:
+        worker = self._worker
+        with worker.lock:
+            children = [child for child in worker.children() if child.ready]
+            busy = sum(len(child.running()) for child in children)
+        leased: Samples = {(name,): k.lease_until > monotonic() for name, k in self._links.items()}
+        yield gauge(f"{PREFIX}_lease_held", "Whether its lease is live.", "connection", leased)
+        yield gauge(f"{PREFIX}_processes", "Children that can run jobs.", "", {(): len(children)})
+        yield slots(PREFIX, sum(child.slots for child in children), busy)
+        runs = Rollup()
+        with self._counting:
+            runs.add(self._runs)
+        yield from run_metrics(PREFIX, worker.app, [runs])
+
+
+def serve_metrics(worker: WorkerState, host: str, port: int) -> None:
+    own, registry = WorkerCollector(worker), CollectorRegistry()
+    registry.register(SystemCollector(worker.app))
+    registry.register(own)
+    ProcessCollector(registry=registry)
+    try:
+        start_http_server(port, host, registry)
+    except (OSError, UnicodeError) as error:
+        raise ConfigurationError(
+            f"Cannot serve metrics on {host}:{port}: {getattr(error, 'strerror', error)}. Give "
+            "each worker on a host its own --metrics-port, and check --metrics-host."
+        ) from None
+    for services in worker.links:
+        services.connection.extensions.append(AfterCommit(own.observe))

@@ -1,0 +1,102 @@
+"""A pool: children of one mode, the jobs that wait for them, and their number."""
+
+import math
+from collections import deque
+from collections.abc import Callable
+from itertools import groupby, islice
+from operator import attrgetter
+
+from jobkeel.model.plans import Outcome
+from jobkeel.model.records import Ending
+from jobkeel.worker.protocol import Setup
+from jobkeel.worker.shared.child import Child, Done
+from jobkeel.worker.shared.choice import Room
+from jobkeel.worker.shared.claims import ClaimedJob
+
+SCALE_UP_AFTER = 1.0  # seconds for which jobs have waited with no free slot
+SCALE_DOWN_AFTER = 10.0
+LONGEST_START_PAUSE = 10.0
+LONGEST_MESSAGE = 250  # jobs; a child starts only on a whole message, and keeps it to its end
+_GO_TOGETHER = attrgetter("quick", "services")
+
+
+class Pool:
+    def __init__(self, setup: Setup, done: Done, *, least: int, usual: int, most: int) -> None:
+        self.setup = setup
+        self.children: list[Child] = []
+        self.backlog: deque[ClaimedJob] = deque()
+        self._done = done
+        self._least, self._usual, self._most = least, usual, max(usual, most)
+        self._wanted = least
+        self._starved_since: dict[object, float] = {}  # by source
+        self._failed_starts = 0
+        self._start_after = 0.0
+
+    @property
+    def size(self) -> int:
+        return sum(not child.retiring for child in self.children)
+
+    @property
+    def can_grow(self) -> bool:
+        return self._wanted < self._most
+
+    def room(self, now: float) -> Room:
+        free = sum(child.free for child in self.children)
+        queued = sum(max(0, len(child.jobs) - child.slots) for child in self.children)
+        flowing = sum(child.flowing(now) for child in self.children)
+        waiting = len(self.backlog)
+        return Room(max(0, free - waiting), flowing, queued + max(0, waiting - free))
+
+    def dispatch(self, now: float) -> None:
+        backlog = self.backlog
+        takers = [child for child in self.children if child.flowing(now)] if backlog else []
+        while backlog and takers:
+            child = min(takers, key=lambda taker: len(taker.jobs))
+            takes_a_line = child.solo and backlog[0].quick
+            total = len(backlog) + sum(len(taker.jobs) for taker in takers)
+            count = max(1, math.ceil(total / len(takers)) - len(child.jobs))
+            count = min(count, LONGEST_MESSAGE if takes_a_line else child.free)
+            if not count:
+                return
+            _, together = next(groupby(islice(backlog, count), _GO_TOGETHER))
+            child.assign([backlog.popleft() for _ in list(together)], now)
+            if not takes_a_line and not child.free:
+                takers.remove(child)
+
+    def return_late(self, now: float) -> None:
+        while self.backlog and self.backlog[0].start_by < now:
+            self._done(self.backlog.popleft(), Outcome(Ending.RETURNED))
+
+    def record_demand(self, source: object, now: float, *, starved: bool) -> bool:
+        """Hear whether one source's jobs wait with no slot. Return whether to add a child."""
+        if not starved:
+            self._starved_since.pop(source, None)
+            return False
+        if not self.can_grow or sum(child.ready for child in self.children) < self._wanted:
+            return False
+        since = self._starved_since.setdefault(source, now)
+        if self._wanted >= self._usual and now - since < SCALE_UP_AFTER:
+            return False
+        self._wanted += 1
+        return True
+
+    def resize(self, now: float, start: Callable[[Setup], Child]) -> None:
+        for child in self.children:
+            is_idle = child.is_open and not child.jobs and now - child.idle_since > SCALE_DOWN_AFTER
+            if is_idle and self._wanted > self._least:
+                self._wanted -= 1
+                child.dismiss(now)
+        while self.size < self._wanted and now >= self._start_after:
+            self.children.append(start(self.setup))
+
+    def remove(self, child: Child, now: float) -> None:
+        self.children.remove(child)
+        if child.ready:
+            self._failed_starts = 0
+        else:
+            self.pause_starts(now)
+
+    def pause_starts(self, now: float) -> None:
+        self._failed_starts += 1
+        pause = 0.1 * 2 ** min(self._failed_starts, 10)
+        self._start_after = now + min(pause, LONGEST_START_PAUSE)
