@@ -49,7 +49,9 @@ class Commit:
         if changes.read_cells:
             versions = [v is not None and str(v) for v in changes.read_cells.values()]
             self._checks.append(("cell-stamps", list(changes.read_cells), versions, True))
-        self._tokens = {id: t is not None and str(t) for id, t in changes.read_jobs.items()}
+        self._tokens: dict[str, str | bool] = {}
+        for id, token in changes.read_jobs.items():
+            self._tokens[id] = token is not None and str(token)
         self.fills_lanes = False
         self._finish()
 

@@ -47,8 +47,8 @@ end
 write('HSET', 'cell-values', ARGV, 2)
 local shrunk = {}
 for _, each in ipairs(writes) do
-  local command, key, values, register = unpack(each)
-  if write(command, key, values) > 0 and register then shrunk[key] = register end
+  local key, register = each[2], each[4]
+  if write(each[1], key, each[3]) > 0 and register then shrunk[key] = register end
 end
 for key, register in pairs(grown) do register_key(register, key) end
 for key, register in pairs(shrunk) do unregister_if_empty(register, key) end

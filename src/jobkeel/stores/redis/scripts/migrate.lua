@@ -34,7 +34,10 @@ local function move_cells()
   local start = call('GET', base .. 'migrating')
   local keys = call('ZRANGEBYLEX', base .. 'cell-keys', start, '+', 'LIMIT', '0', PAGE / 2)
   for _, key in ipairs(keys) do
-    local text = string.gsub(call('HGET', old('cells'), key), '[\194\195].', bytes)
+    local text = call('HGET', old('cells'), key)
+    if string.find(text, '\194', 1, true) or string.find(text, '\195', 1, true) then
+      text = string.gsub(text, '[\194\195].', bytes) -- far slower than the two searches
+    end
     save_cell(key, call('HGET', old('cell-versions'), key), text)
     local due = call('ZSCORE', old('cell-dues'), key)
     if due then

@@ -6,9 +6,10 @@ local PAGE = 2000 -- unpack fails at 8,000 values; an even number keeps pairs to
 
 -- Run a command on the values from `start` on, and return the sum of its replies.
 local function write(command, key, values, start)
-  local count = 0
-  for first = start or 1, #values, PAGE do
-    count = count + call(command, base .. key, unpack(values, first, math.min(first + PAGE - 1, #values)))
+  local count, size = 0, #values
+  for first = start or 1, size, PAGE do
+    local last = first + PAGE - 1
+    count = count + call(command, base .. key, unpack(values, first, last < size and last or size))
   end
   return count
 end
@@ -75,7 +76,9 @@ end
 
 -- The snapshots that are being read. It ends those whose readers have stopped.
 local function open_snapshots()
-  local open, found = {}, call('ZRANGE', base .. 'snapshots', '0', '-1', 'WITHSCORES')
+  local open = {}
+  if call('EXISTS', base .. 'snapshots') == 0 then return open end
+  local found = call('ZRANGE', base .. 'snapshots', '0', '-1', 'WITHSCORES')
   for i = 1, #found, 2 do
     local is_over = tonumber(found[i + 1]) < tonumber(call('TIME')[1])
     if is_over then end_snapshot(found[i]) else open[#open + 1] = found[i] end
