@@ -25,7 +25,7 @@ def test_a_worker_ends_although_its_folder_has_become_unusable(tmp_path):
             return super().rung_at
 
     looked, post = threading.Event(), ObservedPost(folder / "spawn")
-    supervisor = SimpleNamespace(worker=SimpleNamespace(links=[], stop_reason=None), run=run)
+    supervisor = SimpleNamespace(worker=SimpleNamespace(connections=[], stop_reason=None), run=run)
     duty = Duty(supervisor, post, lambda: None, None)
     worker = threading.Thread(target=duty.run, args=(lambda: None,), daemon=True)
     worker.start()

@@ -18,7 +18,7 @@ from jobkeel.errors import ConfigurationError
 from jobkeel.stores.urls import redact
 from jobkeel.wording import command
 from jobkeel.worker.shared.child import KILL_AFTER
-from jobkeel.worker.supervisor.main import LAST_WRITES
+from jobkeel.worker.supervisor.stopping import LAST_WRITES
 
 EXIT_TIME = 5.0  # seconds for a worker to give up its lease and flush its log
 _ALSO_NEEDED = ("DJANGO_SETTINGS_MODULE", "PYTHONPATH")

@@ -79,10 +79,7 @@ class Watcher(threading.Thread, Extension):
         worker.request_stop("restart")
         worker.log.send(log.info, "%s changed. Reloading.", printable(self.changed[0]))
         if not services.closing.wait(worker.options.grace):
-            with worker.lock:
-                for child in worker.children():
-                    for job in child.running():
-                        child.stop(job, Ending.INTERRUPTED)
+            worker.stop_jobs(dict.fromkeys(worker.running_jobs(), Ending.INTERRUPTED))
 
 
 def run_reloading() -> None:

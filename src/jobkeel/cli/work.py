@@ -163,7 +163,7 @@ def _announce(supervisor: Supervisor) -> None:
     more = f" and {len(names) - 6} more" if len(names) > 6 else ""
     scale = f" to {options.most_processes}" if options.most_processes > options.processes else ""
     facts = {
-        "store": ", ".join(services.store.description for services in worker.links),
+        "store": ", ".join(each.connection.store.description for each in worker.connections),
         "queues": ", ".join(options.queues) or "all",
         "processes": f"{options.processes}{scale}",
         "jobs": ", ".join(names[:6]) + more or "only the built-in ones",

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from time import monotonic
 
+from jobkeel.engine.connection import Connection
 from jobkeel.engine.extension import AfterCommit
 from jobkeel.errors import StoreError
 from jobkeel.model.lanes import SCHEDULED
@@ -14,7 +15,6 @@ from jobkeel.policy.unit_of_work import UnitOfWork
 from jobkeel.spawn import launcher
 from jobkeel.spawn.post import Post
 from jobkeel.spawn.sources import Sources
-from jobkeel.worker.services.threads import Services
 from jobkeel.worker.supervisor.main import Supervisor
 
 TICK = 0.05
@@ -45,8 +45,8 @@ class Duty:
         self._tried = 0.0
 
     def run(self, on_start: Callable[[], None]) -> str:
-        for services in self._worker.links:
-            services.connection.extensions.append(AfterCommit(self._pass_on))
+        for state in self._worker.connections:
+            state.connection.extensions.append(AfterCommit(self._pass_on))
         with suppress(OSError):
             self._keep_post()
         thread = threading.Thread(target=self._watch, name="jobkeel-duty", daemon=True)
@@ -97,14 +97,15 @@ class Duty:
         if self._worker.stop_reason != "empty":
             return self._is_handing_over or rung_at != self._answered
         # Without a ring, jobs that nobody can run would start one worker after another.
-        return rung_at is not None and any(map(_may_have_work, self._worker.links))
+        connections = [state.connection for state in self._worker.connections]
+        return rung_at is not None and any(map(_may_have_work, connections))
 
 
-def _may_have_work(services: Services) -> bool:
+def _may_have_work(connection: Connection) -> bool:
     """It may err toward yes: that costs one more worker, which finds nothing."""
-    store = services.store
+    store = connection.store
     try:
-        now = services.connection.clock.now()
+        now = connection.clock.now()
         soon = now + launcher.LINGER
         return bool(
             store.due_cells(now, 1, TIMED)

@@ -22,12 +22,12 @@ class WorkerCollector:
 
     def __init__(self, worker: WorkerState) -> None:
         self._worker = worker
-        self._links = {services.connection.name: services for services in worker.links}
-        by_address = {services.connection.address: services for services in worker.links}
-        for name in worker.app.targets:  # one services serves all the names of its store
+        self._states = {state.connection.name: state for state in worker.connections}
+        by_address = {state.connection.address: state for state in worker.connections}
+        for name in worker.app.targets:  # several names may stand for one store
             with suppress(JobkeelError):  # a connection that cannot be opened is not served
-                if services := by_address.get(worker.app.connection(name).address):
-                    self._links[name] = services
+                if state := by_address.get(worker.app.connection(name).address):
+                    self._states[name] = state
         self._runs = Rollup()
         self._counting = threading.Lock()
 
@@ -36,14 +36,12 @@ class WorkerCollector:
             count_runs(self._runs, unit)
 
     def collect(self) -> Iterator[Metric]:
-        worker = self._worker
-        with worker.lock:
-            children = [child for child in worker.children() if child.ready]
-            busy = sum(len(child.running()) for child in children)
-        leased: Samples = {(name,): k.lease_until > monotonic() for name, k in self._links.items()}
+        worker, capacity, now = self._worker, self._worker.capacity(), monotonic()
+        leased: Samples = {(name,): s.lease.until > now for name, s in self._states.items()}
         yield gauge(f"{PREFIX}_lease_held", "Whether its lease is live.", "connection", leased)
-        yield gauge(f"{PREFIX}_processes", "Children that can run jobs.", "", {(): len(children)})
-        yield slots(PREFIX, sum(child.slots for child in children), busy)
+        processes: Samples = {(): capacity.processes}
+        yield gauge(f"{PREFIX}_processes", "Children that can run jobs.", "", processes)
+        yield slots(PREFIX, capacity.slots, capacity.running)
         runs = Rollup()
         with self._counting:
             runs.add(self._runs)
@@ -62,5 +60,5 @@ def serve_metrics(worker: WorkerState, host: str, port: int) -> None:
             f"Cannot serve metrics on {host}:{port}: {getattr(error, 'strerror', error)}. Give "
             "each worker on a host its own --metrics-port, and check --metrics-host."
         ) from None
-    for services in worker.links:
-        services.connection.extensions.append(AfterCommit(own.observe))
+    for state in worker.connections:
+        state.connection.extensions.append(AfterCommit(own.observe))

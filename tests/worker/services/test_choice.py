@@ -5,7 +5,8 @@ import pytest
 from jobkeel.model.changes import Position
 from jobkeel.model.lanes import parse_ready_lane, ready_lane
 from jobkeel.model.records import NULL, Record
-from jobkeel.worker.shared.choice import LARGEST_CLAIM, QueueOrder, Room, choose, depth_for
+from jobkeel.worker.services.choice import QueueOrder, choose, depth_for
+from jobkeel.worker.shared.pool import LARGEST_CLAIM, Room
 
 A, B, C = (ready_lane(Record("", "job", NULL, queue=queue)) for queue in "abc")
 IDLE = Room(free=2, flowing=2, queued=0)

@@ -6,19 +6,19 @@ import pytest
 from jobkeel.errors import StoreUnavailable
 from jobkeel.model.plans import Outcome
 from jobkeel.model.records import NULL, Ending, Record
+from jobkeel.worker.services.failure_functions import FailureFunctions
 from jobkeel.worker.services.threads import Services
 from jobkeel.worker.services.writer import Writer
-from jobkeel.worker.shared.claims import ClaimedJob
+from jobkeel.worker.shared.connection_state import ClaimedJob, ConnectionState
 
 
-def test_a_note_is_asked_for_again_when_an_outcome_before_it_cannot_be_written():
+def test_progress_is_asked_for_again_when_an_outcome_before_it_cannot_be_written():
     connection = Mock(**{"transact.side_effect": StoreUnavailable("down")})
-    services = Services(Mock(lock=threading.Lock()), connection)
-    ended, running = (
-        ClaimedJob(Record(id, "job", NULL), services, Mock(), False, 0) for id in "ab"
-    )
+    state = ConnectionState(connection, threading.RLock())
+    services = Services(Mock(), state)
+    ended, running = (ClaimedJob(Record(id, "job", NULL), state, Mock(), False, 0) for id in "ab")
     ended.outcome, running.progress_queued = Outcome(Ending.SUCCEEDED), True
-    services.held, services.finished, services.notes = {ended, running}, [ended], {running}
+    state.held, state.finished, state.progressed = {ended, running}, [ended], {running}
     with pytest.raises(StoreUnavailable):
-        Writer(services).step()
-    assert (services.finished, running.progress_queued) == ([ended], False)
+        Writer(services, FailureFunctions(services)).step()
+    assert (state.finished, running.progress_queued) == ([ended], False)

@@ -1,4 +1,4 @@
-"""The app's functions that an outcome depends on: backoff functions and hooks' key functions.
+"""The app's functions that a failure needs: its backoff function and its hooks' key functions.
 
 They run in threads of their own before the outcome is written, so a slow one delays only its job.
 """
@@ -8,7 +8,7 @@ from collections import Counter, defaultdict, deque
 from collections.abc import Sequence
 from dataclasses import dataclass
 from time import monotonic
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from msgspec.structs import replace
 
@@ -17,10 +17,9 @@ from jobkeel.definitions.options import BackoffFunction, JobOptions, several
 from jobkeel.model.records import Ending, Record
 from jobkeel.policy.retry import Retry, default_backoff
 from jobkeel.policy.unit_of_work import HooksFor
-from jobkeel.worker.shared.claims import START_WITHIN, ClaimedJob
-
-if TYPE_CHECKING:
-    from jobkeel.worker.services.threads import Services
+from jobkeel.worker.services.threads import Services
+from jobkeel.worker.shared.connection_state import ClaimedJob
+from jobkeel.worker.shared.job_stats import START_WITHIN
 
 PATIENCE = 10.0
 PATIENCE_AFTER_SIGNAL = 2.0  # shorter than the time that a stopping worker has for its last writes
@@ -32,7 +31,7 @@ _MAY_FAIL_THE_JOB = (*_FAILURES, Ending.RELEASED, Ending.CRASHED)
 
 @dataclass
 class _Request:
-    """What one job needs. Its values start as those to use if the functions give none."""
+    """What one job needs. `delay` and `hooks` start as the defaults, in case no answer comes."""
 
     job: ClaimedJob
     asked: float
@@ -44,13 +43,13 @@ class _Request:
 
 
 class FailureFunctions:
-    """For one connection's writer. Other threads use only `has_fresh_verdict`."""
+    """For one connection's writer. Other threads use only `delays_a_breaker`."""
 
-    def __init__(self, services: "Services") -> None:
+    def __init__(self, services: Services) -> None:
         self._services = services
         self._requests: dict[ClaimedJob, _Request] = {}  # until the outcome is written
         self._waiting: list[_Request] = []
-        self._verdict_until = 0.0
+        self._breaker_waits_until = 0.0
         self._lock = threading.Lock()
         # Under the lock, by job name
         self._unstarted: defaultdict[str, deque[_Request]] = defaultdict(deque)
@@ -62,9 +61,9 @@ class FailureFunctions:
         return LOOK_INTERVAL if self._waiting else None
 
     @property
-    def has_fresh_verdict(self) -> bool:
-        """Whether a failure that a breaker may count has only just been held back."""
-        return monotonic() < self._verdict_until
+    def delays_a_breaker(self) -> bool:
+        """Whether a failure that a breaker may count has just begun to wait for a function."""
+        return monotonic() < self._breaker_waits_until
 
     def writable(self, jobs: list[ClaimedJob]) -> list[ClaimedJob]:
         """Hold back the jobs that need a function, and add those whose wait is over."""
@@ -90,14 +89,12 @@ class FailureFunctions:
                 ready.append(request.job)
             else:
                 self._waiting.append(request)
-        self._update_verdict_until()
+        self._update_breaker_waits_until()
         return ready
 
     def retry(self, job: ClaimedJob) -> Retry:
         """The job's retry policy, with its backoff function's answer in place of the function."""
-        if not self._requests or (request := self._requests.get(job)) is None:
-            return job.stats.retry
-        if not request.needs_delay:
+        if (request := self._requests.get(job)) is None or not request.needs_delay:
             return job.stats.retry
         return replace(job.stats.retry, backoff=lambda _: request.delay)
 
@@ -109,11 +106,11 @@ class FailureFunctions:
         if self._requests:
             for job in set(jobs) - unwritten:
                 self._requests.pop(job, None)
-            self._update_verdict_until()
+            self._update_breaker_waits_until()
 
-    def _update_verdict_until(self) -> None:
+    def _update_breaker_waits_until(self) -> None:
         limited = (r.asked + START_WITHIN for job, r in self._requests.items() if job.record.limits)
-        self._verdict_until = max(limited, default=0.0)
+        self._breaker_waits_until = max(limited, default=0.0)
 
     def _request_for(self, job: ClaimedJob) -> _Request | None:
         record, registry = job.record, self._services.worker.app.registry
@@ -129,7 +126,7 @@ class FailureFunctions:
         name = request.job.record.name
         with self._lock:
             line = self._unstarted[name]
-            while line and line[0].is_over:  # they would pile up behind calls that never return
+            while line and line[0].is_over:  # given up on, as all threads are stuck
                 line.popleft()
             line.append(request)
             if self._threads[name] >= MOST_THREADS:
@@ -137,10 +134,10 @@ class FailureFunctions:
             self._threads[name] += 1
         try:
             threading.Thread(
-                target=self._serve, args=(name,), name="jobkeel-callback", daemon=True
+                target=self._serve, args=(name,), name="jobkeel-failure-function", daemon=True
             ).start()
         except RuntimeError as error:  # the system allows no more threads
-            self._services.report("callback", error)
+            self._services.report(error, f"Cannot start a thread for a function of {name}.")
             with self._lock:
                 self._threads[name] -= 1
 
@@ -166,7 +163,7 @@ class FailureFunctions:
                 f"A key function of a failure hook of {job.record.name} failed, so its hooks are "
                 "queued without their options."
             )
-            self._services.report("callback", error, message)
+            self._services.report(error, message)
         request.is_over = True
         self._services.to_write.set()
 
@@ -179,7 +176,7 @@ class FailureFunctions:
                 request.is_over = True
                 name = request.job.record.name
                 self._services.warn(
-                    f"callback of {name}",
+                    f"functions of {name}",
                     f"The backoff function of {name}, or a key function of its hooks, gave no "
                     f"answer in {patience:g} s. The job goes on without it.",
                 )

@@ -1,86 +1,92 @@
-"""The thread that keeps this worker's lease on one connection."""
+"""The thread that keeps this worker's lease on one connection, and the rescue of others' jobs."""
 
 import os
 import socket
-from collections.abc import Mapping
+from functools import partial
 from time import monotonic
 
+from jobkeel.model.changes import NO_LIMIT
 from jobkeel.policy import leases
 from jobkeel.policy.leases import WorkerRecord
-from jobkeel.policy.unit_of_work import UnitOfWork
+from jobkeel.policy.unit_of_work import UnitOfWork, cell_value
 from jobkeel.worker.services.threads import Services
-from jobkeel.worker.shared.pool import Pool
+from jobkeel.worker.shared.connection_state import Lease
 
 RENEWALS = 5  # within one lease
-WHILE_STARTING = 0.5  # seconds between renewals, which also tell how many slots are ready
+WHILE_STARTING = 0.5  # seconds between renewals, which also publish how many slots are ready
 RECONNECT_ALLOWANCE = 5.0  # a live worker may need this long to give up on a dead connection
 
 
-class Lease:
-    def __init__(self, services: Services, unready_since: Mapping[Pool, float]) -> None:
+class LeaseKeeper:
+    def __init__(self, services: Services) -> None:
         self._services = services
-        self._unready_since = unready_since
-        self.length = services.worker.app.lease
+        self._length = services.worker.app.lease
         self._started: float | None = None
         self._is_starting = True
 
     def step(self) -> None:
-        interval = self.length / RENEWALS
+        interval = self._length / RENEWALS
         if self._is_starting:
             interval = min(interval, WHILE_STARTING)
-        wait = self._services.lease_until - self.length + interval - monotonic()
+        wait = self._services.state.lease.until - self._length + interval - monotonic()
         if not self._services.closing.wait(max(0, wait)):
             self.renew()
 
     def renew(self) -> None:
-        services = self._services
-        services.connection.store_clock.refresh()
-        until = monotonic() + self.length
-        expires = services.connection.transact(self._decide, patience=0.5)
-        now, had_lapsed = monotonic(), monotonic() > services.safe_until
-        if not services.lease_expires:
-            services.steady_from = now + self.length / 3
-        elif services.connection.store_clock.now() > services.lease_expires - self.length / 2:
-            # An outage, or a leap of the store's clock, may have hit all workers, so they get time.
-            services.steady_from = now + self.length / 3 + RECONNECT_ALLOWANCE
-        services.lease_until = until
-        services.lease_expires = (
-            expires  # after the above, which a claim in doubt must not find older
-        )
-        services.safe_until = until - self.length / RENEWALS
-        if had_lapsed:
-            services.hint()
+        connection, state, length = self._services.connection, self._services.state, self._length
+        connection.store_clock.refresh()
+        old, until = state.lease, monotonic() + length
+        expires = connection.transact(self._decide, patience=0.5)
+        now, rescue_from = monotonic(), old.rescue_from
+        if not old.expires:
+            rescue_from = now + length / 3
+        elif connection.store_clock.now() > old.expires - length / 2:
+            # An outage, or a jump of the store's clock, may have made every worker late.
+            # The others get time to renew before their jobs are taken from them.
+            rescue_from = now + length / 3 + RECONNECT_ALLOWANCE
+        state.set_lease(Lease(expires, until, until - length / RENEWALS, rescue_from))
+        if now > old.safe_until:  # the claimer has been waiting for a lease
+            state.hint()
 
     def _decide(self, unit: UnitOfWork) -> float:
-        services, worker = self._services, self._services.worker
-        self._started = self._started or unit.now
-        with worker.lock:
-            children = [child for child in worker.children() if child.ready]
-            self._is_starting = not children or len(children) < len(list(worker.children()))
-            running = sum(len(child.running()) for child in children)
-            unready = max((monotonic() - at for at in self._unready_since.values()), default=0.0)
+        worker, polled = self._services.worker, self._services.state.polled
+        capacity = worker.capacity()
+        self._started, self._is_starting = self._started or unit.now, capacity.is_starting
         record = WorkerRecord(
             id=worker.worker_id,
             host=socket.gethostname(),
             pid=os.getpid(),
             started=self._started,
-            polled=services.polled and services.polled + services.connection.store_clock.offset,
+            polled=polled and polled + self._services.connection.store_clock.offset,
             queues=list(worker.options.queues),
             names=sorted(worker.app.registry.by_name),
-            processes=len(children),
-            slots=sum(child.slots for child in children),
-            unready=unready,
-            running=running,
+            processes=capacity.processes,
+            slots=capacity.slots,
+            unready=capacity.unready,
+            running=capacity.running,
             completed=worker.completed,
             stopping=worker.stop_reason is not None,
         )
-        return leases.renew(unit, record, self.length)
+        return leases.renew(unit, record, self._length)
 
     def give_up(self) -> None:
-        """End the lease, unless jobs are still this worker's: those need it to run out."""
-        services = self._services
-        if services.doubt_until is not None or services.held:
-            return
-        services.connection.transact(
-            lambda unit: unit.delete_cell(leases.WORKER + services.worker.worker_id)
-        )
+        """End the lease. If jobs may still be this worker's, it must run out, to be rescued."""
+        if not self._services.state.may_hold_jobs():
+            key = leases.WORKER + self._services.worker.worker_id
+            self._services.connection.transact(lambda unit: unit.delete_cell(key))
+
+
+def rescue(services: Services, now: float) -> float:
+    """Take back the jobs of workers whose leases have run out. Return when to look again."""
+    lease, length = services.state.lease, services.worker.app.lease
+    # A worker that has been out of touch itself cannot tell whether the others are dead.
+    if monotonic() < lease.rescue_from or lease.expires - now <= length / 2:
+        return now + max(lease.rescue_from - monotonic(), 0.1)
+    again = now + length / RENEWALS
+    for cell in services.store.scan_cells(leases.WORKER, NO_LIMIT):
+        other = cell_value(cell, WorkerRecord)
+        if other.expires > now:
+            again = min(again, other.expires)
+        elif other.id != services.worker.worker_id:
+            services.connection.transact(partial(leases.rescue, worker_id=other.id, by=now))
+    return again

@@ -1,9 +1,10 @@
 """The supervisor's side of one child: its process, its pipes, and the jobs that it was given."""
 
 import os
+import random
 import signal
 import sys
-from collections.abc import Callable
+from collections import defaultdict
 from contextlib import suppress
 from time import monotonic
 
@@ -15,14 +16,16 @@ from jobkeel.model.plans import Outcome
 from jobkeel.model.records import Ending, ErrorRecord
 from jobkeel.worker import protocol
 from jobkeel.worker.protocol import NEWS, Assign, Inbox, Message, Report, Setup, frame
-from jobkeel.worker.shared.claims import CLAIM_AHEAD, START_WITHIN, ClaimedJob, measure
+from jobkeel.worker.shared.connection_state import ClaimedJob, Done
 from jobkeel.worker.shared.doubtful_failure import SIGNALS_ARRIVE_WITHIN, DoubtfulFailure
+from jobkeel.worker.shared.job_stats import CLAIM_AHEAD, START_WITHIN, JobStats
 
 KILL_AFTER = 2.0
 START_ALLOWANCE = 0.5  # for a job that goes to a free slot
 # Not "-m": multiprocessing in a job would import the main module again.
 PROGRAM = "from jobkeel.worker.child.main import main; main({!r})"
-Done = Callable[[ClaimedJob, Outcome], None]
+SAMPLES = 32  # how many of the runs that a child reports at once are measured
+BYTE_TIME = 1e-8  # seconds to pass on a byte. It keeps a claim of large jobs to a few megabytes
 
 
 class Child:
@@ -43,7 +46,6 @@ class Child:
         self.solo, self.slots = setup.mode == "solo", setup.slots
         self.jobs: dict[int, ClaimedJob] = {}  # by number, in the order given
         self.unsent = bytearray()
-        self.watched: set[system.Pipe] = set()
         self.ready = False
         self.retiring = False  # it gets no more jobs
         self.stalled = False  # it did not start a job in time, and has said nothing since
@@ -102,9 +104,9 @@ class Child:
 
     def assign(self, jobs: list[ClaimedJob], now: float) -> None:
         """Give it jobs of one connection."""
-        services, was_idle = jobs[0].services, not self.jobs
+        source, was_idle = jobs[0].source, not self.jobs
         start_by = now + (START_WITHIN if self.solo and jobs[0].quick else START_ALLOWANCE)
-        start_by = min(start_by, services.safe_until)
+        start_by = min(start_by, source.lease.safe_until)
         first = self._assigned
         self._assigned += len(jobs)
         self.jobs.update(enumerate(jobs, first))
@@ -112,8 +114,8 @@ class Child:
             job.start_by = start_by
         if self.solo and was_idle:
             jobs[0].began = now
-        offset, records = services.connection.store_clock.offset, [job.record for job in jobs]
-        self.send(Assign(first, start_by, offset, services.connection.name, records))
+        offset, records = source.connection.store_clock.offset, [job.record for job in jobs]
+        self.send(Assign(first, start_by, offset, source.connection.name, records))
 
     def stop(self, job: ClaimedJob, why: Ending, *, at_once: bool = False) -> None:
         """Interrupt a running job, and kill the process unless the job ends cleanly."""
@@ -177,13 +179,13 @@ class Child:
                     self._doubt(job, message.outcome)
                 else:
                     self._done(job, message.outcome)
-        measure(ended)
+        _measure(ended)
         self._mark_head(now)
         return len(messages) or 1
 
     def _doubt(self, job: ClaimedJob, outcome: Outcome) -> None:
-        self._in_doubt_until = monotonic() + SIGNALS_ARRIVE_WITHIN
-        self._doubtful.append(DoubtfulFailure(self, job, outcome, self._in_doubt_until))
+        until = self._in_doubt_until = monotonic() + SIGNALS_ARRIVE_WITHIN
+        self._doubtful.append(DoubtfulFailure(job, outcome, until, lambda: self.signalled))
 
     def _mark_head(self, now: float) -> None:
         if not self.jobs:
@@ -206,7 +208,7 @@ class Child:
             elif isinstance(message, protocol.Loading):
                 job.record_loading(message.at, begins=message.begins)
             elif isinstance(message, protocol.Position):
-                job.position = message.traceback
+                job.traceback = message.traceback
             elif job.stop is Ending.TIMED_OUT:
                 job.stop, job.held_up = Ending.INTERRUPTED, True
 
@@ -251,7 +253,7 @@ class Child:
     def _is_long_idle(self, now: float) -> bool:
         return now - self.idle_since > KILL_AFTER
 
-    def account(self) -> None:
+    def settle_jobs(self) -> None:
         """Say what became of the jobs of a process that has ended."""
         system.kill_tree(self.process.pid, reaped=True)
         while not self.hung_up and self.read():
@@ -275,7 +277,7 @@ class Child:
         self.jobs = {}
 
     def _outcome_of_death(self, job: ClaimedJob, running: int) -> Outcome:
-        offset = job.services.connection.store_clock.offset
+        offset = job.source.connection.store_clock.offset
         outcome = Outcome(Ending.CRASHED, (job.began or 0) + offset, monotonic() + offset)
         if job.stop is not None:
             return _stop_outcome(job, outcome)
@@ -303,6 +305,17 @@ class Child:
             end.close()
 
 
+def _measure(ended: list[tuple[ClaimedJob, Outcome]]) -> None:
+    """Update the mean run times. The old mean counts as one run, so slow runs show at once."""
+    times: dict[JobStats, list[float]] = defaultdict(list)
+    for job, outcome in random.sample(ended, SAMPLES) if len(ended) > SAMPLES else ended:
+        if outcome.started and outcome.finished:
+            size = len(job.record.args) + len(outcome.result)
+            times[job.stats].append(outcome.finished - outcome.started + size * BYTE_TIME)
+    for stats, runs in times.items():
+        stats.mean_run_time = (stats.mean_run_time + sum(runs)) / (1 + len(runs))
+
+
 def _stop_outcome(job: ClaimedJob, reported: Outcome) -> Outcome:
     """The outcome of a job that was told to stop: the reason for that, whatever the job did."""
     assert job.stop is not None
@@ -312,7 +325,7 @@ def _stop_outcome(job: ClaimedJob, reported: Outcome) -> Outcome:
         return reported
     outcome = Outcome(job.stop, reported.started, reported.finished, progress=job.progress)
     if job.stop is Ending.TIMED_OUT:
-        where = (reported.error.traceback if reported.error else "") or job.position
+        where = (reported.error.traceback if reported.error else "") or job.traceback
         message = f"timed out after {job.stats.timeout:g} s"
         outcome.error = ErrorRecord("TimeoutError", message, where)
     elif job.held_up:

@@ -4,27 +4,25 @@ A process manager signals the supervisor, the children and their subprocesses in
 failure that may have that cause waits a moment, to see whether the other signals come.
 """
 
-from typing import TYPE_CHECKING, NamedTuple
+from collections.abc import Callable
+from typing import NamedTuple
 
 from jobkeel.model.plans import Outcome
 from jobkeel.model.records import Ending, ErrorRecord
-from jobkeel.worker.shared.claims import ClaimedJob
-
-if TYPE_CHECKING:
-    from jobkeel.worker.shared.child import Child, Done
+from jobkeel.worker.shared.connection_state import ClaimedJob, Done
 
 SIGNALS_ARRIVE_WITHIN = 1.5  # seconds
 
 
 class DoubtfulFailure(NamedTuple):
-    child: "Child"
     job: ClaimedJob
     outcome: Outcome
     until: float
+    child_signalled: Callable[[], bool]
 
-    def settle(self, now: float, done: "Done", *, worker_signalled: bool) -> bool:
+    def settle(self, now: float, done: Done, *, worker_signalled: bool) -> bool:
         """Pass on the job's outcome if it is known by now, and return whether it was."""
-        if worker_signalled and self.child.signalled:
+        if worker_signalled and self.child_signalled():
             error = ErrorRecord("Interrupted", "the signal that stopped the worker reached it too")
             started, finished = self.outcome.started, self.outcome.finished
             done(self.job, Outcome(Ending.INTERRUPTED, started, finished, error=error))

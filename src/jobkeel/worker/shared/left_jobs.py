@@ -2,7 +2,10 @@
 
 import logging
 import threading
+from typing import Any
 
+from jobkeel.definitions.job import Job
+from jobkeel.model.lanes import ReadyLane
 from jobkeel.worker.background import BackgroundQueue
 
 log = logging.getLogger("jobkeel")
@@ -14,6 +17,13 @@ class LeftJobs:
         self._queue = queue
         self._lock = threading.Lock()
         self._told: set[tuple[str, str | None]] = set()
+
+    def tell_of_lane(self, lane: ReadyLane, job: Job[..., Any] | None) -> None:
+        if job is None:
+            self.tell(lane.name)
+        for parameter in sorted(lane.parameters):
+            if job is not None and not job.accepts({parameter}):
+                self.tell(lane.name, parameter)
 
     def tell(self, name: str, unknown: str | None = None) -> None:
         """`unknown` is an argument, or a field such as "request.dry_run". None means the job."""

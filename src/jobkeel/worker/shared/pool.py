@@ -1,23 +1,43 @@
-"""A pool: children of one mode, the jobs that wait for them, and their number."""
+"""A pool: children of one mode, the jobs that wait for them, and how many children."""
 
 import math
 from collections import deque
 from collections.abc import Callable
 from itertools import groupby, islice
 from operator import attrgetter
+from typing import NamedTuple
 
 from jobkeel.model.plans import Outcome
 from jobkeel.model.records import Ending
 from jobkeel.worker.protocol import Setup
-from jobkeel.worker.shared.child import Child, Done
-from jobkeel.worker.shared.choice import Room
-from jobkeel.worker.shared.claims import ClaimedJob
+from jobkeel.worker.shared.child import Child
+from jobkeel.worker.shared.connection_state import ClaimedJob, Done
+from jobkeel.worker.shared.job_stats import CLAIM_AHEAD
 
 SCALE_UP_AFTER = 1.0  # seconds for which jobs have waited with no free slot
 SCALE_DOWN_AFTER = 10.0
 LONGEST_START_PAUSE = 10.0
-LONGEST_MESSAGE = 250  # jobs; a child starts only on a whole message, and keeps it to its end
-_GO_TOGETHER = attrgetter("quick", "services")
+LONGEST_MESSAGE = 250  # jobs; a child reads a whole message before it starts the first
+LARGEST_CLAIM = 2000
+MOST_AHEAD = 3000  # bounds the supervisor's memory, however quick the jobs are
+OVERHEAD = 0.00002  # seconds that a child spends on a job besides the job's own time
+_GO_TOGETHER = attrgetter("quick", "source")  # what the jobs of one message have in common
+
+
+class Room(NamedTuple):
+    free: int  # slots with nothing to do
+    flowing: int  # slots that are free, or that run quick jobs
+    queued: int  # jobs that were claimed ahead and have not started
+
+    def claim_size(self, mean_run_time: float | None) -> int:
+        """How many jobs to claim. `mean_run_time` is None unless they are quick."""
+        if mean_run_time is None:
+            return min(self.free, LARGEST_CLAIM)
+        ahead = min(int(self.flowing * CLAIM_AHEAD / (mean_run_time + OVERHEAD)), MOST_AHEAD)
+        # Waiting until half of the queued jobs have run keeps claims large.
+        if not self.free and self.queued > ahead // 2:
+            return 0
+        return min(self.free + max(0, ahead - self.queued), LARGEST_CLAIM)
 
 
 class Pool:
@@ -30,11 +50,8 @@ class Pool:
         self._wanted = least
         self._starved_since: dict[object, float] = {}  # by source
         self._failed_starts = 0
-        self._start_after = 0.0
-
-    @property
-    def size(self) -> int:
-        return sum(not child.retiring for child in self.children)
+        self._start_at = 0.0
+        self._unready_since: float | None = None  # it needs a child, and has none that is ready
 
     @property
     def can_grow(self) -> bool:
@@ -48,19 +65,20 @@ class Pool:
         return Room(max(0, free - waiting), flowing, queued + max(0, waiting - free))
 
     def dispatch(self, now: float) -> None:
+        """Spread the backlog evenly. Only quick jobs queue in a child, and only in a solo one."""
         backlog = self.backlog
         takers = [child for child in self.children if child.flowing(now)] if backlog else []
         while backlog and takers:
             child = min(takers, key=lambda taker: len(taker.jobs))
-            takes_a_line = child.solo and backlog[0].quick
+            may_queue = child.solo and backlog[0].quick
             total = len(backlog) + sum(len(taker.jobs) for taker in takers)
             count = max(1, math.ceil(total / len(takers)) - len(child.jobs))
-            count = min(count, LONGEST_MESSAGE if takes_a_line else child.free)
+            count = min(count, LONGEST_MESSAGE if may_queue else child.free)
             if not count:
                 return
             _, together = next(groupby(islice(backlog, count), _GO_TOGETHER))
             child.assign([backlog.popleft() for _ in list(together)], now)
-            if not takes_a_line and not child.free:
+            if not may_queue and not child.free:
                 takers.remove(child)
 
     def return_late(self, now: float) -> None:
@@ -68,7 +86,7 @@ class Pool:
             self._done(self.backlog.popleft(), Outcome(Ending.RETURNED))
 
     def record_demand(self, source: object, now: float, *, starved: bool) -> bool:
-        """Hear whether one source's jobs wait with no slot. Return whether to add a child."""
+        """Record whether one source's jobs wait with no slot. Return whether to add a child."""
         if not starved:
             self._starved_since.pop(source, None)
             return False
@@ -86,8 +104,17 @@ class Pool:
             if is_idle and self._wanted > self._least:
                 self._wanted -= 1
                 child.dismiss(now)
-        while self.size < self._wanted and now >= self._start_after:
+        while sum(not c.retiring for c in self.children) < self._wanted and now >= self._start_at:
             self.children.append(start(self.setup))
+
+    def track_readiness(self, now: float, *, start_failed: bool) -> None:
+        if any(child.ready for child in self.children):
+            self._unready_since = None
+        elif self.children or start_failed:
+            self._unready_since = self._unready_since or now
+
+    def unready_for(self, now: float) -> float:
+        return now - (self._unready_since or now)
 
     def remove(self, child: Child, now: float) -> None:
         self.children.remove(child)
@@ -99,4 +126,4 @@ class Pool:
     def pause_starts(self, now: float) -> None:
         self._failed_starts += 1
         pause = 0.1 * 2 ** min(self._failed_starts, 10)
-        self._start_after = now + min(pause, LONGEST_START_PAUSE)
+        self._start_at = now + min(pause, LONGEST_START_PAUSE)

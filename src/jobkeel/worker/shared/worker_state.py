@@ -1,35 +1,36 @@
-"""What the supervisor's threads share, under one lock: the pools and the jobs in hand."""
+"""What all threads of a worker share: the pools, the claimed jobs, and the reason to stop.
 
-import logging
+One lock guards this, each ConnectionState, each Pool and each Child. Services change them only
+through methods that take it. The main thread holds it for each whole turn of its loop, so that
+the lock is taken once for a batch of jobs. No thread waits for a store while it holds the lock.
+"""
+
 import os
 import socket
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from typing import TYPE_CHECKING, NamedTuple
+from time import monotonic
+from typing import NamedTuple
 
 from jobkeel import system
 from jobkeel.app.application import App
-from jobkeel.model.lanes import PRIME_SUSPECT, SUSPECT, ReadyLane, parse_ready_lane
+from jobkeel.engine.connection import Connection
+from jobkeel.model.lanes import PRIME_SUSPECT, SUSPECT, ReadyLane
 from jobkeel.model.plans import Outcome
 from jobkeel.model.records import Ending
+from jobkeel.policy import leases
 from jobkeel.worker.background import BackgroundQueue
 from jobkeel.worker.options import WorkerOptions
 from jobkeel.worker.protocol import Mode, Setup
 from jobkeel.worker.shared.child import Child
-from jobkeel.worker.shared.choice import QueueOrder
-from jobkeel.worker.shared.claims import QUICK, START_WITHIN, ClaimedJob, JobStats
+from jobkeel.worker.shared.connection_state import ClaimedJob, ConnectionState
+from jobkeel.worker.shared.job_stats import QUICK, START_WITHIN, JobStats
 from jobkeel.worker.shared.left_jobs import LeftJobs
-from jobkeel.worker.shared.listeners import ListenerThreads
-from jobkeel.worker.shared.pool import Pool
+from jobkeel.worker.shared.pool import Pool, Room
 
-if TYPE_CHECKING:
-    from jobkeel.worker.services.threads import Services
-
-log = logging.getLogger("jobkeel")
-LAST_EVENTS = 2.0  # how long a worker that ends waits for its listeners
-_RETURNED = Ending.RETURNED  # before Python 3.12, looking up a member is slow
+MOST_UNWRITTEN = 3000  # with more outcomes waiting for the store, no more jobs are claimed
 
 
 class Served(NamedTuple):
@@ -45,30 +46,36 @@ class Served(NamedTuple):
         return not self.isolation and self.stats.mean_run_time < QUICK
 
 
+class Capacity(NamedTuple):
+    processes: int  # only children that are ready count
+    slots: int
+    running: int
+    is_starting: bool  # some child is not ready yet, or there is none
+    unready: float  # the longest time for which a pool has needed a child and had none ready
+
+
 class WorkerState:
-    def __init__(self, app: App, options: WorkerOptions) -> None:
+    def __init__(self, app: App, options: WorkerOptions, connections: list[Connection]) -> None:
         self.app = app
         self.options = options
         self.worker_id = f"{socket.gethostname()[:60]}-{os.getpid()}-{os.urandom(3).hex()}"
-        self.lock = threading.Lock()
+        self.lock = threading.RLock()
         self.log = BackgroundQueue("log")
-        self._listeners = ListenerThreads(app.listeners)
-        self._left = LeftJobs(self.log)
-        self.order = QueueOrder(options.queues, options.weights)
-        self.links: list[Services] = []
+        self.connections = [ConnectionState(each, self.lock) for each in connections]
         self.stop_reason: str | None = None
-        self.allowance = options.max_jobs or sys.maxsize  # how many more jobs it may take
         self.completed = 0
-        self.prime_suspect: ClaimedJob | None = None
-        self._isolating = False  # the prime suspect is to have the worker to itself
-        self._set_aside: ClaimedJob | None = None  # that job, while others still run
+        self.prime_suspect: ClaimedJob | None = None  # a worker holds one of these at a time
         self.sleeping = False  # the main thread is in a long wait
-        self.alarm, self._alarm_button = system.pipe(blocking_read=False, blocking_write=False)
+        self.wake_pipe, self._wake_end = system.pipe(blocking_read=False, blocking_write=False)
+        self._allowance = options.max_jobs or sys.maxsize  # how many more jobs it may take
+        self._isolating = False  # the prime suspect must have the whole worker to itself
+        self._set_aside: ClaimedJob | None = None  # that job, while others still run
+        self._left = LeftJobs(self.log)
         self._stats: dict[str, JobStats] = {}
         self._make_pools()
 
     def _make_pools(self) -> None:
-        """Sync and async jobs never share a process, so each has a pool that it cannot starve."""
+        """Sync and async jobs have separate pools, so neither kind can starve the other."""
         registry, options = self.app.registry, self.options
         own = [job for job in registry if job.name not in registry.built_in]
         has_async = any(job.is_async for job in own)
@@ -81,96 +88,143 @@ class WorkerState:
         self.pools += [self._async] if has_async else []
 
     def _pool(self, mode: Mode, slots: int, least: int) -> Pool:
-        options = self.options
-        setup = Setup(
-            options.target,
-            sys.path,
-            mode,
-            slots,
-            options.max_memory,
-            options.quiet,
-            options.log_format,
-        )
-        return Pool(
-            setup, self.done, least=least, usual=options.processes, most=options.most_processes
-        )
+        o = self.options
+        setup = Setup(o.target, sys.path, mode, slots, o.max_memory, o.quiet, o.log_format)
+        return Pool(setup, self.done, least=least, usual=o.processes, most=o.most_processes)
 
-    def divert_app_code(self) -> None:
-        """From now on, listeners and log handlers run in threads that no job depends on."""
-        self.app.listeners.deliver = self._listeners.deliver
-        if self._divert_record not in log.filters:
-            log.filters = [self._divert_record, *log.filters]  # before the app's own filters
+    # For any thread
 
-    def stop_diverting(self) -> None:
-        self._listeners.catch_up(LAST_EVENTS)
-        log.filters = [each for each in log.filters if each != self._divert_record]
+    def wake(self) -> None:
+        """End the main thread's wait. It takes no lock, so a signal handler may call it."""
+        with suppress(OSError):
+            self._wake_end.write(b"!")
 
-    def _divert_record(self, record: logging.LogRecord) -> bool:
-        if threading.current_thread() is self.log.thread:
-            return True
-        self.log.send(log.handle, record)
-        return False
+    def request_stop(self, reason: str) -> None:
+        """Take no more jobs, and exit once those that run have ended."""
+        with self.lock:
+            if self.stop_reason == reason or (self.stop_reason and reason != "signal"):
+                return  # the first reason stands, unless a signal follows it
+            self.stop_reason = reason
+        self.wake()
 
-    def served(self, lane: str) -> Served | None:
-        parsed = parse_ready_lane(lane)
-        if not self.order.serves(parsed.queue):
-            return None
-        if (job := self.app.registry.able_to_run(parsed)) is None:
-            self._tell_why_left(parsed)
+    def capacity(self) -> Capacity:
+        with self.lock:
+            ready = [child for child in self.children() if child.ready]
+            return Capacity(
+                len(ready),
+                sum(child.slots for child in ready),
+                sum(len(child.running()) for child in ready),
+                not ready or not all(child.ready for child in self.children()),
+                max(pool.unready_for(monotonic()) for pool in self.pools),
+            )
+
+    def running_jobs(self) -> list[ClaimedJob]:
+        with self.lock:
+            return [job for child in self.children() for job in child.running()]
+
+    def stop_jobs(self, reasons: Mapping[ClaimedJob, Ending]) -> None:
+        """Interrupt those of the jobs that still run."""
+        with self.lock:
+            for child in self.children():
+                for job in filter(reasons.__contains__, child.running()):
+                    child.stop(job, reasons[job])
+
+    # For the claimers
+
+    def served(self, lane: ReadyLane) -> Served | None:
+        """None if this worker's code cannot run the lane's jobs."""
+        if (job := self.app.registry.able_to_run(lane)) is None:
+            self._left.tell_of_lane(lane, self.app.registry.get(lane.name))
             return None
         if job.name not in self._stats:
-            self._stats[job.name] = JobStats(job, self.options.defaults)
-        is_suspect = parsed.isolation in (SUSPECT, PRIME_SUSPECT)
+            with self.lock:
+                self._stats.setdefault(job.name, JobStats(job, self.options.defaults))
+        is_suspect = lane.isolation in (SUSPECT, PRIME_SUSPECT)
         pool = self._alone if is_suspect else self._async if job.is_async else self._sync
-        return Served(parsed.queue, pool, self._stats[job.name], parsed.isolation)
+        return Served(lane.queue, pool, self._stats[job.name], lane.isolation)
 
-    def _tell_why_left(self, lane: ReadyLane) -> None:
-        if (job := self.app.registry.get(lane.name)) is None:
-            self._left.tell(lane.name)
-            return
-        for parameter in sorted(lane.parameters):
-            if not job.accepts({parameter}):
-                self._left.tell(lane.name, parameter)
+    def begin_look(
+        self, source: ConnectionState, run_times: Mapping[Pool, float | None], now: float
+    ) -> tuple[bool, int | None]:
+        """Whether there is room for a job, and `completed` if no job of `source` is held.
+
+        With `run_times`, only those pools count, and only if they would claim such jobs now.
+        """
+        with self.lock:
+            is_behind = len(source.finished) + source.writing > MOST_UNWRITTEN
+            if self.stop_reason or is_behind or self._may_take <= 0:
+                source.looking = False
+            elif run_times:
+                source.looking = any(p.room(now).claim_size(t) for p, t in run_times.items())
+            else:
+                source.looking = any(p.can_grow or p.room(now).flowing for p in self.pools)
+            return source.looking, None if source.held else self.completed
+
+    def room(self, source: ConnectionState, pool: Pool, *, has_work: bool) -> tuple[Room, int]:
+        """A pool's room, and how many more jobs the worker may take. A full pool may grow."""
+        with self.lock:
+            room = pool.room(monotonic())
+            if pool.record_demand(source, monotonic(), starved=has_work and not room.free):
+                self.wake()
+            return room, self._may_take
+
+    def accept(
+        self, source: ConnectionState, pool: Pool, jobs: list[ClaimedJob], prime_lanes: set[str]
+    ) -> None:
+        """Pass the jobs of a claim to a pool. A prime suspect can only be the last of them."""
+        with self.lock:
+            source.end_claim(jobs)
+            # A stop, or another connection's claim, may have come while this one was under way.
+            kept = 0 if self.stop_reason else max(0, self._may_take)
+            self._allowance -= len(jobs)
+            for job in jobs[kept:]:
+                self.done(job, Outcome(Ending.RETURNED))
+                source.to_write.set()
+            del jobs[kept:]
+            if jobs and jobs[-1].record.lane in prime_lanes:
+                self.prime_suspect = jobs[-1]
+                if leases.needs_whole_worker(jobs[-1].record):
+                    self._isolating, self._set_aside = True, jobs.pop()
+            pool.backlog.extend(jobs)
+            pool.dispatch(monotonic())
+            if self.sleeping or any(child.unsent for child in pool.children):
+                self.sleeping = False
+                self.wake()
+
+    # For a thread that holds the lock
+
+    @property
+    def _may_take(self) -> int:
+        return 0 if self._isolating else self._allowance
+
+    @property
+    def is_idle(self) -> bool:
+        return not any(each.held or each.looking for each in self.connections)
 
     def children(self) -> Iterator[Child]:
         return (child for pool in self.pools for child in pool.children)
 
+    def wake_claimers(self) -> None:
+        for each in self.connections:
+            each.to_claim.set()
+
     def done(self, job: ClaimedJob, outcome: Outcome) -> None:
-        """A job has left the pools. Its outcome waits for its services to write it."""
+        """A job has left the pools. Queue its outcome for its connection's writer."""
         job.outcome = outcome
-        job.services.finished.append(job)
-        if outcome.ending is _RETURNED:
-            self.allowance += 1
-            for field in outcome.unknown_fields:  # not every field can be named in a lane
+        job.source.finished.append(job)
+        if outcome.ending is Ending.RETURNED:
+            self._allowance += 1
+            for field in outcome.unknown_fields:  # a lane's name does not show every field
                 self._left.tell(job.record.name, field)
         else:
             self.completed += 1
         if job is self.prime_suspect:
             self.prime_suspect, self._isolating = None, False
 
-    @property
-    def may_take(self) -> int:
-        return 0 if self._isolating else self.allowance
-
-    def isolate(self, job: ClaimedJob) -> None:
-        self._isolating, self._set_aside = True, job
-
     def start_isolated(self, now: float) -> None:
         """Pass on the job that was set aside, once it is the only one or the worker stops."""
         if (job := self._set_aside) is None:
             return
-        if (
-            self.stop_reason
-            or sum(len(services.held) + services.claiming for services in self.links) == 1
-        ):
+        if self.stop_reason or sum(len(c.held) + c.looking for c in self.connections) == 1:
             self._set_aside, job.start_by = None, now + START_WITHIN
             self._alone.backlog.append(job)
-
-    def request_stop(self, reason: str) -> None:
-        """Take no more jobs, and exit once those that run have ended. Any thread may call it."""
-        self.stop_reason = self.stop_reason or reason
-        self.wake()
-
-    def wake(self) -> None:
-        with suppress(OSError):
-            self._alarm_button.write(b"!")

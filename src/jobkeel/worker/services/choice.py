@@ -1,31 +1,11 @@
-"""Choosing how many jobs to claim, and from which lanes. No I/O."""
+"""Choosing the lanes to claim from. No I/O."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from typing import NamedTuple
 
 from jobkeel.model.changes import Position
 from jobkeel.model.lanes import parse_ready_lane
-from jobkeel.worker.shared.claims import CLAIM_AHEAD, OVERHEAD
-
-LARGEST_CLAIM = 2000
-MOST_AHEAD = 3000  # bounds the supervisor's memory, however quick the jobs are
-
-
-class Room(NamedTuple):
-    free: int  # slots with nothing to do
-    flowing: int  # slots that are free, or that run quick jobs
-    queued: int  # jobs that were claimed ahead and have not started
-
-    def claim_size(self, mean_run_time: float | None) -> int:
-        """How many jobs to claim. `mean_run_time` is None unless they are quick."""
-        if mean_run_time is None:
-            return min(self.free, LARGEST_CLAIM)
-        ahead = min(int(self.flowing * CLAIM_AHEAD / (mean_run_time + OVERHEAD)), MOST_AHEAD)
-        # Waiting until half is used keeps claims large.
-        if not self.free and self.queued > ahead // 2:
-            return 0
-        return min(self.free + max(0, ahead - self.queued), LARGEST_CLAIM)
+from jobkeel.worker.shared.pool import Room
 
 
 class QueueOrder:
@@ -40,7 +20,7 @@ class QueueOrder:
         return not self._rank or queue in self._rank
 
     def merge(self, positions: list[Position]) -> Iterator[str]:
-        """Each position's lane, in order. A queue's turn is spent once the next is asked for."""
+        """Each position's lane, in order. A turn is spent only when the next lane is asked for."""
         if not self._rank:
             yield from (position.lane for position in sorted(positions))
             return
@@ -80,7 +60,7 @@ def choose(
     taken: Counter[str] = Counter()
     slow, is_full = 0, False
     for lane in order:
-        if is_full:  # only now, so that the last one chosen has spent its turn
+        if is_full:  # checked one lane late, so that `merge` spends the last chosen lane's turn
             break
         if lane not in quick:
             slow += 1
@@ -88,7 +68,7 @@ def choose(
                 break
         chosen.append(lane)
         taken[lane] += 1
-        # What comes after the last position that was read of a lane is not known.
+        # Only `depth` jobs of each lane were read, so the order after those is not known.
         is_full = (
             len(chosen) == size or taken[lane] == depth or lane in single or slow >= room.flowing
         )

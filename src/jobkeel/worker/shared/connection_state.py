@@ -1,0 +1,167 @@
+"""A worker's state toward one connection: its lease there, and the jobs that it has claimed."""
+
+import threading
+from collections.abc import Callable
+from time import monotonic
+from typing import NamedTuple
+
+from msgspec import Struct
+
+from jobkeel.engine.connection import Connection
+from jobkeel.model.plans import Outcome
+from jobkeel.model.records import Ending, Record
+from jobkeel.worker.shared.job_stats import JobStats
+
+
+class Lease(NamedTuple):
+    """Each renewal replaces the whole value, so no thread sees parts of two renewals."""
+
+    expires: float = 0.0  # by the store's clock. All other times here are on the monotonic clock
+    until: float = 0.0
+    safe_until: float = 0.0  # a little before `until`: no job starts after this
+    rescue_from: float = 0.0  # when it has been held for long enough to rescue others' jobs
+
+
+class ClaimedJob(Struct, eq=False, gc=False):
+    record: Record
+    source: "ConnectionState"
+    stats: JobStats
+    quick: bool  # it may wait in line behind others
+    start_by: float
+    began: float | None = None
+    progress: tuple[float, str | None] | None = None
+    progress_queued: bool = False  # the writer has been asked to record its start and progress
+    stop: Ending | None = None  # why the supervisor is stopping it
+    held_up: bool = False  # its time ran out while another job blocked the event loop
+    loads: int = 0  # how many process-scoped providers it is waiting for
+    loading_since: float = 0.0
+    loading_time: float = 0.0  # the sum of its past waits for providers, which no timeout counts
+    traceback: str = ""  # where it was when it was told to stop
+    outcome: Outcome | None = None
+    outdated: bool = False  # the writer must read the record again before it writes
+
+    def record_loading(self, at: float, *, begins: bool) -> None:
+        if self.loads:
+            self.loading_time += at - self.loading_since
+        self.loads += 1 if begins else -1
+        self.loading_since = at
+
+    def is_overdue(self, now: float) -> bool:
+        if self.stats.timeout is None or self.began is None:
+            return False
+        until = self.loading_since if self.loads else now
+        return until - self.began - self.loading_time > self.stats.timeout
+
+
+Done = Callable[[ClaimedJob, Outcome], None]
+
+
+class ConnectionState:
+    """Any thread may read a field. A change needs `lock`, which is the worker's one lock."""
+
+    def __init__(self, connection: Connection, lock: threading.RLock) -> None:
+        self.connection = connection
+        self._lock = lock
+        self.to_claim = threading.Event()  # each of these wakes one service
+        self.to_write = threading.Event()
+        self.to_upkeep = threading.Event()
+        self.to_submit = threading.Event()
+        self.lease = Lease()
+        self.held: set[ClaimedJob] = set()  # from its claim until its outcome is stored
+        self.finished: list[ClaimedJob] = []  # their outcomes wait for the writer
+        self.progressed: set[ClaimedJob] = set()  # their progress waits for the writer
+        self.writing = 0  # how many outcomes are on their way to the store
+        self.write_failing = False
+        self.looking = False  # the claimer is looking for jobs, and so may add to `held`
+        self.has_more = True  # the store may have ready jobs for this worker
+        self.hinted = 0.0
+        self.polled = 0.0  # when the claimer last ran with a live lease and no failing write
+        self.drained_at: int | None = None  # `worker.completed` when no work was ready or coming
+        self.kept_up = False  # upkeep has made its first round
+        self.doubt_until: float | None = None  # an unanswered claim may take effect until then
+        self._earlier_doubt: float | None = None
+
+    def hint(self) -> None:
+        """There may be work."""
+        with self._lock:
+            self.hinted = monotonic()
+        self.to_claim.set()
+        self.to_upkeep.set()
+
+    def set_lease(self, lease: Lease) -> None:
+        with self._lock:
+            self.lease = lease
+
+    def set_kept_up(self) -> None:
+        with self._lock:
+            self.kept_up = True
+        self.to_claim.set()
+
+    # For the claimer. WorkerState.begin_look and WorkerState.accept are the other steps.
+
+    def set_has_more(self, has_more: bool) -> None:
+        with self._lock:
+            self.has_more = has_more
+
+    def set_drained_at(self, completed: int | None) -> None:
+        with self._lock:
+            self.drained_at = completed
+
+    def end_look(self, began: float, *, failed: bool) -> None:
+        with self._lock:
+            self.looking = False
+            if not failed and not self.write_failing and began < self.lease.safe_until:
+                self.polled = began
+
+    def begin_claim(self) -> Lease:
+        """Return the lease for a claim to name. The claim is in doubt until `end_claim`."""
+        with self._lock:
+            self._earlier_doubt, self.doubt_until = self.doubt_until, self.lease.until
+            return self.lease
+
+    def end_claim(self, jobs: list[ClaimedJob]) -> None:
+        with self._lock:
+            self.held.update(jobs)
+            self.doubt_until = self._earlier_doubt
+
+    def known_claims(self) -> set[tuple[str, str | None]]:
+        with self._lock:
+            return {(job.record.id, job.record.claim) for job in self.held}
+
+    def end_doubt(self, searched_at: float) -> None:
+        """The store refuses a claim once its lease has ended, so a search after that is final."""
+        with self._lock:
+            if self.doubt_until is not None and searched_at > self.doubt_until:
+                self.doubt_until = None
+
+    def may_hold_jobs(self) -> bool:
+        with self._lock:
+            return bool(self.held) or self.doubt_until is not None
+
+    # For the writer
+
+    def begin_write(self, most: int) -> tuple[list[ClaimedJob], list[ClaimedJob]]:
+        """Take the jobs that have an outcome to write, and the running ones that have progress."""
+        with self._lock:
+            ended = self.finished[:most]
+            del self.finished[:most]
+            running = [job for job in self.progressed if job.outcome is None]
+            self.progressed, self.writing = set(), len(ended)
+            return ended, running
+
+    def end_write(
+        self, ended: list[ClaimedJob], unwritten: set[ClaimedJob], unrecorded: list[ClaimedJob]
+    ) -> None:
+        """Let go of the jobs whose outcomes are stored. What was not stored is tried again."""
+        with self._lock:
+            self.held.difference_update(ended)
+            if unwritten:
+                self.held.update(unwritten)
+                self.finished += [job for job in ended if job in unwritten]
+            self.writing, self.write_failing = 0, bool(unwritten)
+            for job in unrecorded:
+                job.progress_queued = False
+
+    def has_unwritten(self) -> bool:
+        with self._lock:
+            return bool(self.finished or self.writing)
