@@ -7,6 +7,7 @@ import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn
 
@@ -18,8 +19,10 @@ MOUNTS = Path("/proc/self/mounts")
 THIS_PROCESS = Path("/proc/self")
 
 if sys.platform == "win32":
+    import _thread
     import msvcrt
     import socket
+    import subprocess
 
     STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGBREAK)
     INTERRUPT_SIGNAL = signal.SIGABRT
@@ -42,13 +45,8 @@ if sys.platform == "win32":
         """One end of a channel. Windows can wait only on sockets."""
 
         def __init__(self, end: socket.socket) -> None:
-            self.fileno, self.read, self.write, self.close = (
-                end.fileno,
-                end.recv,
-                end.send,
-                end.close,
-            )
-            self.end = end
+            self.end, self.fileno, self.close = end, end.fileno, end.close
+            self.read, self.write = end.recv, end.send
 
     def pipe(*, blocking_read: bool, blocking_write: bool) -> tuple[Pipe, Pipe]:
         reading, writing = socket.socketpair()
@@ -57,8 +55,6 @@ if sys.platform == "win32":
         return Pipe(reading), Pipe(writing)
 
     def start_child(command: list[str], ends: list[Pipe]) -> "subprocess.Popen[bytes]":
-        import subprocess
-
         process = subprocess.Popen(command, stdin=subprocess.PIPE, **DETACHED)
         assert process.stdin is not None
         with process.stdin:
@@ -69,52 +65,27 @@ if sys.platform == "win32":
         return [Pipe(socket.fromshare(bytes.fromhex(part))) for part in sys.stdin.read().split()]
 
     def kill_tree(pid: int, *, reaped: bool = False) -> None:
-        import subprocess
-
         if not reaped:
             subprocess.run(["taskkill", "/F", "/T", "/PID", str(pid)], capture_output=True)
 
     def interrupt_main_thread() -> None:
-        import _thread
-
         _thread.interrupt_main(INTERRUPT_SIGNAL)
 
     def replace_process(command: list[str]) -> NoReturn:
-        import subprocess
-
         sys.exit(subprocess.call(command))
-
-    def start_orphan(command: list[str], environment: dict[str, str], output: int) -> None:
-        import subprocess
-
-        subprocess.Popen(
-            command,
-            env=environment,
-            stdin=subprocess.DEVNULL,
-            stdout=output,
-            stderr=output,
-            creationflags=subprocess.CREATE_NO_WINDOW | subprocess.CREATE_NEW_PROCESS_GROUP,
-        )
 
     def restore_signals() -> None:
         """A process inherits no signal settings."""
 
-    def own_temporary_folder() -> Path:
-        import tempfile
-
-        folder = Path(tempfile.gettempdir()) / "jobkeel"
-        folder.mkdir(exist_ok=True)
-        return folder
-
 else:
     import fcntl
+    import resource
 
     STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGQUIT)
     INTERRUPT_SIGNAL = signal.SIGURG  # nothing else uses it, and by default it does no harm
     DETACHED: dict[str, Any] = {"start_new_session": True}
 
-    def on_fork(**hooks: Callable[[], object]) -> None:
-        os.register_at_fork(**hooks)
+    on_fork = os.register_at_fork
 
     def try_lock(descriptor: int) -> bool:
         """Take a lock that belongs to this process: a forked one does not inherit it."""
@@ -160,12 +131,8 @@ else:
         import subprocess
 
         descriptors = [end.fileno() for end in ends]
-        return subprocess.Popen(
-            [*command, *map(str, descriptors)],
-            stdin=subprocess.DEVNULL,
-            pass_fds=descriptors,
-            **DETACHED,
-        )
+        command = [*command, *map(str, descriptors)]
+        return subprocess.Popen(command, stdin=subprocess.DEVNULL, pass_fds=descriptors, **DETACHED)
 
     def inherited_pipes() -> list[Pipe]:
         descriptors = [int(argument) for argument in sys.argv[1:]]
@@ -196,35 +163,34 @@ else:
     def replace_process(command: list[str]) -> NoReturn:
         os.execv(command[0], command)
 
-    def start_orphan(command: list[str], environment: dict[str, str], output: int) -> None:
-        """Start a process that is not this one's child, so that nobody here must reap it."""
-        import subprocess
-
-        # The shell is the middle of a double fork. Forking Python is not safe among threads.
-        subprocess.run(
-            ["/bin/sh", "-c", '"$@" &', "sh", *command],
-            env=environment,
-            stdin=subprocess.DEVNULL,
-            stdout=output,
-            stderr=output,
-            check=False,
-            **DETACHED,
-        )
-
     def restore_signals() -> None:
         """Undo what a web server or a shell passed on. Ignoring SIGCHLD hides exit statuses."""
         signal.pthread_sigmask(signal.SIG_SETMASK, ())
         for number in (signal.SIGCHLD, *STOP_SIGNALS):
             signal.signal(number, signal.SIG_DFL)
 
-    def own_temporary_folder() -> Path:
-        import tempfile
 
-        folder = Path(tempfile.gettempdir()) / f"jobkeel-{os.geteuid()}"
-        folder.mkdir(mode=0o700, exist_ok=True)
-        if folder.lstat().st_uid != os.geteuid():
-            raise PermissionError(f"{folder} belongs to another user")
-        return folder
+def start_orphan(command: list[str], environment: dict[str, str], output: int) -> None:
+    """Start a process that is not this one's child, so that nobody here must reap it."""
+    from subprocess import DEVNULL, Popen
+
+    start = partial(Popen, env=environment, stdin=DEVNULL, stdout=output, stderr=output)
+    if sys.platform == "win32":
+        flags = subprocess.CREATE_NO_WINDOW | subprocess.CREATE_NEW_PROCESS_GROUP
+        start(command, creationflags=flags)
+    else:  # the shell is the middle of a double fork. Forking Python is not safe among threads
+        start(["/bin/sh", "-c", '"$@" &', "sh", *command], **DETACHED).wait()
+
+
+def own_temporary_folder() -> Path:
+    import tempfile
+
+    user = os.geteuid() if hasattr(os, "geteuid") else None  # Windows has a folder for each user
+    folder = Path(tempfile.gettempdir()) / ("jobkeel" if user is None else f"jobkeel-{user}")
+    folder.mkdir(mode=0o700, exist_ok=True)
+    if user is not None and folder.lstat().st_uid != user:
+        raise PermissionError(f"{folder} belongs to another user")
+    return folder
 
 
 def die_with(lifeline: Pipe) -> None:
@@ -240,13 +206,13 @@ def die_with(lifeline: Pipe) -> None:
 
 
 def outlast_stop_signals() -> None:
-    """In this process alone. SIG_IGN would pass to subprocesses, and a handler to forked copies."""
+    """Ignore them, but not in subprocesses and forks, which would inherit the setting."""
     for number in STOP_SIGNALS:
         signal.signal(number, lambda *_: None)
     if sys.platform != "win32":
         saved = threading.local()
 
-        # A signal that reached a copy before it had dropped the handler would be lost.
+        # A signal that reached a fork before it had dropped the handler would be lost.
         def hold_back() -> None:
             saved.mask = signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
 
@@ -268,7 +234,7 @@ def kill_strays(mark: str, program: str) -> None:
     """
     signs = {"environ": f"{CHILD_MARK}={mark}\0".encode(), "cmdline": f"\0{program}\0".encode()}
     killed: set[int] = set()
-    # One may have started another meanwhile.
+    # Repeated, as a process may start another before it is killed.
     while _proc_is_ours() and (found := _processes_with(signs) - killed):
         for pid in found:
             with suppress(OSError):
@@ -311,12 +277,9 @@ def has_children() -> bool:
 
 def usage_of_ended_children() -> object:
     """A value that changes whenever this process collects a child."""
-    if sys.platform == "win32":
-        return None
-    else:  # noqa: RET505
-        import resource
-
+    if sys.platform != "win32":
         return resource.getrusage(resource.RUSAGE_CHILDREN)
+    return None
 
 
 def replace_closed_output() -> None:
@@ -351,8 +314,6 @@ def memory_in_use() -> int:
     elif sys.platform == "win32":  # noqa: RET505 (mypy follows platforms only through elif)
         return 0
     else:
-        import resource
-
         return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
 
 

@@ -9,7 +9,7 @@ from contextlib import suppress
 from typing import Any
 
 log = logging.getLogger("jobkeel")
-MOST_WAITING = 50_000  # calls keep their jobs in memory
+MOST_WAITING = 50_000  # a waiting call keeps its jobs in memory
 
 
 class BackgroundQueue:
@@ -19,8 +19,7 @@ class BackgroundQueue:
         self._name = name
         self._calls: deque[tuple[Callable[..., object], tuple[Any, ...], int]] = deque()
         self._changed = threading.Condition()
-        self._load = 0
-        self._dropped = 0
+        self._load = self._dropped = 0  # sums of weights, where each job weighs 1
         self.thread = threading.Thread(target=self._run, name=f"jobkeel-{name}", daemon=True)
         self.thread.start()
 
@@ -35,7 +34,7 @@ class BackgroundQueue:
 
     def _run(self) -> None:
         while True:
-            self._run_next()
+            self._run_next()  # a function, so that a call's arguments are freed before the wait
 
     def _run_next(self) -> None:
         with self._changed:

@@ -4,18 +4,15 @@ import sys
 
 from jobkeel.errors import ConfigurationError
 
-# Each library, its module that patches, and that module's record of what it has patched.
-_PATCHERS = [
-    ("gevent", "gevent.monkey", "saved"),
-    ("eventlet", "eventlet.patcher", "already_patched"),
-]
+# Each library's module that patches, and its attribute that lists what it has patched.
+_PATCHERS = {"gevent.monkey": "saved", "eventlet.patcher": "already_patched"}
 
 
 def patcher() -> str | None:
     """The library that has patched this process, if one has."""
-    for library, module, record in _PATCHERS:
+    for module, record in _PATCHERS.items():
         if getattr(sys.modules.get(module), record, None):
-            return library
+            return module.partition(".")[0]
     return None
 
 

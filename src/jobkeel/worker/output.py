@@ -2,9 +2,9 @@
 
 import io
 import sys
-import threading
 from contextlib import suppress
 from functools import partial
+from threading import Thread
 from typing import Any
 
 from jobkeel import system
@@ -37,6 +37,4 @@ def harden() -> None:
             vars(stream)["detach"] = partial(getattr, stream, "buffer")
             for layer in (stream, stream.buffer):
                 vars(layer)["close"] = layer.flush
-    threading.Thread(
-        target=system.replace_closed_output, name="jobkeel-output", daemon=True
-    ).start()
+    Thread(target=system.replace_closed_output, name="jobkeel-output", daemon=True).start()

@@ -32,7 +32,7 @@ class Setup(Message):
 
 
 class Assign(Message):
-    first_number: int  # the records are numbered on from this
+    first_number: int  # later messages name each job by its number, counted on from this
     start_by: float  # on the monotonic clock, which all processes of a host share
     clock_offset: float  # from the monotonic clock to the store's
     connection: str
@@ -71,14 +71,14 @@ class HeldUp(Message):
 
 
 class Loading(Message):
-    """The job begins or ends a wait for a process-scoped provider, which is not on its time."""
+    """The job begins or ends a wait for a process-scoped provider, which no timeout counts."""
 
     number: int
     begins: bool
     at: float
 
 
-class Position(Message):
+class Traceback(Message):
     """Where a job was when it was told to stop. It may be killed before it can report."""
 
     number: int
@@ -93,7 +93,7 @@ class Report(Message, tag="R"):
     number: int
     outcome: Outcome
     stopped: bool = False  # the job was told to stop before it ended
-    clean: bool = False  # and it is known to have left nothing running
+    clean: bool = False  # it was stopped, and is known to have left nothing running
     doubtful: bool = False  # it failed, and a shutdown's signal could be the cause
 
 
@@ -102,7 +102,7 @@ class Retiring(Message):
 
 
 Order = Setup | Assign | Stop | WindDown | Exit
-News = Ready | Started | Progress | HeldUp | Loading | Position | Signalled | Report | Retiring
+News = Ready | Started | Progress | HeldUp | Loading | Traceback | Signalled | Report | Retiring
 _encode = json.Encoder().encode
 
 

@@ -1,13 +1,13 @@
 """Inside a child: running async jobs on one shared loop."""
 
 import asyncio
-import contextvars
 import signal
 import socket
 import sys
 import threading
 from collections.abc import Callable, Iterable
 from contextlib import suppress
+from contextvars import Context, ContextVar
 from time import monotonic
 from typing import Any
 
@@ -18,8 +18,8 @@ from jobkeel.runtime import execution
 from jobkeel.runtime.context import running
 from jobkeel.runtime.execution import Stopped
 from jobkeel.worker import protocol
-from jobkeel.worker.child import process_parts
 from jobkeel.worker.child.leftovers import Leftovers
+from jobkeel.worker.child.process_parts import of_loop
 from jobkeel.worker.child.runner import Runner, failure
 from jobkeel.worker.protocol import Assign, Setup
 
@@ -27,8 +27,8 @@ _STARTS_SOMETHING = frozenset(
     {"subprocess.Popen", "os.fork", "os.posix_spawn", "os.system"}
     | {"_thread.start_new_thread", "_thread.start_joinable_thread"}
 )
-_TASKS_GET = 0.5  # seconds to end, once they are cancelled
-_BEAT, _BLOCKED_AFTER = 0.1, 0.5
+_CANCEL_WITHIN = 0.5  # seconds that cancelled tasks have to end
+_HEARTBEAT, _BLOCKED_AFTER = 0.1, 0.5  # seconds. A loop whose heartbeat is late is blocked
 
 
 class StartedByJob:
@@ -39,9 +39,7 @@ class StartedByJob:
         self.outlives_cancel = False
 
 
-_started: contextvars.ContextVar[StartedByJob | None] = contextvars.ContextVar(
-    "jobkeel_offspring", default=None
-)
+_started: ContextVar[StartedByJob | None] = ContextVar("jobkeel_started", default=None)
 
 
 def _audit(event: str, _: tuple[Any, ...]) -> None:
@@ -62,7 +60,7 @@ def _track_threads(loop: asyncio.AbstractEventLoop) -> None:
 
     def tracked(executor: Any, function: Callable[..., Any], *args: Any) -> Any:
         if function is socket.getaddrinfo:  # it ends by itself, and changes nothing
-            return contextvars.Context().run(run_in_executor, executor, function, *args)
+            return Context().run(run_in_executor, executor, function, *args)
         if started := _started.get():
             started.outlives_cancel = True
         return run_in_executor(executor, function, *args)
@@ -76,8 +74,8 @@ class AsyncRunner(Runner):
         self._loop = asyncio.new_event_loop()
         self._tasks: dict[int, asyncio.Task[None]] = {}
         self._inside: dict[int, StartedByJob] = {}  # the jobs whose own code is running
-        self._beaten: float | None = None  # when the loop last turned, while it has jobs
-        self._blocker: tuple[int | None, float] = (None, 0.0)  # a number, and when it was seen
+        self._last_turn: float | None = None  # when the loop last turned, while it has jobs
+        self._blocker: tuple[int | None, float] = (None, 0.0)  # a job's number, and when seen
         self._exiting = False
 
     def serve(self) -> None:
@@ -86,9 +84,7 @@ class AsyncRunner(Runner):
         _track_threads(self._loop)
         sys.addaudithook(_audit)
         signal.signal(system.INTERRUPT_SIGNAL, self._raise_if_blocking)
-        self.guard = self.leftovers.guard_process(
-            *process_parts.of_loop(self._loop), with_thread=True
-        )
+        self.guard = self.leftovers.guard_process(*of_loop(self._loop), with_thread=True)
         self.send(protocol.Ready())
         while not self._exiting:
             # A job's task or callback can end the loop's run with these, or with loop.stop().
@@ -106,19 +102,19 @@ class AsyncRunner(Runner):
             return
         for number, record in enumerate(assign.records, assign.first_number):
             self._tasks[number] = self._loop.create_task(self._run(number, assign, record))
-        if self._beaten is None:
-            self._beat()
+        if self._last_turn is None:
+            self._heartbeat()
 
-    def _beat(self) -> None:
-        self._beaten = monotonic() if self._tasks else None
+    def _heartbeat(self) -> None:
+        self._last_turn = monotonic() if self._tasks else None
         if self._tasks:
-            self._loop.call_later(_BEAT, self._beat)
+            self._loop.call_later(_HEARTBEAT, self._heartbeat)
 
     async def _run(self, number: int, assign: Assign, record: Record) -> None:
         self.send(protocol.Started(number))
         if job := self.admit(number, assign, record):
             if self.guard.running:
-                self.clean_up(self.guard, None)  # so that it is no suspect for an earlier change
+                self.clean_up(self.guard, None)  # so an earlier change is not put down to it
             self.guard.running.add(number)
             began, started = monotonic(), StartedByJob()
             try:
@@ -151,7 +147,7 @@ class AsyncRunner(Runner):
 
     def _look_for_blocker(self) -> None:
         now, task = monotonic(), asyncio.current_task(self._loop)
-        if task is not None and now - (self._beaten or now) > _BLOCKED_AFTER:
+        if task is not None and now - (self._last_turn or now) > _BLOCKED_AFTER:
             for number, started in self._inside.copy().items():
                 if task is self._tasks.get(number) or task in started.tasks:
                     self._blocker = (number, now)
@@ -162,11 +158,8 @@ class AsyncRunner(Runner):
 
     def _raise_if_blocking(self, *_: object) -> None:
         """A job that blocks the loop cannot be cancelled, so it gets an exception where it is."""
-        context = running.get()
-        is_stopped = (
-            context is not None and context.number_in_child in self.stopped & self._inside.keys()
-        )
-        if is_stopped and asyncio.current_task(self._loop) is not None:
+        context, stopped = running.get(), self.stopped & self._inside.keys()
+        if context and context.number_in_child in stopped and asyncio.current_task(self._loop):
             raise Stopped
 
 
@@ -174,7 +167,5 @@ async def _end(started: StartedByJob) -> bool:
     """Cancel a stopped job's tasks. Return whether nothing of it is left."""
     for task in started.tasks:
         task.cancel()
-    pending: set[asyncio.Future[Any]] = set()
-    if started.tasks:
-        _, pending = await asyncio.wait(started.tasks, timeout=_TASKS_GET)
+    pending = started.tasks and (await asyncio.wait(started.tasks, timeout=_CANCEL_WITHIN))[1]
     return not pending and not started.outlives_cancel

@@ -15,9 +15,7 @@ from typing import Any
 from jobkeel import system
 from jobkeel.runtime.context import running
 from jobkeel.worker.child import process_parts
-from jobkeel.worker.child.process_parts import Part
-
-Setter = tuple[Any, str]
+from jobkeel.worker.child.process_parts import Part, Setter
 
 
 def _copy(value: Any) -> Any:
@@ -29,7 +27,7 @@ def _as_clean(value: Any) -> Any:
 
 
 def _merge(clean: Any, before: Any, after: Any) -> Any:
-    """`clean` with the change from `before` to `after`, and not what the job changed earlier."""
+    """Add an import's change, from `before` to `after`, to `clean`, but not the job's own."""
     if isinstance(after, dict):
         kept = {key: value for key, value in clean.items() if key in after or key not in before}
         return kept | {key: value for key, value in after.items() if before.get(key) != value}
@@ -51,45 +49,46 @@ class Guard:
         self._reads = [part.read for part in self._polled]
         self._clean = {part: _as_clean(part.read()) for part in parts}
         self._seen = [self._clean[part] for part in self._polled]
-        self._suspects: dict[Part, set[int]] = {}  # the numbers that may have changed a part
+        self._changed_by: dict[Part, set[int]] = {}  # the jobs that may have changed a part
         self._lock = threading.RLock()
         self._restorer = 0  # the thread that is restoring, whose calls of setters do not count
-        self._calls: set[tuple[Setter, int | None]] = set()  # each with its caller's number
+        self._calls: set[tuple[Setter, int | None]] = set()  # each with its job's number
         self.running: set[int] = set()
 
-    def note(self, setter: Setter) -> None:
-        """It takes no lock, as a signal handler or a forked copy may call a setter."""
+    def record_call(self, setter: Setter) -> None:
+        """It takes no lock, as a signal handler or a forked process may call a setter."""
         if self._restorer != threading.get_ident():
             context = running.get()
             self._calls.add((setter, context.number_in_child if context else None))
 
     def check(self, ended: int | None = None) -> None:
-        if self._calls or self._suspects or [*map(call, self._reads)] != self._seen:
+        # Most jobs change nothing, and this test spares them the lock and the other parts.
+        if self._calls or self._changed_by or [*map(call, self._reads)] != self._seen:
             with self._lock:
-                self._find_suspects()
+                self._find_changes()
                 self.running.discard(ended)
                 self._restore()
         else:
             self.running.discard(ended)
 
-    def _find_suspects(self) -> None:
+    def _find_changes(self) -> None:
         while self._calls:
             setter, number = self._calls.pop()
             for part in self._parts:
                 if setter in part.setters:
                     callers = self.running if number is None else {number}
-                    self._suspects.setdefault(part, set()).update(callers)
-        for place, part in enumerate(self._polled):
-            if (value := part.read()) != self._seen[place]:
-                self._seen[place] = _copy(value)
-                self._suspects.setdefault(part, set()).update(self.running)
+                    self._changed_by.setdefault(part, set()).update(callers)
+        for index, part in enumerate(self._polled):
+            if (value := part.read()) != self._seen[index]:
+                self._seen[index] = _copy(value)
+                self._changed_by.setdefault(part, set()).update(self.running)
 
     def _restore(self) -> None:
         self._restorer = threading.get_ident()
         try:
             for part in self._parts:
-                if part in self._suspects and self._suspects[part].isdisjoint(self.running):
-                    del self._suspects[part]
+                if part in self._changed_by and self._changed_by[part].isdisjoint(self.running):
+                    del self._changed_by[part]
                     if part.read() != self._clean[part]:
                         part.write(self._clean[part])
                     if not part.setters:
@@ -114,7 +113,7 @@ class _ThisThread(threading.local):
 
 
 class Leftovers:
-    """Make it before the App is imported, so that `from os import chdir` gets a watched function.
+    """Wraps the setters. Make it before the App is imported: `from os import chdir` must get ours.
 
     An audit hook would see fewer setters, and slow down every job that calls `id` or `open`.
     """
@@ -157,7 +156,7 @@ class Leftovers:
         @wraps(original)
         def watched(*args: Any, **kwargs: Any) -> Any:
             for guard in self._guards():
-                guard.note((module, name))
+                guard.record_call((module, name))
             if name == "signal" and args[0] in system.STOP_SIGNALS:
                 self.stop_handler_set = monotonic()
             return original(*args, **kwargs)

@@ -2,9 +2,9 @@
 
 import os
 import sys
-import threading
 from collections.abc import Iterator
 from contextlib import suppress
+from threading import Thread
 
 from jobkeel import system
 from jobkeel.app.loading import load_app
@@ -28,7 +28,7 @@ def main(mark: str) -> None:
     os.environ[system.CHILD_MARK] = mark
     pipes = orders_pipe, news_pipe, lifeline = system.inherited_pipes()
     system.die_with(lifeline)
-    system.outlast_stop_signals()  # they are meant for the supervisor
+    system.outlast_stop_signals()  # the supervisor decides when a child stops
     for pipe in pipes:
         system.on_fork(after_in_child=pipe.close)
     output.harden()
@@ -51,7 +51,5 @@ def main(mark: str) -> None:
     else:
         kind = SoloRunner if setup.mode == "solo" else ThreadRunner
         runner = kind(app, setup, news_pipe, leftovers)
-    threading.Thread(
-        target=runner.follow_orders, args=(orders,), name="jobkeel-orders", daemon=True
-    ).start()
+    Thread(target=runner.follow_orders, args=(orders,), name="jobkeel-orders", daemon=True).start()
     runner.serve()

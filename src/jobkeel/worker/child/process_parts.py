@@ -22,17 +22,19 @@ from jobkeel import system
 if TYPE_CHECKING:
     from asyncio import AbstractEventLoop
 
-# `signal.signal` calls into this module, so a watch here also sees `from signal import signal`.
+# `signal.signal` calls this module, so wrapping it also catches `from signal import signal`.
 _signal: Any = sys.modules["_signal"]
 NO_USABLE_LOOP = object()
+Function = Callable[..., Any]
+Setter = tuple[Any, str]  # a module, and the name of one of its functions
 
 
 class Part(NamedTuple):
     read: Callable[[], Any]
     write: Callable[[Any], object]
-    # The functions that change it, by module and name. It is read only after a call of one.
-    # A part with none is read after every job, so its `read` must be very cheap.
-    setters: tuple[tuple[Any, str], ...] = ()
+    # The functions that change it. It is read only after a job has called one of them.
+    # A part with no setters is read after every job, so its `read` must be very cheap.
+    setters: tuple[Setter, ...] = ()
     is_workers_own: bool = False  # not even an import or a provider may change it for good
 
 
@@ -47,12 +49,7 @@ def _list(owner: object, name: str) -> Part:
     return Part(partial(getattr, owner, name), write)
 
 
-def _table(
-    keys: list[Any],
-    read: Callable[[Any], Any],
-    write: Callable[[Any, Any], object],
-    *setters: tuple[Any, str],
-) -> Part:
+def _table(keys: list[Any], read: Function, write: Function, *setters: Setter) -> Part:
     def write_all(values: dict[Any, Any]) -> None:
         for key, value in values.items():
             if value is not None and read(key) != value:
@@ -82,7 +79,7 @@ def _write_filters(filters: list[Any]) -> None:
 
 
 def _write_only(module: Any, name: str, value: int) -> Part:
-    """A value that the system tells only in exchange for a new one, so its setter remembers it."""
+    """A value that cannot be read without setting it, so its setter is made to remember it."""
     setter = getattr(module, name)
 
     def remember(new: int, /, **options: Any) -> Any:
@@ -100,13 +97,12 @@ def _random_seed() -> Part:
 
 
 def of_process() -> list[Part]:
-    """In the order of restoring. Call it once, in the main thread."""
+    """In the order in which they are restored. Call it once, in the main thread."""
     workers_own = [*system.STOP_SIGNALS, system.INTERRUPT_SIGNAL]
     others = sorted(signal.valid_signals() - set(workers_own))
+    set_or_get_locale = partial(locale.setlocale, locale.LC_ALL)
     return [
-        _attribute(sys, "stdout"),
-        _attribute(sys, "stderr"),
-        _attribute(sys, "stdin"),
+        *(_attribute(sys, name) for name in ("stdout", "stderr", "stdin")),
         _attribute(tempfile, "tempdir"),
         _list(sys, "path"),
         _list(sys, "argv"),
@@ -118,11 +114,7 @@ def of_process() -> list[Part]:
         Part(lambda: logging.root.manager.disable, logging.disable, ((logging, "disable"),)),
         Part(_folder, os.chdir, ((os, "chdir"), (os, "fchdir"))),
         Part(os.environ.copy, _write_environment, ((os, "putenv"), (os, "unsetenv"))),
-        Part(
-            partial(locale.setlocale, locale.LC_ALL),
-            partial(locale.setlocale, locale.LC_ALL),
-            ((locale, "_setlocale"),),
-        ),
+        Part(set_or_get_locale, set_or_get_locale, ((locale, "_setlocale"),)),
         _write_only(os, "umask", _umask()),
         _random_seed(),
         *_of_posix_process(),

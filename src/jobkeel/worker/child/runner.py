@@ -31,13 +31,12 @@ from jobkeel.worker.child.leftovers import Guard, Leftovers
 from jobkeel.worker.protocol import Assign, Message, Order, Report, Setup, frame
 
 UNKNOWN_JOB_DELAY = 5.0
-TOO_SHORT = 0.0005  # a job that took less time has run no subprocess, and patched no module
-DEEPEST_POSITION = 40  # frames
-_FAILED = Ending.FAILED  # before Python 3.12, looking up a member is slow
+TOO_SHORT = 0.0005  # a quicker job cannot have run a subprocess or gevent, so two checks are saved
+DEEPEST_TRACEBACK = 40  # frames
 
 
 class Runner(ABC):
-    guard: Guard  # from when it serves
+    guard: Guard  # set by `serve`
 
     def __init__(self, app: App, setup: Setup, pipe: system.Pipe, leftovers: Leftovers) -> None:
         self.app = app
@@ -45,17 +44,17 @@ class Runner(ABC):
         self.setup = setup
         self.contexts: dict[int, Context] = {}  # of the running jobs, by number
         self.stopped: set[int] = set()
-        self.declining = False
+        self.declining = False  # it starts no more jobs
         self._pipe = pipe
         self._writing = threading.Lock()
         self._pid = os.getpid()
         self._subprocess_usage = system.usage_of_ended_children()
-        self._subprocess_ended = 0.0  # when that was last seen to have changed
-        # A copied context shares this mutable object, if importing the App made one.
+        self._subprocess_ended = 0.0  # when a subprocess was last seen to have ended
+        # If importing the App made a decimal context, each job needs a copy, as it is mutable.
         self._decimal = next(
             (each for each in copy_context().values() if isinstance(each, decimal.Context)), None
         )
-        for signum in system.STOP_SIGNALS:  # whatever handlers the App's import has set
+        for signum in system.STOP_SIGNALS:  # replacing any handlers that the App has set
             signal.signal(signum, self._on_stop_signal)
         app.dependencies.loading = self._loading
 
@@ -83,7 +82,7 @@ class Runner(ABC):
     def clean_up(self, guard: Guard, ended: int | None) -> None:
         try:
             guard.check(ended)
-        except BaseException:  # it cannot be undone, so the next job needs a new process
+        except BaseException:  # a change cannot be undone, so the next job needs a new process
             self.retire()
 
     def retire(self) -> None:
@@ -118,7 +117,7 @@ class Runner(ABC):
     def send(self, message: Message) -> None:
         if os.getpid() != self._pid:
             if isinstance(message, Report):
-                os._exit(_exit_code(message.outcome))  # a job forked, and its copy came back
+                os._exit(_exit_code(message.outcome))  # a job forked, and the fork returned
             return
         data = frame(message)
         with self._writing:
@@ -161,7 +160,7 @@ class Runner(ABC):
         now = monotonic()
         outcome.started = began + assign.clock_offset
         outcome.finished = now + assign.clock_offset
-        doubtful = outcome.ending is _FAILED and self._may_be_a_shutdown(began)
+        doubtful = outcome.ending is Ending.FAILED and self._may_be_a_shutdown(began)
         if now - began > TOO_SHORT:
             self._look_for_ended_subprocesses()
             if monkey_patching.patcher():
@@ -180,12 +179,12 @@ class Runner(ABC):
             self._subprocess_usage, self._subprocess_ended = usage, monotonic()
 
     def _may_be_a_shutdown(self, began: float) -> bool:
-        """Whether a stop signal could have made a job fail, though this process outlasts one."""
+        """Whether a stop signal could have failed the job, through its handler or a subprocess."""
         is_replaced = any(signal.getsignal(n) != self._on_stop_signal for n in system.STOP_SIGNALS)
         if is_replaced or self.leftovers.stop_handler_set >= began:
             self.send(protocol.Signalled())  # the job's own handler would have hidden a signal
             return True
-        has_subprocesses = system.has_children()  # first, as a thread may be collecting them
+        has_subprocesses = system.has_children()  # read first: a thread may be reaping them
         self._look_for_ended_subprocesses()
         return has_subprocesses or self._subprocess_ended >= began
 
@@ -226,19 +225,19 @@ class SyncRunner(Runner):
             outcome = failure(error, record)
         self.report(number, assign, began, outcome)
 
-    def send_position(self, number: int) -> None:
+    def send_traceback(self, number: int) -> None:
         frame = sys._current_frames().get(self.threads.get(number, 0))
         if frame is not None and (context := self.contexts.get(number)):
-            lines = traceback.format_stack(frame, DEEPEST_POSITION)
+            lines = traceback.format_stack(frame, DEEPEST_TRACEBACK)
             text = "".join(["Traceback (most recent call last):\n", *lines])
             text = text.encode(errors="backslashreplace").decode()
             with suppress(JobkeelError):  # there is no key to encrypt it with
                 text = seal_text(text) if context.record.encrypted else text
-                self.send(protocol.Position(number, text))
+                self.send(protocol.Traceback(number, text))
 
 
 def _run_async(job: Job[..., Any], context: Context) -> Outcome:
-    """An async job that must run alone gets a loop of its own."""
+    """An async job that is suspected of crashes runs in a solo child, on its own loop."""
     import asyncio
 
     return asyncio.run(execution.arun(job, context))
@@ -247,9 +246,7 @@ def _run_async(job: Job[..., Any], context: Context) -> Outcome:
 class SoloRunner(SyncRunner):
     """Runs jobs in the main thread, where a signal can interrupt even a blocking call."""
 
-    def __init__(self, app: App, setup: Setup, pipe: system.Pipe, leftovers: Leftovers) -> None:
-        super().__init__(app, setup, pipe, leftovers)
-        self._assigned: SimpleQueue[Assign | None] = SimpleQueue()
+    _assigned: SimpleQueue[Assign | None] = SimpleQueue()  # a process has one runner
 
     def serve(self) -> None:
         signal.signal(system.INTERRUPT_SIGNAL, self._raise_if_stopped)
@@ -264,7 +261,7 @@ class SoloRunner(SyncRunner):
         self._assigned.put(assign)
 
     def interrupt(self, number: int) -> None:
-        self.send_position(number)
+        self.send_traceback(number)
         system.interrupt_main_thread()
 
     def _raise_if_stopped(self, *_: object) -> None:
@@ -273,9 +270,7 @@ class SoloRunner(SyncRunner):
 
 
 class ThreadRunner(SyncRunner):
-    def __init__(self, app: App, setup: Setup, pipe: system.Pipe, leftovers: Leftovers) -> None:
-        super().__init__(app, setup, pipe, leftovers)
-        self._assigned: SimpleQueue[tuple[int, Assign, Record] | None] = SimpleQueue()
+    _assigned: SimpleQueue[tuple[int, Assign, Record] | None] = SimpleQueue()
 
     def serve(self) -> None:
         self.guard = self.leftovers.guard_process(with_thread=False)
@@ -289,9 +284,9 @@ class ThreadRunner(SyncRunner):
     def _work(self) -> None:
         own = self.leftovers.guard_thread()
         while task := self._assigned.get():
-            with suppress(Stopped):  # it came just too late; this child is about to be killed
+            with suppress(Stopped):  # it came after the job's end. This child will be killed
                 self.send(protocol.Started(task[0]))
-                self.clean_up(self.guard, None)  # so that it is no suspect for an earlier change
+                self.clean_up(self.guard, None)  # so an earlier change is not put down to it
                 copy_context().run(self.run, *task)
                 self.clean_up(own, None)
         self._assigned.put(None)
@@ -306,7 +301,7 @@ class ThreadRunner(SyncRunner):
     def interrupt(self, number: int) -> None:
         import ctypes
 
-        self.send_position(number)
+        self.send_traceback(number)
         if thread := self.threads.get(number):
             raise_in = ctypes.pythonapi.PyThreadState_SetAsyncExc
             raise_in(ctypes.c_ulong(thread), ctypes.py_object(Stopped))

@@ -20,10 +20,11 @@ from jobkeel.worker.shared.job_stats import START_WITHIN
 from jobkeel.worker.shared.pool import Pool
 from jobkeel.worker.shared.worker_state import Served
 
-SECOND_LOOK = HINT_INTERVAL * 1.2
-ROUTINE_LOOK = 0.25
+SECOND_LOOK = HINT_INTERVAL * 1.2  # a look is one try to find ready jobs and claim them
+ROUTINE_LOOK = 0.25  # the longest pause while jobs are known to wait
 GATE_LINGER = 60.0  # a job that a limit holds back this briefly still counts as work to do
 _IN_ORDER = attrgetter("rank", "serial")
+Lanes = dict[str, Served]
 
 
 class Claimer:
@@ -64,26 +65,24 @@ class Claimer:
         if worker.stop_reason or self._services.closing.is_set() or now >= state.lease.safe_until:
             return False
         is_due = state.hinted >= self._looked - SECOND_LOOK or now - self._looked >= ROUTINE_LOOK
-        if is_due:
-            state.set_has_more(True)  # until a look shows otherwise
-        has_room, completed = worker.begin_look(state, {} if is_due else self._run_times, now)
+        has_room, completed = worker.begin_look(state, self._run_times, is_due=is_due)
         if not has_room:
             return False
         # Waiting jobs become ready and never the reverse, so looking at them first misses none.
-        is_last_look = worker.options.stop_when_empty and completed is not None and state.kept_up
-        is_last_look = is_last_look and not self._is_work_coming()
+        is_last_look = worker.options.stop_when_empty and completed is not None
+        is_last_look = is_last_look and state.kept_up.is_set() and not self._is_work_coming()
         self._looked = monotonic()
         lanes = self._open_lanes()
-        state.set_has_more(bool(lanes))
+        state.record_look(has_more=bool(lanes))
         self._run_times = {}
         self._claimed = self._fell_short = False
         for pool in worker.pools:
             self._claim(pool, lanes.get(pool, {}))
         if self._fell_short and sum(map(len, lanes.values())) == 1:
             # It took all there was. Waiting for the next hint lets a stream of jobs gather.
-            state.set_has_more(False)
-        state.set_drained_at(completed if is_last_look and not lanes else None)
-        if state.drained_at is not None:
+            state.record_look(has_more=False)
+        elif is_last_look and not lanes:
+            state.record_look(has_more=False, drained_at=completed)
             worker.wake()
         return True
 
@@ -122,9 +121,7 @@ class Claimer:
         if order:
             self._worker.accept(self._state, pool, self._take(order, served, quick), single)
 
-    def _take(
-        self, order: list[str], served: dict[str, Served], quick: set[str]
-    ) -> list[ClaimedJob]:
+    def _take(self, order: list[str], served: Lanes, quick: set[str]) -> list[ClaimedJob]:
         if any(served[lane].isolation for lane in set(order)):
             self._wait_for_writes()
         state, lease = self._state, self._state.begin_claim()
@@ -138,7 +135,7 @@ class Claimer:
     def _wait_for_writes(self) -> None:
         """Let a breaker count this worker's latest failures before the next job passes it."""
         state, functions, deadline = self._state, self._functions, monotonic() + START_WITHIN
-        while monotonic() < deadline and (state.has_unwritten() or functions.delays_a_breaker):
+        while monotonic() < deadline and (state.unwritten() or functions.delays_a_breaker):
             self._services.closing.wait(0.0005)
 
     def _recheck(self, records: list[Record]) -> list[Record]:
@@ -152,8 +149,8 @@ class Claimer:
     def _return_unknown_claims(self) -> None:
         """Give back the jobs that the store gave to this worker in an answer that was lost."""
         began, state = monotonic(), self._state
-        give_back = partial(leases.disown, worker_id=self._worker.worker_id)
-        self._services.connection.transact(partial(give_back, known=state.known_claims()))
+        disown = partial(leases.disown, worker_id=self._worker.worker_id)
+        state.connection.transact(partial(disown, known=state.known_claims()))
         state.end_doubt(began)
         self._reconcile_at = min(state.doubt_until or 0.0, began + 1.0)
 

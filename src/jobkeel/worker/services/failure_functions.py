@@ -3,10 +3,10 @@
 They run in threads of their own before the outcome is written, so a slow one delays only its job.
 """
 
-import threading
 from collections import Counter, defaultdict, deque
 from collections.abc import Sequence
 from dataclasses import dataclass
+from threading import Lock, Thread
 from time import monotonic
 from typing import Any
 
@@ -50,7 +50,7 @@ class FailureFunctions:
         self._requests: dict[ClaimedJob, _Request] = {}  # until the outcome is written
         self._waiting: list[_Request] = []
         self._breaker_waits_until = 0.0
-        self._lock = threading.Lock()
+        self._lock = Lock()
         # Under the lock, by job name
         self._unstarted: defaultdict[str, deque[_Request]] = defaultdict(deque)
         self._threads: Counter[str] = Counter()
@@ -82,15 +82,10 @@ class FailureFunctions:
         for request in asking.values():
             self._start(request)
         self._give_up_on_the_late()
-        requests, self._waiting = self._waiting, []
-        ready = [job for job in jobs if job not in asking]
-        for request in requests:
-            if request.is_over:
-                ready.append(request.job)
-            else:
-                self._waiting.append(request)
-        self._update_breaker_waits_until()
-        return ready
+        answered = dict.fromkeys(request.job for request in self._waiting if request.is_over)
+        self._waiting = [request for request in self._waiting if request.job not in answered]
+        self._update_breaker_wait()
+        return [*(job for job in jobs if job not in asking), *answered]
 
     def retry(self, job: ClaimedJob) -> Retry:
         """The job's retry policy, with its backoff function's answer in place of the function."""
@@ -106,9 +101,9 @@ class FailureFunctions:
         if self._requests:
             for job in set(jobs) - unwritten:
                 self._requests.pop(job, None)
-            self._update_breaker_waits_until()
+            self._update_breaker_wait()
 
-    def _update_breaker_waits_until(self) -> None:
+    def _update_breaker_wait(self) -> None:
         limited = (r.asked + START_WITHIN for job, r in self._requests.items() if job.record.limits)
         self._breaker_waits_until = max(limited, default=0.0)
 
@@ -133,9 +128,7 @@ class FailureFunctions:
                 return
             self._threads[name] += 1
         try:
-            threading.Thread(
-                target=self._serve, args=(name,), name="jobkeel-failure-function", daemon=True
-            ).start()
+            Thread(target=self._serve, args=(name,), name="jobkeel-function", daemon=True).start()
         except RuntimeError as error:  # the system allows no more threads
             self._services.report(error, f"Cannot start a thread for a function of {name}.")
             with self._lock:
@@ -165,7 +158,7 @@ class FailureFunctions:
             )
             self._services.report(error, message)
         request.is_over = True
-        self._services.to_write.set()
+        self._services.state.to_write.set()
 
     def _give_up_on_the_late(self) -> None:
         is_hurried = self._services.worker.stop_reason == "signal"

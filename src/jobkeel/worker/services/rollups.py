@@ -34,7 +34,7 @@ class Recorder:
                 self.flush()
 
     def flush(self) -> None:
-        self._write()  # what an earlier try left goes again unchanged, under the same number
+        self._write()  # a failed write is repeated under its number, so it counts only once
         with self._lock:
             counted, self._counting = self._counting, defaultdict(Rollup)
         self._unwritten = {moment: part for moment, part in counted.items() if part.by_queue}

@@ -26,12 +26,10 @@ class Services:
         self.state = state
         self.connection = state.connection
         self.store = state.connection.store
+        self.hint = state.hint
         self.closing = threading.Event()
         self._warned: dict[object, float] = {}
         self._awaited: list[threading.Thread] = []
-
-    def hint(self) -> None:
-        self.state.hint()
 
     def start(self, name: str, step: Callable[[], object], *, awaited: bool = True) -> None:
         """Repeat `step` in a thread until `close`, whatever it raises."""

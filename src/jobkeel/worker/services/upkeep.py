@@ -53,8 +53,9 @@ class Upkeep:
         for task in self._each_round:
             with services.surviving("upkeep"):
                 due = min(due, task(clock.now()))
-        if is_complete and not state.kept_up:
-            state.set_kept_up()
+        if is_complete and not state.kept_up.is_set():
+            state.kept_up.set()
+            state.to_claim.set()
         wait = min(due, *self._due_at.values()) - clock.now()
         wait = min(wait, services.worker.options.sleep, LONGEST_ROUND)
         if wait > 0 and state.to_upkeep.wait(wait):

@@ -15,7 +15,7 @@ from jobkeel.worker.shared.connection_state import ClaimedJob
 LARGEST_WRITE = 2000
 PATIENCE = 0.5  # after this long in conflict over some jobs, the others get a turn
 TEMPORARY = (StoreUnavailable, SchemaError, Conflict)  # errors that are no outcome's fault
-Rule = Callable[[UnitOfWork, ClaimedJob], None]
+Rule = Callable[[UnitOfWork, ClaimedJob], object]
 
 
 class Writer:
@@ -51,44 +51,34 @@ class Writer:
                 worker.wake()
 
     def _write_outcomes(self, jobs: list[ClaimedJob], unwritten: set[ClaimedJob]) -> None:
-        if not jobs:
-            return
-        try:
-            self._commit(jobs, self._conclude)
-        except TEMPORARY:
-            raise
-        except Exception as error:
-            self._report_if_unexpected(error)
-            self._find_unwritable(jobs, unwritten)
-        else:
+        """If the write is refused, halve the batch, so that one bad outcome blocks no other."""
+        if not jobs or self._try_to_conclude(jobs) is None:
             unwritten.difference_update(jobs)
-
-    def _report_if_unexpected(self, error: Exception) -> None:
-        if not isinstance(error, StoreError):
-            self._services.report(error, "The worker's write failed.")
-
-    def _find_unwritable(self, jobs: list[ClaimedJob], unwritten: set[ClaimedJob]) -> None:
-        """Halve the batch to find the outcome that cannot be written, so it blocks no other."""
-        if len(jobs) > 1:
-            half = len(jobs) // 2
+        elif half := len(jobs) // 2:
             with self._services.surviving("write"):
                 self._write_outcomes(jobs[:half], unwritten)
             self._write_outcomes(jobs[half:], unwritten)
-            return
-        job, refused = jobs[0], jobs[0].outcome
-        assert refused is not None
-        # The outcome is to blame only if the store takes the job without it, and not with it.
-        self._commit(jobs, _rewrite)
+        else:
+            # The outcome is at fault only if the store takes the job without it, and not with it.
+            self._commit(jobs, lambda unit, job: unit.edit(job.record))
+            if (error := self._try_to_conclude(jobs)) is not None:
+                self._fail_instead(jobs[0], error)
+            unwritten.difference_update(jobs)
+
+    def _try_to_conclude(self, jobs: list[ClaimedJob]) -> Exception | None:
         try:
             self._commit(jobs, self._conclude)
         except TEMPORARY:
             raise
         except Exception as error:
-            self._report_if_unexpected(error)
-            self._fail_instead(job, refused, error)
-        unwritten.discard(job)
+            if not isinstance(error, StoreError):
+                self._services.report(error, "The worker's write failed.")
+            return error
+        return None
 
-    def _fail_instead(self, job: ClaimedJob, refused: Outcome, error: Exception) -> None:
+    def _fail_instead(self, job: ClaimedJob, error: Exception) -> None:
+        refused = job.outcome
+        assert refused is not None
         if isinstance(error, StoreError):
             kind, cause = "UnstorableOutcome", f"the store refused its outcome: {error}"
         else:
@@ -127,13 +117,10 @@ def _apply(unit: UnitOfWork, jobs: list[ClaimedJob], rule: Rule) -> dict[str, Re
     if outdated := [job for job in jobs if job.outdated]:
         # This read may be stale: a lost claim stays lost, and the commit checks the other jobs.
         current = unit.stale_jobs(job.record.id for job in outdated)
-        stale = {
-            job for job in outdated if not runs.is_same_run(job.record, current.get(job.record.id))
-        }
-        for job in outdated:
-            if job not in stale:
-                job.record = current[job.record.id]
-        jobs = [job for job in jobs if job not in stale]
+        lost = {j for j in outdated if not runs.is_same_run(j.record, current.get(j.record.id))}
+        for job in set(outdated) - lost:
+            job.record = current[job.record.id]
+        jobs = [job for job in jobs if job not in lost]
     lifecycle.preload(unit, [job.record for job in jobs])
     for job in jobs:
         # A job that was lost and claimed again can be here twice. If the stale claim comes
@@ -143,10 +130,6 @@ def _apply(unit: UnitOfWork, jobs: list[ClaimedJob], rule: Rule) -> dict[str, Re
             rule(unit, job)
         job.outdated = True  # if this commit fails, the next try must look again
     return unit.after
-
-
-def _rewrite(unit: UnitOfWork, job: ClaimedJob) -> None:
-    unit.edit(job.record)
 
 
 def _record_progress(unit: UnitOfWork, job: ClaimedJob) -> None:

@@ -7,6 +7,7 @@ import sys
 from collections import defaultdict
 from contextlib import suppress
 from time import monotonic
+from typing import NamedTuple
 
 from msgspec import DecodeError
 
@@ -17,15 +18,35 @@ from jobkeel.model.records import Ending, ErrorRecord
 from jobkeel.worker import protocol
 from jobkeel.worker.protocol import NEWS, Assign, Inbox, Message, Report, Setup, frame
 from jobkeel.worker.shared.connection_state import ClaimedJob, Done
-from jobkeel.worker.shared.doubtful_failure import SIGNALS_ARRIVE_WITHIN, DoubtfulFailure
 from jobkeel.worker.shared.job_stats import CLAIM_AHEAD, START_WITHIN, JobStats
 
-KILL_AFTER = 2.0
-START_ALLOWANCE = 0.5  # for a job that goes to a free slot
+KILL_AFTER = 2.0  # seconds from an order to stop or exit until the kill
+SIGNALS_ARRIVE_WITHIN = 1.5
+START_ALLOWANCE = 0.5  # seconds in which a job that goes to a free slot must start
 # Not "-m": multiprocessing in a job would import the main module again.
 PROGRAM = "from jobkeel.worker.child.main import main; main({!r})"
+Ended = tuple[ClaimedJob, Outcome]
 SAMPLES = 32  # how many of the runs that a child reports at once are measured
 BYTE_TIME = 1e-8  # seconds to pass on a byte. It keeps a claim of large jobs to a few megabytes
+
+
+class DoubtfulFailure(NamedTuple):
+    """A failure that a shutdown may have caused, by killing the job's subprocess.
+
+    A process manager signals a worker's processes in any order, so this waits for the signals.
+    """
+
+    child: "Child"
+    job: ClaimedJob
+    outcome: Outcome
+    until: float
+
+    def settle(self, now: float, *, worker_signalled: bool) -> Outcome | None:
+        if worker_signalled and self.child.signalled:
+            error = ErrorRecord("Interrupted", "the signal that stopped the worker reached it too")
+            started, finished = self.outcome.started, self.outcome.finished
+            return Outcome(Ending.INTERRUPTED, started, finished, error=error)
+        return self.outcome if now >= self.until else None
 
 
 class Child:
@@ -33,7 +54,7 @@ class Child:
         orders, self.orders = system.pipe(blocking_read=True, blocking_write=False)
         self.news, news = system.pipe(blocking_read=False, blocking_write=True)
         lifeline, self._lifeline = system.pipe(blocking_read=True, blocking_write=True)
-        self._mark = os.urandom(8).hex()
+        self._mark = os.urandom(8).hex()  # by which to find all processes that it starts
         command = [sys.executable, "-P", "-c", PROGRAM.format(self._mark)]
         try:
             self.process = system.start_child(command, [orders, news, lifeline])
@@ -44,12 +65,12 @@ class Child:
             for end in (orders, news, lifeline):
                 end.close()
         self.solo, self.slots = setup.mode == "solo", setup.slots
-        self.jobs: dict[int, ClaimedJob] = {}  # by number, in the order given
+        self.jobs: dict[int, ClaimedJob] = {}  # by their number in this child, in order
         self.unsent = bytearray()
         self.ready = False
         self.retiring = False  # it gets no more jobs
         self.stalled = False  # it did not start a job in time, and has said nothing since
-        self.hung_up = False
+        self.hung_up = False  # its end of the news pipe has closed
         self.signalled = False  # a stop signal has reached it
         self.idle_since = monotonic()
         self._doubtful = doubtful
@@ -58,11 +79,8 @@ class Child:
         self._inbox = Inbox(NEWS)
         self._assigned = 0
         self._kill_at: float | None = None
-        self._killed = self._killed_to_stop = False
-        self._winding_down = False
-        self._stopped: list[
-            tuple[ClaimedJob, Outcome]
-        ] = []  # ended, but what they started may live
+        self._killed = self._killed_to_stop = self._winding_down = False
+        self._stopped: list[Ended] = []  # stopped jobs whose threads or processes may live on
         self.send(setup)
 
     # What it can take
@@ -100,7 +118,7 @@ class Child:
         except BlockingIOError:
             pass
         except OSError:
-            self.unsent.clear()  # it has died, which its other pipe shows
+            self.unsent.clear()  # it has died, which `read` will find out
 
     def assign(self, jobs: list[ClaimedJob], now: float) -> None:
         """Give it jobs of one connection."""
@@ -117,17 +135,12 @@ class Child:
         offset, records = source.connection.store_clock.offset, [job.record for job in jobs]
         self.send(Assign(first, start_by, offset, source.connection.name, records))
 
-    def stop(self, job: ClaimedJob, why: Ending, *, at_once: bool = False) -> None:
+    def stop(self, job: ClaimedJob, why: Ending) -> None:
         """Interrupt a running job, and kill the process unless the job ends cleanly."""
-        number = next((number for number, held in self.jobs.items() if held is job), None)
-        if number is None:
-            return
         if job.stop is None:
             job.stop = why
             self._kill_at = self._kill_at or monotonic() + KILL_AFTER
-            self.send(protocol.Stop(number))
-        if at_once:
-            self.kill()
+            self.send(protocol.Stop(next(n for n, held in self.jobs.items() if held is job)))
 
     def dismiss(self, now: float) -> None:
         """Let an idle child exit by itself, so that its clean-up code runs."""
@@ -155,7 +168,7 @@ class Child:
     # News
 
     def read(self) -> int:
-        """Take in what the child has said, and return how many messages that was."""
+        """Handle the child's messages, and return their count: at least 1 if any bytes came."""
         try:
             data = self.news.read(1 << 20)
             messages = self._inbox.feed(data)
@@ -167,7 +180,7 @@ class Child:
             self.hung_up = self.retiring = True
             return 0
         self.stalled, now = False, monotonic()
-        ended: list[tuple[ClaimedJob, Outcome]] = []
+        ended: list[Ended] = []
         for message in messages:
             if not isinstance(message, Report):
                 self._hear(message, now)
@@ -180,18 +193,15 @@ class Child:
                 else:
                     self._done(job, message.outcome)
         _measure(ended)
-        self._mark_head(now)
-        return len(messages) or 1
-
-    def _doubt(self, job: ClaimedJob, outcome: Outcome) -> None:
-        until = self._in_doubt_until = monotonic() + SIGNALS_ARRIVE_WITHIN
-        self._doubtful.append(DoubtfulFailure(job, outcome, until, lambda: self.signalled))
-
-    def _mark_head(self, now: float) -> None:
         if not self.jobs:
             self.idle_since = now
         elif self.solo and (head := next(iter(self.jobs.values()))).began is None:
-            head.began = now
+            head.began = now  # a solo child starts the next job as it reports the last
+        return len(messages) or 1
+
+    def _doubt(self, job: ClaimedJob, outcome: Outcome) -> None:
+        self._in_doubt_until = monotonic() + SIGNALS_ARRIVE_WITHIN
+        self._doubtful.append(DoubtfulFailure(self, job, outcome, self._in_doubt_until))
 
     def _hear(self, message: protocol.News, now: float) -> None:
         if isinstance(message, protocol.Ready):
@@ -207,14 +217,14 @@ class Child:
                 job.began = now
             elif isinstance(message, protocol.Loading):
                 job.record_loading(message.at, begins=message.begins)
-            elif isinstance(message, protocol.Position):
+            elif isinstance(message, protocol.Traceback):
                 job.traceback = message.traceback
-            elif job.stop is Ending.TIMED_OUT:
+            elif job.stop is Ending.TIMED_OUT:  # the message is HeldUp
                 job.stop, job.held_up = Ending.INTERRUPTED, True
 
     def _hear_of_stopped(self, job: ClaimedJob, report: Report) -> None:
         if not report.stopped:
-            self._done(job, report.outcome)  # it ended first
+            self._done(job, report.outcome)  # it ended before the order to stop came
         elif report.clean:
             self._done(job, _stop_outcome(job, report.outcome))
         else:
@@ -228,7 +238,7 @@ class Child:
     # Time
 
     def watch(self, now: float) -> None:
-        """Act on what is overdue. `now` must have been read before the pipe is."""
+        """Act on what is overdue. protocol.py says why `now` must be older than this `read`."""
         if not self.hung_up:
             self.read()
         running = self.running()
@@ -243,18 +253,16 @@ class Child:
             self.stalled |= bool(late) and not self.solo
             for number in late:
                 self._done(self.jobs.pop(number), Outcome(Ending.RETURNED))
+        idle_for = now - self.idle_since
         if self.hung_up and self._kill_at is None:
             self._kill_at = now + KILL_AFTER
         if self._kill_at is not None and now > self._kill_at:
             self.kill()
-        elif self.retiring or (self.stalled and not self.jobs and self._is_long_idle(now)):
-            self.dismiss(now)  # what blocks an idle child is no job, so no timeout would end it
-
-    def _is_long_idle(self, now: float) -> bool:
-        return now - self.idle_since > KILL_AFTER
+        elif self.retiring or (self.stalled and not self.jobs and idle_for > KILL_AFTER):
+            self.dismiss(now)  # it has no job, so no timeout would ever free a stalled child
 
     def settle_jobs(self) -> None:
-        """Say what became of the jobs of a process that has ended."""
+        """Give an outcome to each job of a process that has ended."""
         system.kill_tree(self.process.pid, reaped=True)
         while not self.hung_up and self.read():
             pass
@@ -305,7 +313,7 @@ class Child:
             end.close()
 
 
-def _measure(ended: list[tuple[ClaimedJob, Outcome]]) -> None:
+def _measure(ended: list[Ended]) -> None:
     """Update the mean run times. The old mean counts as one run, so slow runs show at once."""
     times: dict[JobStats, list[float]] = defaultdict(list)
     for job, outcome in random.sample(ended, SAMPLES) if len(ended) > SAMPLES else ended:
@@ -317,7 +325,7 @@ def _measure(ended: list[tuple[ClaimedJob, Outcome]]) -> None:
 
 
 def _stop_outcome(job: ClaimedJob, reported: Outcome) -> Outcome:
-    """The outcome of a job that was told to stop: the reason for that, whatever the job did."""
+    """The outcome of a job that was told to stop: as a rule, the reason why it was told to."""
     assert job.stop is not None
     if reported.ending is Ending.RETURNED:
         return reported

@@ -77,7 +77,7 @@ class ConnectionState:
         self.hinted = 0.0
         self.polled = 0.0  # when the claimer last ran with a live lease and no failing write
         self.drained_at: int | None = None  # `worker.completed` when no work was ready or coming
-        self.kept_up = False  # upkeep has made its first round
+        self.kept_up = threading.Event()  # upkeep has made its first round
         self.doubt_until: float | None = None  # an unanswered claim may take effect until then
         self._earlier_doubt: float | None = None
 
@@ -92,20 +92,11 @@ class ConnectionState:
         with self._lock:
             self.lease = lease
 
-    def set_kept_up(self) -> None:
-        with self._lock:
-            self.kept_up = True
-        self.to_claim.set()
-
     # For the claimer. WorkerState.begin_look and WorkerState.accept are the other steps.
 
-    def set_has_more(self, has_more: bool) -> None:
+    def record_look(self, *, has_more: bool, drained_at: int | None = None) -> None:
         with self._lock:
-            self.has_more = has_more
-
-    def set_drained_at(self, completed: int | None) -> None:
-        with self._lock:
-            self.drained_at = completed
+            self.has_more, self.drained_at = has_more, drained_at
 
     def end_look(self, began: float, *, failed: bool) -> None:
         with self._lock:
@@ -124,7 +115,7 @@ class ConnectionState:
             self.held.update(jobs)
             self.doubt_until = self._earlier_doubt
 
-    def known_claims(self) -> set[tuple[str, str | None]]:
+    def known_claims(self) -> set[tuple[str, int]]:
         with self._lock:
             return {(job.record.id, job.record.claim) for job in self.held}
 
@@ -162,6 +153,6 @@ class ConnectionState:
             for job in unrecorded:
                 job.progress_queued = False
 
-    def has_unwritten(self) -> bool:
+    def unwritten(self) -> int:
         with self._lock:
-            return bool(self.finished or self.writing)
+            return len(self.finished) + self.writing

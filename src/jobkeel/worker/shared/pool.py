@@ -51,7 +51,7 @@ class Pool:
         self._starved_since: dict[object, float] = {}  # by source
         self._failed_starts = 0
         self._start_at = 0.0
-        self._unready_since: float | None = None  # it needs a child, and has none that is ready
+        self.unready_since: float | None = None  # it needs a child, and has none that is ready
 
     @property
     def can_grow(self) -> bool:
@@ -105,16 +105,8 @@ class Pool:
                 self._wanted -= 1
                 child.dismiss(now)
         while sum(not c.retiring for c in self.children) < self._wanted and now >= self._start_at:
+            self.unready_since = self.unready_since or now
             self.children.append(start(self.setup))
-
-    def track_readiness(self, now: float, *, start_failed: bool) -> None:
-        if any(child.ready for child in self.children):
-            self._unready_since = None
-        elif self.children or start_failed:
-            self._unready_since = self._unready_since or now
-
-    def unready_for(self, now: float) -> float:
-        return now - (self._unready_since or now)
 
     def remove(self, child: Child, now: float) -> None:
         self.children.remove(child)

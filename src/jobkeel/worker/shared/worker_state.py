@@ -99,13 +99,16 @@ class WorkerState:
         with suppress(OSError):
             self._wake_end.write(b"!")
 
+    def wake_claimers(self) -> None:
+        for each in self.connections:
+            each.to_claim.set()
+
     def request_stop(self, reason: str) -> None:
         """Take no more jobs, and exit once those that run have ended."""
         with self.lock:
-            if self.stop_reason == reason or (self.stop_reason and reason != "signal"):
-                return  # the first reason stands, unless a signal follows it
-            self.stop_reason = reason
-        self.wake()
+            if not self.stop_reason or (reason == "signal" and self.stop_reason != reason):
+                self.stop_reason = reason  # only a signal replaces an earlier reason
+                self.wake()
 
     def capacity(self) -> Capacity:
         with self.lock:
@@ -115,7 +118,7 @@ class WorkerState:
                 sum(child.slots for child in ready),
                 sum(len(child.running()) for child in ready),
                 not ready or not all(child.ready for child in self.children()),
-                max(pool.unready_for(monotonic()) for pool in self.pools),
+                max(monotonic() - p.unready_since if p.unready_since else 0.0 for p in self.pools),
             )
 
     def running_jobs(self) -> list[ClaimedJob]:
@@ -133,28 +136,30 @@ class WorkerState:
 
     def served(self, lane: ReadyLane) -> Served | None:
         """None if this worker's code cannot run the lane's jobs."""
-        if (job := self.app.registry.able_to_run(lane)) is None:
-            self._left.tell_of_lane(lane, self.app.registry.get(lane.name))
-            return None
-        if job.name not in self._stats:
-            with self.lock:
-                self._stats.setdefault(job.name, JobStats(job, self.options.defaults))
+        job = self.app.registry.able_to_run(lane)
+        with self.lock:
+            if job is None:
+                self._tell_why_left(lane)
+                return None
+            if job.name not in self._stats:
+                self._stats[job.name] = JobStats(job, self.options.defaults)
         is_suspect = lane.isolation in (SUSPECT, PRIME_SUSPECT)
         pool = self._alone if is_suspect else self._async if job.is_async else self._sync
         return Served(lane.queue, pool, self._stats[job.name], lane.isolation)
 
     def begin_look(
-        self, source: ConnectionState, run_times: Mapping[Pool, float | None], now: float
+        self, source: ConnectionState, run_times: Mapping[Pool, float | None], *, is_due: bool
     ) -> tuple[bool, int | None]:
         """Whether there is room for a job, and `completed` if no job of `source` is held.
 
-        With `run_times`, only those pools count, and only if they would claim such jobs now.
+        Unless a look is due, only the pools in `run_times` count: those that last had work.
         """
         with self.lock:
-            is_behind = len(source.finished) + source.writing > MOST_UNWRITTEN
-            if self.stop_reason or is_behind or self._may_take <= 0:
+            now = monotonic()
+            source.has_more |= is_due  # until a look shows otherwise
+            if self.stop_reason or source.unwritten() > MOST_UNWRITTEN or self._may_take <= 0:
                 source.looking = False
-            elif run_times:
+            elif run_times and not is_due:
                 source.looking = any(p.room(now).claim_size(t) for p, t in run_times.items())
             else:
                 source.looking = any(p.can_grow or p.room(now).flowing for p in self.pools)
@@ -201,12 +206,15 @@ class WorkerState:
     def is_idle(self) -> bool:
         return not any(each.held or each.looking for each in self.connections)
 
+    def _tell_why_left(self, lane: ReadyLane) -> None:
+        if (job := self.app.registry.get(lane.name)) is None:
+            self._left.tell(lane.name)
+        else:
+            for unknown in sorted(name for name in lane.parameters if not job.accepts({name})):
+                self._left.tell(lane.name, unknown)
+
     def children(self) -> Iterator[Child]:
         return (child for pool in self.pools for child in pool.children)
-
-    def wake_claimers(self) -> None:
-        for each in self.connections:
-            each.to_claim.set()
 
     def done(self, job: ClaimedJob, outcome: Outcome) -> None:
         """A job has left the pools. Queue its outcome for its connection's writer."""

@@ -6,8 +6,7 @@ from functools import partial
 
 from jobkeel import system
 from jobkeel.model.records import Ending, Record
-from jobkeel.worker.shared.child import Child
-from jobkeel.worker.shared.doubtful_failure import DoubtfulFailure
+from jobkeel.worker.shared.child import Child, DoubtfulFailure
 from jobkeel.worker.shared.pool import Pool
 from jobkeel.worker.shared.worker_state import WorkerState
 
@@ -50,23 +49,25 @@ class Children:
                 if child.ready != was_ready or worker.completed != completed:
                     worker.wake_claimers()
             pool.return_late(now)
-            pool.track_readiness(now, start_failed=not self._resize(pool, now))
+            self._resize(pool, now)
         for failure in list(self._doubtful):
-            if failure.settle(now, worker.done, worker_signalled=worker_signalled):
+            if outcome := failure.settle(now, worker_signalled=worker_signalled):
                 self._doubtful.remove(failure)
+                worker.done(failure.job, outcome)
                 failure.job.source.to_claim.set()
         self._watch_running_jobs(now)
 
-    def _resize(self, pool: Pool, now: float) -> bool:
-        """Return False if a child could not be started."""
+    def _resize(self, pool: Pool, now: float) -> None:
         try:
             if not self._worker.stop_reason:
                 pool.resize(now, partial(Child, done=self._worker.done, doubtful=self._doubtful))
         except OSError as error:
             pool.pause_starts(now)
             self._worker.log.send(log.warning, "Cannot start a child: %s. Trying again.", error)
-            return False
-        return True
+        if any(child.ready for child in pool.children):
+            pool.unready_since = None
+        elif pool.children:
+            pool.unready_since = pool.unready_since or now
 
     def _remove(self, pool: Pool, child: Child, now: float) -> None:
         for pipe in (child.news, child.orders):
@@ -91,7 +92,8 @@ class Children:
                     job.source.progressed.add(job)
                 # A concurrency limit promises no overlap, so its job must not outlive the lease.
                 if now > job.source.lease.safe_until and _holds(job.record, "concurrency"):
-                    child.stop(job, Ending.INTERRUPTED, at_once=True)
+                    child.stop(job, Ending.INTERRUPTED)
+                    child.kill()
 
 
 def _holds(record: Record, kind: str) -> bool:

@@ -8,7 +8,7 @@ from contextlib import suppress
 
 from jobkeel import system
 
-OWNER_GETS = 0.2  # seconds to collect the status of a process that may not be an orphan
+LEAVE_FOR_OWNER = 0.2  # seconds that an ended process is left for its owner, in case it has one
 
 
 def obey_signals() -> None:
@@ -34,10 +34,10 @@ class Reaper:
         waiting, self._waiting = self._waiting, None
         while self._is_first and (pid := system.ended_child()) and pid not in children:
             with suppress(OSError):  # its owner has just collected it
-                # One that a listener started is in this session or leads its own.
+                # A listener's subprocess would be in this session, or lead its own.
                 if os.getsid(pid) in (os.getsid(0), pid):
                     since = waiting[1] if waiting and waiting[0] == pid else now
-                    if now - since < OWNER_GETS:
+                    if now - since < LEAVE_FOR_OWNER:
                         self._waiting = (pid, since)
                         return
             with suppress(OSError):
