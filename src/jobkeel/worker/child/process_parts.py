@@ -158,17 +158,12 @@ def _of_posix_process() -> list[Part]:
 def of_thread() -> list[Part]:
     parts = [Part(sys.gettrace, sys.settrace), Part(sys.getprofile, sys.setprofile)]
     if sys.platform != "win32":
-        mask = Part(
-            partial(_signal.pthread_sigmask, signal.SIG_BLOCK, ()),
-            partial(_signal.pthread_sigmask, signal.SIG_SETMASK),
-            ((_signal, "pthread_sigmask"),),
-        )
-        priority = Part(
-            partial(os.getpriority, os.PRIO_PROCESS, 0),
-            partial(os.setpriority, os.PRIO_PROCESS, 0),
-            ((os, "nice"), (os, "setpriority")),
-        )
-        parts += [mask, priority]
+        read = partial(_signal.pthread_sigmask, signal.SIG_BLOCK, ())
+        write = partial(_signal.pthread_sigmask, signal.SIG_SETMASK)
+        parts.append(Part(read, write, ((_signal, "pthread_sigmask"),)))
+        read = partial(os.getpriority, os.PRIO_PROCESS, 0)
+        write = partial(os.setpriority, os.PRIO_PROCESS, 0)
+        parts.append(Part(read, write, ((os, "nice"), (os, "setpriority"))))
     return parts
 
 

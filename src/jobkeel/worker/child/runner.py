@@ -43,6 +43,7 @@ class Runner(ABC):
         self.leftovers = leftovers
         self.setup = setup
         self.contexts: dict[int, Context] = {}  # of the running jobs, by number
+        self.threads: dict[int, int] = {}  # of the sync jobs whose own code is running, by number
         self.stopped: set[int] = set()
         self.declining = False  # it starts no more jobs
         self._pipe = pipe
@@ -51,9 +52,8 @@ class Runner(ABC):
         self._subprocess_usage = system.usage_of_ended_children()
         self._subprocess_ended = 0.0  # when a subprocess was last seen to have ended
         # If importing the App made a decimal context, each job needs a copy, as it is mutable.
-        self._decimal = next(
-            (each for each in copy_context().values() if isinstance(each, decimal.Context)), None
-        )
+        values = copy_context().values()
+        self._decimal = next((each for each in values if isinstance(each, decimal.Context)), None)
         for signum in system.STOP_SIGNALS:  # replacing any handlers that the App has set
             signal.signal(signum, self._on_stop_signal)
         app.dependencies.loading = self._loading
@@ -202,10 +202,6 @@ def failure(error: BaseException, record: Record) -> Outcome:
 
 
 class SyncRunner(Runner):
-    def __init__(self, app: App, setup: Setup, pipe: system.Pipe, leftovers: Leftovers) -> None:
-        super().__init__(app, setup, pipe, leftovers)
-        self.threads: dict[int, int] = {}  # of the jobs whose own code is running, by number
-
     def run(self, number: int, assign: Assign, record: Record) -> None:
         job = self.admit(number, assign, record)
         if job is None:

@@ -69,7 +69,6 @@ def choose(
         chosen.append(lane)
         taken[lane] += 1
         # Only `depth` jobs of each lane were read, so the order after those is not known.
-        is_full = (
-            len(chosen) == size or taken[lane] == depth or lane in single or slow >= room.flowing
-        )
+        is_lane_spent = taken[lane] == depth or lane in single
+        is_full = is_lane_spent or len(chosen) == size or slow >= room.flowing
     return chosen

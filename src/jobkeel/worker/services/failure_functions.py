@@ -152,20 +152,16 @@ class FailureFunctions:
             if request.needs_hooks:
                 request.hooks = hooks.drafts_for(self._services.worker.app.registry, job.record)
         except BaseException as error:
-            message = (
-                f"A key function of a failure hook of {job.record.name} failed, so its hooks are "
-                "queued without their options."
-            )
-            self._services.report(error, message)
+            cause = f"A key function of a failure hook of {job.record.name} failed"
+            self._services.report(error, f"{cause}, so its hooks are queued without their options.")
         request.is_over = True
         self._services.state.to_write.set()
 
     def _give_up_on_the_late(self) -> None:
         is_hurried = self._services.worker.stop_reason == "signal"
         patience = PATIENCE_AFTER_SIGNAL if is_hurried else PATIENCE
-        cutoff = monotonic() - patience
         for request in self._waiting:
-            if not request.is_over and request.asked < cutoff:
+            if not request.is_over and monotonic() - request.asked > patience:
                 request.is_over = True
                 name = request.job.record.name
                 self._services.warn(

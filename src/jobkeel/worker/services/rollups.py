@@ -43,12 +43,9 @@ class Recorder:
 
     def _write(self) -> None:
         if self._unwritten:
-            writer = self._services.worker.worker_id
-            self._services.connection.transact(
-                partial(
-                    rollups.write, writer=writer, number=self._number, by_moment=self._unwritten
-                )
-            )
+            writer, number = self._services.worker.worker_id, self._number
+            write = partial(rollups.write, writer=writer, number=number, by_moment=self._unwritten)
+            self._services.connection.transact(write)
             self._unwritten = {}
 
 

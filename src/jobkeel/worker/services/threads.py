@@ -28,7 +28,7 @@ class Services:
         self.store = state.connection.store
         self.hint = state.hint
         self.closing = threading.Event()
-        self._warned: dict[object, float] = {}
+        self._quiet_until: dict[object, float] = {}
         self._awaited: list[threading.Thread] = []
 
     def start(self, name: str, step: Callable[[], object], *, awaited: bool = True) -> None:
@@ -69,11 +69,9 @@ class Services:
             self.worker.log.send(partial(log.error, exc_info=error), "%s", message)
 
     def _is_due(self, topic: object) -> bool:
-        now = monotonic()
-        if now - self._warned.get(topic, -REPEAT_WARNING_AFTER) < REPEAT_WARNING_AFTER:
-            return False
-        self._warned[topic] = now
-        return True
+        if is_due := monotonic() >= self._quiet_until.get(topic, 0.0):
+            self._quiet_until[topic] = monotonic() + REPEAT_WARNING_AFTER
+        return is_due
 
     def close(self, timeout: float) -> None:
         state, deadline = self.state, monotonic() + timeout

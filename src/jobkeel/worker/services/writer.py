@@ -84,10 +84,8 @@ class Writer:
         else:
             kind = "WorkerError"
             cause = f"the worker met {type(error).__name__} as it wrote the outcome. See its log"
-        reason = ErrorRecord(kind, cause[:500])
-        job.outcome = Outcome(
-            Ending.FAILED, refused.started, refused.finished, error=reason, final=True
-        )
+        why, started, finished = ErrorRecord(kind, cause[:500]), refused.started, refused.finished
+        job.outcome = Outcome(Ending.FAILED, started, finished, error=why, final=True)
         try:
             self._commit([job], self._conclude)
         except Exception:

@@ -67,7 +67,7 @@ class Child:
         self.solo, self.slots = setup.mode == "solo", setup.slots
         self.jobs: dict[int, ClaimedJob] = {}  # by their number in this child, in order
         self.unsent = bytearray()
-        self.ready = False
+        self.ready = False  # it has imported the App
         self.retiring = False  # it gets no more jobs
         self.stalled = False  # it did not start a job in time, and has said nothing since
         self.hung_up = False  # its end of the news pipe has closed
@@ -95,11 +95,8 @@ class Child:
 
     def flowing(self, now: float) -> int:
         """How many of its slots are free, or will be very soon."""
-        if not self.is_open:
-            return 0
-        running = self.running()
-        stuck = sum(not job.quick or now - (job.began or now) > CLAIM_AHEAD for job in running)
-        return self.slots - stuck
+        slow = (not job.quick or now - (job.began or now) > CLAIM_AHEAD for job in self.running())
+        return self.slots - sum(slow) if self.is_open else 0
 
     def running(self) -> list[ClaimedJob]:
         if self.solo:
@@ -125,8 +122,7 @@ class Child:
         source, was_idle = jobs[0].source, not self.jobs
         start_by = now + (START_WITHIN if self.solo and jobs[0].quick else START_ALLOWANCE)
         start_by = min(start_by, source.lease.safe_until)
-        first = self._assigned
-        self._assigned += len(jobs)
+        first, self._assigned = self._assigned, self._assigned + len(jobs)
         self.jobs.update(enumerate(jobs, first))
         for job in jobs:
             job.start_by = start_by
@@ -276,7 +272,7 @@ class Child:
         died_of_signal = -self.process.returncode in system.STOP_SIGNALS
         self.signalled |= died_of_signal
         for job in self.jobs.values():
-            if not any(job is other for other in running):
+            if job not in running:
                 self._done(job, Outcome(Ending.RETURNED))
             elif died_of_signal and job.stop is None:
                 self._doubt(job, self._outcome_of_death(job, len(running)))
