@@ -34,7 +34,7 @@ class Recorder:
                 self.flush()
 
     def flush(self) -> None:
-        self._write()  # what an earlier try left goes again unchanged, under the same number
+        self._write()  # a failed write is repeated under its number, so it counts only once
         with self._lock:
             counted, self._counting = self._counting, defaultdict(Rollup)
         self._unwritten = {moment: part for moment, part in counted.items() if part.by_queue}
@@ -43,12 +43,9 @@ class Recorder:
 
     def _write(self) -> None:
         if self._unwritten:
-            writer = self._services.worker.worker_id
-            self._services.connection.transact(
-                partial(
-                    rollups.write, writer=writer, number=self._number, by_moment=self._unwritten
-                )
-            )
+            writer, number = self._services.worker.worker_id, self._number
+            write = partial(rollups.write, writer=writer, number=number, by_moment=self._unwritten)
+            self._services.connection.transact(write)
             self._unwritten = {}
 
 

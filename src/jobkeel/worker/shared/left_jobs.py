@@ -1,7 +1,6 @@
-"""Saying, once for each kind, which jobs this worker leaves because its code cannot run them."""
+"""Logging, once for each kind, the jobs that this worker leaves as its code cannot run them."""
 
 import logging
-import threading
 
 from jobkeel.worker.background import BackgroundQueue
 
@@ -12,17 +11,14 @@ MOST_KINDS = 1000
 class LeftJobs:
     def __init__(self, queue: BackgroundQueue) -> None:
         self._queue = queue
-        self._lock = threading.Lock()
         self._told: set[tuple[str, str | None]] = set()
 
     def tell(self, name: str, unknown: str | None = None) -> None:
         """`unknown` is an argument, or a field such as "request.dry_run". None means the job."""
-        with self._lock:
-            if (name, unknown) in self._told or len(self._told) > MOST_KINDS:
-                return
-            self._told.add((name, unknown))
-            is_one_too_many = len(self._told) > MOST_KINDS
-        if is_one_too_many:
+        if (name, unknown) in self._told or len(self._told) > MOST_KINDS:
+            return
+        self._told.add((name, unknown))
+        if len(self._told) > MOST_KINDS:
             message = "This worker leaves over %d kinds of job, and will name no more of them."
             self._queue.send(log.warning, message, MOST_KINDS)
         elif unknown is None:
