@@ -171,7 +171,7 @@ def test_doctor_names_the_session_of_a_long_transaction(shop, run, backend):
     with closing(psycopg.connect(backend.url) if is_postgres else connect_mysql()) as other:
         cursor = other.cursor()
         cursor.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ")
-        cursor.execute(f"SELECT COUNT(*) FROM {backend.prefix}_live")
+        cursor.execute(f"SELECT COUNT(*) FROM {backend.prefix}_live_jobs")
         session = other.info.backend_pid if is_postgres else other.thread_id()
 
         def is_named():

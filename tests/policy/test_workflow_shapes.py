@@ -234,8 +234,10 @@ def test_fields_and_cells_of_a_later_release_are_kept(bench):
     control = cell("control", b'[{"until":5}]')
     bench.store.commit(Changes(new_cells=[newer, control]))
     with bench.store.database.writing() as session:
-        session.execute("UPDATE jobkeel_live SET body = json_set(CAST(body AS TEXT), '$.new', 7)")
-        session.execute("UPDATE jobkeel_live SET body = CAST(body AS BLOB)")
+        session.execute(
+            "UPDATE jobkeel_live_jobs SET body = json_set(CAST(body AS TEXT), '$.new', 7)"
+        )
+        session.execute("UPDATE jobkeel_live_jobs SET body = CAST(body AS BLOB)")
     bench.run("failed")
     bench.app.pause("other")
     bench.wait(timedelta(hours=1).total_seconds())

@@ -7,7 +7,7 @@ from jobkeel.errors import Conflict, StoreError, StoreFull, StoreUnavailable
 from jobkeel.model.changes import Changes
 from jobkeel.model.records import State
 from jobkeel.stores.protocol import FORMAT
-from jobkeel.stores.sql.commit import NEW_LIVE
+from jobkeel.stores.sql.rows import NEW_LIVE
 from jobkeel.stores.urls import open_store
 from tests.support import stores
 from tests.support.backends import connect_mysql
@@ -54,7 +54,7 @@ def test_an_open_transaction_blocks_no_neighbour(backend, store):
     add(store, job("a"), job("c"))
     with connect_mysql() as caller, caller.cursor() as cursor:
         row = ("b", "task", "default", "ready", LANE, -1, 1, None, b"{}")
-        cursor.execute(f"INSERT INTO {backend.prefix}_live ({NEW_LIVE}) VALUES %s", (row,))
+        cursor.execute(f"INSERT INTO {backend.prefix}_live_jobs ({NEW_LIVE}) VALUES %s", (row,))
         store.commit(finishing(claim(store, 5), State.READY))
         add(store, job("aa"), job("bb"))
         store.commit(finishing(claim(store, 5)))

@@ -9,7 +9,7 @@ from jobkeel.doctor import servers
 from jobkeel.model.changes import Changes, Query
 from jobkeel.model.lanes import SCHEDULED
 from jobkeel.model.records import State
-from jobkeel.stores.sql import postgres
+from jobkeel.stores.sql import postgres_vacuum
 from tests.support import stores
 from tests.support.piles import pile_under_dashboard
 from tests.support.stores import LANE, add, another_store, cell, claim, finishing, job
@@ -55,7 +55,7 @@ class Meter:
 
 def on_every_table(database, statement):
     with database.writing(single=True) as session:
-        for table in ("live", "done", "labels", "cells", "tallies"):
+        for table in ("live_jobs", "done_jobs", "labels", "cell_values", "tallies"):
             session.execute(statement.format(f"{database.prefix}_{table}"))
 
 
@@ -149,7 +149,7 @@ def blocks_read_by_a_claim(store):
         with store.database.reading() as session:
             session.query("SELECT pg_stat_force_next_flush()::text")
             sql = "SELECT pg_stat_get_blocks_fetched(?::regclass)"
-            return session.query(sql, [f"{store.database.live}_lane"])[0][0]
+            return session.query(sql, [f"{store.database.prefix}_live_lane"])[0][0]
 
     before = total()
     claim(store, 1)
@@ -159,7 +159,7 @@ def blocks_read_by_a_claim(store):
 @pytest.mark.backends("postgres")
 def test_claims_recover_unaided_after_a_long_transaction(backend, store, monkeypatch):
     for threshold in ("MANY_DELETED", "SOME_DELETED"):  # a few jobs stand for a busy queue
-        monkeypatch.setattr(postgres, threshold, 0)
+        monkeypatch.setattr(postgres_vacuum, threshold, 0)
     stop_gathering_statistics(store.database)  # and with that, the server's own vacuum
     meter = Meter(store)
     with another_store(backend).database.frozen() as session:

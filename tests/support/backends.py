@@ -149,7 +149,7 @@ def _job_queues(prefix):
     import psycopg
 
     with suppress(psycopg.Error), psycopg.connect(POSTGRES_URL) as connection:
-        sql = f"SELECT queue FROM {prefix}_live UNION SELECT queue FROM {prefix}_tallies"
+        sql = f"SELECT queue FROM {prefix}_live_jobs UNION SELECT queue FROM {prefix}_tallies"
         return [queue for (queue,) in connection.execute(sql)]
     return []
 

@@ -76,7 +76,6 @@ class Changes(Struct, kw_only=True):
     read_jobs: dict[str, int | None] = {}  # tokens, by id
     read_cells: dict[str, int | None] = {}  # versions, by key
     fresh: bool = False  # the added ids were just generated, so no finished job can have one
-    fresh_cells: bool = False  # so were the new cells' keys, so writing them waits for nobody
 
     def __bool__(self) -> bool:
         """Whether it writes anything."""

@@ -262,7 +262,6 @@ class UnitOfWork:
                 else:
                     changes.replaced.append((stored, job))
         if self._dues:
-            changes.fresh_cells = self._dues.keys() <= self._generated
             for key in self.changed_cells:
                 self._change_cell(changes, key)
         return changes

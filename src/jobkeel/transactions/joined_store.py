@@ -12,6 +12,7 @@ from jobkeel.model.changes import Cell, Changes
 from jobkeel.model.records import Record
 from jobkeel.policy import gates
 from jobkeel.stores.sql.caller import Duplicate
+from jobkeel.stores.sql.commit import Commit
 from jobkeel.stores.sql.database import Database, Session, savepoint, text
 from jobkeel.stores.sql.store import SqlStore
 
@@ -30,8 +31,11 @@ class View:
     def reading(self, *, patient: bool = False) -> AbstractContextManager[Session]:
         return nullcontext(self._session)
 
+    def commit(self, changes: Changes) -> None:
+        Commit(cast(Database, self), changes).run()
+
     @contextmanager
-    def writing(self, *, single: bool = False) -> Iterator[Session]:
+    def writing(self, *, single: bool = False, size: int = 0) -> Iterator[Session]:
         if single:
             yield self._session
         elif self.may_conflict:
@@ -47,9 +51,10 @@ class Absent(Exception):
 
 
 class JoinedStore(SqlStore):
-    """What is committed now, and what this transaction wrote.
+    """Its reads see what is committed now, and what this transaction wrote.
 
-    A snapshot would not do: a key that it shows as held may be free, and the job be lost.
+    The transaction's snapshot would not do. It may show a unique key as held that has since been
+    freed, and the new job would then be dropped as a duplicate.
     """
 
     def __init__(self, store: SqlStore, session: Session) -> None:
@@ -95,7 +100,10 @@ class JoinedStore(SqlStore):
         return [replace(cell, key=text(cell.key)) for cell in super().cells(keys)]
 
     def _is_own(self, cell: Cell) -> bool:
-        """As opposed to deleted since the snapshot. Only a write looks past a snapshot."""
+        """Whether this transaction wrote the cell, or else others deleted it after the snapshot.
+
+        A read cannot tell the two apart, but a trial insert can: it fails only in the first case.
+        """
         row = (cell.key, cell.version, cell.value)
         try:
             with self.database.writing() as session:

@@ -1,17 +1,16 @@
 """Applying changes in SQL. A change deletes the row that was read and inserts the new one.
 
 So one checked DELETE is both the lock and the comparison, and a database needs only two
-bulk statements. Cells come before jobs, and each in order of key: that is the one lock order.
+bulk statements. Every commit locks cells before jobs, and each in order of key.
 """
 
-from collections import Counter
-from collections.abc import Sequence
-from operator import attrgetter, itemgetter
+from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager
+from itertools import chain
 
 from jobkeel.errors import Conflict
 from jobkeel.model.changes import Changes
-from jobkeel.model.grouping import alike
-from jobkeel.model.records import Record, encode_record
+from jobkeel.model.records import Record
 from jobkeel.stores.sql.database import (
     DONE,
     MOST_BYTES,
@@ -19,188 +18,165 @@ from jobkeel.stores.sql.database import (
     Database,
     Row,
     Session,
+    Statement,
     chunks,
-    insertion,
+    text,
+)
+from jobkeel.stores.sql.rows import (
+    LIVE,
+    NEW_CELL,
+    NEW_LIVE,
+    TALLY,
+    Rows,
+    done_rows,
+    live_rows,
+    size_of,
 )
 
-NEW_LIVE = "id, name, queue, state, lane, place, token, worker, body"
-LIVE = f"serial, {NEW_LIVE}"
-TALLY = "queue, state, name, amount"
-NEW_CELL = "name, version, due, value"
-
-
-def _done_rows(jobs: Sequence[Record]) -> list[Row]:
-    return [
-        (
-            job.serial,
-            job.id,
-            job.name,
-            job.queue,
-            str(job.state),
-            job.finished,
-            job.expires,
-            job.token,
-            encode_record(job),
-        )
-        for job in jobs
-    ]
-
-
-def _tally_rows(entering: Sequence[Record], leaving: Sequence[Record]) -> list[Row]:
-    tallies: Counter[Row] = Counter()
-    for sign, jobs in ((1, entering), (-1, leaving)):
-        for kind, group in alike(jobs, attrgetter("queue", "state", "name")).items():
-            tallies[kind] += sign * len(group)
-    return [(queue, str(state), name, n) for (queue, state, name), n in tallies.items() if n]
+CHANGED = "a job or a cell changed after it was read"
 
 
 class Commit:
+    """It runs one statement after another, so it works on a caller's connection too.
+
+    A subclass can save round trips by holding statements back until `_wait_for_answers`. So no
+    query's rows are looked at before that call.
+    """
+
     def __init__(self, database: Database, changes: Changes) -> None:
         self._database = database
         self._changes = changes
-        self._prefix = database.prefix
 
     def run(self) -> None:
-        changes = self._changes
+        changes, database = self._changes, self._database
         if not changes:
-            with self._database.reading() as session:
-                self._check_reads(session, lock="")
+            self._only_check()
             return
-        # Rows are built first, to keep the transaction short.
-        added = self._live_rows(changes.added)
-        followed = [job for job in changes.added if job.finished or job.has_labels]
-        if not followed and self._is_one_statement(added):
-            with self._database.writing(single=True) as session:
-                self._insert_at_once(session, added)
-            return
-        old = [before for before, _ in changes.replaced] + changes.deleted
-        old.sort(key=attrgetter("id"))
-        unfinished = [job for _, job in changes.replaced if job.finished is None]
-        finished = [pair for pair in changes.replaced if pair[1].finished is not None]
-        ending = [job for before, job in finished if before.finished is None]
-        amended = [job for before, job in finished if before.finished is not None]
-        rows = zip(unfinished, self._live_rows(unfinished), strict=True)
-        live = [(job.serial, *row) for job, row in rows]
-        reopened = [job for job in old if job.finished is not None]
-        copies, uncopied = self._database.copies(ending)
-        done = _done_rows(uncopied + amended)
-        born_finished = [job for job in followed if job.finished]
-        counted = _tally_rows(ending + amended + born_finished, reopened)
-        with self._database.writing() as session:
-            self._write_cells(session)
-            for statement in copies:
-                session.execute(*statement)
-            self._delete(session, self._database.live, [j for j in old if j.finished is None])
-            self._delete(session, self._database.done, reopened)
-            self._insert(session, "live", LIVE, live)
-            self._insert(session, "live", NEW_LIVE, added)
-            if not changes.fresh:
-                self._refuse_finished_ids(session)
-            self._insert(session, "done", DONE, done + self._follow_added(session, followed))
-            self._delete_labels(session)
-            self._insert(session, "tallies", TALLY, counted)
-            self._check_reads(session, self._database.share_lock)
+        if self._only_adds_plain_jobs():
+            added = live_rows(database, changes.added)
+            if (size := size_of(added)) <= MOST_BYTES:
+                with database.writing(single=True, size=size) as session:
+                    database.insert(session, database.live, NEW_LIVE, added)
+                return
+        self.write(Rows(database, changes))
 
-    def _live_rows(self, jobs: Sequence[Record]) -> list[Row]:
-        body = self._database.live_body
-        return [
-            (j.id, j.name, j.queue, str(j.state), j.lane, j.rank, j.token, j.worker, body(j))
-            for j in jobs
-        ]
+    def write(self, rows: Rows) -> None:
+        changes, database = self._changes, self._database
+        with self._transaction(rows.size) as session:
+            self._write_cells(session, rows)
+            self._write_jobs(session, rows)
+            # This comes after the insert, which waited for any job of that id that was finishing.
+            given_ids = [] if changes.fresh else changes.added
+            taken = self._ask_by_id(session, "1", database.done, given_ids)
+            # These wait for no lock, and nor does anything after them, so they cause no deadlock.
+            cells = {key: read for key, read in changes.read_cells.items() if read is not None}
+            found = [
+                session.query(sql + database.share_lock, values)
+                for sql, values in self._read_checks(cells)
+            ]
+            serials = self._ask_by_id(session, "serial", database.live, rows.need_serials)
+            self._wait_for_answers()
+            if any(taken):
+                raise Conflict("a finished job has this id")
+            self._compare_reads(cells, found)
+            self._use_serials(session, rows.need_serials, serials)
 
-    def _is_one_statement(self, added: list[Row]) -> bool:
+    def _transaction(self, size: int) -> AbstractContextManager[Session]:
+        return self._database.writing(size=size)
+
+    def _expect_deleted(self, deleted: int, expected: int) -> None:
+        if deleted != expected:
+            raise Conflict(CHANGED)
+
+    def _wait_for_answers(self) -> None:
+        """Here each statement was answered as it ran."""
+
+    def _only_adds_plain_jobs(self) -> bool:
+        """The usual enqueue, which is one INSERT and so needs no transaction around it."""
         changes = self._changes
-        if changes.replaced or changes.deleted or changes.old_cells:
-            return False
-        if changes.read_jobs or changes.read_cells:
-            return False
-        if changes.new_cells and not (
-            len(added) == len(changes.new_cells) == 1
-            and changes.fresh_cells
-            and self._database.chains_inserts
-        ):
-            return False
         return (
             changes.fresh
-            and 0 < len(added) <= self._database.rows_in_one_insert
-            and sum([len(row[-1]) for row in added]) <= MOST_BYTES
+            and len(changes.added) <= self._database.rows_in_one_insert
+            and not (changes.replaced or changes.deleted or changes.old_cells or changes.new_cells)
+            and not (changes.read_jobs or changes.read_cells)
+            and not any(job.finished or job.has_labels for job in changes.added)
         )
-
-    def _insert_at_once(self, session: Session, added: list[Row]) -> None:
-        """The usual enqueue, in one round trip. With a broker it has one cell too."""
-        if not self._changes.new_cells:
-            self._database.insert(session, self._database.live, NEW_LIVE, added)
-            return
-        cell, cell_values = insertion(f"{self._prefix}_cells", NEW_CELL, self._cell_rows())
-        job, job_values = insertion(self._database.live, NEW_LIVE, added)
-        session.execute(f"WITH cell AS ({cell}) {job}", cell_values + job_values)
-
-    def _cell_rows(self) -> list[Row]:
-        return [(cell.key, cell.version, cell.due, cell.value) for cell in self._changes.new_cells]
 
     def _insert(self, session: Session, table: str, columns: str, rows: Sequence[Row]) -> None:
         if rows:
-            self._database.insert(session, f"{self._prefix}_{table}", columns, rows)
+            self._database.insert(session, table, columns, rows)
 
-    def _delete(self, session: Session, table: str, jobs: Sequence[Record]) -> None:
-        for chunk in chunks(jobs, PAGE):
-            if self._database.delete_jobs(session, table, chunk) != len(chunk):
-                raise Conflict("a job changed after it was read")
+    def _write_cells(self, session: Session, rows: Rows) -> None:
+        database = self._database
+        for chunk in chunks(rows.old_cells, PAGE):
+            deleted = database.delete_pairs(session, database.cells, "name, version", chunk)
+            self._expect_deleted(deleted, len(chunk))
+        self._insert(session, database.cells, NEW_CELL, rows.new_cells)
+        for chunk in chunks(rows.absent_cells, PAGE):
+            database.delete_pairs(session, database.cells, "name, version", chunk)
 
-    def _write_cells(self, session: Session) -> None:
-        table = f"{self._prefix}_cells"
-        for chunk in chunks([(cell.key, cell.version) for cell in self._changes.old_cells], PAGE):
-            if self._database.delete_pairs(session, table, "name, version", chunk) != len(chunk):
-                raise Conflict("a cell changed after it was read")
-        # No lock can be taken on an absent row, so a stand-in takes its key for a moment.
-        absent = [key for key, version in self._changes.read_cells.items() if version is None]
-        rows = self._cell_rows() + [(key, 0, None, b"") for key in absent]
-        self._insert(session, "cells", NEW_CELL, sorted(rows, key=itemgetter(0)))
-        for chunk in chunks([(key, 0) for key in absent], PAGE):
-            self._database.delete_pairs(session, table, "name, version", chunk)
+    def _write_jobs(self, session: Session, rows: Rows) -> None:
+        database = self._database
+        for statement in rows.copies:
+            session.execute(*statement)
+        for table, old in ((database.live, rows.old_live), (database.done, rows.old_done)):
+            for chunk in chunks(old, PAGE):
+                self._expect_deleted(database.delete_jobs(session, table, chunk), len(chunk))
+        self._insert(session, database.live, LIVE, rows.live)
+        self._insert(session, database.live, NEW_LIVE, rows.added)
+        self._insert(session, database.done, DONE, rows.done)
+        for pairs in chunks(rows.old_labels, PAGE):
+            database.delete_pairs(session, database.labels, "label, position", pairs)
+        self._insert(session, database.tallies, TALLY, rows.tallies)
 
-    def _check_reads(self, session: Session, lock: str) -> None:
-        """It comes last and waits for no lock, so it can be part of no deadlock."""
-        changes, database = self._changes, self._database
-        cells = {
-            key: version
-            for key, version in changes.read_cells.items()
-            if version is not None or not changes
-        }
-        for expected, columns, tables in (
-            (cells, "name, version", [f"{self._prefix}_cells"]),
-            (changes.read_jobs, "id, token", [database.live, database.done]),
-        ):
-            for keys in chunks(list(expected), PAGE):
-                among, values = database.among(columns.partition(",")[0], keys)
-                found: dict[str, int] = {}
-                for table in tables:
-                    sql = f"SELECT {columns} FROM {table} WHERE {among}{lock}"
-                    found.update((key, number) for key, number in session.query(sql, values))
-                if any(found.get(key) != expected[key] for key in keys):
-                    raise Conflict("a job or a cell changed after it was read")
-
-    def _refuse_finished_ids(self, session: Session) -> None:
-        """Runs after the insert, which waited for any job of the same id that was finishing."""
-        for chunk in chunks([job.id for job in self._changes.added], PAGE):
-            among, values = self._database.among("id", chunk)
-            if session.query(f"SELECT 1 FROM {self._database.done} WHERE {among} LIMIT 1", values):
-                raise Conflict("a finished job has this id")
-
-    def _follow_added(self, session: Session, jobs: list[Record]) -> list[Row]:
-        """Do what needs the added jobs' serials. Return the rows of those born finished."""
+    def _ask_by_id(
+        self, session: Session, columns: str, table: str, jobs: Sequence[Record]
+    ) -> list[Sequence[Row]]:
+        answers = []
         for chunk in chunks(jobs, PAGE):
             among, values = self._database.among("id", [job.id for job in chunk])
-            rows = session.query(f"SELECT serial FROM {self._database.live} WHERE {among}", values)
-            for job, serial in zip(chunk, sorted(row[0] for row in rows), strict=True):
-                job.serial = serial
-        labels = [(label, job.serial, job.id) for job in jobs for label in job.labels]
-        self._insert(session, "labels", "label, position, job", labels)
-        finished = [job for job in jobs if job.finished is not None]
-        self._delete(session, self._database.live, finished)
-        return _done_rows(finished)
+            sql = f"SELECT {columns} FROM {table} WHERE {among}"
+            answers.append(session.query(sql, values))
+        return answers
 
-    def _delete_labels(self, session: Session) -> None:
-        pairs = [(label, job.serial) for job in self._changes.deleted for label in job.labels]
-        for chunk in chunks(pairs, PAGE):
-            self._database.delete_pairs(session, f"{self._prefix}_labels", "label, position", chunk)
+    def _use_serials(
+        self, session: Session, jobs: list[Record], answers: list[Sequence[Row]]
+    ) -> None:
+        """Label the added jobs, and move those that are already finished to their table."""
+        database = self._database
+        for job, serial in zip(jobs, sorted(row[0] for row in chain(*answers)), strict=True):
+            job.serial = serial
+        labels = [(label, job.serial, job.id) for job in jobs for label in job.labels]
+        self._insert(session, database.labels, "label, position, job", labels)
+        finished = [job for job in jobs if job.finished is not None]
+        for chunk in chunks(finished, PAGE):
+            database.delete_jobs(session, database.live, chunk)
+        self._insert(session, database.done, DONE, done_rows(finished))
+
+    def _read_checks(self, cells: Mapping[str, int | None]) -> list[Statement]:
+        """Queries for the jobs and cells that were only read. A row is (is a job, key, number)."""
+        database, statements = self._database, []
+        for keys, column, selected, tables in (
+            (self._changes.read_jobs, "id", "1, id, token", (database.live, database.done)),
+            (cells, "name", "0, name, version", (database.cells,)),
+        ):
+            for chunk in chunks(list(keys), PAGE):
+                among, values = database.among(column, chunk)
+                for table in tables:
+                    statements.append((f"SELECT {selected} FROM {table} WHERE {among}", [*values]))
+        return statements
+
+    def _compare_reads(self, cells: Mapping[str, int | None], answers: list[Sequence[Row]]) -> None:
+        found = {(is_job, text(key)): number for is_job, key, number in chain(*answers)}
+        for is_job, expected in enumerate((cells, self._changes.read_jobs)):
+            if any(found.get((is_job, key)) != number for key, number in expected.items()):
+                raise Conflict(CHANGED)
+
+    def _only_check(self) -> None:
+        """Nothing is written, so nothing need be locked, and the queries can be joined."""
+        cells, found = self._changes.read_cells, []
+        with self._database.reading() as session:
+            for some in chunks(self._read_checks(cells), 10):
+                sql = " UNION ALL ".join(part for part, _ in some)
+                found.append(session.query(sql, [value for _, given in some for value in given]))
+        self._compare_reads(cells, found)

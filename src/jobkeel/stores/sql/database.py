@@ -9,7 +9,7 @@ from itertools import chain
 from typing import Any, NamedTuple, Protocol, TypeVar
 
 from jobkeel.errors import StoreError
-from jobkeel.model.changes import Position
+from jobkeel.model.changes import Changes, Position
 from jobkeel.model.records import Record, encode_record
 from jobkeel.stores.protocol import Listener
 
@@ -21,6 +21,7 @@ CELL = "name, version, value, due"
 PAGE = 2000  # the most keys in one statement
 MOST_PARAMETERS = 30_000  # SQLite and asyncpg allow 32,766
 MOST_BYTES = 4 * 2**20  # a quarter of MySQL's default packet, as escaping can double it
+SLOWEST_WRITE = 2**20  # bytes a second; a large write gets time by this
 
 
 class Session(Protocol):
@@ -111,25 +112,29 @@ class Database(ABC):
     identity_query: str  # takes a table's name, and gives the two parts of an `Identity`
     outbox_layout: str  # what follows the name in CREATE TABLE
     migrates_itself = is_file = is_in_memory = False
-    keys_in_one_delete = PAGE  # beside rows that open transactions hold
+    keys_in_one_delete = PAGE  # the most that cannot wait for rows that others hold
     rows_in_one_insert = 1000  # `insert` never splits so few, if they are not large
-    chains_inserts = False  # WITH can hold an INSERT
     share_lock = ""  # ends a SELECT: keep writers off its rows, and skip those being written
-    ordered_join = "JOIN"
+    update_lock = ""  # likewise, but it also skips rows that another SELECT has locked
+    ordered_join = "JOIN"  # a join that reads its left table first
     kind_index = key_index = ""  # after a table's name, these make a query use that index
 
     def __init__(self, prefix: str) -> None:
         self.prefix = prefix
-        self.live, self.done = f"{prefix}_live", f"{prefix}_done"
-        self.cells = f"{prefix}_cells"
+        self.live, self.done = f"{prefix}_live_jobs", f"{prefix}_done_jobs"
+        self.cells = f"{prefix}_cell_values"
+        self.labels, self.tallies = f"{prefix}_labels", f"{prefix}_tallies"
 
     @abstractmethod
     def reading(self, *, patient: bool = False) -> AbstractContextManager[Session]:
         """A session in which each statement stands alone. A patient one may take a minute."""
 
     @abstractmethod
-    def writing(self, *, single: bool = False) -> AbstractContextManager[Session]:
-        """A transaction. `single` promises one statement, which then needs no BEGIN."""
+    def writing(self, *, single: bool = False, size: int = 0) -> AbstractContextManager[Session]:
+        """A transaction that writes about `size` bytes.
+
+        `single` promises one statement, which then needs no BEGIN.
+        """
 
     @abstractmethod
     def frozen(self) -> AbstractContextManager[Session]:
@@ -151,6 +156,9 @@ class Database(ABC):
         """Delete those that still have their token."""
 
     @abstractmethod
+    def commit(self, changes: Changes) -> None: ...
+
+    @abstractmethod
     def claim(self, worker: str, quotas: Mapping[str, int], until: float) -> list[Record]: ...
 
     @abstractmethod
@@ -170,7 +178,7 @@ class Database(ABC):
         return self.reading(patient=True)
 
     def identity(self, table: str, session: Session | None = None) -> Identity:
-        """Of the table that `session` sees, or else of this database's own."""
+        """The identity of the table as `session` sees it, or else as this database does."""
         with self.reading() if session is None else nullcontext(session) as asked:
             database, found = asked.query(self.identity_query, (table,))[0]
         return Identity(text(database), None if found is None else text(found))
@@ -187,7 +195,10 @@ class Database(ABC):
         return True
 
     def would_wait(self, keys: Mapping[tuple[str, str], Sequence[str]]) -> bool:
-        """Whether inserting these, by table and column, could deadlock in `impatient_savepoint`."""
+        """Whether an insert in `impatient_savepoint` would wait for one of these keys.
+
+        `keys` gives the values to insert, by table and column.
+        """
         return False
 
     def among(self, column: str, values: Sequence[str]) -> tuple[str, Sequence[object]]:
@@ -212,16 +223,29 @@ class Database(ABC):
             "ORDER BY lane, place, serial LIMIT ?"
         )
 
-    def of_kind(self, columns: str, condition: str, direction: str) -> str:
+    def of_kinds(
+        self,
+        session: Session,
+        kinds: Sequence[Row],
+        tests: Mapping[str, object],
+        order: str,
+        depth: int,
+    ) -> Sequence[Row]:
+        """The first `depth` finished jobs of each kind, as (serial, id, state, queue, name)."""
+        sql = self.of_kind("serial, id, state, queue, name", ("?", "?", "?"), tests, order)
+        return self.query_each(session, sql, [(*kind, *tests.values(), depth) for kind in kinds])
+
+    def of_kind(self, columns: str, kind: Row, tests: Mapping[str, object], order: str) -> str:
         """A query for finished jobs of one kind, by serial. Its last parameter is how many."""
+        where = " AND ".join(["state = {} AND queue = {} AND name = {}".format(*kind), *tests])
         return (
-            f"SELECT {columns} FROM {self.done}{self.kind_index} WHERE {condition} "
-            f"ORDER BY serial {direction} LIMIT ?"
+            f"SELECT {columns} FROM {self.done}{self.kind_index} WHERE {where} "
+            f"ORDER BY serial {order} LIMIT ?"
         )
 
     def labelled(self, table: str) -> str:
         """A table of jobs joined to the labels, which are read first."""
-        return f"{self.prefix}_labels {self.ordered_join} {table} ON id = job"
+        return f"{self.labels} {self.ordered_join} {table} ON id = job"
 
     def query_each(self, session: Session, sql: str, each: Sequence[Row]) -> Sequence[Row]:
         """The rows of one query with each list of parameters, as of one instant."""

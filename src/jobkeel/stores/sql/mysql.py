@@ -3,6 +3,7 @@
 import re
 import ssl
 import sys
+import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import partial
@@ -21,14 +22,15 @@ from jobkeel.errors import (
     StoreFull,
     StoreUnavailable,
 )
-from jobkeel.model.changes import Position
+from jobkeel.model.changes import Changes, Position
 from jobkeel.model.lanes import READY_END, READY_PREFIX
 from jobkeel.model.records import Record, load_record
-from jobkeel.stores.pool import Pool, split_pool_size
+from jobkeel.stores.pool import Pool, discard, split_pool_size
 from jobkeel.stores.protocol import CONNECT_TIMEOUT, PATIENT_TIMEOUT, REPLY_TIMEOUT
 from jobkeel.stores.sql.caller import CONFLICTS
 from jobkeel.stores.sql.database import (
     PAGE,
+    SLOWEST_WRITE,
     Database,
     Row,
     Session,
@@ -39,6 +41,7 @@ from jobkeel.stores.sql.database import (
     savepoint,
     text,
 )
+from jobkeel.stores.sql.mysql_commit import BEGIN, COMMIT, IMPATIENT, RELAXED, ScriptedCommit
 from jobkeel.stores.sql.poller import Poller
 from jobkeel.stores.urls import invalid, redact, scrub, switch
 from jobkeel.wording import command
@@ -59,13 +62,13 @@ SETTINGS = (
     "autocommit = 1, innodb_lock_wait_timeout = 2, lock_wait_timeout = 4, net_read_timeout = 4, "
     "net_write_timeout = 4, wait_timeout = 3600 /*M!, in_predicate_conversion_threshold = 0 */"
 )
-# The server hangs up on a client that froze or was cut off, which frees its locks.
-IMPATIENT, RELAXED = "SET wait_timeout = 4", "SET wait_timeout = 3600"
-BEGIN, COMMIT = f"{IMPATIENT}; BEGIN", f"COMMIT; {RELAXED}"
 ONE_INSTANT = (
     "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ; "
     "START TRANSACTION WITH CONSISTENT SNAPSHOT, READ ONLY"
 )
+# Seconds between a listener's looks: when the store is busy, when it is quiet, and at most.
+PAUSES, LONGEST_PAUSE = (0.01, 0.05), 0.25
+MOST_LISTENERS, COUNT_INTERVAL = 50, 2.0  # with this many, every pause is the longest
 UNION_PARTS = 50  # the server opens the table once for each part of a statement
 IN_CALLERS_SAVEPOINT = {
     # Only MariaDB reads the comment. MySQL's least is 1, and in a strict mode it refuses 0.
@@ -156,9 +159,9 @@ class MysqlSession:
         )
         self.close = self.connection.close
         self._cursor = self.connection.cursor()
-        self._largest = sys.maxsize
+        self.largest = sys.maxsize
         self.execute(SETTINGS)
-        self._largest, version = self.query("SELECT @@max_allowed_packet, @@version")[0]
+        self.largest, version = self.query("SELECT @@max_allowed_packet, @@version")[0]
         server = "MariaDB" if "MariaDB" in version else "MySQL"
         if tuple(map(int, re.findall(r"\d+", version)[:2])) < OLDEST[server]:
             self.close()
@@ -166,29 +169,34 @@ class MysqlSession:
                 f"jobkeel needs MySQL 8.0 or MariaDB 10.6, or later; the server has {version}."
             )
 
-    def _run(self, sql: str, parameters: Sequence[object]) -> tuple[int, Sequence[Row]]:
-        if parameters:
-            sql = sql.replace("?", "%s") % tuple(map(self.connection.escape, parameters))
+    def bind(self, sql: str, parameters: Sequence[object]) -> str:
+        if not parameters:
+            return sql
+        return sql.replace("?", "%s") % tuple(map(self.connection.escape, parameters))
+
+    def send(self, sql: str) -> list[tuple[int, Sequence[Row]]]:
+        """For each statement, the number of rows that it changed and the rows that it found."""
         # The server would hang up, and that would pass for an outage.
-        if len(sql) > self._largest // 4 and len(sql.encode()) + 100 > self._largest:
+        if len(sql) > self.largest // 4 and len(sql.encode()) + 100 > self.largest:
             raise StoreError(
                 f"A write of {len(sql):,} bytes is too large for the MySQL server. "
-                f"Raise its max_allowed_packet, which is {self._largest:,}."
+                f"Raise its max_allowed_packet, which is {self.largest:,}."
             )
-        count, rows = self._cursor.execute(sql), list(self._cursor.fetchall())
-        while self._cursor.nextset():
-            rows += self._cursor.fetchall()
-        return count, rows
+        cursor = self._cursor
+        answers: list[tuple[int, Sequence[Row]]] = [(cursor.execute(sql), cursor.fetchall())]
+        while cursor.nextset():
+            answers.append((cursor.rowcount, cursor.fetchall()))
+        return answers
 
     def set_timeout(self, seconds: float) -> None:
         """The driver has no public way to change these on an open connection."""
         vars(self.connection).update(_read_timeout=seconds, _write_timeout=seconds)
 
     def query(self, sql: str, parameters: Sequence[object] = ()) -> Sequence[Row]:
-        return self._run(sql, parameters)[1]
+        return [row for _, rows in self.send(self.bind(sql, parameters)) for row in rows]
 
     def execute(self, sql: str, parameters: Sequence[object] = ()) -> int:
-        return self._run(sql, parameters)[0]
+        return self.send(self.bind(sql, parameters))[0][0]
 
 
 class MysqlDatabase(Database):
@@ -199,10 +207,11 @@ class MysqlDatabase(Database):
     now = "TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(6)) / 1e6"
     # MariaDB reads only the first comment, and MySQL only the second.
     share_lock = " /*M! LOCK IN SHARE MODE */ /*!80000 FOR SHARE */ SKIP LOCKED"
+    update_lock = " FOR UPDATE SKIP LOCKED"
     ordered_join = "STRAIGHT_JOIN"
     kind_index = " FORCE INDEX (by_kind)"
     key_index = " FORCE INDEX (PRIMARY)"
-    keys_in_one_delete = 1  # for more it may scan, and so wait for those rows
+    keys_in_one_delete = 1  # for more it may scan, and wait for rows that others hold
     identity_query = (
         "SELECT SHA2(CONCAT_WS(':', @@hostname, @@port, @@datadir, DATABASE()), 256), (SELECT 1 "
         "FROM information_schema.tables WHERE table_schema = DATABASE() AND table_name = ?)"
@@ -216,17 +225,18 @@ class MysqlDatabase(Database):
         super().__init__(prefix)
         self.url, pool_size = split_pool_size("mysql://" + url.partition("://")[2])
         self.description = redact(self.url)
-        connect = partial(MysqlSession, connection_options(self.url))
-        self._pool = Pool(connect, size=pool_size, description=self.description)
+        self._connect = partial(MysqlSession, connection_options(self.url))
+        self._pool = Pool(self._connect, size=pool_size, description=self.description)
 
     @contextmanager
     def _session(
-        self, begin: str = "", end: str = "", *, patient: bool = False
+        self, begin: str = "", end: str = "", *, patient: bool = False, size: int = 0
     ) -> Iterator[MysqlSession]:
+        extra_time = size // SLOWEST_WRITE
         try:
-            session = self._pool.take(slow=patient)
+            session = self._pool.take(slow=patient or extra_time > 1)
             try:
-                session.set_timeout(PATIENT_TIMEOUT if patient else REPLY_TIMEOUT)
+                session.set_timeout((PATIENT_TIMEOUT if patient else REPLY_TIMEOUT) + extra_time)
                 if begin:
                     session.execute(begin)
                 yield session
@@ -257,8 +267,11 @@ class MysqlDatabase(Database):
     def reading(self, *, patient: bool = False) -> AbstractContextManager[Session]:
         return self._session(patient=patient)
 
-    def writing(self, *, single: bool = False) -> AbstractContextManager[Session]:
-        return self._session() if single else self._session(BEGIN, COMMIT)
+    def writing(self, *, single: bool = False, size: int = 0) -> AbstractContextManager[Session]:
+        return self._session(size=size) if single else self._session(BEGIN, COMMIT, size=size)
+
+    def commit(self, changes: Changes) -> None:
+        ScriptedCommit(self, changes, lambda size: self._session(size=size)).run()
 
     def frozen(self) -> AbstractContextManager[Session]:
         return self._session(ONE_INSTANT, "COMMIT", patient=True)
@@ -277,7 +290,7 @@ class MysqlDatabase(Database):
 
     @contextmanager
     def impatient_savepoint(self, session: Session) -> Iterator[None]:
-        """A deadlock among waiters would end a whole transaction."""
+        """It avoids waiting for locks, as a deadlock would undo the caller's whole transaction."""
         rows = session.query(f"SHOW VARIABLES WHERE Variable_name IN {tuple(IN_CALLERS_SAVEPOINT)}")
         before = {text(name): text(value) for name, value in rows}
         _set(session, {name: IN_CALLERS_SAVEPOINT[name] for name in before})
@@ -355,7 +368,7 @@ class MysqlDatabase(Database):
     def claim(self, worker: str, quotas: Mapping[str, int], until: float) -> list[Record]:
         if not quotas:
             return []
-        sql = self.front("body, serial, token + 1, id") + " FOR UPDATE SKIP LOCKED"
+        sql = self.front("body, serial, token + 1, id") + self.update_lock
         with self._session() as session:
             rows = session.query(
                 f"{BEGIN}; {_unions([sql] * len(quotas))}", flat(list(quotas.items()))
@@ -374,22 +387,53 @@ class MysqlDatabase(Database):
     def notify(self) -> None:
         """Listeners poll, so that an enqueue pays for no second write."""
 
-    def listen(self) -> Poller:
-        """It sees a job come, a job end, and a change at the front of the ready lanes."""
+    def listen(self) -> "PollingListener":
+        # It changes when a job is added, when one ends, and with the first ready lane's front.
         sql = (
             f"SELECT (SELECT MAX(serial) FROM {self.live}), "
-            f"(SELECT MAX(serial) FROM {self.prefix}_tallies), "
+            f"(SELECT MAX(serial) FROM {self.tallies}), "
             f"({self.front('serial', 'lane > ? AND lane < ?')})"
         )
-
-        def look() -> object:
-            with self.reading() as session:
-                return session.query(sql, (READY_PREFIX, READY_END, 1))
-
-        return Poller(look, pauses=(0.01, 0.05))
+        try:
+            session = self._connect()
+            look = session.bind(sql, (READY_PREFIX, READY_END, 1))
+            return PollingListener(session, look, self.prefix, self.url)
+        except (pymysql.Error, OSError) as error:
+            raise translate(error, self.url) from None
 
     def tidy(self) -> None:
         """InnoDB purges deleted rows by itself."""
 
     def close(self) -> None:
         self._pool.clear()
+
+
+class PollingListener:
+    """The more listeners a store has, the less often each one looks.
+
+    Each holds a named lock for as long as it is connected, so that the others can count it.
+    """
+
+    def __init__(self, session: MysqlSession, look: str, prefix: str, url: str) -> None:
+        self._session, self._url = session, url
+        # All of a server's databases share the names of locks.
+        ((store,),) = session.query("SELECT CRC32(CONCAT(DATABASE(), '.', ?))", (prefix,))
+        names = [f"'jobkeel listener {store} {number}'" for number in range(MOST_LISTENERS)]
+        session.execute(f"DO CASE {' '.join(f'WHEN GET_LOCK({n}, 0) THEN 1' for n in names)} END")
+        self._count = f"SELECT {' + '.join(f'(IS_USED_LOCK({n}) IS NOT NULL)' for n in names)}"
+        self._next_count = 0.0
+        self._poller = Poller(partial(session.query, look), PAUSES)
+
+    def wait(self, timeout: float) -> bool:
+        try:
+            if time.monotonic() >= self._next_count:
+                self._next_count = time.monotonic() + COUNT_INTERVAL
+                times = max(1, int(self._session.query(self._count)[0][0]) / 2)
+                lively, quiet = (min(times * pause, LONGEST_PAUSE) for pause in PAUSES)
+                self._poller.pauses = lively, quiet
+            return self._poller.wait(timeout)
+        except (pymysql.Error, OSError) as error:
+            raise translate(error, self._url) from None
+
+    def close(self) -> None:
+        discard(self._session)

@@ -14,14 +14,14 @@ class Poller:
 
     def __init__(self, look: Callable[[], object], pauses: tuple[float, float]) -> None:
         self._look = look
-        self._lively_pause, self._quiet_pause = pauses
+        self.pauses = pauses  # seconds between looks: just after a change, and when all is quiet
         self._seen = look()
         self._changed = time.monotonic()
 
     def wait(self, timeout: float) -> bool:
         deadline = time.monotonic() + timeout
         while (now := time.monotonic()) < deadline:
-            time.sleep(self._lively_pause if now - self._changed < LIVELY else self._quiet_pause)
+            time.sleep(self.pauses[0 if now - self._changed < LIVELY else 1])
             if (seen := self._look()) not in (None, self._seen):
                 self._seen, self._changed = seen, now
                 return True

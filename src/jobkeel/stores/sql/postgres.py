@@ -2,9 +2,9 @@
 
 import time
 import zlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Generator, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 import psycopg
@@ -17,18 +17,26 @@ from jobkeel.errors import (
     StoreFull,
     StoreUnavailable,
 )
-from jobkeel.model.changes import Position
+from jobkeel.model.changes import Changes, Position
 from jobkeel.model.records import Record, load_record
 from jobkeel.stores.pool import Pool, split_pool_size
 from jobkeel.stores.protocol import CONNECT_TIMEOUT, PATIENT_TIMEOUT, REPLY_TIMEOUT
+from jobkeel.stores.sql import postgres_commit
 from jobkeel.stores.sql.caller import CONFLICTS
-from jobkeel.stores.sql.database import Database, Row, Session, savepoint, statement_sized
+from jobkeel.stores.sql.commit import Commit
+from jobkeel.stores.sql.database import (
+    SLOWEST_WRITE,
+    Database,
+    Row,
+    Session,
+    savepoint,
+    statement_sized,
+)
+from jobkeel.stores.sql.postgres_vacuum import Vacuum
+from jobkeel.stores.sql.rows import Rows
 from jobkeel.stores.urls import invalid, redact, scrub
 from jobkeel.wording import command
 
-# Claims step over deleted rows. Many always call for a vacuum, and some do if it costs little.
-MANY_DELETED, SOME_DELETED = 100_000, 2000
-VACUUM_REST = 100  # times as long as the last one took
 # A list is sent as one string, which costs far less than adapting an array.
 JOINER, SPLIT = "\x1e", "string_to_array(?, E'\\x1e')"
 TYPES = {
@@ -36,22 +44,38 @@ TYPES = {
     **dict.fromkeys(("place", "finished", "expires", "due"), "float8"),
     **dict.fromkeys(("body", "value"), "bytea"),
 }
-# The last timeout frees the locks of a client that froze or was cut off. Every statement of a
-# commit goes by key, whatever the statistics say.
+# Every statement of a commit goes by key, whatever the statistics say. The last timeout frees
+# the locks of a client that froze or was cut off.
 BEGIN = (
     "BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL enable_seqscan = off; "
     "SET LOCAL enable_hashjoin = off; SET LOCAL enable_mergejoin = off; SET LOCAL jit = off; "
-    "SET LOCAL lock_timeout = '2s'; SET LOCAL idle_in_transaction_session_timeout = '4s'"
+    "SET LOCAL lock_timeout = '2s'; SET LOCAL idle_in_transaction_session_timeout = '{}s'"
 )
+LONGEST_PAUSE = 4  # seconds between the statements of a transaction
 
 
 class TimedConnection(psycopg.Connection[Any]):
-    """Gives up on a reply that does not come, as a silent network never says so."""
+    """Gives up after a silence, as a broken network may never say that it is broken.
+
+    A large read or write can take longer, for as long as its bytes keep moving.
+    """
 
     reply_timeout = REPLY_TIMEOUT
 
     def wait(self, gen: Any, interval: float = 0.1, timeout: float | None = None) -> Any:
-        return super().wait(gen, interval, self.reply_timeout if timeout is None else timeout)
+        return super().wait(self._until_silent(gen) if timeout is None else gen, interval, timeout)
+
+    def _until_silent(self, steps: Generator[Any, Any, Any]) -> Generator[Any, Any, Any]:
+        try:
+            wanted, heard = next(steps), time.monotonic()
+            while True:
+                if ready := (yield wanted):
+                    heard = time.monotonic()
+                elif time.monotonic() - heard > self.reply_timeout:
+                    raise psycopg.OperationalError(f"no answer in {self.reply_timeout:g} s")
+                wanted = steps.send(ready)
+        except StopIteration as end:
+            return end.value
 
 
 @lru_cache(maxsize=256)
@@ -97,7 +121,7 @@ class PostgresSession:
 def _delete_by_key(
     session: Session, table: str, columns: str, pairs: Sequence[Row], ending: str
 ) -> int:
-    """`ending` keeps the subquery a look-up. As a join, stale statistics make it quadratic."""
+    """`ending` stops the planner from turning the look-ups into a join, which can be quadratic."""
     arrays = ", ".join(f"{SPLIT}::{TYPES.get(name, 'text')}[]" for name in columns.split(", "))
     return session.execute(
         f"DELETE FROM {table} WHERE ctid = ANY(ARRAY("
@@ -110,7 +134,6 @@ def _delete_by_key(
 class PostgresDatabase(Database):
     title = "PostgreSQL"
     dialect = "postgres"
-    chains_inserts = True
     identity_query = (
         "SELECT extract(epoch FROM pg_postmaster_start_time())::text || current_database(), "
         "to_regclass(?::text)::oid::text"
@@ -120,6 +143,7 @@ class PostgresDatabase(Database):
         "target text NOT NULL, created float8 NOT NULL, body bytea NOT NULL)"
     )
     share_lock = " FOR SHARE SKIP LOCKED"
+    update_lock = " FOR UPDATE SKIP LOCKED"
     now = "extract(epoch FROM clock_timestamp())::float8"
 
     def __init__(self, url: str, prefix: str) -> None:
@@ -138,8 +162,8 @@ class PostgresDatabase(Database):
             "client_encoding": "UTF8",
         }
         self._pool = Pool(self._connect, size=pool_size, description=self.description)
-        self._deleted = 0
-        self._rests_until = 0.0
+        self._vacuums = {table: Vacuum(table) for table in (self.live, self.cells, self.tallies)}
+        self._is_read_committed = True  # the server's default isolation, until it shows another
 
     def _connect(self) -> PostgresSession:
         return PostgresSession(
@@ -147,11 +171,14 @@ class PostgresDatabase(Database):
         )
 
     @contextmanager
-    def _session(self, begin: str | None, timeout: float) -> Iterator[PostgresSession]:
+    def _session(
+        self, begin: str | None, *, patient: bool = False, extra_time: float = 0
+    ) -> Iterator[PostgresSession]:
         try:
-            session = self._pool.take(slow=timeout > REPLY_TIMEOUT)
+            session = self._pool.take(slow=patient or extra_time > 1)
             try:
-                session.connection.reply_timeout = timeout
+                timeout = PATIENT_TIMEOUT if patient else REPLY_TIMEOUT
+                session.connection.reply_timeout = timeout + extra_time
                 if begin:
                     session.execute(begin)
                 yield session
@@ -178,21 +205,24 @@ class PostgresDatabase(Database):
                 self._pool.drop(session)
 
     def reading(self, *, patient: bool = False) -> AbstractContextManager[Session]:
-        return self._session(None, PATIENT_TIMEOUT if patient else REPLY_TIMEOUT)
+        return self._session(None, patient=patient)
 
     def following_indexes(self) -> AbstractContextManager[Session]:
-        return self._session(f"{BEGIN}; SET LOCAL enable_sort = off", PATIENT_TIMEOUT)
+        begin = f"{BEGIN.format(LONGEST_PAUSE)}; SET LOCAL enable_sort = off"
+        return self._session(begin, patient=True)
 
-    def writing(self, *, single: bool = False) -> AbstractContextManager[Session]:
-        return self._session(None if single else BEGIN, REPLY_TIMEOUT)
+    def writing(self, *, single: bool = False, size: int = 0) -> AbstractContextManager[Session]:
+        extra_time = size // SLOWEST_WRITE
+        begin = None if single else BEGIN.format(LONGEST_PAUSE + extra_time)
+        return self._session(begin, extra_time=extra_time)
 
     def frozen(self) -> AbstractContextManager[Session]:
-        return self._session("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY", PATIENT_TIMEOUT)
+        return self._session("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY", patient=True)
 
     def migrating(self) -> AbstractContextManager[Session]:
         lock = zlib.crc32(f"jobkeel migrate {self.prefix}".encode())
         begin = f"BEGIN ISOLATION LEVEL READ COMMITTED; SELECT pg_advisory_xact_lock({lock})"
-        return self._session(begin, PATIENT_TIMEOUT)
+        return self._session(begin, patient=True)
 
     def has_table(self, session: Session, table: str) -> bool:
         # Not to_regclass: its cache can miss a table made while this waited for the lock.
@@ -217,7 +247,7 @@ class PostgresDatabase(Database):
     def labelled(self, table: str) -> str:
         # OFFSET keeps the subquery a look-up, so that the planner cannot start from the jobs.
         found = f"SELECT * FROM {table} WHERE id = job OFFSET 0"
-        return f"{self.prefix}_labels CROSS JOIN LATERAL ({found}) AS found"
+        return f"{self.labels} CROSS JOIN LATERAL ({found}) AS found"
 
     def insert(self, session: Session, table: str, columns: str, rows: Sequence[Row]) -> None:
         if len(rows) > 4 and isinstance(session, PostgresSession):
@@ -227,14 +257,53 @@ class PostgresDatabase(Database):
             super().insert(session, table, columns, rows)
 
     def delete_pairs(self, session: Session, table: str, columns: str, pairs: Sequence[Row]) -> int:
+        self._count_deleted(table, len(pairs))
         return _delete_by_key(session, table, columns, pairs, "OFFSET 0")
 
     def delete_jobs(self, session: Session, table: str, jobs: Sequence[Record]) -> int:
-        self._deleted += len(jobs)
+        self._count_deleted(table, len(jobs))
         # Only a claim changes a row in place, so only an unclaimed one must be checked under lock.
         ending = "OFFSET 0" if all(job.worker for job in jobs) else "FOR UPDATE"
         pairs = [(job.id, job.token) for job in jobs]
         return _delete_by_key(session, table, "id, token", pairs, ending)
+
+    def _count_deleted(self, table: str, rows: int) -> None:
+        if table in self._vacuums:
+            self._vacuums[table].deleted += rows
+
+    def commit(self, changes: Changes) -> None:
+        if not (changes and self._is_read_committed and postgres_commit.is_small(changes)):
+            Commit(self, changes).run()
+            return
+        rows = Rows(self, changes)
+        if rows.size > postgres_commit.LARGEST or not self._commit_at_once(changes, rows):
+            Commit(self, changes).write(rows)
+
+    def _commit_at_once(self, changes: Changes, rows: Rows) -> bool:
+        """It does nothing, and returns false, under a stricter isolation than READ COMMITTED."""
+        sql = f"SELECT {self.prefix}_commit(?::text::jsonb, ?)"
+        arguments = postgres_commit.arguments(changes, rows)
+        with self.writing(single=True, size=rows.size) as session:
+            self._is_read_committed = is_done = bool(session.query(sql, arguments)[0][0])
+        self._count_deleted(self.live, len(rows.old_live))
+        self._count_deleted(self.cells, len(rows.old_cells) + len(rows.absent_cells))
+        return is_done
+
+    def of_kinds(
+        self,
+        session: Session,
+        kinds: Sequence[Row],
+        tests: Mapping[str, object],
+        order: str,
+        depth: int,
+    ) -> Sequence[Row]:
+        kind = [f'{part} COLLATE "C"' for part in ("its_state", "its_queue", "its_name")]
+        return session.query(
+            f"SELECT found.* FROM unnest({SPLIT}, {SPLIT}, {SPLIT}) "
+            "AS kind(its_state, its_queue, its_name), LATERAL ("
+            f"{self.of_kind('serial, id, state, queue, name', kind, tests, order)}) AS found",
+            [*map(JOINER.join, zip(*kinds, strict=True)), *tests.values(), depth],
+        )
 
     def fronts(
         self, session: Session, depth: int, lanes: Sequence[str], until: float
@@ -278,13 +347,8 @@ class PostgresDatabase(Database):
         return NotificationListener(session.connection, self.url)
 
     def tidy(self) -> None:
-        """Autovacuum comes once a minute at best, and a busy queue cannot wait for it."""
-        began = time.monotonic()
-        if self._deleted > (MANY_DELETED if began < self._rests_until else SOME_DELETED):
-            self._deleted = 0
-            with self.reading(patient=True) as session:
-                session.execute(f"VACUUM (SKIP_LOCKED, INDEX_CLEANUP ON) {self.live}")
-            self._rests_until = began + VACUUM_REST * (time.monotonic() - began)
+        for vacuum in self._vacuums.values():
+            vacuum.run_if_due(partial(self.reading, patient=True))
 
     def close(self) -> None:
         self._pool.clear()

@@ -1,13 +1,15 @@
 """Numbered migrations, and the check that the tables are the ones this code expects."""
 
+from contextlib import suppress
 from pathlib import Path
 
-from jobkeel.errors import SchemaError
+from jobkeel.errors import Conflict, SchemaError, StoreUnavailable
 from jobkeel.stores.protocol import FORMAT
 from jobkeel.stores.sql.database import Database, Session
 from jobkeel.wording import command
 
 MIGRATIONS = Path(__file__).with_name("migrations")
+TRIES = 3
 
 
 def _stored_format(database: Database, session: Session) -> int:
@@ -24,6 +26,17 @@ def _stored_format(database: Database, session: Session) -> int:
 
 
 def migrate(database: Database) -> int:
+    # A process that still runs can hold a table for a moment, or deadlock with the migration.
+    for _ in range(TRIES):
+        with suppress(Conflict):
+            return _migrate(database)
+    raise StoreUnavailable(
+        f"The migration of {database.description} cannot lock jobkeel's tables. End the open "
+        f"transactions that use them, and run again: {command('migrate')}"
+    )
+
+
+def _migrate(database: Database) -> int:
     table = f"{database.prefix}_migrations"
     with database.migrating() as session:
         found = _stored_format(database, session)

@@ -5,6 +5,8 @@ the kinds. So one index serves every filter, however rare its jobs are.
 """
 
 import heapq
+from collections import Counter
+from collections.abc import Sequence
 from operator import itemgetter
 
 from jobkeel.model.changes import Query
@@ -17,18 +19,52 @@ from jobkeel.stores.sql.database import (
     Session,
     Statement,
     chunks,
+    text,
 )
 
 LIVE_STATE = "CASE WHEN worker IS NULL THEN state ELSE 'running' END"
-OF_KIND = "state = ? AND queue = ? AND name = ?"
-KINDS_AT_ONCE = 50
 WINDOW, LONGEST_PAGE, FEW_FINISHED = 200, 2000, 30_000
 
 
-def kinds(database: Database, session: Session) -> list[Row]:
-    """Each state, queue and name that some finished job has."""
-    sql = f"SELECT state, queue, name FROM {database.prefix}_tallies"
-    return list(session.query(f"{sql} GROUP BY 1, 2, 3 HAVING SUM(amount) > 0"))
+def kinds(database: Database, session: Session, query: Query | None = None) -> list[Row]:
+    """Each state, queue and name that some finished job has, and that the query allows."""
+    query = query or Query()
+    tests = _given({"queue = ?": query.queue, "name = ?": query.name})
+    where = " AND ".join([f"state IN ({_listed(query.states)})", *tests])
+    sql = f"SELECT state, queue, name FROM {database.tallies} WHERE {where}"
+    return list(session.query(f"{sql} GROUP BY 1, 2, 3 HAVING SUM(amount) > 0", [*tests.values()]))
+
+
+def first_finished(
+    database: Database,
+    session: Session,
+    wanted: Sequence[Row],
+    tests: dict[str, object],
+    limit: int,
+    *,
+    newest: bool,
+) -> list[tuple[int, str]]:
+    """The serials and ids of the newest or the oldest finished jobs of the wanted kinds.
+
+    It reads a few jobs of every kind, and then more of each kind whose jobs all made the list.
+    """
+    order, within = ("DESC", "serial >= ?") if newest else ("ASC", "serial <= ?")
+    best: dict[int, str] = {}
+    depth = 0
+    while wanted and depth < limit:
+        depth = min(limit, max(8 * depth, max(2 * limit, WINDOW) // len(wanted) + 1))
+        rows = database.of_kinds(session, wanted, tests, order, depth)
+        best.update((serial, text(id)) for serial, id, *_ in rows)
+        best = dict(sorted(best.items(), reverse=newest)[:limit])
+        listed = Counter(tuple(kind) for serial, _, *kind in rows if serial in best)
+        wanted = [kind for kind, count in listed.items() if count == depth]
+        if len(best) == limit:
+            tests = tests | {within: next(reversed(best))}
+    return list(best.items())
+
+
+def _listed(states: Sequence[State]) -> str:
+    return ",".join(f"'{state.value}'" for state in states)
 
 
 def _given(tests: dict[str, object]) -> dict[str, object]:
@@ -51,17 +87,21 @@ class Search:
             return self._tables(unfinished, finished)
         # Unfinished jobs first, so that one that finishes meanwhile is not missed.
         rows = list(self._session.query(*self._table(unfinished))) if unfinished else []
-        by_serial = {row[1]: row for row in rows + (self._by_kind(finished) if finished else [])}
+        by_serial = {row[1]: row for row in rows + (self._by_kind() if finished else [])}
         return heapq.nlargest(query.limit, by_serial.values(), key=itemgetter(1))
 
     def _by_label(self, unfinished: list[State], finished: list[State]) -> list[Row]:
-        """Walking a large label looks up each of its jobs, so two shorter ways come first."""
+        """Reading through a large label looks up each of its jobs, so it is the last resort.
+
+        The label's newest jobs may fill the page. If not, and few jobs are in the wanted states,
+        it is cheaper to test those jobs for the label.
+        """
         query, database = self._query, self._database
         if query.limit > LONGEST_PAGE:
             return self._tables(unfinished, finished)
         tests = _given({"label = ?": query.label, "position < ?": query.before})
         edge = self._session.query(
-            f"SELECT position FROM {database.prefix}_labels WHERE {' AND '.join(tests)} "
+            f"SELECT position FROM {database.labels} WHERE {' AND '.join(tests)} "
             "ORDER BY position DESC LIMIT 1 OFFSET ?",
             [*tests.values(), max(2 * query.limit, WINDOW)],
         )
@@ -69,11 +109,11 @@ class Search:
         if not edge or len(rows) == query.limit:
             return rows
         if not unfinished and query.id_prefix is None and self._count(finished) <= FEW_FINISHED:
-            return sorted(self._by_kind(finished), key=itemgetter(1), reverse=True)
+            return sorted(self._by_kind(), key=itemgetter(1), reverse=True)
         return self._tables(unfinished, finished)
 
     def _count(self, states: list[State]) -> int:
-        sql = f"SELECT state, SUM(amount) FROM {self._database.prefix}_tallies GROUP BY 1"
+        sql = f"SELECT state, SUM(amount) FROM {self._database.tallies} GROUP BY 1"
         return sum(int(amount) for state, amount in self._session.query(sql) if state in states)
 
     def _tables(
@@ -111,10 +151,9 @@ class Search:
                 "id < ?": None if query.id_prefix is None else query.id_prefix + LAST_CHARACTER,
             }
         )
-        listed = ",".join(f"'{state.value}'" for state in states)
         # As an expression, the state keeps the planner off the index of kinds.
         state = LIVE_STATE if is_live else "COALESCE(state, '')"
-        where = " AND ".join([f"{state} IN ({listed})", *tests])
+        where = " AND ".join([f"{state} IN ({_listed(states)})", *tests])
         if states == [State.RUNNING]:
             where += " AND worker IS NOT NULL"
         if query.id_prefix is not None:
@@ -123,32 +162,21 @@ class Search:
         sql = f"SELECT {columns} FROM {source} WHERE {where} ORDER BY {order} DESC LIMIT ?"
         return sql, [*tests.values(), query.limit]
 
-    def _by_kind(self, states: list[State]) -> list[Row]:
-        query, database = self._query, self._database
-        wanted = [
-            (state, queue, name)
-            for state, queue, name in kinds(database, self._session)
-            if state in states and query.queue in (None, queue) and query.name in (None, name)
-        ]
-        labels = f"{database.prefix}_labels"
+    def _by_kind(self) -> list[Row]:
+        query, database, session = self._query, self._database, self._session
         # As a scalar subquery, it is looked up for each job, and never turned into a join.
-        has_label = f"(SELECT 1 FROM {labels} WHERE label = ? AND position = serial) = 1"
-        best: list[Row] = []
-        for some in chunks(wanted, KINDS_AT_ONCE):
-            lowest = best[-1][1] if best and len(best) == query.limit else None
-            tests = _given(
-                {
-                    "serial < ?": query.before,
-                    "serial > ?": lowest,
-                    "finished < ?": query.finished_before,
-                    has_label: query.label,
-                }
-            )
-            sql = database.of_kind("id, serial", " AND ".join([OF_KIND, *tests]), "DESC")
-            found = self._newest([(sql, [*kind, *tests.values(), query.limit]) for kind in some])
-            best = heapq.nlargest(query.limit, best + found, key=itemgetter(1))
+        has_label = f"(SELECT 1 FROM {database.labels} WHERE label = ? AND position = serial) = 1"
+        tests = _given(
+            {
+                "serial < ?": query.before,
+                "finished < ?": query.finished_before,
+                has_label: query.label,
+            }
+        )
+        wanted = kinds(database, session, query)
+        best = first_finished(database, session, wanted, tests, query.limit, newest=True)
         rows: list[Row] = []
-        for ids in chunks([row[0] for row in best], PAGE):
+        for ids in chunks([id for _, id in best], PAGE):
             among, values = database.among("id", ids)
             rows += self._session.query(
                 f"SELECT {database.done_record} FROM {database.done} WHERE {among}", values

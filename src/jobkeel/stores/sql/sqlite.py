@@ -9,12 +9,15 @@ from contextlib import AbstractContextManager, closing, contextmanager, nullcont
 from functools import cache
 from pathlib import Path
 
+from msgspec import json
 from msgspec.structs import replace
 
 from jobkeel.errors import ConfigurationError, Conflict, StoreError, StoreFull, StoreUnavailable
+from jobkeel.model.changes import Changes
 from jobkeel.model.records import Record, encode_record, load_record
 from jobkeel.stores.pool import Pool
 from jobkeel.stores.sql import sqlite_bulk
+from jobkeel.stores.sql.commit import Commit
 from jobkeel.stores.sql.database import (
     Database,
     Identity,
@@ -171,7 +174,7 @@ class SqliteDatabase(Database):
                 yield session
 
     @contextmanager
-    def writing(self, *, single: bool = False) -> Iterator[SqliteSession]:
+    def writing(self, *, single: bool = False, size: int = 0) -> Iterator[SqliteSession]:
         with fork_guard:
             if not self._prepared:
                 self._prepare_file()
@@ -226,7 +229,7 @@ class SqliteDatabase(Database):
             return super().query_each(session, sql, each)
 
     def live_body(self, job: Record) -> bytes:
-        """A claim and a finish each write the whole row to the log, so it repeats little."""
+        """Leave out what has a column, as a claim and a finish each log the whole row."""
         return encode_record(replace(job, lane="", token=0))
 
     def copies(self, ending: list[Record]) -> tuple[list[Statement], list[Record]]:
@@ -235,6 +238,25 @@ class SqliteDatabase(Database):
     def insert(self, session: Session, table: str, columns: str, rows: Sequence[Row]) -> None:
         for chunk in _in_few_sizes(rows):
             session.execute(*insertion(table, columns, chunk))
+
+    def of_kinds(
+        self,
+        session: Session,
+        kinds: Sequence[Row],
+        tests: Mapping[str, object],
+        order: str,
+        depth: int,
+    ) -> Sequence[Row]:
+        kind = [f"json_extract(kind.value, '$[{part}]')" for part in range(3)]
+        return session.query(
+            "SELECT job.serial, job.id, job.state, job.queue, job.name FROM json_each(?) AS kind "
+            f"CROSS JOIN {self.done} AS job "
+            f"ON job.serial IN ({self.of_kind('serial', kind, tests, order)})",
+            [json.encode(kinds).decode(), *tests.values(), depth],
+        )
+
+    def commit(self, changes: Changes) -> None:
+        Commit(self, changes).run()
 
     def claim(self, worker: str, quotas: Mapping[str, int], until: float) -> list[Record]:
         front = self.front("serial, token, body")
@@ -260,7 +282,7 @@ class SqliteDatabase(Database):
         return Poller(self._version, pauses=(0.004, 0.025))
 
     def _version(self) -> object:
-        """It moves with a hint or another connection's commit, not with this one's every write."""
+        """A value that changes with each hint, and with each commit of another process."""
         with fork_guard:
             if not self._lock.threads.acquire(blocking=False):
                 return None

@@ -1,19 +1,16 @@
 """The SQL store. Unfinished jobs are in one small, busy table, and finished ones in another."""
 
-import heapq
 import sys
-from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, suppress
-from operator import attrgetter, itemgetter
+from operator import attrgetter
 
 from jobkeel.errors import Conflict, StoreUnavailable
 from jobkeel.model.changes import NO_LIMIT, Cell, Changes, KeyRange, Position, Query
 from jobkeel.model.lanes import READY_END, READY_PREFIX
 from jobkeel.model.records import Record, State, load_record
 from jobkeel.stores.protocol import LAST_CHARACTER, Listener
-from jobkeel.stores.sql import schema
-from jobkeel.stores.sql.commit import TALLY, Commit
+from jobkeel.stores.sql import schema, snapshot
 from jobkeel.stores.sql.database import (
     CELL,
     PAGE,
@@ -24,7 +21,8 @@ from jobkeel.stores.sql.database import (
     just_above,
     text,
 )
-from jobkeel.stores.sql.search import LIVE_STATE, OF_KIND, Search, kinds
+from jobkeel.stores.sql.search import LIVE_STATE, Search
+from jobkeel.stores.sql.tallies import Folder
 
 
 def _records(rows: Sequence[Row]) -> list[Record]:
@@ -40,7 +38,7 @@ class SqlStore:
         self.database = database
         self.description = database.description
         self._cells = database.cells
-        self._tallies = f"{database.prefix}_tallies"
+        self._folder = Folder()
         self._checked = False
 
     def _checked_database(self) -> Database:
@@ -63,7 +61,7 @@ class SqlStore:
         return float(self._query(f"SELECT {self.database.now}")[0][0])
 
     def commit(self, changes: Changes) -> None:
-        Commit(self._checked_database(), changes).run()
+        self._checked_database().commit(changes)
 
     def claim(self, worker: str, quotas: Mapping[str, int], until: float) -> list[Record]:
         try:
@@ -115,8 +113,8 @@ class SqlStore:
     def search(self, query: Query) -> list[Record]:
         database = self._checked_database()
         if query.worker is not None:
-            # A worker asks this just after trouble, so a silent connection must not cost it a
-            # minute. Only a huge backlog needs that long.
+            # A worker asks this just after an outage, when its connection may be dead. So the
+            # first try has the short timeout, which is enough unless the backlog is huge.
             with suppress(StoreUnavailable), database.reading() as session:
                 return _records(Search(database, session, query).rows())
         opened = database.following_indexes() if query.label else database.reading(patient=True)
@@ -132,7 +130,8 @@ class SqlStore:
         with self._reading(patient=True) as session:
             rows = session.query(
                 f"SELECT queue, {LIVE_STATE}, COUNT(*) FROM {self.database.live} GROUP BY 1, 2 "
-                f"UNION ALL SELECT queue, state, SUM(amount) FROM {self._tallies} GROUP BY 1, 2"
+                f"UNION ALL SELECT queue, state, SUM(amount) FROM {self.database.tallies} "
+                "GROUP BY 1, 2"
             )
         return {(queue, State(state)): int(count) for queue, state, count in rows if count}
 
@@ -164,21 +163,7 @@ class SqlStore:
     def snapshot(self) -> Iterator[Record | Cell]:
         database = self._checked_database()
         with database.frozen() as session:
-            sql = f"SELECT {CELL} FROM {self._cells} WHERE name > ? ORDER BY name LIMIT ?"
-            for row in _pages(session, sql, (), 0, ""):
-                yield Cell(*row)
-            sql = database.of_kind(database.done_record, f"{OF_KIND} AND serial > ?", "ASC")
-            each = [_pages(session, sql, kind, 1, 0) for kind in kinds(database, session)]
-            for row in heapq.merge(*each, key=itemgetter(1)):
-                yield load_record(*row)
-            # Not every database indexes live jobs by serial, so their order is read once.
-            ids = [
-                row[0] for row in session.query(f"SELECT id FROM {database.live} ORDER BY serial")
-            ]
-            for chunk in chunks(ids, 200):
-                among, values = database.among("id", chunk)
-                sql = f"SELECT {database.live_record} FROM {database.live} WHERE {among}"
-                yield from _records(session.query(f"{sql} ORDER BY serial", values))
+            yield from snapshot.read_all(database, session)
 
     def notify(self) -> None:
         self.database.notify()
@@ -187,34 +172,8 @@ class SqlStore:
         return self._checked_database().listen()
 
     def tidy(self) -> None:
-        self._fold_tallies()
+        self._folder.fold_if_due(self._checked_database())
         self.database.tidy()
-
-    def _fold_tallies(self) -> None:
-        """Each commit adds its own rows, so that none waits for a counter. This sums them."""
-        sql = f"SELECT serial, amount, queue, state, name FROM {self._tallies} LIMIT 50000"
-        rows = self._query(sql)
-        totals: Counter[tuple[str, ...]] = Counter()
-        for _, amount, *kind in rows:
-            totals[tuple(kind)] += amount
-        if len(rows) < len(totals) + 50:
-            return
-        with suppress(Conflict), self.database.writing() as session:
-            for chunk in chunks([row[:2] for row in rows], PAGE):
-                deleted = self.database.delete_pairs(
-                    session, self._tallies, "serial, amount", chunk
-                )
-                if deleted != len(chunk):
-                    raise Conflict("another worker folded them")
-            if sums := [(*key, amount) for key, amount in totals.items() if amount]:
-                self.database.insert(session, self._tallies, TALLY, sums)
 
     def close(self) -> None:
         self.database.close()
-
-
-def _pages(session: Session, sql: str, given: Row, column: int, last: object) -> Iterator[Row]:
-    """All rows of a query whose last parameters are a column's last value, and how many."""
-    while rows := session.query(sql, (*given, last, 200)):
-        yield from rows
-        last = rows[-1][column]

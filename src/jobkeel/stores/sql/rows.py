@@ -1,0 +1,89 @@
+"""The rows that one commit deletes and inserts, worked out before its transaction begins."""
+
+from collections import Counter
+from collections.abc import Sequence
+from operator import attrgetter, itemgetter
+
+from jobkeel.model.changes import Changes
+from jobkeel.model.grouping import alike
+from jobkeel.model.records import Record, encode_record
+from jobkeel.stores.sql.database import Database, Row
+
+NEW_LIVE = "id, name, queue, state, lane, place, token, worker, body"
+LIVE = f"serial, {NEW_LIVE}"
+TALLY = "queue, state, name, amount"
+NEW_CELL = "name, version, due, value"
+
+
+def done_rows(jobs: Sequence[Record]) -> list[Row]:
+    return [
+        (
+            job.serial,
+            job.id,
+            job.name,
+            job.queue,
+            str(job.state),
+            job.finished,
+            job.expires,
+            job.token,
+            encode_record(job),
+        )
+        for job in jobs
+    ]
+
+
+def live_rows(database: Database, jobs: Sequence[Record]) -> list[Row]:
+    body = database.live_body
+    return [
+        (j.id, j.name, j.queue, str(j.state), j.lane, j.rank, j.token, j.worker, body(j))
+        for j in jobs
+    ]
+
+
+def size_of(rows: Sequence[Row]) -> int:
+    """The bytes in their last column, which is the only one that can be large."""
+    return sum(map(len, map(itemgetter(-1), rows)))
+
+
+def _tally_rows(entering: Sequence[Record], leaving: Sequence[Record]) -> list[Row]:
+    if not entering and not leaving:
+        return []
+    tallies: Counter[Row] = Counter()
+    for sign, jobs in ((1, entering), (-1, leaving)):
+        for kind, group in alike(jobs, attrgetter("queue", "state", "name")).items():
+            tallies[kind] += sign * len(group)
+    return [(queue, str(state), name, n) for (queue, state, name), n in tallies.items() if n]
+
+
+class Rows:
+    """Old jobs and all cells are in order of key, so that commits take their locks in one order."""
+
+    def __init__(self, database: Database, changes: Changes) -> None:
+        self.old_cells = sorted([(cell.key, cell.version) for cell in changes.old_cells])
+        # An absent row cannot be locked. So a cell that must stay absent is inserted and deleted.
+        self.absent_cells = [(key, 0) for key, read in changes.read_cells.items() if read is None]
+        self.new_cells: list[Row] = [(c.key, c.version, c.due, c.value) for c in changes.new_cells]
+        self.new_cells += [(*pair, None, b"") for pair in self.absent_cells]
+        self.new_cells.sort(key=itemgetter(0))
+
+        old = [before for before, _ in changes.replaced] + changes.deleted
+        old.sort(key=attrgetter("id"))
+        self.old_live = [job for job in old if job.finished is None]
+        self.old_done = [job for job in old if job.finished is not None]
+        self.old_labels = [(label, job.serial) for job in changes.deleted for label in job.labels]
+
+        unfinished = [job for _, job in changes.replaced if job.finished is None]
+        rows = zip(unfinished, live_rows(database, unfinished), strict=True)
+        self.live: list[Row] = [(job.serial, *row) for job, row in rows]
+        finished = [pair for pair in changes.replaced if pair[1].finished is not None]
+        ending = [job for before, job in finished if before.finished is None]
+        amended = [job for before, job in finished if before.finished is not None]
+        self.copies, uncopied = database.copies(ending)
+        self.done = done_rows(uncopied + amended)
+
+        # Every added job goes to the live table, which gives the serials, even if it is finished.
+        self.added = live_rows(database, changes.added)
+        self.need_serials = [job for job in changes.added if job.finished or job.has_labels]
+        added_finished = [job for job in self.need_serials if job.finished]
+        self.tallies = _tally_rows(ending + amended + added_finished, self.old_done)
+        self.size = size_of(self.new_cells + self.live + self.done + self.added)
