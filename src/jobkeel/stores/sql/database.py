@@ -233,7 +233,8 @@ class Database(ABC):
     ) -> Sequence[Row]:
         """The first `depth` finished jobs of each kind, as (serial, id, state, queue, name)."""
         sql = self.of_kind("serial, id, state, queue, name", ("?", "?", "?"), tests, order)
-        return self.query_each(session, sql, [(*kind, *tests.values(), depth) for kind in kinds])
+        each = [(*kind, *tests.values(), depth) for kind in kinds]
+        return [row for some in chunks(each, PAGE) for row in self.query_each(session, sql, some)]
 
     def of_kind(self, columns: str, kind: Row, tests: Mapping[str, object], order: str) -> str:
         """A query for finished jobs of one kind, by serial. Its last parameter is how many."""

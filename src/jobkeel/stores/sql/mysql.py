@@ -11,7 +11,7 @@ from typing import Any
 from urllib.parse import parse_qsl, unquote, urlsplit
 
 import pymysql
-from pymysql.constants import CLIENT, FIELD_TYPE
+from pymysql.constants import CLIENT, FIELD_TYPE, SERVER_STATUS
 from pymysql.converters import conversions
 
 from jobkeel.errors import (
@@ -188,6 +188,10 @@ class MysqlSession:
             answers.append((cursor.rowcount, cursor.fetchall()))
         return answers
 
+    @property
+    def in_transaction(self) -> bool:
+        return bool(vars(self.connection)["server_status"] & SERVER_STATUS.SERVER_STATUS_IN_TRANS)
+
     def set_timeout(self, seconds: float) -> None:
         """The driver has no public way to change these on an open connection."""
         vars(self.connection).update(_read_timeout=seconds, _write_timeout=seconds)
@@ -337,7 +341,10 @@ class MysqlDatabase(Database):
         # A caller's connection takes only one statement at a time.
         if len(each) <= UNION_PARTS or not isinstance(session, MysqlSession):
             return session.query(_union([sql] * len(each)), flat(each))
-        return session.query(f"{ONE_INSTANT}; {_unions([sql] * len(each))}; COMMIT", flat(each))
+        sql = _unions([sql] * len(each))
+        if not session.in_transaction:
+            sql = f"{ONE_INSTANT}; {sql}; COMMIT"
+        return session.query(sql, flat(each))
 
     def ready_heads(self, session: Session, low: str, high: str, limit: int) -> list[Position]:
         """The server jumps from lane to lane by itself, as each jump's variable feeds the next.
