@@ -311,7 +311,8 @@ class SqliteFile(SqliteDatabase):
     """An application's file, for its outbox. The store's connections would change its settings."""
 
     def __init__(self, path: Path, prefix: str) -> None:
-        self.path, self.prefix, self.description = path.resolve(), prefix, f"sqlite:///{path}"
+        Database.__init__(self, prefix)
+        self.path, self.description = path.resolve(), f"sqlite:///{path}"
 
     @contextmanager
     def reading(self, *, patient: bool = False) -> Iterator[SqliteSession]:
