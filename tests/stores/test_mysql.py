@@ -55,6 +55,7 @@ def test_an_open_transaction_blocks_no_neighbour(backend, store):
     with connect_mysql() as caller, caller.cursor() as cursor:
         row = ("b", "task", "default", "ready", LANE, -1, 1, None, b"{}")
         cursor.execute(f"INSERT INTO {backend.prefix}_live_jobs ({NEW_LIVE}) VALUES %s", (row,))
+        assert store.ready_heads() == store.heads(1, [LANE, "none"]) != []
         store.commit(finishing(claim(store, 5), State.READY))
         add(store, job("aa"), job("bb"))
         store.commit(finishing(claim(store, 5)))

@@ -365,8 +365,9 @@ class MysqlDatabase(Database):
         """Its rows are the lanes' heads, and then one that names the lane of the last jump."""
         lanes = [f"@lane{number}" for number in range(count)]
         lows = [">= ?", *(f"> {lane}" for lane in lanes[:-1])]
+        # Under SET, the same subquery would lock rows, and wait for open transactions.
         jumps = [
-            f"SET {lane} = ({self.front('lane', f'lane {low} AND lane < ?', '1')})"
+            f"SELECT ({self.front('lane', f'lane {low} AND lane < ?', '1')}) INTO {lane}"
             for lane, low in zip(lanes, lows, strict=True)
         ]
         heads = [self.front("place, serial, lane", f"lane = {lane}", "1") for lane in lanes]
