@@ -1,6 +1,6 @@
 """What the broker's tests share."""
 
-from jobkeel.broker import outbox
+from jobkeel.broker import pending
 from tests.support.waiting import wait_until
 
 
@@ -19,7 +19,7 @@ def idle_worker(project, *flags, queue="default", **environment):
 
 
 def entries(project):
-    return project.app.connection().store.scan_cells(outbox.PREFIX, 10_000)
+    return project.app.connection().store.scan_cells(pending.PREFIX, 10_000)
 
 
 def numbers(project):

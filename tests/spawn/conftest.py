@@ -26,7 +26,7 @@ class Site(Project):
         return self.log.count(" started for ")
 
     def spawned(self):
-        """The live workers that this project started, known by the recipe that they inherit."""
+        """The live workers that this project started, known by their inherited launch spec."""
         found = []
         for process in psutil.process_iter():
             with suppress(psutil.Error):

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from jobkeel.spawn.recipe import interpreter
+from jobkeel.spawn.launch_spec import interpreter
 from tests.support.project import copy_module
 from tests.support.servers import free_port, program
 from tests.support.waiting import wait_until

@@ -11,7 +11,7 @@ import pytest
 from jobkeel import App
 from jobkeel.errors import ConfigurationError
 from jobkeel.spawn import launcher
-from jobkeel.spawn.post import LARGEST_LOG
+from jobkeel.spawn.lock import LARGEST_LOG
 from tests.support.proxy import Proxy
 from tests.support.waiting import wait_until
 

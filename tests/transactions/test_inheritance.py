@@ -172,7 +172,7 @@ def test_a_request_leaves_nothing_to_the_next_on_its_connection(shop):
     @api.post("/plain")
     async def plain(n: int):
         handle = await shop.bill.aenqueue(n)
-        return [handle.info().correlation_id, after_response.response.get() is None]
+        return [handle.info().correlation_id, after_response.current_response.get() is None]
 
     with served(api) as post:
         for n, path in enumerate(("/inner/upload", "/jobs/api/jobs")):

@@ -139,7 +139,7 @@ def test_a_commit_in_the_middle_of_a_relay_keeps_its_order(make_jobs, monkeypatc
 
         monkeypatch.setattr(box, "_read", read_then_commit)
         for _ in range(2):
-            box.relay(jobs.app.connection(), ids)
+            box.forward(jobs.app.connection(), ids)
     assert [handle.info().state for handle in handles] == ["ready", "skipped"]
 
 
@@ -218,7 +218,7 @@ def test_a_relay_holds_one_page_of_a_large_transaction(make_site, monkeypatch):
             handles = [call.enqueue(tx=connection) for _ in range(count)]
         tracemalloc.start()
         try:
-            assert all(app.outboxes()[0].relay(app.connection(), ids))
+            assert all(app.outboxes()[0].forward(app.connection(), ids))
             peak = tracemalloc.get_traced_memory()[1]
         finally:
             tracemalloc.stop()

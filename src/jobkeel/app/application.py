@@ -13,7 +13,7 @@ from jobkeel.app import extensions, settings
 from jobkeel.client.listeners import Listener, Listeners
 from jobkeel.client.operations import Operations
 from jobkeel.client.producer import Producer
-from jobkeel.definitions import hooks, schedules
+from jobkeel.definitions import schedules
 from jobkeel.definitions.call import Call
 from jobkeel.definitions.enqueueable import Enqueueable, enqueueables
 from jobkeel.definitions.job import AsyncJob, Hook, Job, Runner
@@ -149,8 +149,8 @@ class App(Operations):
 
             connection.clock, connection.inline = VirtualClock(), Inline(self, connection)
         elif isinstance(target, str):
-            connection.address = store.description  # that of a user's own store could be anything
-        connection.hooks_for = partial(hooks.drafts_for, self.registry)
+            connection.address = store.description  # a custom store's may not be unique
+        connection.hooks_for = self.registry.hook_drafts
         connection.extensions.append(AfterCommit(partial(self.listeners.observe, name)))
         extensions.attach(self, connection)
         self.instrument()
@@ -297,7 +297,7 @@ class App(Operations):
     async def aenqueue_many(
         self, calls: Iterable[Enqueueable[H]], *, tx: object = None, **options: Unpack[CallOptions]
     ) -> list[H]:
-        return await self.producer.asend(_with_defaults(calls, options), {}, tx)
+        return await self.producer.asend(_with_defaults(calls, options), {}, tx, None, False)
 
     def chain(self, *steps: Enqueueable[Any], catch: Call[Any] | None = None) -> Chain:
         return Chain(self, steps, catch)

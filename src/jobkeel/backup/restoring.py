@@ -62,7 +62,7 @@ def restore(
         raise BackupError(f"Cannot read {path}: {error.strerror}") from None
     with file:
         archive, jobs = Archive(file, str(path)), Counter[str]()
-        for name, entry in archive:  # this pass shows that it is whole
+        for name, entry in archive:  # a first pass finds damage before anything is stored
             if only in (None, name):
                 jobs[name] += isinstance(entry, Record)
         if only is not None and only not in jobs:

@@ -47,7 +47,7 @@ def save(connections: list[Connection], path: Path) -> Counter[str]:
 
 
 def _refuse_to_replace_other_files(path: Path) -> None:
-    """A slip of the hand must not put a backup in the place of, say, the store's own file."""
+    """A mistyped path must not overwrite another file, such as the store's own."""
     if not path.exists() or (path.is_file() and not path.stat().st_size):
         return
     try:

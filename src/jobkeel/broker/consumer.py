@@ -1,4 +1,4 @@
-"""A worker's two threads toward the broker: one takes tickets, the other sweeps the outbox."""
+"""A worker's two threads toward the broker: one takes tickets, the other sends old entries."""
 
 import math
 from contextlib import suppress
@@ -7,7 +7,7 @@ from time import monotonic
 
 from msgspec import DecodeError, json
 
-from jobkeel.broker import outbox
+from jobkeel.broker import pending
 from jobkeel.broker.amqp import Broker, BrokerError, Delivery, Subscriber
 from jobkeel.broker.sender import RECONNECT_PAUSE, Sender, TicketBody
 from jobkeel.engine.extension import WorkerServices
@@ -102,7 +102,7 @@ def _is_ticket(body: bytes) -> bool:
 
 def _set_aside(unit: UnitOfWork, deliveries: list[Delivery]) -> None:
     for delivery in deliveries:
-        outbox.add(unit, outbox.Malformed(delivery.queue, delivery.body[:MOST_MALFORMED_BYTES]))
+        pending.add(unit, pending.Malformed(delivery.queue, delivery.body[:MOST_MALFORMED_BYTES]))
 
 
 class Sweeper:
@@ -115,12 +115,12 @@ class Sweeper:
 
     def step(self) -> None:
         services = self._services
-        cells = services.connection.store.scan_cells(outbox.PREFIX, SWEEP_PAGE, self._cursor)
+        cells = services.connection.store.scan_cells(pending.PREFIX, SWEEP_PAGE, self._cursor)
         cutoff = services.connection.clock.now() - SWEEP_AFTER
-        old = [cell for cell in cells if outbox.written_at(cell) <= cutoff]
+        old = [cell for cell in cells if pending.written_at(cell) <= cutoff]
         self._cursor = old[-1].key if len(old) == SWEEP_PAGE else None
-        if entries := {cell.key: cell_value(cell, outbox.Stored).entry for cell in old}:
+        if entries := {cell.key: cell_value(cell, pending.Stored).entry for cell in old}:
             self._sender.offer(entries)
             if self._sender.failing:
-                services.connection.transact(partial(outbox.remove_outdated, entries=entries))
+                services.connection.transact(partial(pending.remove_outdated, entries=entries))
         services.closing.wait(0.05 if self._cursor else SWEEP_INTERVAL)

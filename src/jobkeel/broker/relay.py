@@ -6,7 +6,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from jobkeel.app.application import App
-from jobkeel.broker import outbox
+from jobkeel.broker import pending
 from jobkeel.engine.connection import DEFAULT, Connection
 from jobkeel.engine.extension import Extension, WorkerServices
 from jobkeel.errors import ConfigurationError, JobkeelError, needing_extra
@@ -67,8 +67,8 @@ def check(app: App) -> None:
 
 def lag(connection: Connection) -> float:
     """The age in seconds of the oldest entry that the broker has not confirmed; 0 for none."""
-    cells = connection.store.scan_cells(outbox.PREFIX, 1)
-    return max(0.0, connection.clock.now() - outbox.written_at(cells[0])) if cells else 0.0
+    cells = connection.store.scan_cells(pending.PREFIX, 1)
+    return max(0.0, connection.clock.now() - pending.written_at(cells[0])) if cells else 0.0
 
 
 def _is_sql(target: object) -> bool:
@@ -78,9 +78,9 @@ def _is_sql(target: object) -> bool:
 
 
 class Relay(Extension):
-    cell_kinds = (CellKind(outbox.PREFIX, outbox.Stored, in_backup=False),)
+    cell_kinds = (CellKind(pending.PREFIX, pending.Stored, in_backup=False),)
     carries_hints = True
-    before_commit = staticmethod(outbox.record)
+    before_commit = staticmethod(pending.record)
 
     def __init__(self, broker: "Broker", connection: Connection) -> None:
         self.broker = broker
@@ -100,7 +100,7 @@ class Relay(Extension):
         return self._sender
 
     def after_commit(self, unit: UnitOfWork) -> None:
-        entries = outbox.added(unit)
+        entries = pending.added(unit)
         # What no ticket stands for, such as a delay, a cancel or a resume, goes to every worker.
         hint = unit.hints and (
             not entries or any(job.state is State.SCHEDULED for job in unit.after.values())

@@ -1,4 +1,4 @@
-"""The thread that takes outbox entries to the broker, and deletes them once they are confirmed."""
+"""The thread that takes pending entries to the broker, and deletes them once they are confirmed."""
 
 import logging
 import os
@@ -10,16 +10,16 @@ from time import monotonic
 
 from msgspec import Struct, json
 
-from jobkeel.broker import outbox
+from jobkeel.broker import pending
 from jobkeel.broker.amqp import Broker, BrokerError, Message, Publisher
-from jobkeel.broker.outbox import Entry, Failure, Ticket
+from jobkeel.broker.pending import Entry, Failure, Ticket
 from jobkeel.engine.connection import Connection
 from jobkeel.errors import StoreError
 
 log = logging.getLogger("jobkeel")
 MOST_HELD = 20_000  # entries in memory; the rest wait in the store for a worker's sweep
 ROUND = 0.01  # under load, a round's tickets share a message
-STREAM, STREAMING_ROUND = 5, 0.04  # each message costs the broker and the workers a round too
+STREAM, STREAMING_ROUND = 5, 0.04  # a steady stream gets longer rounds, for fewer messages
 DELETE_INTERVAL = 0.2
 RECONNECT_PAUSE = 1.0
 IDLE_AFTER = 60.0
@@ -31,7 +31,7 @@ class TicketBody(Struct):
 
 
 class Sender:
-    """Belongs to one process. Whatever it drops is still in the outbox, so it may drop anything."""
+    """Belongs to one process. It may drop any entry, as a worker finds it again in the store."""
 
     def __init__(self, broker: Broker, connection: Connection) -> None:
         self.pid = os.getpid()
@@ -134,7 +134,7 @@ class Sender:
             else:
                 headers = {"reason": "malformed", "source": entry.source}
                 messages.append(Message(broker.dead_letters, entry.body, headers))
-        for ticket in outbox.tickets(ready):
+        for ticket in pending.tickets(ready):
             body = json.encode(TicketBody(ticket.ids))
             messages.append(Message(broker.tickets(ticket.queue), body))
         return messages

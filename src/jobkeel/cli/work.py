@@ -116,20 +116,20 @@ def _turn(
     if most is None and flags["stop_when_empty"] and not flags["once"]:
         most = 1 if app.spawn else MOST_COPIES
     if app.spawn and not (options.queues or options.connections or flags["once"]):
-        from jobkeel.spawn.duty import Duty
+        from jobkeel.spawn.handover import Handover
         from jobkeel.spawn.launcher import Launcher
         from jobkeel.spawn.sources import Sources
 
         # It can do all that a spawned worker would, so none need start while it runs.
         app.target = app.target or options.target
         launcher = Launcher(app)
-        if most == 1 and not launcher.post.take():
+        if most == 1 and not launcher.lock.take():
             return None
-        if most not in (None, 1) and not copies.take_place(app, options, most):
+        if most not in (None, 1) and not copies.take_copy_lock(app, options, most):
             return None
         sources = Sources(began) if options.stop_when_empty else None
-        return Duty(supervisor, launcher.post, launcher.summon, sources).run
-    return supervisor.run if most is None or copies.take_place(app, options, most) else None
+        return Handover(supervisor, launcher.lock, launcher.ensure_worker, sources).run
+    return supervisor.run if most is None or copies.take_copy_lock(app, options, most) else None
 
 
 def _options(target: str, flags: dict[str, Any]) -> WorkerOptions:

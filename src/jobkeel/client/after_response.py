@@ -40,7 +40,7 @@ class Response:
         self.waiting: dict[Connection, list[str]] = {}
 
     def release(self) -> None:
-        """Make the jobs ready. Those that are not stored yet wait for another call."""
+        """Make the jobs ready. Those that are not committed yet are kept for the next call."""
         from jobkeel.transactions.watcher import watcher
 
         watcher.look()

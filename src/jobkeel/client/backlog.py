@@ -1,4 +1,4 @@
-"""How each queue stands: its jobs, and how long they have waited for a worker."""
+"""A summary of each queue: its jobs, and how long they have waited for a worker."""
 
 from collections.abc import Iterable
 
@@ -8,7 +8,7 @@ from jobkeel.client.operations import Operations
 from jobkeel.engine.connection import Connection
 from jobkeel.model.records import State
 
-MOST_PRIORITIES = 200  # of one job name; each costs a look
+MOST_PRIORITIES = 200  # of one job name; each costs a read
 Counts = dict[str, dict[State, int]]
 
 

@@ -1,12 +1,12 @@
 """The one path by which calls and workflows reach a store."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import partial
 from typing import TYPE_CHECKING, TypeVar
 
 from jobkeel.client.after_response import current_response, hold_back
-from jobkeel.definitions.enqueueable import Enqueueable, PlanBuilder
+from jobkeel.definitions.enqueueable import Items, PlanBuilder
 from jobkeel.definitions.options import CallOptions
 from jobkeel.engine.asyncify import in_thread
 from jobkeel.engine.connection import Connection
@@ -37,7 +37,7 @@ class Producer:
         self.has_enqueued = False
 
     def prepare(
-        self, items: Sequence[Enqueueable[H]], options: CallOptions, given_id: str | None = None
+        self, items: Items[H], options: CallOptions, given_id: str | None = None
     ) -> tuple[Connection, Submission]:
         builder = PlanBuilder(self)
         chosen = [item.with_options(**options) for item in items] if options else items
@@ -48,34 +48,32 @@ class Producer:
 
     def send(
         self,
-        items: Sequence[Enqueueable[H]],
+        items: Items[H],
         options: CallOptions,
         tx: object = None,
         given_id: str | None = None,
-        *,
-        after_response: bool = False,
+        hold: bool = False,
         run: Run | None = None,
     ) -> list[H]:
         connection, submission = self.prepare(items, options, given_id)
-        response = current_response.get() if after_response else None
-        if response is None or response.is_sent:
-            return self.submit(items, connection, submission, tx, run)
-        held = hold_back(submission.plans)
-        handles = self.submit(items, connection, submission, tx, run)
-        if not any(getattr(handle, "duplicate", False) for handle in handles):
+        self.has_enqueued = True
+        response = current_response.get() if hold else None
+        held = hold_back(submission.plans) if response and not response.is_sent else None
+        if self._extensions and (managers := self._around(submission)):
+            with _entered(managers):
+                receipts, is_stored = self._store(connection, submission, tx, run)
+        else:
+            receipts, is_stored = self._store(connection, submission, tx, run)
+        if is_stored and connection.inline:
+            connection.inline.run_submitted(submission)
+        if response and held is not None and not any(each.duplicate for each in receipts):
             response.waiting.setdefault(connection, []).extend(held)
-        return handles
+        return [item.handle(connection, r) for item, r in zip(items, receipts, strict=True)]
 
     async def asend(
-        self,
-        items: Sequence[Enqueueable[H]],
-        options: CallOptions,
-        tx: object = None,
-        given_id: str | None = None,
-        *,
-        after_response: bool = False,
+        self, items: Items[H], options: CallOptions, tx: object, id: str | None, hold: bool
     ) -> list[H]:
-        send = partial(self.send, items, options, given_id=given_id, after_response=after_response)
+        send = partial(self.send, items, options, given_id=id, hold=hold)
         transaction = self._transaction(tx, lambda each: each.open_transactions())
         if transaction is None or transaction.is_bound_to_thread:
             refusal = None
@@ -92,27 +90,9 @@ class Producer:
 
             offload = next((each.offload for each in self._extensions if each.offload), None)
             return await (offload(in_sync_code) if offload else in_thread(in_sync_code))
-        from jobkeel.transactions import portal
+        from jobkeel.transactions import async_bridge
 
-        return await portal.serve(transaction, lambda run: send(transaction, run=run))
-
-    def submit(
-        self,
-        items: Sequence[Enqueueable[H]],
-        connection: Connection,
-        submission: Submission,
-        tx: object = None,
-        run: Run | None = None,
-    ) -> list[H]:
-        self.has_enqueued = True
-        if self._extensions and (managers := self._around(submission)):
-            with _entered(managers):
-                receipts, is_stored = self._store(connection, submission, tx, run)
-        else:
-            receipts, is_stored = self._store(connection, submission, tx, run)
-        if is_stored and connection.inline:
-            connection.inline.run_submitted(submission)
-        return [item.handle(connection, r) for item, r in zip(items, receipts, strict=True)]
+        return await async_bridge.serve(transaction, lambda run: send(transaction, run=run))
 
     def _around(self, submission: Submission) -> list[AbstractContextManager[object]]:
         return [found for each in self._extensions if (found := each.around_enqueue(submission))]

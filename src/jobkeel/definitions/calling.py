@@ -12,7 +12,7 @@ from types import AsyncGeneratorType, GeneratorType
 from typing import Any
 
 from jobkeel.definitions import wrappers
-from jobkeel.engine.asyncify import complete_in_thread
+from jobkeel.engine.asyncify import complete_in_thread, is_in_loop
 from jobkeel.errors import InvalidResult
 from jobkeel.model.signature import Arguments
 
@@ -85,7 +85,7 @@ class Caller:
 def finish(value: Any) -> Any:
     """The result of a sync function's call, once any coroutine that it returned has run."""
     if hasattr(type(value), "__await__"):
-        return complete_in_thread(lambda: afinish(value)) if _in_loop() else _run(value)
+        return complete_in_thread(lambda: afinish(value)) if is_in_loop() else _run(value)
     return value
 
 
@@ -98,12 +98,6 @@ async def afinish(value: Any) -> Any:
 def refuse_generator(job: str, value: object) -> None:
     if isinstance(value, (GeneratorType, AsyncGeneratorType)):
         raise InvalidResult(f"{job}: the result is a generator, which never ran. Return a list")
-
-
-def _in_loop() -> bool:
-    import asyncio
-
-    return asyncio._get_running_loop() is not None
 
 
 def _run(awaitable: Awaitable[Any]) -> Any:

@@ -20,32 +20,18 @@ correlation_id: ContextVar[str | None] = ContextVar("jobkeel_correlation_id", de
 
 
 class Sender(Protocol):
-    """The App's producer, which stores what is enqueued."""
+    """The App's producer, which stores what is enqueued. `hold` is for `after_response`."""
 
     connection: Callable[[str | None], Connection]
 
-    def prepare(
-        self, items: "Sequence[Enqueueable[H]]", options: CallOptions
-    ) -> tuple[Connection, Submission]: ...
+    def prepare(self, items: "Items[H]", options: CallOptions) -> tuple[Connection, Submission]: ...
 
     def send(
-        self,
-        items: "Sequence[Enqueueable[H]]",
-        options: CallOptions,
-        tx: object,
-        given_id: str | None,
-        *,
-        after_response: bool = False,
+        self, items: "Items[H]", options: CallOptions, tx: object, id: str | None, hold: bool, /
     ) -> list[H]: ...
 
     async def asend(
-        self,
-        items: "Sequence[Enqueueable[H]]",
-        options: CallOptions,
-        tx: object,
-        given_id: str | None,
-        *,
-        after_response: bool = False,
+        self, items: "Items[H]", options: CallOptions, tx: object, id: str | None, hold: bool, /
     ) -> list[H]: ...
 
 
@@ -106,23 +92,23 @@ class Enqueueable(ABC, Generic[H]):
 
         It joins `tx`, else the open transaction of a framework. `tx=False` joins none.
         """
-        return self.sender.send([self], options, tx, id)[0]
+        return self.sender.send([self], options, tx, id, False)[0]
 
     async def aenqueue(
         self, *, id: str | None = None, tx: object = None, **options: Unpack[CallOptions]
     ) -> H:
-        return (await self.sender.asend([self], options, tx, id))[0]
+        return (await self.sender.asend([self], options, tx, id, False))[0]
 
     def after_response(
         self, *, id: str | None = None, tx: object = None, **options: Unpack[CallOptions]
     ) -> H:
         """Store it now, and make it ready once the present request's response is sent."""
-        return self.sender.send([self], options, tx, id, after_response=True)[0]
+        return self.sender.send([self], options, tx, id, True)[0]
 
     async def aafter_response(
         self, *, id: str | None = None, tx: object = None, **options: Unpack[CallOptions]
     ) -> H:
-        return (await self.sender.asend([self], options, tx, id, after_response=True))[0]
+        return (await self.sender.asend([self], options, tx, id, True))[0]
 
     def enqueue_if(
         self,
@@ -143,6 +129,9 @@ class Enqueueable(ABC, Generic[H]):
         **options: Unpack[CallOptions],
     ) -> H | None:
         return await self.aenqueue(id=id, tx=tx, **options) if _holds(condition) else None
+
+
+Items = Sequence[Enqueueable[H]]
 
 
 def _holds(condition: object) -> bool:

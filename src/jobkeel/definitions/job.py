@@ -153,7 +153,7 @@ class Job(Generic[P, R]):
 
     @functools.cached_property
     def template(self) -> tuple[Record, str | None]:
-        """What all its drafts share, and the connection that it is routed to."""
+        """The record that each enqueue copies, cached for speed, and the routed connection."""
         self.app.registry.with_template.add(self)
         route = self.app.registry.route_for(self.name)
         record = Record(
@@ -191,7 +191,7 @@ class Job(Generic[P, R]):
             draft.key = self._key_record(cells[0], tuple(cells[1:]))
 
     def digests(self, *parts: str) -> list[str]:
-        """What may be stored of text that is made from the job's arguments."""
+        """Digests of text made from its arguments: one for each key, if the job is encrypted."""
         plain = digest(*parts)
         return keyed_digests(plain) if self.encrypted and self.signature.parameters else [plain]
 

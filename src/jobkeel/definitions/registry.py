@@ -1,9 +1,11 @@
 """The jobs, hooks and routes that an App knows."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from fnmatch import fnmatchcase
 from operator import attrgetter
 from typing import Any, NamedTuple
+
+from msgspec.structs import replace
 
 from jobkeel.definitions import calling, pickling, wrappers
 from jobkeel.definitions.identity import Definition, name_for
@@ -12,6 +14,8 @@ from jobkeel.definitions.limits import DeclaredLimits
 from jobkeel.definitions.options import JobOptions
 from jobkeel.errors import ConfigurationError
 from jobkeel.model.lanes import ReadyLane
+from jobkeel.model.records import Record
+from jobkeel.policy import lifecycle
 
 AnyJob = Job[..., Any]
 
@@ -33,7 +37,7 @@ class Registry:
         self._globs: dict[str, Route] = {}  # the routes that can match other names than their own
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """A `JobInfo` holds the registry, and so does a `JobFailed`."""
+        """Pickle it by reference, so that a `JobInfo` or a `JobFailed` can be pickled."""
         for job in self:
             if pickling.find_variable(job):
                 return attrgetter("app.registry"), (job,)
@@ -94,6 +98,19 @@ class Registry:
         job = _make(app, arun if direct.is_async else run, options, definition)
         job.is_hook = True
         return self._register(job).name
+
+    def hook_drafts(self, failed: Record) -> Sequence[Record | str]:
+        """The hooks to run: as declared now, or as stored if this process does not know the job."""
+        if (job := self.get(failed.name)) is None:
+            return failed.hooks
+        drafts = []
+        for hook in map(self.__getitem__, job.hooks):
+            draft = replace(hook.template[0], args=lifecycle.NO_ARGUMENTS)
+            if "queue" not in hook.options and self.route_for(hook.name).queue is None:
+                draft.queue = failed.queue
+            hook.add_keys(draft, {})
+            drafts.append(draft)
+        return drafts
 
     def able_to_run(self, lane: ReadyLane) -> AnyJob | None:
         job = self.get(lane.name)

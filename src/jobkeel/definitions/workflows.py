@@ -16,11 +16,12 @@ from jobkeel.model.plans import Inherited, Receipt, Workflow
 from jobkeel.model.records import NULL, Record
 
 H = TypeVar("H")
+Parts = Iterable[Enqueueable[Any]]
 MOST_STEPS = 10_000
 DEEPEST = 20
 
 
-def parts(items: Iterable[Enqueueable[Any]]) -> list[Enqueueable[Any]]:
+def parts(items: Parts) -> list[Enqueueable[Any]]:
     listed = enqueueables(items)
     for item in listed:
         if isinstance(item, Call) and item.job.options.get("debounce"):
@@ -36,12 +37,7 @@ class Composite(Enqueueable[H]):
     name: str | None = None
     cancel_on_failure = False
 
-    def __init__(
-        self,
-        app: Owner,
-        members: Iterable[Enqueueable[Any]],
-        callbacks: dict[str, Call[Any] | None],
-    ) -> None:
+    def __init__(self, app: Owner, members: Parts, callbacks: dict[str, Call[Any] | None]) -> None:
         self.sender, self._registry = app.producer, app.registry
         self.options: CallOptions = {}
         self.members = parts(members)
@@ -113,9 +109,7 @@ class Chain(Composite[ChainHandle]):
 
     kind = "chain"
 
-    def __init__(
-        self, app: Owner, steps: Iterable[Enqueueable[Any]], catch: Call[Any] | None
-    ) -> None:
+    def __init__(self, app: Owner, steps: Parts, catch: Call[Any] | None) -> None:
         super().__init__(app, steps, {"catch": catch})
         if len(self.members) > MOST_STEPS:
             raise ConfigurationError(
@@ -135,7 +129,7 @@ class Batch(Composite[BatchHandle]):
     def __init__(
         self,
         app: Owner,
-        members: Iterable[Enqueueable[Any]],
+        members: Parts,
         callbacks: dict[str, Call[Any] | None],
         name: str | None,
         cancel_on_failure: bool,

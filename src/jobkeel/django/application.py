@@ -1,6 +1,5 @@
 """The project's App, made from `settings.JOBKEEL`."""
 
-import asyncio
 import sys
 from collections.abc import Awaitable, Callable, Collection
 from importlib import import_module
@@ -18,6 +17,7 @@ from jobkeel.app.application import App
 from jobkeel.django import orm, transaction
 from jobkeel.django.apps import serves_tasks
 from jobkeel.django.databases import url_of
+from jobkeel.engine.asyncify import is_in_loop
 from jobkeel.engine.connection import DEFAULT, Connection
 from jobkeel.engine.extension import Extension
 from jobkeel.errors import ConfigurationError
@@ -94,7 +94,7 @@ class DjangoApp(App):
 
     def complete(self, function: Callable[[], Awaitable[R]]) -> R:
         """The job's queries must run in the caller's thread, to see its transaction."""
-        return super().complete(function) if _is_in_loop() else async_to_sync(function)()
+        return super().complete(function) if is_in_loop() else async_to_sync(function)()
 
     def connection(self, name: str | None = None) -> Connection:
         is_real = self._stand_in is None and (name or DEFAULT) in self.targets
@@ -129,13 +129,6 @@ class DjangoApp(App):
             return self.migrate()
         url = _outbox_url(alias, self.folder)
         return self._outbox_at(url).migrate() if url else 0
-
-
-def _is_in_loop() -> bool:
-    try:
-        return bool(asyncio.get_running_loop())
-    except RuntimeError:
-        return False
 
 
 def _outbox_url(alias: str, folder: Path) -> str | None:

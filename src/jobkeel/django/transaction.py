@@ -109,7 +109,7 @@ class DjangoTransaction(Transaction):
 
 @cache
 class _Database:
-    """Stands for one database in every thread."""
+    """One object for a database alias, as each thread has a connection of its own."""
 
     def __init__(self, *address: object) -> None:
         self.address = address

@@ -12,7 +12,7 @@ from jobkeel.model.lanes import SCHEDULED, ReadyLane, parse_ready_lane, ready_la
 from jobkeel.model.records import UNFINISHED, State
 from jobkeel.policy import operations
 from jobkeel.policy.leases import WorkerRecord
-from jobkeel.spawn.post import START_ALLOWANCE
+from jobkeel.spawn.lock import START_ALLOWANCE
 from jobkeel.wording import command
 
 CRON_ALLOWANCE = 120.0  # time for spawn mode's cron line to run twice

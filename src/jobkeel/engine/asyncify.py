@@ -35,3 +35,9 @@ def complete_in_thread(function: Callable[[], Awaitable[R]]) -> R:
 
     with ThreadPoolExecutor(1) as thread:
         return thread.submit(copy_context().run, lambda: asyncio.run(wait())).result()
+
+
+def is_in_loop() -> bool:
+    import asyncio
+
+    return asyncio._get_running_loop() is not None

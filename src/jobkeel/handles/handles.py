@@ -25,7 +25,7 @@ OUTAGE_PATIENCE = 30.0
 
 
 class Waiter(Generic[T]):
-    """Looks, less and less often, until `look` gives something."""
+    """Calls `look`, at growing intervals, until it returns something."""
 
     def __init__(
         self, handle: "BaseHandle", look: Callable[[], T | None], timeout: Duration | None
@@ -81,9 +81,7 @@ class BaseHandle:
     def __init__(
         self, registry: KnownJobs, connection: Connection, id: str, duplicate: bool | None
     ) -> None:
-        self._registry = registry
-        self.connection = connection
-        self.id = id
+        self._registry, self.connection, self.id = registry, connection, id
         self.duplicate = duplicate  # None if that is not known yet
 
     def __repr__(self) -> str:
@@ -202,8 +200,8 @@ class ChainHandle(BaseHandle):
     def result(self, timeout: Duration | None = None) -> Any:
         """The last step's result, a list if that is a batch.
 
-        Raises `JobFailed` if the chain stopped, and `JobNotFound` if the steps that would tell
-        have been pruned or deleted.
+        Raises `JobFailed` if the chain stopped, and `JobNotFound` if the steps that show how
+        it ended have been pruned or deleted.
         """
         return self._result_of(Waiter(self, self._ended, timeout).wait())
 
@@ -226,7 +224,7 @@ class ChainHandle(BaseHandle):
         if chain.order:
             for state in (State.FAILED, State.CANCELLED, State.SKIPPED):
                 for step in self._members(key, (state,), CHUNK):
-                    # A skipped step is left to tell, if the one that stopped the chain was deleted.
+                    # If the step that stopped the chain was deleted, a skipped one is reported.
                     if state is not State.SKIPPED or step.record.abandoned_by:
                         raise failure_of(step)
             raise JobNotFound(f"Chain {self.id} stopped at a step that was pruned or deleted.")

@@ -1,4 +1,4 @@
-"""One job or batch, on given connections only: another may hold the same id."""
+"""Finding one job or batch. Only the given connections are searched, as ids may repeat."""
 
 from functools import partial
 

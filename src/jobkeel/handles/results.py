@@ -38,9 +38,7 @@ class BatchResults:
     """
 
     def __init__(self, connection: Connection, registry: KnownJobs, key: str) -> None:
-        self._connection = connection
-        self._registry = registry
-        self._key = key
+        self._connection, self._registry, self._key = connection, registry, key
 
     def __iter__(self) -> Iterator[Any]:
         batch = self._connection.read(

@@ -68,7 +68,7 @@ def query_for(filters: Filters, default: tuple[State, ...], connection: Connecti
 
 
 class Selection:
-    """The jobs of one connection that match some filters. A store's search does the most of it."""
+    """The jobs of one connection that match some filters. The store filters by all but age."""
 
     def __init__(self, filters: Filters, default: tuple[State, ...], connection: Connection):
         self.connection = connection

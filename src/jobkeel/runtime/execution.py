@@ -36,7 +36,7 @@ class Stopped(BaseException):
 
 def run(job: AnyJob, context: Context) -> Outcome:
     """Run a sync job. The caller sets `running`, and fills in the times."""
-    final = True  # arguments that do not decode, or a result that does not encode, never will
+    final = True  # no retry can mend arguments that do not decode, or a bad result
     signature = job.signature
     try:
         arguments = context.arguments = _arguments(job, context.record)

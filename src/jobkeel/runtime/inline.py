@@ -65,7 +65,7 @@ def drain(app: Host, connection: Connection, until: float = math.inf) -> list[Re
                 if connection.transact(partial(runs.recheck, claimed=claimed)):
                     ran.append(_run(app, connection, claimed))
         elif _skip_ahead(connection, until):
-            connection.transact(timers.admit_due)  # only now, so that a released job comes last
+            connection.transact(timers.admit_due)  # late, so a released job runs after the rest
         else:
             return ran
 

@@ -1,4 +1,4 @@
-"""The producer's side: after a commit, see that a worker is there."""
+"""The producer's side: after a commit, start a worker unless one is running."""
 
 import logging
 import os
@@ -21,9 +21,9 @@ from jobkeel.errors import ConfigurationError
 from jobkeel.model import checks
 from jobkeel.model.ids import digest
 from jobkeel.policy.unit_of_work import UnitOfWork
-from jobkeel.spawn import recipe
-from jobkeel.spawn.post import Post
-from jobkeel.spawn.recipe import Imports, Recipe
+from jobkeel.spawn import launch_spec
+from jobkeel.spawn.launch_spec import Imports, LaunchSpec
+from jobkeel.spawn.lock import SpawnLock
 
 log = logging.getLogger("jobkeel")
 CHILDREN = 4
@@ -42,7 +42,7 @@ def identity(app: App) -> str:
     return digest(app.prefix, *targets)[:12]
 
 
-def post_of(app: App) -> Post:
+def lock_of(app: App) -> SpawnLock:
     try:
         if chosen := settings.environment("SPAWN_FOLDER"):
             folder = app.folder / Path(chosen).expanduser()
@@ -56,7 +56,7 @@ def post_of(app: App) -> Post:
             "spawn=True needs a folder for its lock and its log. Set JOBKEEL_SPAWN_FOLDER to one "
             f"that is writable. ({error})"
         ) from None
-    return Post(folder / f"spawn-{identity(app)}")
+    return SpawnLock(folder / f"spawn-{identity(app)}")
 
 
 def leaves_work(unit: UnitOfWork) -> bool:
@@ -70,46 +70,46 @@ class Launcher(Extension):
         self._app = app
         most = CHILDREN if app.spawn is True else app.spawn
         self._children = checks.whole_number(most, "spawn", 1, 1024)
-        self._is_sound = False
+        self._is_checked = False
 
     def serve(self, worker: WorkerServices) -> None:
-        """A worker's own commits, such as retries and ticks, call for no other worker."""
+        """A worker's own commits, such as retries and scheduled jobs, need no other worker."""
         _served_here.add(self._app)
 
     @cached_property
-    def post(self) -> Post:
-        return post_of(self._app)
+    def lock(self) -> SpawnLock:
+        return lock_of(self._app)
 
     def before_commit(self, unit: UnitOfWork) -> None:
         """Refuse, before anything is stored, an enqueue for which no worker could be started."""
         if self._app in _served_here or not leaves_work(unit):
             return
-        if script := recipe.script_being_imported:
+        if script := launch_spec.script_being_imported:
             raise ConfigurationError(
                 f"The worker imports the script {script!r}, which would enqueue its jobs again. "
                 'Put that code under: if __name__ == "__main__":'
             )
-        if not self._is_sound:
-            with suppress(OSError):  # which may pass, and must not cost the job
-                self._recipe()
-            recipe.interpreter()
-            self._is_sound = True
+        if not self._is_checked:
+            with suppress(OSError):  # it may be temporary, so the job is stored anyway
+                self._spec()
+            launch_spec.interpreter()
+            self._is_checked = True
 
     def after_commit(self, unit: UnitOfWork) -> None:
         if self._app not in _served_here and leaves_work(unit):
-            self.summon()
+            self.ensure_worker()
 
-    def summon(self) -> None:
-        summon(self.post, self._recipe)
+    def ensure_worker(self) -> None:
+        ensure_worker(self.lock, self._spec)
 
-    def _recipe(self) -> Recipe:
+    def _spec(self) -> LaunchSpec:
         found = Imports(self._app)
-        return Recipe(
+        return LaunchSpec(
             target=found.target,
             modules=found.modules,
             script=found.script,
             path=found.path,
-            post=str(self.post.stem),
+            lock=str(self.lock.stem),
             children=self._children,
             linger=LINGER,
             give_up_after=GIVE_UP_AFTER,
@@ -117,23 +117,23 @@ class Launcher(Extension):
         )
 
 
-def summon(post: Post, plan: Callable[[], Recipe]) -> None:
+def ensure_worker(lock: SpawnLock, spec: Callable[[], LaunchSpec]) -> None:
     try:
-        post.summon(lambda: _start(plan()))
+        lock.ensure_worker(lambda: _start(spec()))
     except OSError as error:
         log.warning("Cannot start a worker: %s. Jobs wait for the next one.", error)
 
 
-def _start(plan: Recipe) -> None:
-    environment = os.environ | plan.environment | {recipe.VARIABLE: json.encode(plan).decode()}
-    # A server's own settings may be all that leads to these two. The recipe has the rest.
+def _start(spec: LaunchSpec) -> None:
+    environment = os.environ | spec.environment | {launch_spec.VARIABLE: json.encode(spec).decode()}
+    # A server's own settings may be all that leads to these two. The launch spec has the rest.
     roots = [Path(str(module.__file__)).parents[1] for module in (system, msgspec)]
     if added := [str(root) for root in roots if not root.is_relative_to(sys.prefix)]:
         paths = [environment.get("PYTHONPATH", "").split(os.pathsep), added]
         environment["PYTHONPATH"] = os.pathsep.join(dict.fromkeys(filter(None, chain(*paths))))
     environment.pop(system.CHILD_MARK, None)  # or it would be stopped with the job that started it
-    command = [recipe.interpreter(), "-P", "-m", "jobkeel.spawn.worker"]
-    output = os.open(Post(Path(plan.post)).log, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
+    command = [launch_spec.interpreter(), "-P", "-m", "jobkeel.spawn.worker"]
+    output = os.open(SpawnLock(Path(spec.lock)).log, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
     try:
         system.start_orphan(command, environment, output)
     finally:

@@ -10,10 +10,10 @@ from jobkeel import system
 from jobkeel.app.application import App
 from jobkeel.app.loading import load_app
 from jobkeel.errors import JobkeelError, StoreUnavailable
-from jobkeel.spawn import launcher, recipe
-from jobkeel.spawn.duty import Duty
-from jobkeel.spawn.post import Post
-from jobkeel.spawn.recipe import Recipe
+from jobkeel.spawn import launch_spec, launcher
+from jobkeel.spawn.handover import Handover
+from jobkeel.spawn.launch_spec import LaunchSpec
+from jobkeel.spawn.lock import SpawnLock
 from jobkeel.spawn.sources import Sources
 from jobkeel.worker import logs
 from jobkeel.worker.options import WorkerOptions
@@ -33,38 +33,38 @@ def _wait_for_stores(app: App, patience: float) -> None:
                 time.sleep(0.5)
 
 
-def _work(plan: Recipe, post: Post) -> None:
+def _work(spec: LaunchSpec, lock: SpawnLock) -> None:
     began = time.time()
-    app = load_app(recipe.TARGET)
+    app = load_app(launch_spec.TARGET)
     sources = Sources(began)
     logs.configure("text", quiet=False)
-    _wait_for_stores(app, plan.give_up_after)
+    _wait_for_stores(app, spec.give_up_after)
     options = WorkerOptions(
-        target=recipe.TARGET,
+        target=launch_spec.TARGET,
         processes=1,
-        most_processes=plan.children,
+        most_processes=spec.children,
         stop_when_empty=True,
-        linger=plan.linger,
-        give_up_after=plan.give_up_after,
+        linger=spec.linger,
+        give_up_after=spec.give_up_after,
     )
     supervisor = Supervisor(app, options)
-    call_successor = partial(launcher.summon, post, lambda: plan)
-    duty = Duty(supervisor, post, call_successor, sources, is_spawned=True)
-    reason = duty.run(lambda: None)
+    call_successor = partial(launcher.ensure_worker, lock, lambda: spec)
+    handover = Handover(supervisor, lock, call_successor, sources, is_spawned=True)
+    reason = handover.run(lambda: None)
     logs.log.info("Stopped (%s) after %d job(s).", reason, supervisor.worker.completed)
 
 
 def main() -> None:
     system.restore_signals()
-    plan = recipe.inherited()
-    post = Post(Path(plan.post))
-    if not post.take():
+    spec = launch_spec.inherited()
+    lock = SpawnLock(Path(spec.lock))
+    if not lock.take():
         return
-    post.trim_log()
+    lock.trim_log()
     started = time.strftime("%Y-%m-%d %H:%M:%S")
-    print(f"{started}  Worker {os.getpid()} started for {plan.target}", flush=True)
+    print(f"{started}  Worker {os.getpid()} started for {spec.target}", flush=True)
     try:
-        _work(plan, post)
+        _work(spec, lock)
     except JobkeelError as error:
         sys.exit(f"Error: {error}")
 

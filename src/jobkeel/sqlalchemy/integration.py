@@ -53,7 +53,7 @@ def _installed(app: Host) -> "list[Integration]":
 
 
 def _for_kind(app: Host, is_async: bool) -> "Integration":
-    """The first installation of a job's own kind, if there is one."""
+    """The first installation that is sync or async as the job is, if there is one."""
     installed = _installed(app)
     if not installed:
         raise ConfigurationError("Call jobkeel.sqlalchemy.install(app, sessionmaker) first")
@@ -101,7 +101,7 @@ class Integration(Extension):
         self.factory: Any = factory
         self.scope = JobScope(maker, factory)
         target: Any = factory
-        if self.scope.is_async:  # events go on a class, and its default one is everybody's
+        if self.scope.is_async:  # events attach to a class, and the default one is shared
             base = factory.kw.get("sync_session_class") or factory.class_.sync_session_class
             target = type(base.__name__, (base,), {})
             factory.configure(sync_session_class=target)
@@ -147,7 +147,7 @@ class Integration(Extension):
         return {plain.render_as_string(hide_password=False): True}
 
     def _refuse_dead_connection(self, connection: Any, *_: object) -> None:
-        """A worker can be idle for longer than a server keeps a connection."""
+        """The server may have closed the connection while the worker was idle."""
         if running.get() is not None and self._engine is not None:
             try:
                 self._engine.dialect.do_ping(connection)

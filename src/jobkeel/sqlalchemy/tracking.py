@@ -47,7 +47,7 @@ class Use:
         self.owners: WeakSet[Any] = WeakSet()  # users that were not started inside it, or ended it
         self.loop: asyncio.AbstractEventLoop | None = None
         self.connections: list[dict[Any, Any]] = []  # the `info` of each
-        self.had_work = is_explicit  # as far as a rollback leaves that to be seen
+        self.had_work = is_explicit  # remembered, as a rollback erases the signs of it
         self.is_committed = self.is_over = False
         self.awaits_rollback = False  # a flush has failed
         self.bystanders: WeakSet[Any] = WeakSet()  # the other tasks that ran at its rollback

@@ -72,7 +72,7 @@ class Base(Transaction):
 
 
 def _commits_by_itself(bind: Connection | Engine) -> bool:
-    if bind.dialect.name == "sqlite":  # one INSERT is all that it gets, so either way is right
+    if bind.dialect.name == "sqlite":  # it gets one INSERT, which is atomic in any mode
         return False
     level = bind.get_execution_options().get("isolation_level")
     return (level or bind.dialect._on_connect_isolation_level) == "AUTOCOMMIT"

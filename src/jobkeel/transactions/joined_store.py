@@ -84,7 +84,7 @@ class JoinedStore(SqlStore):
         return list({job.id: job for job in super().jobs(ids) + committed}.values())
 
     def cells(self, keys: Sequence[str]) -> list[Cell]:
-        keys = [key for key in keys if not key.startswith(gates.GATE)]  # a worker passes those
+        keys = [key for key in keys if not key.startswith(gates.GATE)]  # a worker applies limits
         if not keys or not self._has_snapshot:
             return self._visible_cells(keys)
         committed = {cell.key: cell for cell in self._committed.cells(keys)}
@@ -95,7 +95,7 @@ class JoinedStore(SqlStore):
         return [replace(cell, key=text(cell.key)) for cell in super().cells(keys)]
 
     def _is_own(self, cell: Cell) -> bool:
-        """As opposed to deleted since the snapshot. Only a write looks past a snapshot."""
+        """Whether this transaction wrote it. If not, it was deleted since the snapshot."""
         row = (cell.key, cell.version, cell.value)
         try:
             with self.database.writing() as session:

@@ -36,11 +36,11 @@ class Joiner:
         self._destinations: WeakKeyDictionary[Any, Destination] = WeakKeyDictionary()
         self._announce = partial(same_database.announce_committed, connection)
         self._target = OwnTarget(connection)
-        self._relays: dict[Outbox, Settle] = {}
-        self._unrelayed: WeakKeyDictionary[Any, list[str]] = WeakKeyDictionary()
+        self._forwarders: dict[Outbox, Settle] = {}
+        self._unforwarded: WeakKeyDictionary[Any, list[str]] = WeakKeyDictionary()
 
     def close(self) -> None:
-        watcher.give_up([self._announce, *self._relays.values()])
+        watcher.give_up([self._announce, *self._forwarders.values()])
 
     def submit(
         self, transaction: Transaction, run: Run | None, submission: Submission
@@ -48,7 +48,7 @@ class Joiner:
         """None if there is no transaction to join after all. Only async code passes `run`."""
         if run is not None:
             return self._submit(transaction, run, submission)
-        # Threads that share a connection take turns, as tasks do in `portal`.
+        # Threads that share a connection take turns, as tasks do in `async_bridge`.
         with _finding_turn:
             turn = _turns.setdefault(id(transaction.connection), threading.RLock())
         with turn:
@@ -69,7 +69,7 @@ class Joiner:
         destination = self._destination(transaction, session)
         if isinstance(destination, Outbox):
             row_id = destination.write(session, self._target.get(), submission)
-            self._relay_later(transaction, destination, row_id)
+            self._forward_later(transaction, destination, row_id)
             return [Receipt(plan.id, None) for plan in submission.plans]
         receipts, unit = same_database.submit(connection, destination, session, submission)
         if transaction.has_hook:
@@ -86,26 +86,26 @@ class Joiner:
     def _is_in_memory(self) -> bool:
         return isinstance(store := self.connection.store, SqlStore) and store.database.is_in_memory
 
-    def _relay(self, outbox: Outbox, ids: Sequence[str]) -> list[bool]:
-        moved = outbox.relay(self.connection, ids)
+    def _forward(self, outbox: Outbox, ids: Sequence[str]) -> list[bool]:
+        moved = outbox.forward(self.connection, ids)
         if any(moved):  # so the store answers, and may have been made anew since the last look
             self._target.refresh()
         return moved
 
-    def _relay_later(self, transaction: Transaction, outbox: Outbox, row_id: str) -> None:
-        relay = self._relays.setdefault(outbox, partial(self._relay, outbox))
+    def _forward_later(self, transaction: Transaction, outbox: Outbox, row_id: str) -> None:
+        forward = self._forwarders.setdefault(outbox, partial(self._forward, outbox))
         if not transaction.has_hook:
-            watcher.watch(transaction, relay, row_id)
+            watcher.watch(transaction, forward, row_id)
             return
-        # The first callback relays all that the transaction wrote, in a few round trips.
+        # The first callback forwards all that the transaction wrote, in a few round trips.
         owner = transaction.connection
-        self._unrelayed.setdefault(owner, []).append(row_id)
+        self._unforwarded.setdefault(owner, []).append(row_id)
 
-        def relay_all() -> None:
-            if ids := self._unrelayed.pop(owner, None):
-                settle_quietly(relay, ids)
+        def forward_all() -> None:
+            if ids := self._unforwarded.pop(owner, None):
+                settle_quietly(forward, ids)
 
-        transaction.on_commit(relay_all)
+        transaction.on_commit(forward_all)
 
     def _destination(self, transaction: Transaction, session: Session) -> Destination:
         if transaction.source in self._destinations:

@@ -25,7 +25,7 @@ from jobkeel.transactions import targets
 
 SWEEP_INTERVAL = 3.0
 PAGE = 200
-LONGEST_WAIT = 60.0  # a row that is older has no worker
+LONGEST_WAIT = 60.0  # an older row shows that no worker is sweeping
 COLUMNS = "serial, id, body, target"
 _decode = partial(decode_stored, kind=Submission)
 
@@ -64,7 +64,7 @@ class Outbox:
     def write(self, session: Session, target: str, submission: Submission) -> str:
         """Add a row in the caller's transaction, and return its id."""
         row_id = new_id()
-        key = submission.key or f"outbox:{row_id}"  # so that a second relay stores nothing
+        key = submission.key or f"outbox:{row_id}"  # so that forwarding it twice stores nothing
         body = json.encode(replace(submission, fresh=False, keep_duplicates=True, key=key))
         sql = f"INSERT INTO {self.table} (id, target, created, body) VALUES (?, ?, ?, ?)"
         row = (row_id, target, time.time(), body)
@@ -78,7 +78,7 @@ class Outbox:
             session.execute(sql, row)
         return row_id
 
-    def relay(self, connection: Connection, ids: Sequence[str]) -> list[bool]:
+    def forward(self, connection: Connection, ids: Sequence[str]) -> list[bool]:
         """Move those of these rows that are committed, and say which those were."""
         moved: set[str] = set()
         may_be_absent = self.database.migrates_itself  # the open transaction may be making it
@@ -130,7 +130,7 @@ class Outbox:
         return all(draft.name in self._job_names for draft in planned)
 
     def start_sweeping(self, services: WorkerServices) -> None:
-        """In a worker, in case a process died between its commit and its relay."""
+        """In a worker, in case a process died after its commit, before it forwarded its rows."""
         told, next_look = False, 0.0
 
         def sweep() -> None:

@@ -73,7 +73,7 @@ class OwnTarget:
         return str(self._target)
 
     def refresh(self) -> None:
-        """Seldom, so that a store that is down holds up few of the caller's transactions."""
+        """Read the store's id, but seldom: while it is down, each read delays a transaction."""
         if time.monotonic() >= self._next_look:
             with suppress(JobkeelError):
                 self._target = _target(self._connection, self._connection.transact(_store_id))

@@ -17,7 +17,7 @@ from jobkeel.engine.transaction import Transaction
 from jobkeel.errors import StoreError
 
 log = logging.getLogger("jobkeel")
-FIRST_LOOK = 0.25  # at a transaction that seems to be open still: it may be the next one
+FIRST_LOOK = 0.25  # even if the connection seems busy, as it may be in its next transaction
 LONGEST_PAUSE = 3.0
 LONGEST_HOLD = 2.0  # a connection that its owner has dropped must be collected, to free its locks
 LEFT_TO_WORKERS = "Committed jobs are safe, but will wait for a worker to find them"
@@ -57,7 +57,7 @@ class Watcher:
                 threading.Thread(target=self._repeat, name="jobkeel-commits", daemon=True).start()
 
     def give_up(self, settles: Collection[Settle]) -> None:
-        """After one last look."""
+        """Stop watching for these, after one last look."""
         if self._pid == os.getpid() and any(w.settle in settles for w in self._watches[:]):
             self.look()
             with self._lock:
@@ -89,7 +89,7 @@ class Watcher:
                     watch.transaction = None
                 if at_all or watch in done or watch.due <= now:
                     is_due.add(watch.settle)
-            # Those that are not due go along, or a later enqueue could overtake an earlier one.
+            # Include those that are not due, or a later enqueue could overtake an earlier one.
             for settle in is_due:
                 watches = groups[settle]
                 for watch in watches:

@@ -5,7 +5,7 @@ import os
 import signal
 
 from jobkeel import App
-from jobkeel.spawn.post import Post
+from jobkeel.spawn.lock import SpawnLock
 from tests.support.marks import hold, mark
 
 app = App()
@@ -43,10 +43,10 @@ def enqueue_from_four_processes():
     signal.pause()
 
 
-def hold_before_leaving(post, leave=Post.leave):
+def hold_before_leaving(lock, leave=SpawnLock.release):
     mark("leaving")
     hold("exit")
-    leave(post)
+    leave(lock)
 
 
 if setting := os.environ.get("TEST_SPAWN"):
@@ -57,4 +57,4 @@ if "JOBKEEL_SPAWNED" in os.environ:
     if os.environ.get("TEST_HOLD_AT") == "import":
         hold("import")
     if os.environ.get("TEST_HOLD_AT") == "exit":
-        Post.leave = hold_before_leaving
+        SpawnLock.release = hold_before_leaving

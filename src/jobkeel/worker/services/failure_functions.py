@@ -12,7 +12,6 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from jobkeel.definitions import hooks
 from jobkeel.definitions.options import BackoffFunction, JobOptions, several
 from jobkeel.model.records import Ending, Record
 from jobkeel.policy.retry import Retry, default_backoff
@@ -150,7 +149,7 @@ class FailureFunctions:
             if request.needs_delay:
                 request.delay = job.stats.retry.backoff(job.record.failures + 1)
             if request.needs_hooks:
-                request.hooks = hooks.drafts_for(self._services.worker.app.registry, job.record)
+                request.hooks = self._services.worker.app.registry.hook_drafts(job.record)
         except BaseException as error:
             cause = f"A key function of a failure hook of {job.record.name} failed"
             self._services.report(error, f"{cause}, so its hooks are queued without their options.")

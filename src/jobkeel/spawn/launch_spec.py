@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 from types import ModuleType
 
-from msgspec import Struct, json
+from msgspec import Struct, field, json
 
 from jobkeel.app import settings
 from jobkeel.app.application import App
@@ -19,20 +19,20 @@ TARGET = f"{__name__}:app"
 script_being_imported: str | None = None
 
 
-class Recipe(Struct, kw_only=True):
+class LaunchSpec(Struct, kw_only=True):
     target: str
     modules: list[str]  # those that define jobs, which the App's own module may not import
     script: str | None  # the one of these that is the producer's __main__
     path: list[str]
-    post: str
+    lock: str = field(name="post")  # a producer may outlive an upgrade, so the name stays
     children: int
     linger: float
     give_up_after: float
     environment: dict[str, str] = {}
 
 
-def inherited() -> Recipe:
-    return json.decode(os.environ[VARIABLE], type=Recipe)
+def inherited() -> LaunchSpec:
+    return json.decode(os.environ[VARIABLE], type=LaunchSpec)
 
 
 def __getattr__(name: str) -> App:
@@ -40,12 +40,12 @@ def __getattr__(name: str) -> App:
     global script_being_imported
     if name != "app":
         raise AttributeError(name)
-    recipe = inherited()
-    sys.path[:] = recipe.path
-    script_being_imported = recipe.script
+    spec = inherited()
+    sys.path[:] = spec.path
+    script_being_imported = spec.script
     try:
-        app = load_app(recipe.target)
-        for module in recipe.modules:
+        app = load_app(spec.target)
+        for module in spec.modules:
             importlib.import_module(module)
     finally:
         script_being_imported = None
@@ -78,7 +78,7 @@ class Imports:
         homes = [sys.modules[name] for name in dict.fromkeys(names) if name in sys.modules]
         named = app.target or settings.environment("APP")
         self.target: str = named or self._find(app, homes)
-        # A named target is the user's word on what a worker imports.
+        # If the user has named the App, a worker imports only that.
         self.modules = [] if named else list(filter(None, map(self._import_name, homes)))
         self.path = list(dict.fromkeys(self.path))
 

@@ -1,7 +1,7 @@
-"""The post of an App's one spawned worker on this host: a lock, and the files beside it.
+"""The lock that lets an App have one spawned worker on this host, and the files beside it.
 
-No job is stranded, because the two sides act in opposite order. A producer commits, rings the
-bell, and then tries the lock. A worker frees the lock, and then checks the bell.
+No job is left without a worker, because the two sides act in opposite order. A producer commits,
+touches the wake file, and then tries the lock. A worker frees the lock, and then checks that file.
 """
 
 import os
@@ -13,12 +13,12 @@ from pathlib import Path
 
 from jobkeel import system
 
-START_ALLOWANCE = 10.0  # a worker that has not taken the post by then is taken for dead
+START_ALLOWANCE = 10.0  # a worker that has not taken the lock by then counts as dead
 LARGEST_LOG = 5 * 1024 * 1024
 
 
 class _Process:
-    """Such a lock is the whole process's, and closing any descriptor of its file frees it."""
+    """The locks that this process holds. Closing any descriptor of a lock's file would free it."""
 
     def __init__(self) -> None:
         self.reset()
@@ -52,31 +52,31 @@ def _is_recent(path: Path, seconds: float) -> bool:
     return abs(time.time() - (_touched(path) or 0.0)) < seconds
 
 
-class Post:
+class SpawnLock:
     def __init__(self, stem: Path) -> None:
         self.stem = stem
         self.log = stem.parent / "worker.log"
-        self._lock = stem.with_suffix(".lock")
-        self._bell = stem.with_suffix(".bell")
+        self._file = stem.with_suffix(".lock")
+        self._wake_file = stem.with_suffix(".bell")
         self._starting = stem.with_suffix(".starting")
 
     @property
     def is_held(self) -> bool:
         """Whether this process holds it."""
-        return self._lock in _process.held
+        return self._file in _process.held
 
     @property
-    def rung_at(self) -> float | None:
-        """When a producer last called, since the post was taken."""
-        return _touched(self._bell)
+    def woken_at(self) -> float | None:
+        """When a producer last touched the wake file, since the lock was taken."""
+        return _touched(self._wake_file)
 
-    def summon(self, start: Callable[[], None]) -> None:
-        """Call `start`, unless a worker holds the post or is on its way to it."""
+    def ensure_worker(self, start: Callable[[], None]) -> None:
+        """Call `start`, unless a worker holds the lock or is starting."""
         with _process.lock:
             if self.is_held:
                 return
-            self._bell.touch(0o600)
-            if (descriptor := locked(self._lock)) is None:
+            self._wake_file.touch(0o600)
+            if (descriptor := locked(self._file)) is None:
                 return
             try:
                 if not _is_recent(self._starting, START_ALLOWANCE):
@@ -90,21 +90,21 @@ class Post:
                 os.close(descriptor)
 
     def take(self) -> bool:
-        """Take the post. False means that another worker has it, or is about to be started."""
+        """False means that another worker has it, or is about to be started."""
         with _process.lock:
-            while (descriptor := locked(self._lock)) is None:
+            while (descriptor := locked(self._file)) is None:
                 if not _is_recent(self._starting, START_ALLOWANCE):
                     return False
-                time.sleep(0.002)  # it is only a producer that has the lock
-            _process.held[self._lock] = descriptor
+                time.sleep(0.002)  # a producer has the lock, and only for a moment
+            _process.held[self._file] = descriptor
             self._starting.unlink(missing_ok=True)
-            self._bell.unlink(missing_ok=True)
+            self._wake_file.unlink(missing_ok=True)
             return True
 
-    def leave(self) -> None:
+    def release(self) -> None:
         with _process.lock:
             if self.is_held:
-                os.close(_process.held.pop(self._lock))
+                os.close(_process.held.pop(self._file))
 
     def trim_log(self) -> None:
         """Copy and truncate, since children write to the same open file."""

@@ -84,7 +84,7 @@ def added(unit: UnitOfWork) -> dict[str, Entry]:
 
 
 def remove_outdated(unit: UnitOfWork, entries: dict[str, Entry]) -> None:
-    """Drop what is no longer true, so that the outbox never outgrows the jobs that it is about."""
+    """Drop what is no longer true, so that entries never outnumber the jobs that they are about."""
     claims = {
         key: (entry.ids[-1], State.READY) if isinstance(entry, Ticket) else (entry.id, State.FAILED)
         for key, entry in entries.items()

@@ -1,4 +1,4 @@
-"""Sync code in a thread, whose statements run in the task that owns the connection."""
+"""Lets sync code use an async connection: it runs in a thread, its statements in the task."""
 
 import asyncio
 import contextvars

@@ -1,4 +1,4 @@
-"""A worker's time at the post: from taking it to leaving it in good hands."""
+"""Holding the spawn lock while a worker works, and starting another if it leaves jobs behind."""
 
 import threading
 from collections.abc import Callable
@@ -13,7 +13,7 @@ from jobkeel.policy import gates
 from jobkeel.policy.cell_kinds import TIMED
 from jobkeel.policy.unit_of_work import UnitOfWork
 from jobkeel.spawn import launcher
-from jobkeel.spawn.post import Post
+from jobkeel.spawn.lock import SpawnLock
 from jobkeel.spawn.sources import Sources
 from jobkeel.worker.supervisor.main import Supervisor
 
@@ -22,13 +22,13 @@ RETAKE_INTERVAL = 1.0
 CHANGED = "changed source"
 
 
-class Duty:
-    """Leaves the post as soon as the worker takes no more jobs, not when its last one ends."""
+class Handover:
+    """Releases the lock as soon as the worker takes no more jobs, not when its last one ends."""
 
     def __init__(
         self,
         supervisor: Supervisor,
-        post: Post,
+        lock: SpawnLock,
         call_successor: Callable[[], None],
         sources: Sources | None,
         *,
@@ -36,20 +36,20 @@ class Duty:
     ) -> None:
         self._supervisor = supervisor
         self._worker = supervisor.worker
-        self._post = post
+        self._lock = lock
         self._call_successor = call_successor
         self._sources = sources
         self._is_spawned = is_spawned
         self._ended = threading.Event()
-        self._answered: float | None = None  # the bell, as it was while the worker still worked
+        self._seen_wake: float | None = None  # the last wake-up that came before it began to stop
         self._tried = 0.0
 
     def run(self, on_start: Callable[[], None]) -> str:
         for state in self._worker.connections:
             state.connection.extensions.append(AfterCommit(self._pass_on))
         with suppress(OSError):
-            self._keep_post()
-        thread = threading.Thread(target=self._watch, name="jobkeel-duty", daemon=True)
+            self._keep_lock()
+        thread = threading.Thread(target=self._watch, name="jobkeel-handover", daemon=True)
         thread.start()
         try:
             return self._supervisor.run(on_start)
@@ -58,27 +58,27 @@ class Duty:
             thread.join()
 
     def _watch(self) -> None:
-        worker, post = self._worker, self._post
+        worker, lock = self._worker, self._lock
         while True:
-            rung_at = post.rung_at
+            woken_at = lock.woken_at
             if worker.stop_reason or self._ended.is_set():
                 break
-            self._answered = rung_at
+            self._seen_wake = woken_at
             with suppress(OSError):  # such as a folder that was removed
-                self._keep_post()
+                self._keep_lock()
             self._ended.wait(TICK)
-        if post.is_held:
-            post.leave()
+        if lock.is_held:
+            lock.release()
             if worker.stop_reason and self._is_successor_needed():
                 self._call_successor()
         while not self._ended.wait(TICK):
-            post.trim_log()
+            lock.trim_log()
 
-    def _keep_post(self) -> None:
-        if not self._post.is_held and monotonic() - self._tried >= RETAKE_INTERVAL:
+    def _keep_lock(self) -> None:
+        if not self._lock.is_held and monotonic() - self._tried >= RETAKE_INTERVAL:
             self._tried = monotonic()
-            self._post.take()
-        self._post.trim_log()
+            self._lock.take()
+        self._lock.trim_log()
         if self._sources is not None and self._sources.have_changed():
             self._worker.request_stop(CHANGED)
 
@@ -88,21 +88,21 @@ class Duty:
         return reason == CHANGED or (reason == "restart" and self._is_spawned)
 
     def _pass_on(self, unit: UnitOfWork) -> None:
-        """The last jobs may leave a retry or a next step, after the successor has come and gone."""
+        """Its last jobs may leave a retry or a next step, when its successor has ended already."""
         if self._is_handing_over and launcher.leaves_work(unit):
             self._call_successor()
 
     def _is_successor_needed(self) -> bool:
-        rung_at = self._post.rung_at
+        woken_at = self._lock.woken_at
         if self._worker.stop_reason != "empty":
-            return self._is_handing_over or rung_at != self._answered
-        # Without a ring, jobs that nobody can run would start one worker after another.
+            return self._is_handing_over or woken_at != self._seen_wake
+        # Only after a wake-up, or jobs that nobody can run would start one worker after another.
         connections = [state.connection for state in self._worker.connections]
-        return rung_at is not None and any(map(_may_have_work, connections))
+        return woken_at is not None and any(map(_may_have_work, connections))
 
 
 def _may_have_work(connection: Connection) -> bool:
-    """It may err toward yes: that costs one more worker, which finds nothing."""
+    """A wrong yes is harmless: it starts one more worker, which finds nothing."""
     store = connection.store
     try:
         now = connection.clock.now()

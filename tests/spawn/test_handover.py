@@ -1,8 +1,8 @@
 import threading
 from types import SimpleNamespace
 
-from jobkeel.spawn.duty import Duty
-from jobkeel.spawn.post import Post
+from jobkeel.spawn.handover import Handover
+from jobkeel.spawn.lock import SpawnLock
 from tests.support.waiting import wait_until
 
 
@@ -17,17 +17,17 @@ def test_a_worker_ends_although_its_folder_has_become_unusable(tmp_path):
         supervisor.worker.stop_reason = "empty"
         return "empty"
 
-    class ObservedPost(Post):
+    class ObservedLock(SpawnLock):
         @property
-        def rung_at(self):
+        def woken_at(self):
             if folder.is_file():
                 looked.set()
-            return super().rung_at
+            return super().woken_at
 
-    looked, post = threading.Event(), ObservedPost(folder / "spawn")
+    looked, lock = threading.Event(), ObservedLock(folder / "spawn")
     supervisor = SimpleNamespace(worker=SimpleNamespace(connections=[], stop_reason=None), run=run)
-    duty = Duty(supervisor, post, lambda: None, None)
-    worker = threading.Thread(target=duty.run, args=(lambda: None,), daemon=True)
+    handover = Handover(supervisor, lock, lambda: None, None)
+    worker = threading.Thread(target=handover.run, args=(lambda: None,), daemon=True)
     worker.start()
     wait_until(lambda: not worker.is_alive(), 10)
-    assert not post.is_held
+    assert not lock.is_held
