@@ -318,10 +318,8 @@ def memory_in_use() -> int:
 
 
 def processor_count() -> int:
-    if sys.platform == "linux":
-        return min([len(os.sched_getaffinity(0)), *map(math.ceil, cpu_quotas())])
-    else:  # noqa: RET505
-        return os.cpu_count() or 1
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return min([cores or 1, *map(math.ceil, cpu_quotas())])
 
 
 def cpu_quotas() -> Iterator[float]:
@@ -359,9 +357,7 @@ def file_system_type(path: Path) -> str | None:
         lines = MOUNTS.read_text(errors="replace").splitlines()
     except OSError:
         return None
-    types = {
-        Path(place.replace(r"\040", " ")): kind for _, place, kind, *_ in map(str.split, lines)
-    }
+    types = {Path(at.replace(r"\040", " ")): kind for _, at, kind, *_ in map(str.split, lines)}
     return next((types[folder] for folder in (path, *path.parents) if folder in types), None)
 
 

@@ -100,6 +100,7 @@ def of_process() -> list[Part]:
     """In the order in which they are restored. Call it once, in the main thread."""
     workers_own = [*system.STOP_SIGNALS, system.INTERRUPT_SIGNAL]
     others = sorted(signal.valid_signals() - set(workers_own))
+    os.umask(umask := os.umask(0o077))  # it can be read only by setting it
     set_or_get_locale = partial(locale.setlocale, locale.LC_ALL)
     return [
         *(_attribute(sys, name) for name in ("stdout", "stderr", "stdin")),
@@ -115,7 +116,7 @@ def of_process() -> list[Part]:
         Part(_folder, os.chdir, ((os, "chdir"), (os, "fchdir"))),
         Part(os.environ.copy, _write_environment, ((os, "putenv"), (os, "unsetenv"))),
         Part(set_or_get_locale, set_or_get_locale, ((locale, "_setlocale"),)),
-        _write_only(os, "umask", _umask()),
+        _write_only(os, "umask", umask),
         _random_seed(),
         *_of_posix_process(),
         _handlers(others),
@@ -126,12 +127,6 @@ def of_process() -> list[Part]:
 
 def _handlers(numbers: list[Any]) -> Part:
     return _table(numbers, _signal.getsignal, _signal.signal, (_signal, "signal"))
-
-
-def _umask() -> int:
-    mask = os.umask(0o077)
-    os.umask(mask)
-    return mask
 
 
 def _of_posix_process() -> list[Part]:

@@ -70,7 +70,7 @@ class LeaseKeeper:
         return leases.renew(unit, record, self._length)
 
     def give_up(self) -> None:
-        """End the lease. If jobs may still be this worker's, it must run out, to be rescued."""
+        """End the lease. But if jobs may still be ours, let it run out so that they are rescued."""
         if not self._services.state.may_hold_jobs():
             key = leases.WORKER + self._services.worker.worker_id
             self._services.connection.transact(lambda unit: unit.delete_cell(key))

@@ -57,7 +57,7 @@ Done = Callable[[ClaimedJob, Outcome], None]
 
 
 class ConnectionState:
-    """Any thread may read a field. A change needs `lock`, which is the worker's one lock."""
+    """Any thread may read a field. A change needs the lock, which is that of the WorkerState."""
 
     def __init__(self, connection: Connection, lock: threading.RLock) -> None:
         self.connection = connection
