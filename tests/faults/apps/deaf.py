@@ -6,4 +6,4 @@ from tests.faults.apps.common import add_common_jobs
 app = App()
 quick, async_quick, held, async_held = add_common_jobs(app)
 
-app.connection().listen = None
+app.connection().store.listen = None
