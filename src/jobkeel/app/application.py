@@ -23,7 +23,7 @@ from jobkeel.definitions.workflows import Batch, Chain, parts
 from jobkeel.engine.asyncify import asyncify, complete_in_thread
 from jobkeel.engine.clock import VirtualClock
 from jobkeel.engine.connection import DEFAULT, Connection
-from jobkeel.engine.extension import AfterCommit, Extension, WorkerServices
+from jobkeel.engine.extension import AfterCommit, Extension
 from jobkeel.errors import ConfigurationError
 from jobkeel.model import checks
 from jobkeel.model.checks import Duration
@@ -44,6 +44,7 @@ P = ParamSpec("P")
 R = TypeVar("R")
 H = TypeVar("H")
 L = TypeVar("L", bound=Listener)
+Options = JobOptions[Context]
 
 
 class JobDecorator(Protocol):
@@ -179,14 +180,6 @@ class App(Operations):
                 )
             return self._outboxes[url]
 
-    def start_services(self, worker: WorkerServices) -> None:
-        """Let outboxes and extensions start their threads in a worker."""
-        for outbox in self.outboxes():
-            outbox.start_sweeping(worker)
-        worker.start("uploads", partial(extensions.sweep_uploads, worker))
-        for extension in (*worker.connection.extensions, *self.extensions):
-            extension.serve(worker)
-
     def instrument(self) -> None:
         """Trace enqueues and runs, if the program has loaded the OpenTelemetry SDK."""
         if "opentelemetry.sdk.trace" in sys.modules:
@@ -227,22 +220,17 @@ class App(Operations):
 
     @overload
     def job(
-        self,
-        function: Callable[P, Coroutine[Any, Any, R]],
-        /,
-        **options: Unpack[JobOptions[Context]],
+        self, function: Callable[P, Coroutine[Any, Any, R]], /, **options: Unpack[Options]
     ) -> AsyncJob[P, R]: ...
 
     @overload
-    def job(
-        self, function: Callable[P, R], /, **options: Unpack[JobOptions[Context]]
-    ) -> Job[P, R]: ...
+    def job(self, function: Callable[P, R], /, **options: Unpack[Options]) -> Job[P, R]: ...
 
     @overload
-    def job(self, /, **options: Unpack[JobOptions[Context]]) -> JobDecorator: ...
+    def job(self, /, **options: Unpack[Options]) -> JobDecorator: ...
 
     def job(
-        self, function: Callable[..., Any] | None = None, /, **options: Unpack[JobOptions[Context]]
+        self, function: Callable[..., Any] | None = None, /, **options: Unpack[Options]
     ) -> object:
         """Make a function a job."""
         register = partial(self.registry.add, self, options=options)

@@ -45,7 +45,16 @@ def _uploads(connection: Connection) -> Extension:
     return cast(Extension, load(f"{UPLOADS}:Uploads")(connection))
 
 
-def sweep_uploads(worker: WorkerServices) -> None:
+def start_services(app: "App", worker: WorkerServices) -> None:
+    """Let outboxes and extensions start their threads in a worker."""
+    for outbox in app.outboxes():
+        outbox.start_sweeping(worker)
+    worker.start("uploads", partial(_sweep_uploads, worker))
+    for extension in (*worker.connection.extensions, *app.extensions):
+        extension.serve(worker)
+
+
+def _sweep_uploads(worker: WorkerServices) -> None:
     if worker.connection.store.scan_cells(ORPHANED_UPLOAD, 1):
         load(f"{UPLOADS}:sweep")(worker.connection)
     worker.closing.wait(SWEEP_INTERVAL)

@@ -1,7 +1,7 @@
 """The one path by which calls and workflows reach a store."""
 
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import TYPE_CHECKING, TypeVar
 
@@ -59,8 +59,8 @@ class Producer:
         self.has_enqueued = True
         response = current_response.get() if hold else None
         held = hold_back(submission.plans) if response and not response.is_sent else None
-        if self._extensions and (managers := self._around(submission)):
-            with _entered(managers):
+        if self._extensions:  # an App that has none is spared the cost of a `with`
+            with self.wrapped(submission):
                 receipts, is_stored = self._store(connection, submission, tx, run)
         else:
             receipts, is_stored = self._store(connection, submission, tx, run)
@@ -94,12 +94,13 @@ class Producer:
 
         return await async_bridge.serve(transaction, lambda run: send(transaction, run=run))
 
-    def _around(self, submission: Submission) -> list[AbstractContextManager[object]]:
-        return [found for each in self._extensions if (found := each.around_enqueue(submission))]
-
-    def wrapped(self, submission: Submission) -> AbstractContextManager[None]:
-        """For a caller that commits the submission itself."""
-        return _entered(self._around(submission))
+    @contextmanager
+    def wrapped(self, submission: Submission) -> Iterator[None]:
+        with ExitStack() as stack:
+            for extension in self._extensions:
+                if manager := extension.around_enqueue(submission):
+                    stack.enter_context(manager)
+            yield
 
     def _store(
         self, connection: Connection, submission: Submission, tx: object, run: Run | None
@@ -154,11 +155,3 @@ class Producer:
                 "Say which: job.bind(...).enqueue(tx=...), or tx=False for none"
             )
         return found[0] if found else None
-
-
-@contextmanager
-def _entered(managers: list[AbstractContextManager[object]]) -> Iterator[None]:
-    with ExitStack() as stack:
-        for manager in managers:
-            stack.enter_context(manager)
-        yield

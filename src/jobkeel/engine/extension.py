@@ -9,11 +9,11 @@ from msgspec import Raw
 
 from jobkeel.engine.transaction import Transaction
 from jobkeel.model.plans import Submission
-from jobkeel.policy.cell_kinds import CellKind
 from jobkeel.policy.unit_of_work import UnitOfWork
 
 if TYPE_CHECKING:
     from jobkeel.engine.connection import Connection
+    from jobkeel.policy.cell_kinds import CellKind  # it loads all of policy/
 
 
 class WorkerServices(Protocol):
@@ -33,7 +33,7 @@ class WorkerServices(Protocol):
 class Extension:
     """A subclass overrides what it needs."""
 
-    cell_kinds: tuple[CellKind, ...] = ()
+    cell_kinds: "tuple[CellKind, ...]" = ()
 
     @staticmethod
     def copy_cell(value: Raw) -> Raw:

@@ -5,6 +5,7 @@ from threading import Event
 from types import SimpleNamespace
 
 from jobkeel import App
+from jobkeel.app import extensions
 
 EXTENSIONS = tuple(f"jobkeel.{name}" for name in ("broker", "spawn", "telemetry", "csv_import"))
 
@@ -13,7 +14,8 @@ if __name__ == "__main__":
     app.forget(app.registry["noop"].enqueue().id)
     closing = Event()
     closing.set()
-    app.start_services(
-        SimpleNamespace(connection=app.connection(), closing=closing, start=lambda _, step: step())
+    extensions.start_services(
+        app,
+        SimpleNamespace(connection=app.connection(), closing=closing, start=lambda _, step: step()),
     )
     print(*sorted(m.removeprefix("jobkeel.") for m in sys.modules if m.startswith(EXTENSIONS)))

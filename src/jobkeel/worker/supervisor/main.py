@@ -9,6 +9,7 @@ from collections.abc import Callable
 from functools import partial
 from time import monotonic
 
+from jobkeel.app import extensions
 from jobkeel.app.application import App
 from jobkeel.engine.connection import distinct
 from jobkeel.engine.extension import AfterCommit
@@ -93,7 +94,7 @@ class Supervisor:
             if listen := services.connection.listen:  # it only reads, and may be in a long wait
                 services.start("hints", partial(pass_on_hints, services, listen), awaited=False)
             rollups.attach(services)
-            self.worker.app.start_services(services)
+            extensions.start_services(self.worker.app, services)
 
     def _after_commit(self, services: Services, unit: UnitOfWork) -> None:
         if unit.hints:
