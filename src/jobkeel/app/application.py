@@ -13,7 +13,7 @@ from jobkeel.app import extensions, settings
 from jobkeel.client.listeners import Listener, Listeners
 from jobkeel.client.operations import Operations
 from jobkeel.client.producer import Producer
-from jobkeel.definitions import hooks, schedules
+from jobkeel.definitions import schedules
 from jobkeel.definitions.call import Call
 from jobkeel.definitions.enqueueable import Enqueueable, enqueueables
 from jobkeel.definitions.job import AsyncJob, Hook, Job, Runner
@@ -23,7 +23,7 @@ from jobkeel.definitions.workflows import Batch, Chain, parts
 from jobkeel.engine.asyncify import asyncify, complete_in_thread
 from jobkeel.engine.clock import VirtualClock
 from jobkeel.engine.connection import DEFAULT, Connection
-from jobkeel.engine.extension import AfterCommit, Extension, WorkerServices
+from jobkeel.engine.extension import AfterCommit, Extension
 from jobkeel.errors import ConfigurationError
 from jobkeel.model import checks
 from jobkeel.model.checks import Duration
@@ -44,6 +44,7 @@ P = ParamSpec("P")
 R = TypeVar("R")
 H = TypeVar("H")
 L = TypeVar("L", bound=Listener)
+Options = JobOptions[Context]
 
 
 class JobDecorator(Protocol):
@@ -149,8 +150,8 @@ class App(Operations):
 
             connection.clock, connection.inline = VirtualClock(), Inline(self, connection)
         elif isinstance(target, str):
-            connection.address = store.description  # that of a user's own store could be anything
-        connection.hooks_for = partial(hooks.drafts_for, self.registry)
+            connection.address = store.description  # a custom store's may not be unique
+        connection.hooks_for = self.registry.hook_drafts
         connection.extensions.append(AfterCommit(partial(self.listeners.observe, name)))
         extensions.attach(self, connection)
         self.instrument()
@@ -178,14 +179,6 @@ class App(Operations):
                     self._anchored(url), self.prefix, self.connections, self.registry.by_name
                 )
             return self._outboxes[url]
-
-    def start_services(self, worker: WorkerServices) -> None:
-        """Let outboxes and extensions start their threads in a worker."""
-        for outbox in self.outboxes():
-            outbox.start_sweeping(worker)
-        worker.start("uploads", partial(extensions.sweep_uploads, worker))
-        for extension in (*worker.connection.extensions, *self.extensions):
-            extension.serve(worker)
 
     def instrument(self) -> None:
         """Trace enqueues and runs, if the program has loaded the OpenTelemetry SDK."""
@@ -227,22 +220,17 @@ class App(Operations):
 
     @overload
     def job(
-        self,
-        function: Callable[P, Coroutine[Any, Any, R]],
-        /,
-        **options: Unpack[JobOptions[Context]],
+        self, function: Callable[P, Coroutine[Any, Any, R]], /, **options: Unpack[Options]
     ) -> AsyncJob[P, R]: ...
 
     @overload
-    def job(
-        self, function: Callable[P, R], /, **options: Unpack[JobOptions[Context]]
-    ) -> Job[P, R]: ...
+    def job(self, function: Callable[P, R], /, **options: Unpack[Options]) -> Job[P, R]: ...
 
     @overload
-    def job(self, /, **options: Unpack[JobOptions[Context]]) -> JobDecorator: ...
+    def job(self, /, **options: Unpack[Options]) -> JobDecorator: ...
 
     def job(
-        self, function: Callable[..., Any] | None = None, /, **options: Unpack[JobOptions[Context]]
+        self, function: Callable[..., Any] | None = None, /, **options: Unpack[Options]
     ) -> object:
         """Make a function a job."""
         register = partial(self.registry.add, self, options=options)
@@ -297,7 +285,7 @@ class App(Operations):
     async def aenqueue_many(
         self, calls: Iterable[Enqueueable[H]], *, tx: object = None, **options: Unpack[CallOptions]
     ) -> list[H]:
-        return await self.producer.asend(_with_defaults(calls, options), {}, tx)
+        return await self.producer.asend(_with_defaults(calls, options), {}, tx, None, False)
 
     def chain(self, *steps: Enqueueable[Any], catch: Call[Any] | None = None) -> Chain:
         return Chain(self, steps, catch)

@@ -89,7 +89,7 @@ class JoinedStore(SqlStore):
         return list({job.id: job for job in super().jobs(ids) + committed}.values())
 
     def cells(self, keys: Sequence[str]) -> list[Cell]:
-        keys = [key for key in keys if not key.startswith(gates.GATE)]  # a worker passes those
+        keys = [key for key in keys if not key.startswith(gates.GATE)]  # a worker applies limits
         if not keys or not self._has_snapshot:
             return self._visible_cells(keys)
         committed = {cell.key: cell for cell in self._committed.cells(keys)}
