@@ -152,7 +152,7 @@ class App(Operations):
         elif isinstance(target, str):
             connection.address = store.description  # a custom store's may not be unique
         connection.hooks_for = self.registry.hook_drafts
-        connection.extensions.append(AfterCommit(partial(self.listeners.observe, name)))
+        connection.extensions.append(AfterCommit(partial(self.listeners.observe, connection)))
         extensions.attach(self, connection)
         self.instrument()
         return connection
@@ -309,7 +309,7 @@ class App(Operations):
         connection, added = self.producer.prepare(parts(members), {"connection": name})
         key = groups.BATCH + batch_id
         with self.producer.wrapped(added):
-            connection.transact(partial(submission.add_members, key=key, plans=added.plans))
+            connection.add_jobs(partial(submission.add_to_batch, key=key, added=added), added)
         if connection.inline:
             connection.inline.run_submitted(added)
 

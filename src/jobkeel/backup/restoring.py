@@ -20,8 +20,8 @@ from jobkeel.engine.connection import Connection, distinct
 from jobkeel.errors import StoreError
 from jobkeel.model.changes import CHUNK, Query
 from jobkeel.model.plans import Outcome
-from jobkeel.model.records import DEFAULT_KEEP, Ending, Record, State
-from jobkeel.policy import groups, lifecycle, operations, runs, upgrade
+from jobkeel.model.records import Ending, Record, State
+from jobkeel.policy import groups, lifecycle, operations, runs, turns, upgrade
 from jobkeel.policy.cell_kinds import KINDS
 from jobkeel.policy.operations import CONTROL, RESTORE, RESTORE_AGAIN, Control, RestoreMarker
 from jobkeel.policy.retry import Retry
@@ -215,21 +215,22 @@ def _overtaken() -> BackupError:
 
 
 def _put_cell(unit: UnitOfWork, cell: Value, marker: RestoreMarker) -> None:
-    holds = next((kind.holds for kind in KINDS if cell.key.startswith(kind.prefix)), None)
-    if holds is Control:
+    kind = next((kind for kind in KINDS if cell.key.startswith(kind.prefix)), None)
+    if kind is not None and kind.is_constant:
+        unit.add_constant(cell.key, cell.value)
+    elif kind is not None and kind.holds is Control:
         marker.orders = json.decode(cell.value, type=Control)
-    elif holds in (groups.Batch, groups.Chain):
-        if groups.decode(cell.key, cell.value).is_busy:
-            marker.cancelling.append(cell.key)
-        # A worker would forget an overdue group whose jobs are not in yet.
-        unit.save_cell(cell.key, cell.value, unit.now + DEFAULT_KEEP)
     else:
+        is_group = kind is not None and kind.holds in (groups.Batch, groups.Chain)
+        if is_group and groups.decode(cell.key, cell.value).is_busy:
+            marker.cancelling.append(cell.key)
         unit.save_cell(cell.key, cell.value, cell.due)
 
 
 def _put_job(unit: UnitOfWork, saved: Record) -> None:
     job = unit.add(saved)
     job.created, job.serial = saved.created, 0
+    turns.restore(unit, job)
     if job.state is State.RUNNING:
         job.state, job.worker, job.claim = State.WAITING, None, 0
         job.lane, job.rank = WAS_RUNNING, 0.0

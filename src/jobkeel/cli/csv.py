@@ -144,7 +144,8 @@ def _follow(app: App, ids: list[str], worker: subprocess.Popen[bytes], log: Path
             time.sleep(POLL_INTERVAL)
             has_exited = worker.poll() is not None
             records = app.connection().read(lambda store: store.jobs(waiting))
-            ended |= {job.id: JobInfo(job, app.registry) for job in records if job.finished}
+            finished = app.connection().whole([job for job in records if job.finished])
+            ended |= {job.id: JobInfo(job, app.registry) for job in finished}
             if len(records) < len(waiting):
                 raise JobkeelError("Someone deleted the files' jobs from the store.")
             if has_exited and len(ended) < len(ids):

@@ -7,6 +7,7 @@ from inspect import isawaitable
 from typing import Any
 
 from jobkeel.engine.asyncify import complete_in_thread
+from jobkeel.engine.connection import Connection
 from jobkeel.errors import ConfigurationError
 from jobkeel.handles.info import JobInfo, KnownJobs
 from jobkeel.model.records import Record
@@ -45,11 +46,12 @@ class Listeners:
             raise ConfigurationError(f"There is no event {kind!r}. Use {', '.join(sorted(EVENTS))}")
         self.by_kind.setdefault(kind, []).append(listener)
 
-    def observe(self, connection: str, unit: UnitOfWork) -> None:
+    def observe(self, connection: Connection, unit: UnitOfWork) -> None:
         if self.by_kind:
             for kind, job in events(unit):
                 if kind in self.by_kind:
-                    self.deliver(Event(kind, JobInfo(job, self._registry, connection)))
+                    info = JobInfo(job, self._registry, connection.name, connection.with_parts)
+                    self.deliver(Event(kind, info))
 
     def emit_started(self, record: Record, connection: str) -> None:
         if "started" in self.by_kind:

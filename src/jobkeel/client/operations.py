@@ -14,7 +14,7 @@ from jobkeel.handles import lookup
 from jobkeel.handles.info import BatchInfo, JobInfo
 from jobkeel.handles.selection import Action, Filters, Selection, cancel_matching
 from jobkeel.model import checks
-from jobkeel.model.changes import NO_LIMIT
+from jobkeel.model.changes import NO_LIMIT, Cell
 from jobkeel.model.records import FINISHED, Record, State
 from jobkeel.policy import groups, operations, retention
 from jobkeel.policy.leases import WORKER, WorkerRecord
@@ -27,6 +27,16 @@ def live_workers(connection: Connection) -> list[WorkerRecord]:
     cells = connection.read(lambda store: store.scan_cells(WORKER, NO_LIMIT))
     now, workers = connection.clock.now(), [cell_value(cell, WorkerRecord) for cell in cells]
     return [worker for worker in workers if not worker.lost and worker.expires > now]
+
+
+def _not_found(job_id: str) -> JobNotFound:
+    return JobNotFound(f"There is no job {job_id!r}. It may have been pruned or deleted.")
+
+
+def _as_of_now(connection: Connection, cell: Cell) -> groups.Batch:
+    batch = cell_value(cell, groups.Batch)
+    is_counting = batch.is_wide and batch.finished is None
+    return (lookup.read_batch(connection, cell.key) if is_counting else None) or batch
 
 
 def _prune(unit: UnitOfWork, job: Record) -> None:
@@ -52,11 +62,13 @@ class Operations(ABC):
         for connection in self.connections() if checks.is_name(job_id) else ():
             for record in connection.read(lambda store: store.jobs([job_id])):
                 return connection, record
-        raise JobNotFound(f"There is no job {job_id!r}. It may have been pruned or deleted.")
+        raise _not_found(job_id)
 
     def get(self, job_id: str) -> JobInfo:
-        connection, record = self._find(job_id)
-        return JobInfo(record, self.registry, connection.name)
+        for connection in self.connections() if checks.is_name(job_id) else ():
+            if info := lookup.find_job(connection, self.registry, job_id):
+                return info
+        raise _not_found(job_id)
 
     def jobs(self, *, limit: int | None = 100, **filters: Unpack[Filters]) -> list[JobInfo]:
         """Matching jobs, newest first."""
@@ -134,7 +146,7 @@ class Operations(ABC):
             return []  # no batch has such an id, and some stores cannot even look for it
         end = groups.BATCH + before if before else None
         found = [
-            BatchInfo.of(cell.key, cell_value(cell, groups.Batch), connection.name)
+            BatchInfo.of(cell.key, _as_of_now(connection, cell), connection.name)
             for connection in distinct(self.connections())
             for cell in connection.read(lambda store: store.scan_cells(groups.BATCH, limit, end))
         ]

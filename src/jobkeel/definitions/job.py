@@ -6,6 +6,8 @@ from collections.abc import Callable, Coroutine
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any, Generic, ParamSpec, Protocol, Self, TypeVar
 
+from msgspec.structs import replace
+
 from jobkeel.definitions import identity, pickling, wrappers
 from jobkeel.definitions import options as option_rules
 from jobkeel.definitions.call import Call
@@ -89,6 +91,7 @@ class Job(Generic[P, R]):
         self.fail_on: tuple[type[BaseException], ...] = several(options.get("fail_on", ()))
         self.middleware: tuple[Middleware[Any], ...] = several(options.get("middleware", ()))
         self.limits: tuple[LimitOption, ...] = several(options.get("limits", ()))
+        self.limit_sources = {limit.source: limit for limit in self.limits}
         self.accepts = self.signature.accepts
         self._defaults: Arguments | None = None
         self.own_hooks: list[str] = []
@@ -166,6 +169,7 @@ class Job(Generic[P, R]):
             encrypted=self.encrypted,
             tags=option_rules.tags(self.options.get("tags", ())),
             hooks=self.hooks,
+            sources="+".join(sorted(self.limit_sources)),
         )
         return record, route.connection
 
@@ -178,17 +182,37 @@ class Job(Generic[P, R]):
             draft.parameters += f",{arguments.last}"
         if not self._has_key and not self.limits:
             return
-        if self._defaults is None:
-            self._defaults = self._typed_defaults(arguments)
-        arguments = self._defaults | self.signature.as_they_arrive(arguments)
-        limits: list[Limit] = []
-        for limit, make_key in zip(self.limits, self._limit_keys, strict=True):
-            limits += self._gates(limit, make_key(arguments))
-        draft.limits = in_gate_order(limits)
+        arguments = self._with_defaults(arguments)
+        draft.limits = self._limits_for(arguments)
         if self._has_key:
             text = self._key(arguments) if self._key else self.signature.canonical(arguments)
             cells = [KEY + each for name in self.names for each in self.digests(name, text)]
             draft.key = self._key_record(cells[0], tuple(cells[1:]))
+
+    def _with_defaults(self, arguments: Arguments) -> Arguments:
+        if self._defaults is None:
+            self._defaults = self._typed_defaults(arguments)
+        return self._defaults | self.signature.as_they_arrive(arguments)
+
+    def _limits_for(self, arguments: Arguments) -> tuple[Limit, ...]:
+        pairs = zip(self.limits, self._limit_keys, strict=True)
+        return in_gate_order(
+            [g for limit, key in pairs for g in self._gates(limit, key(arguments))]
+        )
+
+    def make_limits(self, arguments: Arguments | None) -> tuple[Limit, ...]:
+        """For a stored job. Its arguments may be None if no key uses any."""
+        return self._limits_for({} if arguments is None else self._with_defaults(arguments))
+
+    def own_limits(self, record: Record) -> list[Limit]:
+        """Those of a stored job's limits that this code has, with this code's settings."""
+        found = []
+        for limit in record.limits:
+            if own := self.limit_sources.get(limit.source):
+                count, seconds = own.settings()
+                is_same = (count, seconds) == (limit.count, limit.seconds)
+                found.append(limit if is_same else replace(limit, count=count, seconds=seconds))
+        return found
 
     def digests(self, *parts: str) -> list[str]:
         """Digests of text made from its arguments: one for each key, if the job is encrypted."""

@@ -6,7 +6,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from string import Formatter
+from types import CodeType
 from typing import Any, ClassVar, Literal
+
+from msgspec.structs import replace
 
 from jobkeel.errors import ConfigurationError, InvalidArguments
 from jobkeel.model import checks
@@ -99,6 +102,17 @@ class KeyMaker:
         return key
 
 
+def _recipe(key: object) -> str:
+    """Text that is the same in every process, and changes with a key function's code."""
+    if isinstance(key, str):
+        return key
+    code = key if isinstance(key, CodeType) else getattr(key, "__code__", None)
+    if code is None:
+        return getattr(key, "__qualname__", type(key).__qualname__)
+    constants = [_recipe(c) if isinstance(c, CodeType) else stable_text(c) for c in code.co_consts]
+    return repr((code.co_code, code.co_names, code.co_varnames, constants))
+
+
 @dataclass(frozen=True)
 class LimitOption:
     key: KeySource
@@ -116,6 +130,15 @@ class LimitOption:
             return bool(inspect.signature(self.key).parameters)
         return any(field is not None for _, field, _, _ in Formatter().parse(self.key))
 
+    @property
+    def is_exclusive(self) -> bool:
+        return self.kind == "concurrency" and self.settings()[0] == 1
+
+    @cached_property
+    def source(self) -> str:
+        """Names how its keys are made. A worker makes them again for a job that lacks this."""
+        return digest(self.kind, str(self.is_exclusive), _recipe(self.key))[:6]
+
     def resolve(self, key: str, *, secret: bool, shared_with_secret: bool) -> list[Limit]:
         """The gates that a job with this key must pass.
 
@@ -130,7 +153,10 @@ class LimitOption:
             digests = [plain, *keyed_digests(plain)] if shared_with_secret else [plain]
         count, seconds = self.settings()
         fixed = key == self.key
-        return [Limit(self.kind, GATE + each, label, count, seconds, fixed) for each in digests]
+        source = self.source
+        return [
+            Limit(self.kind, GATE + each, label, count, seconds, fixed, source) for each in digests
+        ]
 
 
 @dataclass(frozen=True)
@@ -241,10 +267,13 @@ def _pattern(source: KeySource) -> re.Pattern[str]:
 
 
 def in_gate_order(limits: list[Limit]) -> tuple[Limit, ...]:
-    """Of limits whose keys came out the same, the narrowest is kept."""
-    if len(limits) < 2:
-        return tuple(limits)
+    """Narrowest first. Of limits whose keys came out the same, the narrowest is kept.
+
+    A limit of 1 keeps a strict order unless the job may wait at another kind of limit before it.
+    """
     distinct: dict[str, Limit] = {}
-    for limit in sorted(limits, key=lambda limit: (limit.turn, limit.gate)):
-        distinct.setdefault(limit.gate, limit)
+    in_turn = True
+    for limit in sorted(limits, key=lambda limit: (limit.narrowness, limit.gate)):
+        in_turn = in_turn and limit.is_exclusive
+        distinct.setdefault(limit.gate, replace(limit, in_turn=True) if in_turn else limit)
     return tuple(distinct.values())

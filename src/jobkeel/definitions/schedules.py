@@ -37,6 +37,12 @@ class Schedule:
         """A changed timetable starts afresh, so that it does not fire for the past."""
         return f"{self.name} {self.timetable}"
 
+    @property
+    def has_custom_zone(self) -> bool:
+        """Whether finding its ticks runs code other than the standard library's."""
+        zone = self.timetable.zone if isinstance(self.timetable, Cron) else UTC
+        return type(zone).__module__ not in ("datetime", "zoneinfo")
+
     def plan_for(self, tick: float) -> Plan:
         plans = self.work.sender.prepare([self.work], {})[1].plans
         for draft in drafts(plans):

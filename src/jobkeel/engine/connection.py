@@ -3,21 +3,26 @@
 import logging
 import random
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from functools import partial
 from typing import Protocol, TypeVar
 
+from msgspec import Raw
+
 from jobkeel.engine.clock import Clock, StoreClock, deserves_second_try, with_second_try
+from jobkeel.engine.conflicts import Conflicts
 from jobkeel.engine.extension import Extension
 from jobkeel.errors import Conflict, StoreError, StoreUnavailable
+from jobkeel.model import parts
 from jobkeel.model.changes import Reader
 from jobkeel.model.ids import new_id
 from jobkeel.model.plans import Receipt, Submission
+from jobkeel.model.records import Part, Record
+from jobkeel.policy import early, upgrade
 from jobkeel.policy import submission as submitting
-from jobkeel.policy import upgrade
 from jobkeel.policy.propagation import propagate
-from jobkeel.policy.unit_of_work import HooksFor, UnitOfWork
+from jobkeel.policy.unit_of_work import Arrivals, HooksFor, UnitOfWork, cell_value
 from jobkeel.stores.protocol import HINT_INTERVAL, Listener, Store
 
 T = TypeVar("T")
@@ -48,6 +53,8 @@ class Connection:
         self.extensions: list[Extension] = []
         # By job name: the extension to load for a commit that deletes such a job.
         self.on_deletion: dict[str, Callable[[], Extension]] = {}
+        self.conflicts = Conflicts()
+        self._arrivals = Arrivals()
         self._notified = 0.0
         self._is_upgraded = False
 
@@ -80,6 +87,7 @@ class Connection:
 
     def _new_unit(self, owner: str = "", reader: Reader | None = None) -> UnitOfWork:
         unit = UnitOfWork(self.store if reader is None else reader, self.clock.now(), owner=owner)
+        unit.arrivals = self._arrivals
         if self.hooks_for is not None:
             unit.hooks_for = self.hooks_for
         return unit
@@ -96,10 +104,12 @@ class Connection:
         while True:
             attempted = time.monotonic()
             unit = self.unit_of_work(owner)
+            unit.conflicts = conflicts
             try:
                 return self._attempt(unit, decide)
             except Conflict as conflict:
                 conflicts += 1
+                self.conflicts.count(unit.contended_cells)
                 took = time.monotonic() - attempted
                 # Do not give up on a slow decision before it has tried with a reservation.
                 if time.monotonic() - began > patience and (
@@ -125,7 +135,8 @@ class Connection:
             self._confirm_reads(unit)  # a refusal must not rest on outdated reads either
             raise
         if changes := unit.changes():
-            self.store.commit(changes)
+            for each in early.split(changes, unit.now) if changes.new_cells else (changes,):
+                self.store.commit(each)
             self.committed(unit)
         else:
             self._confirm_reads(unit)
@@ -167,18 +178,70 @@ class Connection:
 
     def submit(self, submission: Submission) -> list[Receipt]:
         began = time.monotonic()
+        decide = partial(submitting.submit, submission=submission)
         try:
-            return self.transact(lambda unit: submitting.submit(unit, submission))
+            return self.add_jobs(decide, submission)
         except StoreUnavailable:
             if not deserves_second_try(began):
                 raise
         # The first try may have lost only its reply.
         was_fresh, submission.fresh = submission.fresh, False
-        receipts = self.transact(lambda unit: submitting.submit(unit, submission), patience=1)
+        receipts = self.add_jobs(decide, submission, patience=1)
         for plan, receipt in zip(submission.plans, receipts, strict=True):
             if was_fresh and receipt.id == plan.id:
                 receipt.duplicate = False
         return receipts
+
+    def add_jobs(
+        self,
+        decide: Callable[[UnitOfWork], list[Receipt]],
+        submission: Submission,
+        patience: float = PATIENCE,
+    ) -> list[Receipt]:
+        """Like `transact`, and then store the jobs that were too many for one commit."""
+
+        def first(unit: UnitOfWork) -> tuple[list[Receipt], UnitOfWork]:
+            unit.stores_pieces = True
+            return decide(unit), unit
+
+        receipts, unit = self.transact(first, patience=patience)
+        if (staged := unit.staged) is None:
+            return receipts
+
+        def next_piece(unit: UnitOfWork) -> dict[str, Receipt] | None:
+            unit.stores_pieces = True
+            return submitting.store_piece(unit, staged, keep_duplicates=submission.keep_duplicates)
+
+        later: dict[str, Receipt] = {}
+        with suppress(StoreError):  # they are safe, and a worker stores the rest
+            while (more := self.transact(next_piece)) is not None:
+                later |= more
+        return [later.get(receipt.id, receipt) for receipt in receipts]
+
+    def whole(
+        self, jobs: list[Record], wanted: Callable[[Record], list[Part]] = parts.parts_of
+    ) -> Iterator[Record]:
+        """The jobs with their parts, read a few megabytes at a time.
+
+        A job whose part has gone is read again, and left out if it is deleted.
+        """
+        for chunk in parts.in_chunks(jobs, wanted):
+            keys = [part.cell for job in chunk for part in wanted(job)]
+            cells = self.read(lambda store: store.cells(keys)) if keys else []  # noqa: B023
+            values = {cell.key: bytes(cell_value(cell, Raw)) for cell in cells}
+            del cells
+            for job in chunk:
+                if all(part.cell in values for part in wanted(job)):
+                    yield parts.attached(job, values) if values else job
+                    continue
+                for newer in self.store.jobs([job.id]):
+                    if newer.token == job.token:
+                        raise StoreError(f"A value of job {job.id} is missing from the store.")
+                    yield from self.whole([newer], wanted)
+
+    def with_parts(self, job: Record) -> Record:
+        """The job as it is given, with those of its parts that are still stored."""
+        return self.unit_of_work().whole(job) if parts.parts_of(job) else job
 
     def read(self, look: Callable[[Store], T]) -> T:
         return with_second_try(lambda: look(self.store))

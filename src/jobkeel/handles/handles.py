@@ -11,7 +11,7 @@ from jobkeel.handles import lookup
 from jobkeel.handles.info import BatchInfo, JobInfo, KnownJob, KnownJobs
 from jobkeel.handles.results import BatchResults
 from jobkeel.handles.selection import cancel_matching
-from jobkeel.model import checks
+from jobkeel.model import checks, parts
 from jobkeel.model.changes import CHUNK, NO_LIMIT, Query
 from jobkeel.model.checks import Duration
 from jobkeel.model.encryption import unseal
@@ -90,7 +90,10 @@ class BaseHandle:
     def _members(self, key: str, states: tuple[State, ...], limit: int = NO_LIMIT) -> list[JobInfo]:
         query = Query(label=key, states=states, limit=limit)
         found = self.connection.read(lambda store: store.search(query))
-        return [JobInfo(job, self._registry, self.connection.name) for job in reversed(found)]
+        return [
+            JobInfo(job, self._registry, self.connection.name)
+            for job in self.connection.whole(found[::-1])
+        ]
 
 
 class Handle(BaseHandle, Generic[R]):
@@ -115,8 +118,8 @@ class Handle(BaseHandle, Generic[R]):
         self._job = job
 
     def info(self) -> JobInfo:
-        for record in self.connection.read(lambda store: store.jobs([self.id])):
-            return JobInfo(record, self._registry, self.connection.name)
+        if info := lookup.find_job(self.connection, self._registry, self.id):
+            return info
         raise JobNotFound(
             f"There is no job {self.id!r}. It was pruned or deleted, or its transaction has not "
             "committed."
@@ -133,6 +136,12 @@ class Handle(BaseHandle, Generic[R]):
         return self._result_of(await Waiter(self, self._ended, timeout).await_())
 
     def _ended(self) -> JobInfo | None:
+        """Its values are read only once it has ended."""
+        found = self.connection.read(lambda store: store.jobs([self.id]))
+        if found and found[0].finished is None:
+            return None
+        if found and not parts.parts_of(found[0]):
+            return JobInfo(found[0], self._registry, self.connection.name)
         info = self.info()
         return info if info.finished else None
 
@@ -232,8 +241,8 @@ class ChainHandle(BaseHandle):
             return None
         if chain.last.startswith(groups.BATCH):
             return list(BatchResults(self.connection, self._registry, chain.last))
-        for last in self.connection.read(lambda store: store.jobs([chain.last or ""])):
-            return JobInfo(last, self._registry, self.connection.name).result
+        if last := lookup.find_job(self.connection, self._registry, chain.last):
+            return last.result
         raise JobNotFound(f"The last step of chain {self.id} was pruned or deleted.")
 
     ajobs = asyncify(jobs)

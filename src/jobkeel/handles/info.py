@@ -11,8 +11,8 @@ from msgspec import Raw, json
 from jobkeel.engine.connection import DEFAULT
 from jobkeel.errors import JobkeelError
 from jobkeel.model.encryption import unseal, unseal_text
-from jobkeel.model.lanes import gate_lane, parameter_names
-from jobkeel.model.records import Ending, ErrorRecord, Record, State
+from jobkeel.model.lanes import line_of, parameter_names
+from jobkeel.model.records import Ending, ErrorRecord, Limit, Record, State
 from jobkeel.model.signature import Signature
 from jobkeel.policy import groups
 
@@ -85,8 +85,15 @@ class AttemptInfo:
 class JobInfo:
     """A job at one moment. Attributes decrypt an encrypted job; `to_dict` and `repr` do not."""
 
-    def __init__(self, record: Record, registry: KnownJobs, connection: str = DEFAULT) -> None:
-        self.record = record
+    def __init__(
+        self,
+        record: Record,
+        registry: KnownJobs,
+        connection: str = DEFAULT,
+        load: Callable[[Record], Record] | None = None,
+    ) -> None:
+        self._record, self._load = record, load
+        self._waits_at: Limit | None = None
         self._job = registry.get(record.name)
         self.connection = connection
         self.id = record.id
@@ -108,6 +115,17 @@ class JobInfo:
 
     def __repr__(self) -> str:
         return f"<JobInfo {self.id} {self.name} {self.state}>"
+
+    @property
+    def record(self) -> Record:
+        """With `load`, its large values are read when they are first wanted."""
+        if self._load is not None:
+            self._record, self._load = self._load(self._record), None
+        return self._record
+
+    def wait_at(self, limit: Limit) -> None:
+        """Show a ready job as waiting, as it will be once a worker has looked at it."""
+        self.state, self._waits_at = State.WAITING, limit
 
     @property
     def args(self) -> dict[str, Any]:
@@ -149,8 +167,8 @@ class JobInfo:
         """Why a waiting job waits."""
         if self.state is not State.WAITING:
             return None
-        for limit in self.record.limits:
-            if self.record.lane == gate_lane(limit.gate):
+        for limit in self._record.limits:
+            if limit == self._waits_at or self._record.lane.startswith(line_of(limit.gate, "")):
                 what = "breaker" if limit.kind == "breaker" else f"{limit.kind} limit"
                 return f"the {what} {limit.label!r}" if limit.label else f"a {what}"
         return "an earlier step of its chain"
@@ -233,19 +251,21 @@ class BatchInfo:
     @classmethod
     def of(cls, key: str, batch: groups.Batch, connection: str) -> Self:
         ended = sum(batch.ended.values())
-        total = ended + batch.pending
+        total = ended + batch.pending + batch.coming
         return cls(
             id=key.removeprefix(groups.BATCH),
             name=batch.name,
             connection=connection,
             total=total,
-            pending=batch.pending,
+            pending=batch.pending + batch.coming,
             succeeded=batch.ended.get(State.SUCCEEDED, 0),
             failed=batch.ended.get(State.FAILED, 0),
             cancelled=batch.ended.get(State.CANCELLED, 0),
             skipped=batch.ended.get(State.SKIPPED, 0),
             progress=ended / total if total else float(batch.started),
-            finished=not (batch.pending or batch.open_groups) and (batch.started or total > 0),
+            finished=not batch.has_open_parts
+            and (batch.finished is not None or not batch.started)
+            and (batch.started or total > 0),
             was_cancelled=batch.cancelled,
             created=datetime.fromtimestamp(batch.created, UTC),
             finished_at=moment(batch.finished),

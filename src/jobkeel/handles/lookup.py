@@ -4,11 +4,12 @@ from functools import partial
 
 from jobkeel.engine.connection import Connection
 from jobkeel.errors import BatchNotFound, JobNotFound
-from jobkeel.handles.info import BatchInfo
+from jobkeel.handles.info import BatchInfo, JobInfo, KnownJobs
 from jobkeel.handles.selection import Action
 from jobkeel.model import checks
-from jobkeel.policy import groups, operations
-from jobkeel.policy.unit_of_work import UnitOfWork, cell_value
+from jobkeel.model.records import State
+from jobkeel.policy import groups, operations, turns
+from jobkeel.policy.unit_of_work import UnitOfWork
 
 
 def act_on_job(connection: Connection, job_id: str, action: Action) -> None:
@@ -20,11 +21,31 @@ def act_on_job(connection: Connection, job_id: str, action: Action) -> None:
     connection.transact(decide)
 
 
+def find_job(connection: Connection, registry: KnownJobs, job_id: str) -> JobInfo | None:
+    for record in connection.whole(connection.read(lambda store: store.jobs([job_id]))):
+        info = JobInfo(record, registry, connection.name)
+        if record.turns and record.state is State.READY:
+            fronts = turns.Fronts(connection.unit_of_work(), [record])
+            for limit in reversed(record.limits):
+                if fronts.ahead_of(record, limit.gate, partial(_in_queue, record.queue)):
+                    info.wait_at(limit)
+        return info
+    return None
+
+
+def _in_queue(queue: str, turn: turns.Turn) -> bool:
+    return turn.queue == queue
+
+
+def read_batch(connection: Connection, key: str) -> groups.Batch | None:
+    return connection.read(lambda _: connection.transact(partial(groups.current_batch, key=key)))
+
+
 def find_batch(connections: list[Connection], batch_id: str) -> tuple[Connection, BatchInfo]:
     key = groups.BATCH + str(batch_id)
     for connection in connections if checks.is_name(batch_id) else ():
-        for cell in connection.read(lambda store: store.cells([key])):
-            return connection, BatchInfo.of(key, cell_value(cell, groups.Batch), connection.name)
+        if batch := read_batch(connection, key):
+            return connection, BatchInfo.of(key, batch, connection.name)
     raise BatchNotFound(f"There is no batch {batch_id!r}. It may have been pruned.")
 
 

@@ -9,10 +9,11 @@ from msgspec import json
 from jobkeel.engine.asyncify import in_thread
 from jobkeel.engine.connection import Connection
 from jobkeel.errors import BatchNotFound, JobNotFound
+from jobkeel.handles import lookup
 from jobkeel.handles.info import KnownJobs
 from jobkeel.model.changes import Query
 from jobkeel.model.encryption import unseal
-from jobkeel.model.records import Previous, Record, State
+from jobkeel.model.records import Part, Previous, Record, State
 from jobkeel.policy import groups
 from jobkeel.policy.groups import Batch, Chain
 from jobkeel.policy.unit_of_work import UnitOfWork
@@ -24,6 +25,10 @@ def decode_result(registry: KnownJobs, source: Record | Previous) -> Any:
     """With its annotated type, if this program knows the job."""
     data, job = unseal(source.result, source.encrypted), registry.get(source.name)
     return job.signature.decode_result(data) if job else json.decode(data)
+
+
+def _result_part(job: Record) -> list[Part]:
+    return [job.result_part] if job.result_part else []
 
 
 def _successes(jobs: list[Record]) -> int:
@@ -41,9 +46,7 @@ class BatchResults:
         self._connection, self._registry, self._key = connection, registry, key
 
     def __iter__(self) -> Iterator[Any]:
-        batch = self._connection.read(
-            lambda _: self._connection.unit_of_work().cell(self._key, Batch)
-        )
+        batch = lookup.read_batch(self._connection, self._key)
         if batch is None:
             batch_id = self._key.removeprefix(groups.BATCH)
             raise BatchNotFound(f"There is no batch {batch_id!r}. It may have been pruned.")
@@ -51,7 +54,7 @@ class BatchResults:
         for page in self._pages(batch.ended.get(State.SUCCEEDED, 0)):
             unit = self._connection.unit_of_work()
             unit.load_cells(job.places[depth + 1].group for job in page if job.places[depth + 1 :])
-            for job in page:
+            for job in self._connection.whole(page, _result_part):
                 inner = job.places[depth + 1].group if job.places[depth + 1 :] else job.subject
                 if inner in nested or self._continues_a_member(unit, inner):
                     continue
@@ -104,7 +107,7 @@ class BatchResults:
             return None
         if job.continued_by is not None:
             return self.of_group(unit, job.continued_by)
-        return decode_result(self._registry, job)
+        return decode_result(self._registry, next(self._connection.whole([job], _result_part), job))
 
     def of_group(self, unit: UnitOfWork, key: str) -> Any:
         group = groups.look(unit, key)

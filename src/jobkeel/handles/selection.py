@@ -91,7 +91,7 @@ class Selection:
             if len(stored) < page.limit:
                 break
             page = structs.replace(page, before=stored[-1].serial, limit=CHUNK)
-        return found[:most]
+        return list(self.connection.whole(found[:most]))
 
     def act(self, action: Action) -> int:
         """Act page by page, and return on how many. Jobs in the wrong state are left."""

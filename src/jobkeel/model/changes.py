@@ -8,6 +8,8 @@ from msgspec import Struct
 from jobkeel.model.records import Record, State
 
 CHUNK = 1000  # the most jobs that one commit moves, when later commits can move the rest
+CHUNK_BYTES = 8 * 2**20  # the same for the values that one read or one commit moves
+CONSTANT = 0  # the version of a cell that never changes, and so can be deleted unread
 NO_LIMIT = 2**31 - 1
 
 

@@ -7,6 +7,7 @@ chooses among lanes, and never reads past jobs that are not for it.
 from functools import lru_cache
 from typing import NamedTuple
 
+from jobkeel.model.parts import LARGE, input_size
 from jobkeel.model.records import Record
 
 SEPARATOR = "\x1f"
@@ -28,6 +29,8 @@ class ReadyLane(NamedTuple):
     name: str
     parameters: frozenset[str]
     isolation: str  # any isolation means that a job is claimed only for a slot that is free now
+    sources: frozenset[str] = frozenset()  # the definitions of limits that its jobs have keys for
+    size: int = 0  # about how many bytes each job has, if that is a lot
 
 
 def isolation_for(job: Record) -> str:
@@ -40,13 +43,21 @@ def isolation_for(job: Record) -> str:
 
 def needs_recheck(job: Record) -> bool:
     """Whether the store must be consulted between the job's claim and its start."""
-    if job.retry_until is not None or (job.key is not None and job.key.mode == "started"):
-        return True
-    return bool(job.limits) and any(limit.kind == "breaker" for limit in job.limits)
+    return job.retry_until is not None or (job.key is not None and job.key.mode == "started")
 
 
 def ready_lane(job: Record) -> str:
-    return SEPARATOR.join((READY_PREFIX, job.queue, job.name, job.parameters, isolation_for(job)))
+    lane = SEPARATOR.join((READY_PREFIX, job.queue, job.name, job.parameters, isolation_for(job)))
+    if job.sources or len(job.args) > LARGE or job.args_part or job.failure or job.failure_part:
+        size = input_size(job)
+        power = size.bit_length() if size > LARGE else 0
+        return SEPARATOR.join((lane, job.sources, str(power))) if job.sources or power else lane
+    return lane
+
+
+def lanes_of_queue(queue: str) -> str:
+    """What the ready lanes of this queue start with."""
+    return SEPARATOR.join((READY_PREFIX, queue, ""))
 
 
 @lru_cache(maxsize=4096)
@@ -54,14 +65,12 @@ def parameter_names(parameters: str) -> frozenset[str]:
     return frozenset(filter(None, parameters.split(",")))
 
 
-@lru_cache(maxsize=4096)
+@lru_cache(maxsize=32768)
 def parse_ready_lane(lane: str) -> ReadyLane:
-    _, queue, name, parameters, isolation = lane.split(SEPARATOR)
-    return ReadyLane(queue, name, parameter_names(parameters), isolation)
-
-
-def gate_lane(gate: str) -> str:
-    return f"g{SEPARATOR}{gate}"
+    _, queue, name, parameters, isolation, *more = lane.split(SEPARATOR)
+    sources, power = more or ("", "0")
+    names, size = parameter_names(parameters), 1 << int(power) if int(power) else 0
+    return ReadyLane(queue, name, names, isolation, frozenset(sources.split("+")) - {""}, size)
 
 
 def step_lane(chain: str, step: int) -> str:

@@ -45,10 +45,18 @@ class Ending(StrEnum):
     RETURNED = "returned"  # it never started, so it leaves no attempt
 
 
+class Part(Struct, frozen=True, array_like=True, gc=False):
+    """A large value of a job's, kept in a cell so that moving the job does not load it."""
+
+    cell: str
+    size: int
+
+
 class ErrorRecord(Struct, frozen=True, omit_defaults=True, gc=False):
     type: str
     message: str = ""
     traceback: str = ""
+    part: Part | None = None  # holds the whole error, of which this is the beginning
 
     def __str__(self) -> str:
         return f"{self.type}: {self.message}" if self.message else self.type
@@ -63,19 +71,25 @@ class Attempt(Struct, array_like=True, omit_defaults=True, gc=False):
     error: ErrorRecord | None = None
 
 
-class Limit(Struct, frozen=True, array_like=True, gc=False):
+class Limit(Struct, frozen=True, array_like=True, omit_defaults=True, gc=False):
     kind: Literal["concurrency", "breaker", "rate"]
     gate: str  # the key of the cell that all jobs under this limit share
     label: str  # for people; empty when the job is encrypted
     count: int
     seconds: float
     fixed: bool = False  # its key is the same for every call of the job
+    source: str = ""  # names the definition that its key was made by
+    in_turn: bool = False  # its jobs start strictly in order of arrival
 
     @property
-    def turn(self) -> tuple[bool, int, int]:
-        """Narrow limits come first, so that a job that waits for one holds no wide one's permit."""
+    def narrowness(self) -> tuple[bool, int, int]:
+        """Narrow limits come first, so that a job that waits for one holds up no wide one."""
         width = 1 if self.kind == "breaker" else self.count
         return self.fixed, width, ("concurrency", "breaker", "rate").index(self.kind)
+
+    @property
+    def is_exclusive(self) -> bool:
+        return self.kind == "concurrency" and self.count == 1
 
 
 class Key(Struct, frozen=True, array_like=True, omit_defaults=True, gc=False):
@@ -126,6 +140,7 @@ class Record(
     tags: tuple[str, ...] = ()
     key: Key | None = None
     limits: tuple[Limit, ...] = ()
+    sources: str = ""  # the definitions of limits whose keys have been made, joined by "+"
     hooks: tuple[str, ...] = ()
     places: tuple[Place, ...] = ()  # outermost first
     workflow: str | None = None  # for a callback: the outermost group, whose results it may read
@@ -147,7 +162,9 @@ class Record(
     token: int = 0  # rises with every change, and every write must name the last one
     worker: str | None = None
     claim: int = 0  # the token at which the present run was claimed
-    permits: tuple[str, ...] = ()  # the gates that have let it through
+    arrived: float = 0.0  # when it began to wait for its limits: its rank in their lines
+    turns: tuple[str, ...] = ()  # the cells that keep its turn at its limits of 1
+    permits: tuple[str, ...] = ()  # from format 1: the gates that had let it through
     cancelling: bool = False
     abandoned_by: str | None = None  # the chain that skipped it, and may revive it
     continued_by: str | None = None  # the chain that it started by adding steps
@@ -170,6 +187,9 @@ class Record(
     # Runs that ended with a process or a worker. The more there were, the more alone it runs.
     lost_runs: int = field(default=0, name="suspicion")
     retrying_since: float | None = None
+    args_part: Part | None = None  # each of these three stands in for its field
+    result_part: Part | None = None
+    failure_part: Part | None = None
     retry_until: float | None = None  # its next run may not start after this
     newer_fields: dict[str, Raw] | None = None  # what a later release stored, to be written back
 

@@ -63,6 +63,15 @@ class ModelParameter:
         references = [Reference(key, names) for key in self.keys(stored)]
         return None if stored is None else references if self.container else references[0]
 
+    def with_instances(self, stored: Any, instances: list[Any]) -> object:
+        """Like `from_keys`, for a key that uses the models' attributes."""
+        names, pairs = (
+            self.orm.key_names(self.model),
+            zip(self.keys(stored), instances, strict=True),
+        )
+        references = [Reference(key, names, instance) for key, instance in pairs]
+        return references if self.container else references[0]
+
     def keys(self, stored: Any) -> list[Any]:
         return [] if stored is None else stored if self.container else [stored]
 

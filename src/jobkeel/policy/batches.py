@@ -13,19 +13,29 @@ def advance(unit: UnitOfWork, key: str, batch: Batch) -> None:
     if batch.ended.get(State.FAILED) and not batch.caught:
         batch.caught = True
         call_back(unit, key, batch, "catch")
+    batch.is_wide |= batch.pending > groups.WIDE
+    if batch.is_wide and batch.cancelled and not _was_cancelled(unit, key):
+        # Workers add members without writing the batch. Once the cancel is stored they see it, so
+        # only a later commit's search is sure to find them all.
+        unit.moved[key] = CHUNK
     if batch.sweep is not None and (members := sweep(unit, key, batch, UNFINISHED)):
         # A member that comes later finds the batch cancelled, so the search need not be current.
         for member in members:
             lifecycle.cancel(unit, member)
         groups.touch(unit, key)
-    elif batch.pending or batch.open_groups:
+    elif batch.has_open_parts:
         batch.finished = None
     elif batch.started and batch.finished is None:
         _complete(unit, key, batch)
 
 
+def _was_cancelled(unit: UnitOfWork, key: str) -> bool:
+    before = unit.as_read(key, Batch)
+    return before is not None and before.cancelled
+
+
 def _complete(unit: UnitOfWork, key: str, batch: Batch) -> None:
-    batch.finished, batch.then = unit.now, None
+    batch.finished, batch.then, batch.sweep = unit.now, None, None
     if batch.cancelled_by_failure and not batch.broken:
         batch.cancelled = batch.cancelled_by_failure = False
     if not batch.broken and not batch.cancelled:

@@ -7,19 +7,27 @@ and is left alone.
 from collections.abc import Callable
 from typing import NamedTuple
 
+from msgspec import Raw
+
+from jobkeel.model import parts
 from jobkeel.model.plans import Submission
 from jobkeel.model.records import Previous, Record
 from jobkeel.policy import (
+    early,
     gates,
     groups,
     http_quota,
     keys,
     leases,
+    lines,
     operations,
     retention,
     rollups,
     schedules,
+    shares,
+    staging,
     submission,
+    turns,
     upgrade,
 )
 from jobkeel.policy.unit_of_work import UnitOfWork
@@ -28,23 +36,33 @@ from jobkeel.policy.unit_of_work import UnitOfWork
 class CellKind(NamedTuple):
     prefix: str
     holds: object
-    on_timer: Callable[[UnitOfWork, str], None] | None = None
+    on_timer: Callable[[UnitOfWork, list[str]], None] | None = None  # takes all that are due
     # False for cells about the processes around a store, which would mislead those around another.
     in_backup: bool = True
+    is_constant: bool = False
+    is_slow: bool = False  # its timer may take long, or wait for a lock
 
 
-expire = UnitOfWork.delete_cell
+expire = UnitOfWork.delete_cells
 
 KINDS = (
     CellKind(keys.KEY, keys.Holder),
-    CellKind(gates.GATE, gates.Gate, gates.on_timer),
-    CellKind(groups.CHAIN, groups.Chain, retention.on_group_timer),
-    CellKind(groups.BATCH, groups.Batch, retention.on_group_timer),
+    CellKind(gates.GATE, gates.Gate, lines.on_gate_timers),
+    CellKind(gates.RECHECK, gates.Recheck, lines.on_rechecks),
+    CellKind(shares.SHARES, shares.Held, leases.on_shares_timers),
+    CellKind(turns.TURN, turns.Turn, in_backup=False, is_constant=True),
+    CellKind(parts.PART, Raw, is_constant=True),
+    CellKind(staging.STAGED, staging.Staged, submission.on_staged_timers, is_slow=True),
+    CellKind(staging.PIECE, list[staging.Entry], is_constant=True),
+    CellKind(early.EARLY, early.Written, early.on_timers, in_backup=False, is_slow=True),
+    CellKind(groups.COUNTS, groups.Counts, groups.on_counts_timers),
+    CellKind(groups.CHAIN, groups.Chain, retention.on_group_timers, is_slow=True),
+    CellKind(groups.BATCH, groups.Batch, retention.on_group_timers, is_slow=True),
     CellKind(groups.STEPS, dict[int, groups.Step]),
     CellKind(groups.CALLBACKS, dict[str, Record]),
     CellKind(groups.PREVIOUS, Previous),
     CellKind(submission.ONCE, submission.Once, expire),
-    CellKind(submission.DEFERRED, Submission, submission.submit_deferred),
+    CellKind(submission.DEFERRED, Submission, submission.on_deferred_timers, is_slow=True),
     CellKind(schedules.SCHEDULE, schedules.Cursor, expire),
     CellKind(leases.WORKER, leases.WorkerRecord, in_backup=False),
     CellKind(operations.CONTROL, operations.Control),
@@ -56,3 +74,5 @@ KINDS = (
 )
 TIMERS = {kind.prefix: kind.on_timer for kind in KINDS if kind.on_timer is not None}
 TIMED = tuple(TIMERS)
+SLOW_TIMERS = tuple(kind.prefix for kind in KINDS if kind.is_slow)
+QUICK_TIMERS = tuple(prefix for prefix in TIMED if prefix not in SLOW_TIMERS)

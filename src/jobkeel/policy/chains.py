@@ -13,7 +13,7 @@ from jobkeel.policy.unit_of_work import UnitOfWork
 
 
 def advance(unit: UnitOfWork, key: str, chain: Chain) -> None:
-    if chain.started and (number := chain.present) is not None:
+    if chain.started and not chain.coming and (number := chain.present) is not None:
         step = groups.edit_page(unit, key, chain, number)[number]
         if chain.busy == "starting":
             _start_some(unit, key, chain, number)

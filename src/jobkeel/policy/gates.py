@@ -1,39 +1,47 @@
-"""Limits. Each key has a gate, which hands out permits and parks the jobs that get none.
+"""Limits. Each key has a gate: a cell that says which workers hold its permits, and who waits.
 
-A job gets its permits before it becomes ready, so a claim never has to think about limits.
-A concurrency permit lasts until the run ends. A rate permit counts against the window from
-the moment it is given, and becomes a start once the run has begun. An open breaker gives one
-permit, for the trial.
-
-A gate keeps the turn that it was made with, and a parked job holds only permits of earlier
-turns. So no two jobs can wait for each other, even if their code disagrees on the settings.
+Neither an enqueue nor an ending touches a gate. A worker asks for permits once it has claimed a
+job (see visits.py), and parks the job in a line if there are none. While a line lasts, workers
+that hold permits claim from it directly. Room that nobody uses is filled by *inviting* the first
+waiters: they become ready again, and any worker can take them.
 """
 
 import math
 import sys
+from bisect import bisect_left
 
 from msgspec import Struct
 
-from jobkeel.model.lanes import gate_lane
-from jobkeel.model.records import Limit, Record, State
-from jobkeel.policy.unit_of_work import UnitOfWork
+from jobkeel.model.changes import Cell
+from jobkeel.model.records import Limit
+from jobkeel.policy.unit_of_work import UnitOfWork, cell_value
 
-GATE = "gate:"
+GATE, RECHECK = "gate:", "recheck:"
 BUCKETS_PER_WINDOW = 200  # bounds the size of a gate whose rate is high
 BREAKER_MEMORY = 86400.0
+RECHECK_AFTER = 0.2
+LONGEST_PAUSE = 300.0  # between looks at an invited job that nobody takes
+
+
+class Invitation(Struct, array_like=True, omit_defaults=True):
+    lane: str
+    until: float  # room is kept for the job until then, and afterwards its line waits for it
+    parked: bool = False  # it waits at a wider limit
 
 
 class Gate(Struct, omit_defaults=True):
-    limit: Limit
-    turn: tuple[bool, int, int]
-    set_at: float = 0.0  # when the job whose settings it has was enqueued
-    holders: int = 0
-    waiters: int = 0
-    arrivals: int = 0
+    limit: Limit  # as the code of the latest worker to write it says
+    shares: dict[str, int] = {}  # permits, by the worker that holds them
+    lines: dict[str, bool] = {}  # by ready lane: whether the limit still applies to its jobs
+    invited: dict[str, Invitation] = {}  # by job
     starts: list[tuple[float, int]] = []  # (when they leave the window, how many), in order
     failures: int = 0
     open_until: float | None = None
     remember_until: float = 0.0
+
+    @property
+    def key(self) -> str:
+        return self.limit.gate
 
     @property
     def is_closed_breaker(self) -> bool:
@@ -41,142 +49,106 @@ class Gate(Struct, omit_defaults=True):
 
     def room(self, now: float) -> int:
         """How many more permits it can give."""
+        held = sum(self.shares.values())
         if self.limit.kind != "breaker":
-            recent = sum(count for until, count in self.starts if until > now)
-            return self.limit.count - self.holders - recent
+            return self.limit.count - held - sum(n for until, n in self.starts if until > now)
         if self.open_until is None:
             return sys.maxsize
-        return 0 if now < self.open_until else 1 - self.holders
+        return 0 if now < self.open_until else 1 - held
+
+    def unpromised_room(self, now: float) -> int:
+        return self.room(now) - sum(each.until > now for each in self.invited.values())
+
+    def moving_lines(self, now: float) -> list[str]:
+        """The lanes whose waiters may be invited. The others wait for a job that already is."""
+        stuck = {each.lane for each in self.invited.values() if each.until <= now}
+        return [lane for lane in self.lines if lane not in stuck]
 
     def next_opening(self, now: float) -> float | None:
-        """When time alone will make room."""
-        if self.room(now) > 0:
-            return now
+        """When time alone will let a waiter pass."""
+        if not self.moving_lines(now):
+            return None
         moments = [until for until, _ in self.starts] + [self.open_until or 0.0]
+        moments += [each.until for each in self.invited.values()]
         return min((moment for moment in moments if moment > now), default=None)
 
-    def count_start(self, moment: float) -> None:
-        width = self.limit.seconds / BUCKETS_PER_WINDOW
-        until = math.ceil((moment + self.limit.seconds) / width) * width
-        if self.starts and self.starts[-1][0] >= until:
-            self.starts[-1] = (self.starts[-1][0], self.starts[-1][1] + 1)
+    def is_about_to_open(self, now: float) -> bool:
+        return bool(self.moving_lines(now)) and (
+            self.room(now) > 0 or self.next_opening(now) is not None
+        )
+
+    def hold(self, worker: str, count: int) -> None:
+        if count:
+            self.shares[worker] = count
         else:
-            self.starts.append((until, 1))
-        self.remember_until = self.starts[-1][0]
+            self.shares.pop(worker, None)
+
+    def count_start(self, moment: float, count: int = 1) -> None:
+        """`moment` must not precede the real start."""
+        width = self.limit.seconds / BUCKETS_PER_WINDOW
+        self.occupy_until(math.ceil((moment + self.limit.seconds) / width) * width, count)
+
+    def occupy_until(self, until: float, count: int = 1) -> None:
+        position = bisect_left(self.starts, (until, 0))
+        if position < len(self.starts) and self.starts[position][0] == until:
+            count += self.starts.pop(position)[1]
+        self.starts.insert(position, (until, count))
+
+    def count_verdict(self, now: float, *, failed: bool, is_trial: bool) -> bool:
+        """Tell a breaker how a run went, and return whether that changed it."""
+        if not is_trial and (self.open_until is not None or not (failed or self.failures)):
+            return False
+        self.failures = self.failures + 1 if failed else 0
+        trips = failed and (is_trial or self.failures >= self.limit.count)
+        self.open_until = now + self.limit.seconds if trips else None
+        self.remember_until = now + self.limit.seconds + BREAKER_MEMORY if failed else 0.0
+        return True
 
 
 def look(unit: UnitOfWork, limit: Limit) -> Gate:
-    return unit.cell(limit.gate, Gate) or Gate(limit, limit.turn)
+    """Only a write gives permits, and a write is checked. Parking asks for a recheck instead."""
+    return unit.stale_cell(limit.gate, Gate) or Gate(limit)
 
 
-def _turn(gate: Gate) -> tuple[object, ...]:
-    return gate.turn, gate.limit.gate
+def save(unit: UnitOfWork, gate: Gate, *, has_more: bool = False, always: bool = True) -> None:
+    """Store the gate, with a timer for when a waiter may pass, or when it can be forgotten."""
+    now = unit.now
+    if always:
+        gate.starts = [start for start in gate.starts if start[0] > now]
+    moments = [now] if has_more else [gate.next_opening(now) or math.inf]
+    # An invited job may have gone another way. The looks grow rarer, as it may wait for days.
+    moments += [
+        max(each.until, now) + min(max(now - each.until, 0.05), LONGEST_PAUSE)
+        for each in gate.invited.values()
+    ]
+    kept_until = max(gate.remember_until, gate.starts[-1][0] if gate.starts else 0.0)
+    is_in_use = gate.shares or gate.lines or gate.invited
+    if not is_in_use:
+        moments.append(kept_until)
+    value, due = gate if is_in_use or kept_until > now else None, min(moments)
+    write = unit.save_cell if always else unit.save_if_changed
+    write(gate.key, value, None if due == math.inf else due)
 
 
-def touch(unit: UnitOfWork, gate: Gate) -> Gate:
-    unit.save_cell(gate.limit.gate, gate)
-    unit.unsettled[gate.limit.gate] = 0
-    return gate
+def may_move_jobs(timer: Cell, now: float) -> bool:
+    """Whether a gate's or a recheck's timer is worth waiting for, for one who wants work."""
+    return timer.key.startswith(RECHECK) or cell_value(timer, Gate).is_about_to_open(now)
 
 
-def give_permit(gate: Gate, job: Record) -> None:
-    if not gate.is_closed_breaker:
-        gate.holders += 1
-        job.permits += (gate.limit.gate,)
+class Recheck(Struct):
+    """Gates to look at again, and the lanes that may have waiters there.
+
+    It closes the race between a job that parks and the last permit coming free, with a cell that
+    nobody else writes.
+    """
+
+    gates: dict[str, tuple[Limit, set[str]]] = {}
 
 
-def park(unit: UnitOfWork, gate: Gate, job: Record) -> None:
-    for limit in job.limits if job.permits else ():
-        if limit.gate in job.permits and _turn(look(unit, limit)) > _turn(gate):
-            _give_back(unit, job, limit)
-    touch(unit, gate)
-    gate.waiters += 1
-    gate.arrivals += 1
-    job.state = State.WAITING
-    unit.place(job, gate_lane(gate.limit.gate), gate.arrivals)
-
-
-def pass_gates(unit: UnitOfWork, job: Record) -> bool:
-    """Collect the job's permits, or park it at the first gate that has none."""
-    needed = [(look(unit, each), each) for each in job.limits if each.gate not in job.permits]
-    if len(needed) > 1:
-        needed.sort(key=lambda pair: _turn(pair[0]))
-    for gate, limit in needed:
-        if gate.is_closed_breaker:
-            continue
-        if job.created >= gate.set_at:  # the newest job knows the newest settings
-            gate.limit, gate.set_at = limit, job.created
-        if gate.waiters or gate.room(unit.now) <= 0:
-            park(unit, gate, job)
-            return False
-        give_permit(touch(unit, gate), job)
-    return True
-
-
-def open_breaker(unit: UnitOfWork, job: Record) -> Gate | None:
-    """The breaker, if any, that opened since the job became ready."""
-    for limit in job.limits:
-        if limit.kind == "breaker" and limit.gate not in job.permits:
-            gate = look(unit, limit)
-            if not gate.is_closed_breaker:
-                return gate
-    return None
-
-
-def _give_back(unit: UnitOfWork, job: Record, limit: Limit) -> Gate:
-    gate = touch(unit, look(unit, limit))
-    gate.holders -= 1
-    job.permits = tuple(permit for permit in job.permits if permit != limit.gate)
-    return gate
-
-
-def count_start(unit: UnitOfWork, job: Record, moment: float) -> None:
-    """Turn the job's rate permits into starts. `moment` must not precede the real start."""
-    for limit in job.limits:
-        if limit.kind == "rate" and limit.gate in job.permits:
-            _give_back(unit, job, limit).count_start(moment)
-
-
-def count_verdict(unit: UnitOfWork, job: Record, *, failed: bool) -> None:
-    """Tell the job's breakers how its run went."""
-    for limit in job.limits:
-        if limit.kind != "breaker":
-            continue
-        gate = look(unit, limit)
-        is_trial = limit.gate in job.permits
-        if not is_trial and (gate.open_until is not None or not (failed or gate.failures)):
-            continue
-        touch(unit, gate)
-        gate.failures = gate.failures + 1 if failed else 0
-        trips = failed and (is_trial or gate.failures >= limit.count)
-        gate.open_until = unit.now + limit.seconds if trips else None
-        gate.remember_until = unit.now + limit.seconds + BREAKER_MEMORY if failed else 0.0
-
-
-def leave(unit: UnitOfWork, job: Record) -> None:
-    """Give back the job's permits, and its place among the waiters."""
-    for limit in job.limits:
-        if limit.gate in job.permits:
-            _give_back(unit, job, limit)
-        elif job.lane == gate_lane(limit.gate):
-            touch(unit, look(unit, limit)).waiters -= 1
-            job.lane = ""
-
-
-def set_timer(unit: UnitOfWork, gate: Gate) -> None:
-    """Have upkeep look at the gate when a waiter may pass, or when it can be forgotten."""
-    key = gate.limit.gate
-    gate.starts = [start for start in gate.starts if start[0] > unit.now]
-    if gate.waiters:
-        unit.save_cell(key, gate, gate.next_opening(unit.now))
-    elif gate.holders:
-        unit.save_cell(key, gate)
-    elif gate.remember_until > unit.now:
-        unit.save_cell(key, gate, gate.remember_until)
-    else:
-        unit.delete_cell(key)
-
-
-def on_timer(unit: UnitOfWork, key: str) -> None:
-    if gate := unit.cell(key, Gate):
-        touch(unit, gate)
+def recheck_soon(unit: UnitOfWork, limit: Limit, *lanes: str) -> None:
+    if unit.recheck is None:
+        unit.recheck = RECHECK + unit.new_id()
+        unit.expect_new_cell(unit.recheck)
+    recheck = unit.stale_cell(unit.recheck, Recheck) or Recheck()
+    recheck.gates.setdefault(limit.gate, (limit, set()))[1].update(lanes)
+    unit.save_cell(unit.recheck, recheck, unit.now + RECHECK_AFTER)

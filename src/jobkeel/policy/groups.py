@@ -3,6 +3,10 @@
 A batch counts every job that is nested in it. A chain counts only its own steps: a job, or a
 nested group, which reports how it stands as a whole. So a batch's members never write to the
 chain around it.
+
+In a wide batch, each worker counts in a cell of its own, so that endings do not conflict. The
+batch's cell takes those counts over whenever it is written. The commit that sees the last ending
+does so, and if two last endings miss each other, the timer of their counts does.
 """
 
 import sys
@@ -10,12 +14,18 @@ from collections.abc import Iterator
 from typing import Literal
 
 from msgspec import Raw, Struct, field, json
+from msgspec.structs import replace
 
+from jobkeel.model.changes import KeyRange
+from jobkeel.model.lanes import SEPARATOR
 from jobkeel.model.plans import NO_OPTIONS, Inherited
 from jobkeel.model.records import BROKEN, NULL, Place, Previous, Record, State
 from jobkeel.policy.unit_of_work import UnitOfWork
 
 CHAIN, BATCH, CALLBACKS, PREVIOUS, STEPS = "chain:", "batch:", "callbacks:", "previous:", "steps:"
+COUNTS = "counts:"
+WIDE = 16  # a batch with more pending jobs has each worker count its own endings
+MOST_WRITERS = 10_000
 STEPS_IN_PAGE = 100  # so that a step costs the same in a chain of any length
 LARGEST_COPY = 4000  # bytes of a result that each job of the next step may carry
 
@@ -32,6 +42,21 @@ class Step(Struct, array_like=True, omit_defaults=True):
         self.failed += other.failed * times
 
 
+class Counts(Struct, omit_defaults=True):
+    """Changes to a batch's counters."""
+
+    pending: int = 0
+    ended: dict[State, int] = {}
+    open_groups: int = 0
+
+
+def _add(to: "Counts | Batch", counts: Counts, times: int = 1) -> None:
+    to.pending += counts.pending * times
+    to.open_groups += counts.open_groups * times
+    for state, count in counts.ended.items():
+        to.ended[state] = to.ended.get(state, 0) + count * times
+
+
 class Group(Struct, omit_defaults=True, kw_only=True):
     places: tuple[Place, ...] = ()
     created: float
@@ -39,6 +64,7 @@ class Group(Struct, omit_defaults=True, kw_only=True):
     started: bool = False  # False while an outer chain has not reached it
     finished: float | None = None
     has_callbacks: bool = False
+    coming: int = 0  # jobs that belong to it, and are still staged
     reported: Step = field(default_factory=Step)  # how it last told the group around it it stands
     sweep: int | None = None  # while it goes through its jobs: those below this serial are left
 
@@ -82,7 +108,7 @@ class Chain(Group, kw_only=True):
 
     def standing(self) -> Step:
         total = self.total
-        is_open = total.pending > 0 or self.busy is not None
+        is_open = total.pending > 0 or self.coming > 0 or self.busy is not None
         return Step(int(is_open), int(total.broken > 0), int(total.failed > 0))
 
 
@@ -93,6 +119,8 @@ class Batch(Group, kw_only=True):
     pending: int = 0
     ended: dict[State, int] = {}
     open_groups: int = 0  # directly nested ones, which may yet queue a `then`
+    is_wide: bool = False
+    included: dict[str, Counts] = {}  # the workers' counts that the counters above include
     caught: bool = False
     cancelled: bool = False
     cancelled_by_failure: bool = False  # and by nobody's order, so retries may undo it
@@ -102,13 +130,17 @@ class Batch(Group, kw_only=True):
     def broken(self) -> int:
         return self.ended.get(State.FAILED, 0) + self.ended.get(State.CANCELLED, 0)
 
+    @property
+    def has_open_parts(self) -> bool:
+        return bool(self.pending or self.open_groups or self.coming)
+
     def cancel(self) -> None:
         self.cancelled, self.sweep = True, sys.maxsize
 
     def standing(self) -> Step:
-        is_open = self.pending or self.open_groups or (self.started and self.finished is None)
+        is_open = self.has_open_parts or (self.started and self.finished is None)
         has_failed = self.ended.get(State.FAILED, 0) > 0
-        return Step(int(bool(is_open)), int(self.broken > 0), int(has_failed))
+        return Step(int(is_open), int(self.broken > 0), int(has_failed))
 
 
 def decode(key: str, value: Raw) -> Chain | Batch:
@@ -126,8 +158,88 @@ def touch(unit: UnitOfWork, key: str) -> Chain | Batch | None:
     group = look(unit, key)
     if group is not None and key not in unit.unsettled:
         unit.save_cell(key, group)
-        unit.unsettled[key] = len(group.places) + 1
+        unit.unsettled[key] = 2 * len(group.places)
+        if isinstance(group, Batch) and group.is_wide:
+            catch_up(unit, key, group)
     return group
+
+
+def _counts_prefix(key: str) -> str:
+    return f"{COUNTS}{key}{SEPARATOR}"
+
+
+def catch_up(unit: UnitOfWork, key: str, batch: Batch) -> None:
+    """Add what workers have counted since. Counts that this misses have timers."""
+    prefix = _counts_prefix(key)
+    [found] = unit.stale_scan([KeyRange(prefix)], MOST_WRITERS)
+    for cell in {*found, *([prefix + unit.writer] if unit.writer else ())}:
+        if counts := unit.stale_cell(cell, Counts):
+            writer = cell.removeprefix(prefix)
+            _add(batch, batch.included.get(writer, Counts()), -1)
+            _add(batch, counts)
+            batch.included[writer] = replace(counts, ended=dict(counts.ended))
+
+
+def current_batch(unit: UnitOfWork, key: str) -> Batch | None:
+    """The batch with all that workers have counted, for a decision that changes nothing."""
+    batch = unit.cell(key, Batch)
+    if batch is not None and batch.is_wide:
+        unit.reads += 1  # so that the two reads are confirmed
+        catch_up(unit, key, batch)
+    return batch
+
+
+def own_counts_key(unit: UnitOfWork, key: str) -> str:
+    return _counts_prefix(key) + unit.writer
+
+
+def _count_in_batch(unit: UnitOfWork, key: str, change: Counts) -> None:
+    # What an ending does in a cell of its own is right however the batch has changed.
+    batch = unit.stale_cell(key, Batch)
+    if batch is None:
+        return
+    has_failed = change.ended.get(State.FAILED, 0) > 0
+    has_effect = has_failed and (batch.cancel_on_failure or not batch.caught)
+    if unit.writer and batch.is_wide and not has_effect and key not in unit.unsettled:
+        own = own_counts_key(unit, key)
+        counts = unit.stale_cell(own, Counts) or Counts()
+        _add(counts, change)
+        unit.save_cell(own, counts, unit.now)
+        unit.unsettled[own] = 2 * len(batch.places) + 1
+        return
+    touch(unit, key)
+    _add(batch, change)
+    if has_failed and batch.cancel_on_failure:
+        batch.cancelled_by_failure |= not batch.cancelled
+        batch.cancel()
+
+
+def _batch_of(counts_key: str) -> tuple[str, str]:
+    key, _, writer = counts_key.removeprefix(COUNTS).partition(SEPARATOR)
+    return key, writer
+
+
+def settle_counts(unit: UnitOfWork, own: str) -> None:
+    """Complete the batch if this worker's endings were the last."""
+    key = _batch_of(own)[0]
+    stored, counts = unit.stale_cell(key, Batch), unit.stale_cell(own, Counts)
+    if stored is None or counts is None:
+        return
+    batch = replace(stored, ended=dict(stored.ended), included=dict(stored.included))
+    catch_up(unit, key, batch)
+    # Near the end, another worker may be writing the other last endings right now.
+    unit.save_cell(own, counts, unit.now + (0.2 if batch.pending < 5000 else 3.0))
+    if not batch.has_open_parts:
+        touch(unit, key)
+
+
+def on_counts_timers(unit: UnitOfWork, keys: list[str]) -> None:
+    unit.load_cells(_batch_of(key)[0] for key in keys)
+    for counts_key in keys:
+        key, writer = _batch_of(counts_key)
+        if isinstance(batch := touch(unit, key), Batch):
+            batch.included.pop(writer, None)
+        unit.delete_cell(counts_key)
 
 
 def page_key(key: str, number: int) -> str:
@@ -154,13 +266,8 @@ def count(unit: UnitOfWork, job: Record, pending: int, ended: int) -> None:
     """Change the number of pending jobs, and of those that ended in the job's state."""
     has_failed = job.state is State.FAILED
     for place in job.places:
-        if place.group.startswith(BATCH) and isinstance(batch := touch(unit, place.group), Batch):
-            batch.pending += pending
-            if ended:
-                batch.ended[job.state] = batch.ended.get(job.state, 0) + ended
-            if ended > 0 and has_failed and batch.cancel_on_failure:
-                batch.cancelled_by_failure |= not batch.cancelled
-                batch.cancel()
+        if place.group.startswith(BATCH):
+            _count_in_batch(unit, place.group, Counts(pending, {job.state: ended} if ended else {}))
     if job.places and job.places[-1].group.startswith(CHAIN):
         change = Step(pending, ended * (job.state in BROKEN), ended * has_failed)
         _count_in_chain(unit, job.places[-1], change)
@@ -176,8 +283,8 @@ def report(unit: UnitOfWork, group: Chain | Batch) -> None:
     group.reported = standing
     if place.group.startswith(CHAIN):
         _count_in_chain(unit, place, change)
-    elif change.pending and isinstance(batch := touch(unit, place.group), Batch):
-        batch.open_groups += change.pending
+    elif change.pending:
+        _count_in_batch(unit, place.group, Counts(open_groups=change.pending))
 
 
 def hand_on(

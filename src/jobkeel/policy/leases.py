@@ -6,13 +6,14 @@ from jobkeel.model.changes import NO_LIMIT, Query
 from jobkeel.model.lanes import ALONE_IN_WORKER
 from jobkeel.model.plans import Outcome
 from jobkeel.model.records import Ending, ErrorRecord, Record, State
-from jobkeel.policy import lifecycle, runs
+from jobkeel.policy import lifecycle, runs, shares
 from jobkeel.policy.retry import CRASH_BUDGET, Retry
 from jobkeel.policy.unit_of_work import UnitOfWork
 
 WORKER = "worker:"
 WORKER_LOST = "WorkerLost"
 SECOND_LOOK = 10.0
+SHARES_LOOK = 30.0
 
 
 class WorkerRecord(Struct, kw_only=True):
@@ -25,22 +26,38 @@ class WorkerRecord(Struct, kw_only=True):
     polled: float = 0.0  # when it last looked for work, or had no room for more
     queues: list[str] = []  # empty for all
     names: list[str] = []  # the jobs that it knows
+    parameters: dict[str, list[str]] = {}  # of those that have a limit of 1
     processes: int = 0
     slots: int = 0
     unready: float = 0.0  # for how many seconds some kind of job has had no child to run it
     running: int = 0
     completed: int = 0
+    conflicts: int = 0  # commits that it had to make again
+    hot_cell: str | None = None  # what most of its recent conflicts were about, if they were many
+    unwritten_for: float = 0.0  # the age of its oldest outcome that is not stored yet
     stopping: bool = False
     lost: bool = False  # its jobs have been rescued
 
     def serves(self, queue: str) -> bool:
         return not self.queues or queue in self.queues
 
+    def can_run(self, queue: str, name: str, parameters: frozenset[str]) -> bool:
+        """Fields inside arguments are not listed, so a job that names one counts as unknown."""
+        known = self.parameters.get(name)
+        is_known = name in self.names and (known is None or parameters.issubset(known))
+        return is_known and self.serves(queue) and not (self.lost or self.stopping)
+
 
 def renew(unit: UnitOfWork, worker: WorkerRecord, lease: float) -> float:
     worker.renewed, worker.expires = unit.now, unit.now + lease
     unit.save_cell(WORKER + worker.id, worker)
     return worker.expires
+
+
+def end(unit: UnitOfWork, worker_id: str) -> None:
+    unit.load_cells([WORKER + worker_id, shares.SHARES + worker_id])
+    unit.delete_cell(WORKER + worker_id)
+    shares.free_all(unit, worker_id)
 
 
 def held_by(unit: UnitOfWork, worker_id: str) -> list[Record]:
@@ -68,6 +85,7 @@ def rescue(unit: UnitOfWork, worker_id: str, by: float | None = None) -> list[Re
     lifecycle.preload(unit, held)
     for job in held:
         runs.conclude(unit, job, _loss(job, len(held), worker_id), Retry())
+    shares.free_all(unit, worker_id)
     if worker.lost and not held:
         unit.delete_cell(key)
     else:
@@ -75,6 +93,19 @@ def rescue(unit: UnitOfWork, worker_id: str, by: float | None = None) -> list[Re
         worker.lost, worker.expires = True, unit.now + SECOND_LOOK
         unit.save_cell(key, worker)
     return [unit.after[job.id] for job in held]
+
+
+def on_shares_timers(unit: UnitOfWork, keys: list[str]) -> None:
+    """Free the permits of workers that took them after their rescue, or that a backup brought."""
+    workers = {key: key.removeprefix(shares.SHARES) for key in keys}
+    unit.load_cells(WORKER + worker_id for worker_id in workers.values())
+    for key, worker_id in workers.items():
+        # A worker that renews just now finds its permits gone at its next visit, as after a rescue.
+        worker = unit.stale_cell(WORKER + worker_id, WorkerRecord)
+        if worker is None or worker.lost:
+            shares.free_all(unit, worker_id)
+        else:
+            unit.save_cell(key, unit.cell(key, shares.Held), unit.now + SHARES_LOOK)
 
 
 def _loss(job: Record, held: int, worker_id: str) -> Outcome:

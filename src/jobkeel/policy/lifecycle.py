@@ -7,9 +7,10 @@ from msgspec.structs import replace
 
 from jobkeel.model.lanes import SCHEDULED, ready_lane, step_lane
 from jobkeel.model.records import ErrorRecord, Place, Record, State
-from jobkeel.policy import gates, groups, keys
+from jobkeel.policy import gates, groups, keys, turns
 from jobkeel.policy.unit_of_work import UnitOfWork
 
+FIRST = 0.5  # as an arrival: that of a job that had passed its gates in format 1
 NO_ARGUMENTS = Raw(b"{}")
 _FAILED = State.FAILED  # before Python 3.12, looking up a member is slow
 
@@ -20,15 +21,16 @@ def preload(unit: UnitOfWork, jobs: Iterable[Record]) -> None:
     for job in jobs:
         if job.key is not None:
             wanted.extend(job.key.cells)
-        if job.limits:
-            wanted.extend(limit.gate for limit in job.limits)
         if job.places:
             wanted.extend(place.group for place in job.places)
+    if unit.writer:
+        batches = {key for key in wanted if key.startswith(groups.BATCH)}
+        wanted += [groups.own_counts_key(unit, key) for key in batches]
     unit.load_cells(wanted)
 
 
 def admit(unit: UnitOfWork, job: Record) -> None:
-    """Take the job as far toward ready as its chain, its due time and its limits allow."""
+    """Take the job as far toward ready as its chain and its due time allow."""
     if job.places and not job.runs:
         if held := groups.barrier(unit, job.places):
             _hold_back(unit, job, *held)
@@ -38,8 +40,7 @@ def admit(unit: UnitOfWork, job: Record) -> None:
         job.due, job.delay = unit.now + job.delay, 0.0
     elif job.due < unit.now:
         job.due = unit.now
-    # A caller's transaction must not lock a gate that workers need, so a worker admits it.
-    if job.due > unit.now or (unit.joined and job.limits):
+    if job.due > unit.now:
         schedule(unit, job)
     else:
         make_ready(unit, job)
@@ -67,15 +68,30 @@ def schedule(unit: UnitOfWork, job: Record) -> None:
 
 
 def make_ready(unit: UnitOfWork, job: Record) -> None:
-    if not job.limits or gates.pass_gates(unit, job):
-        job.state, unit.hints = State.READY, True
-        job.lane = ready_lane(job)
-        job.rank = -job.priority
+    """Its limits are checked once a worker has claimed it. Here it only takes its turn."""
+    if job.limits:
+        job.arrived = job.arrived or (FIRST if job.permits else unit.arrivals.next(unit.now))
+        turns.take(unit, job)
+    job.state, unit.hints = State.READY, True
+    job.lane = ready_lane(job)
+    job.rank = -job.priority
+
+
+def leave_limits(unit: UnitOfWork, job: Record) -> None:
+    """Give up the job's turn. A worker gives back its permits, if it ran."""
+    job.permits = ()
+    if not job.arrived:
+        return
+    turns.give_up(unit, job)
+    if job.state is not State.RUNNING or job.cancelling:
+        for limit in job.limits:  # others may be waiting behind it
+            gates.recheck_soon(unit, limit)
+    job.arrived = 0.0
 
 
 def finish(unit: UnitOfWork, job: Record, state: State, error: ErrorRecord | None = None) -> None:
-    if job.limits:
-        gates.leave(unit, job)
+    if job.arrived:
+        leave_limits(unit, job)
     if job.key is not None:
         keys.free(unit, job)
     job.state, job.error, job.finished = state, error, unit.now
@@ -112,7 +128,7 @@ def follow_up(unit: UnitOfWork, template: Record, failure: Record | None) -> Rec
     draft.id = unit.new_id()
     job = unit.add(draft)
     if failure is not None:
-        job.failure = replace(failure)
+        job.failure = unit.whole(failure)
         job.correlation_id = job.correlation_id or failure.correlation_id
         job.trace = job.trace or failure.trace
     return job
@@ -148,5 +164,6 @@ def reopen(unit: UnitOfWork, stored: Record) -> Record:
     job.state = State.WAITING
     job.finished = job.expires = job.error = job.abandoned_by = job.retrying_since = None
     job.progress = job.progress_message = job.retry_until = None
+    job.permits = ()
     job.failures = job.releases = job.crashes = job.lost_runs = 0
     return job

@@ -1,6 +1,6 @@
 """When finished jobs and workflows are deleted."""
 
-from jobkeel.model.changes import Query
+from jobkeel.model.changes import CHUNK, Query
 from jobkeel.model.records import BROKEN, DEFAULT_KEEP, UNFINISHED, Record, State, callback_label
 from jobkeel.policy import batches, groups
 from jobkeel.policy.groups import Chain
@@ -53,7 +53,14 @@ def _can_go_on(unit: UnitOfWork, label: str) -> bool:
     return False
 
 
-def on_group_timer(unit: UnitOfWork, key: str) -> None:
+def on_group_timers(unit: UnitOfWork, keys: list[str]) -> None:
+    for key in keys:
+        _on_group_timer(unit, key)
+        if len(unit.after) >= CHUNK or unit.unsettled:
+            return  # it has a chunk of jobs to move, and the others stay due
+
+
+def _on_group_timer(unit: UnitOfWork, key: str) -> None:
     """Go on with what the group is busy with, or forget it if nothing can reopen it."""
     group = groups.look(unit, key)
     if group is None:
@@ -72,7 +79,7 @@ def _kept_until(unit: UnitOfWork, key: str, group: groups.Group) -> float | None
         # It stays as long as the outermost group, which alone searches for all the nested ones.
         outermost = group.places[0].group
         if (due := unit.stale_due(outermost)) is not None and due <= unit.now:
-            on_group_timer(unit, outermost)
+            _on_group_timer(unit, outermost)
         if groups.look(unit, outermost) is None:
             return None
         return max(unit.stale_due(outermost) or later, unit.now + 1)

@@ -2,11 +2,10 @@
 
 from msgspec.structs import replace
 
-from jobkeel.model.changes import CHUNK
 from jobkeel.model.lanes import LONGEST_PARAMETERS, parameter_names
 from jobkeel.model.plans import Outcome
 from jobkeel.model.records import Attempt, Ending, ErrorRecord, Previous, Record, State
-from jobkeel.policy import gates, groups, keys, lifecycle, submission
+from jobkeel.policy import groups, keys, lifecycle, submission
 from jobkeel.policy.retry import CRASH_BUDGET, Retry
 from jobkeel.policy.unit_of_work import UnitOfWork
 
@@ -34,15 +33,6 @@ def recheck(unit: UnitOfWork, claimed: Record) -> bool:
         late = ErrorRecord("RetryTimeOver", "released, but retry_for ended before its next run")
         lifecycle.finish(unit, job, State.FAILED, job.error or late)
         return False
-    if gate := gates.open_breaker(unit, claimed):
-        # The ready jobs behind it are parked too, so that they need not be claimed one by one.
-        # One that this misses is checked when it is claimed.
-        for stored in [claimed, *unit.stale_lane(claimed.lane, CHUNK)]:
-            if gates.open_breaker(unit, stored) is gate:
-                job = unit.edit(stored)
-                job.worker, job.claim = None, 0
-                gates.park(unit, gate, job)
-        return False
     if claimed.key is not None and claimed.key.mode == "started":
         keys.free(unit, claimed)
     return True
@@ -56,7 +46,6 @@ def record_progress(
     job.started = started
     if progress is not None:
         job.progress, job.progress_message = progress
-    gates.count_start(unit, job, unit.now)
 
 
 def conclude(unit: UnitOfWork, claimed: Record, outcome: Outcome, retry: Retry) -> None:
@@ -100,10 +89,6 @@ def _record_attempt(unit: UnitOfWork, job: Record, outcome: Outcome) -> None:
     job.attempts = (*job.attempts[1 - KEPT_ATTEMPTS :], attempt) if job.attempts else (attempt,)
     if outcome.progress is not None:
         job.progress, job.progress_message = outcome.progress
-    if job.limits:
-        gates.count_start(unit, job, finished)
-        if outcome.ending is Ending.SUCCEEDED or outcome.ending in _FAILURES:
-            gates.count_verdict(unit, job, failed=outcome.ending in _FAILURES)
 
 
 def _complete(unit: UnitOfWork, job: Record, state: State, reason: ErrorRecord | None) -> None:
@@ -138,7 +123,7 @@ def _run_again(unit: UnitOfWork, job: Record, delay: float, retry: Retry) -> boo
     job.retry_until = retry.last_start(job.retrying_since)
     if job.retry_until is not None and unit.now + delay > job.retry_until:
         return False
-    gates.leave(unit, job)
+    lifecycle.leave_limits(unit, job)
     job.delay, job.due = delay, min(job.due, unit.now)  # the clock may have stepped back
     job.progress = job.progress_message = None
     if not delay and job.attempts[-1].outcome is Ending.RELEASED:
@@ -150,7 +135,7 @@ def _run_again(unit: UnitOfWork, job: Record, delay: float, retry: Retry) -> boo
 
 
 def _after_mishap(unit: UnitOfWork, job: Record, outcome: Outcome) -> None:
-    """The run ended through no failure of the job's code. It keeps its slots and its turn."""
+    """The run ended through no failure of the job's code. It keeps its turn."""
     job.lost_runs += outcome.lost_runs
     if outcome.ending is Ending.CRASHED:
         job.crashes += 1
@@ -163,7 +148,7 @@ def _after_mishap(unit: UnitOfWork, job: Record, outcome: Outcome) -> None:
     if outcome.unknown_fields and not _name_unknown_fields(job, outcome.unknown_fields):
         delay = UNKNOWN_CODE_DELAY  # or this worker would claim it again at once
     if delay:
-        gates.leave(unit, job)
+        lifecycle.leave_limits(unit, job)
         job.delay = delay
         lifecycle.admit(unit, job)
     else:

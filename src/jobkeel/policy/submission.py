@@ -1,13 +1,14 @@
 """Storing new jobs and workflows."""
 
+from itertools import islice
+
 from msgspec import Struct
 
 from jobkeel.errors import BatchNotFound, KeyReused
 from jobkeel.model.ids import digest
-from jobkeel.model.lanes import ready_lane
 from jobkeel.model.plans import Addition, Plan, Receipt, Submission, Workflow, drafts, inherit
 from jobkeel.model.records import Place, Previous, Record, State
-from jobkeel.policy import gates, groups, keys, lifecycle
+from jobkeel.policy import groups, keys, lifecycle, staging
 from jobkeel.policy.groups import Batch, Chain, Step
 from jobkeel.policy.unit_of_work import UnitOfWork
 
@@ -41,14 +42,17 @@ def submit(unit: UnitOfWork, submission: Submission) -> list[Receipt]:
     """Store each plan, unless its id or its key is taken."""
     if (replayed := replay(unit, submission)) is not None:
         return replayed
-    lifecycle.preload(unit, drafts(submission.plans))
+    lifecycle.preload(unit, islice(drafts(submission.plans), staging.MOST_AT_ONCE))
     taken = set() if submission.fresh else _taken_ids(unit, submission.plans)
     receipts = []
     for plan in submission.plans:
         if plan.id in taken or plan.id in unit.after:
             receipts.append(Receipt(plan.id, duplicate=True))
         elif isinstance(plan, Record):
-            receipts.append(_submit_job(unit, plan, submission.keep_duplicates))
+            if len(unit.after) >= staging.MOST_AT_ONCE and staging.put_off(unit, plan, ()):
+                receipts.append(Receipt(plan.id, None if plan.key else False))
+            else:
+                receipts.append(_submit_job(unit, plan, submission.keep_duplicates))
         else:
             insert(unit, plan, ())
             receipts.append(Receipt(plan.id))
@@ -66,10 +70,11 @@ def defer(unit: UnitOfWork, submission: Submission) -> None:
     unit.hints = True
 
 
-def submit_deferred(unit: UnitOfWork, key: str) -> None:
-    if deferred := unit.cell(key, Submission):
-        submit(unit, deferred)
-    unit.delete_cell(key)
+def on_deferred_timers(unit: UnitOfWork, keys: list[str]) -> None:
+    for key in keys:
+        if deferred := unit.cell(key, Submission):
+            submit(unit, deferred)
+        unit.delete_cell(key)
 
 
 def _taken_ids(unit: UnitOfWork, plans: list[Plan]) -> set[str]:
@@ -102,13 +107,15 @@ def _absorb(unit: UnitOfWork, held: keys.Holder, draft: Record, wait: float) -> 
         return False
     job = unit.edit(stored)
     job.args, job.parameters, job.encrypted = draft.args, draft.parameters, draft.encrypted
+    job.args_part = None
     job.correlation_id, job.trace = draft.correlation_id, draft.trace
     if held.until is not None and held.until <= unit.now and job.limits == draft.limits:
-        # It is overdue, so it keeps its permits or its place among the waiters.
-        job.lane = ready_lane(job) if job.state is State.READY else job.lane
+        # It is overdue, so it keeps its turn. If it was parked, a worker parks it again.
+        if job.state is not State.SCHEDULED:
+            lifecycle.make_ready(unit, job)
         return True
-    gates.leave(unit, job)
-    job.limits = draft.limits
+    lifecycle.leave_limits(unit, job)
+    job.limits, job.sources = draft.limits, draft.sources
     job.due = max(unit.now + max(wait, draft.delay), draft.due)
     if held.until is not None:
         job.due = min(job.due, held.until)
@@ -118,6 +125,8 @@ def _absorb(unit: UnitOfWork, held: keys.Holder, draft: Record, wait: float) -> 
 
 def insert(unit: UnitOfWork, plan: Plan, places: tuple[Place, ...]) -> None:
     """Store a workflow, or one part of it, inside the groups at `places`."""
+    if len(unit.after) >= staging.MOST_AT_ONCE and places and staging.put_off(unit, plan, places):
+        return
     if isinstance(plan, Record):
         lifecycle.join_workflow(unit, unit.add(plan), places)
         return
@@ -127,6 +136,25 @@ def insert(unit: UnitOfWork, plan: Plan, places: tuple[Place, ...]) -> None:
         _add_steps(unit, key, group, plan.members, next_in_line=False)
     else:
         _add_members(unit, key, group, plan.members, numbered=True)
+
+
+def store_piece(unit: UnitOfWork, key: str, *, keep_duplicates: bool) -> dict[str, Receipt] | None:
+    """Store the next staged piece, and return its lone jobs' receipts. None if there is none."""
+    entries = staging.take_piece(unit, key)
+    if entries is None:
+        return None
+    lifecycle.preload(unit, drafts([plan for plan, _ in entries]))
+    receipts = {}
+    for plan, places in entries:
+        if isinstance(plan, Record) and not places:
+            receipts[plan.id] = _submit_job(unit, plan, keep_duplicates)
+        else:
+            insert(unit, plan, places)
+    return receipts
+
+
+def on_staged_timers(unit: UnitOfWork, keys: list[str]) -> None:
+    store_piece(unit, keys[0], keep_duplicates=True)  # one is enough for a commit
 
 
 def _open_group(unit: UnitOfWork, plan: Workflow, places: tuple[Place, ...]) -> Chain | Batch:
@@ -143,8 +171,14 @@ def _open_group(unit: UnitOfWork, plan: Workflow, places: tuple[Place, ...]) -> 
     return group
 
 
+def add_to_batch(unit: UnitOfWork, key: str, added: Submission) -> list[Receipt]:
+    add_members(unit, key, added.plans)
+    return []
+
+
 def add_members(unit: UnitOfWork, key: str, plans: list[Plan], *, numbered: bool = True) -> None:
-    if not isinstance(batch := groups.touch(unit, key), Batch):
+    # Unnumbered members leave the batch's cell alone, so that busy members can add them.
+    if not isinstance(batch := (groups.touch if numbered else groups.look)(unit, key), Batch):
         raise BatchNotFound(f"There is no batch {key.removeprefix(groups.BATCH)!r}.")
     for plan in plans:
         inherit(plan, batch.options)
@@ -185,7 +219,7 @@ def add_from_job(unit: UnitOfWork, job: Record, additions: tuple[Addition, ...])
     own_chain: list[Plan] = []
     for addition in additions:
         plans, is_next = addition.plans, addition.where == "prepend"
-        lifecycle.preload(unit, drafts(plans))
+        lifecycle.preload(unit, islice(drafts(plans), staging.MOST_AT_ONCE))
         if addition.where == "batch":
             add_members(unit, groups.innermost(job, groups.BATCH) or "", plans, numbered=False)
         elif (key := groups.innermost(job, groups.CHAIN)) is None:

@@ -8,15 +8,17 @@ Lanes and searches can only be read that way, as no store can check that nothing
 import random
 from collections.abc import Callable, Iterable, Iterator, Sequence, Set
 from itertools import islice
+from operator import attrgetter
 from typing import Any, TypeVar
 
 from msgspec import Raw, Struct, json
 from msgspec.structs import replace
 
 from jobkeel.errors import Conflict
-from jobkeel.model.changes import Cell, Changes, Query, Reader
+from jobkeel.model import parts
+from jobkeel.model.changes import CONSTANT, Cell, Changes, KeyRange, Query, Reader
 from jobkeel.model.ids import new_ids
-from jobkeel.model.records import Record, decode_stored
+from jobkeel.model.records import Part, Record, decode_stored
 
 T = TypeVar("T")
 HooksFor = Callable[[Record], Sequence[Record | str]]  # a name, where the options are unknown
@@ -49,8 +51,20 @@ def _with_newer_fields(value: object, stored: Raw | None) -> bytes:
     return json.encode(newer | _fields(data)) if newer else data
 
 
-def _new_cell(key: str, envelope: Envelope, due: float | None) -> Cell:
-    return Cell(key, _versions.getrandbits(62), json.encode(envelope), due)
+def new_cell(key: str, value: object, due: float | None) -> Cell:
+    envelope = value if isinstance(value, Envelope) else Envelope(Raw(json.encode(value)))
+    return Cell(key, _versions.randrange(1, 2**62), json.encode(envelope), due)
+
+
+class Arrivals:
+    """Moments that rise strictly, so that one process's jobs line up in the order of enqueueing."""
+
+    def __init__(self) -> None:
+        self._latest = 0.0
+
+    def next(self, now: float) -> float:
+        self._latest = arrival = max(now, self._latest + 1e-6)
+        return arrival
 
 
 class UnitOfWork:
@@ -58,6 +72,9 @@ class UnitOfWork:
 
     def __init__(self, reader: Reader, now: float, *, owner: str = "") -> None:
         self.now = now
+        self.arrivals = Arrivals()
+        self.conflicts = 0  # how often this decision has been made in vain
+        self.writer = ""  # the worker whose outcomes it writes, which has counters of its own
         self.fresh = True
         self.joined = False  # it will be part of a caller's transaction, which may last long
         self.hints = False  # workers should hear of it
@@ -65,6 +82,10 @@ class UnitOfWork:
         self.unsettled: dict[str, int] = {}  # cells whose changes may move jobs, with their depth
         self.moved: dict[str, int] = {}  # by gate or group: each may move one chunk of jobs
         self.open_workflows: dict[str, bool] = {}  # answers that cost a search
+        self.recheck: str | None = None  # the cell that lists the gates to look at again
+        self.put_off: list[tuple[bytes, int]] = []  # plans to stage, each with its number of jobs
+        self.staged: str | None = None  # the cell that lists their pieces
+        self.stores_pieces = False  # its caller goes on to store those
         self.reads = 0  # round trips to the store whose answers the commit checks
         self.before: dict[str, Record] = {}
         self.after: dict[str, Record] = {}
@@ -79,6 +100,7 @@ class UnitOfWork:
         self._stored_cells: dict[str, Cell | None] = {}
         self._read_jobs: dict[str, int | None] = {}
         self._read_cells: set[str] = set()
+        self._constants: dict[str, bytes | None] = {}  # to add, or with None to delete
         self._values: dict[str, Any] = {}
         self._dues: dict[str, float | None] = {}  # has a key for each changed cell
 
@@ -149,6 +171,24 @@ class UnitOfWork:
                 found.setdefault(job.id, job)
         return list(found.values())[:limit]
 
+    def stale_fronts(self, depth: int, lanes: Sequence[str]) -> dict[str, list[Record]]:
+        """The first jobs of each lane, in order. It may give fewer than there are."""
+        found: dict[str, list[Record]] = {lane: [] for lane in lanes}
+        for job in self._reader.fronts(depth, lanes) if lanes else ():
+            if job.id not in self.after:
+                found[job.lane].append(job)
+        for lane, jobs in found.items():
+            if placed := {job.id: job for job in self._placed.get(lane, ()) if job.lane == lane}:
+                jobs += placed.values()
+                jobs.sort(key=attrgetter("rank", "serial"))
+        return found
+
+    def whole(self, job: Record) -> Record:
+        """A copy of the job with its parts. They never change, so there is nothing to check."""
+        keys = [part.cell for part in parts.parts_of(job)]
+        cells = self._reader.cells(keys) if keys else []
+        return parts.attached(job, {cell.key: bytes(cell_value(cell, Raw)) for cell in cells})
+
     def stale_page(self, query: Query) -> list[Record]:
         """What the store finds, whatever this unit of work has changed."""
         return self._reader.search(query)
@@ -198,6 +238,36 @@ class UnitOfWork:
         value: T | None = self._values[key]
         return value
 
+    def as_read(self, key: str, kind: type[T]) -> T | None:
+        """A cell that this decision writes, as it was before."""
+        stored = self._stored_cells[key]
+        return cell_value(stored, kind) if stored else None
+
+    def stale_scan(self, ranges: Sequence[KeyRange], limit: int) -> list[list[str]]:
+        """The highest keys that the store has in each range. Their cells are loaded."""
+        pages = self._reader.scan_ranges(ranges, limit) if ranges else []
+        for cell in (cell for page in pages for cell in page):
+            self._stored_cells.setdefault(cell.key, cell)
+        return [[cell.key for cell in page] for page in pages]
+
+    def add_constant(self, key: str, value: object) -> None:
+        """Add a cell that never changes, under a key that nothing else uses."""
+        if self._constants.get(key, b"") is None:
+            del self._constants[key]  # it is there already
+        else:
+            self._constants[key] = json.encode(Envelope(Raw(json.encode(value))))
+
+    def delete_constant(self, key: str) -> None:
+        """Delete it unread. The commit fails if it is not there."""
+        if self._constants.pop(key, None) is None:
+            self._constants[key] = None
+
+    def save_if_changed(self, key: str, value: object, due: float | None) -> None:
+        stored = self._stored_cells[key]
+        before = bytes(_open(stored.value).value) if stored else None
+        if key in self._dues or before != (None if value is None else json.encode(value)):
+            self.save_cell(key, value, due)
+
     def stale_due(self, key: str) -> float | None:
         self.load_cells([key])
         stored = self._stored_cells[key]
@@ -219,6 +289,16 @@ class UnitOfWork:
     @property
     def changed_cells(self) -> list[str]:
         return sorted(self._dues)
+
+    @property
+    def kilobytes(self) -> int:
+        """How much it holds in large values."""
+        return sum(len(value) for value in self._constants.values() if value) // 1024
+
+    @property
+    def contended_cells(self) -> list[str]:
+        """Those of the changed cells that others may write too."""
+        return [key for key in self._dues if key not in self._generated]
 
     @property
     def sets_timers(self) -> bool:
@@ -261,10 +341,38 @@ class UnitOfWork:
                     changes.deleted.append(stored)
                 else:
                     changes.replaced.append((stored, job))
-        if self._dues:
-            for key in self.changed_cells:
-                self._change_cell(changes, key)
+        self._detach_parts(changes)
+        for key in self.changed_cells if self._dues else ():
+            self._change_cell(changes, key)
+        if self._constants:
+            for key, value in self._constants.items():
+                cells = changes.old_cells if value is None else changes.new_cells
+                cells.append(Cell(key, CONSTANT, value or b""))
+            changes.old_cells.sort(key=attrgetter("key"))
+            changes.new_cells.sort(key=attrgetter("key"))
         return changes
+
+    def _detach_parts(self, changes: Changes) -> None:
+        """The working copies keep their values, for those who observe the commit."""
+        has_parts = parts.may_have_parts
+        if changes.added and any(map(has_parts, changes.added)):
+            changes.added = [self._detach(job) if has_parts(job) else job for job in changes.added]
+        for position, (stored, job) in enumerate(changes.replaced):
+            if has_parts(job) or stored.args_part:
+                changes.replaced[position] = stored, (light := self._detach(job))
+                for part in set(parts.parts_of(stored)).difference(parts.parts_of(light)):
+                    self.delete_constant(part.cell)
+        for stored in filter(has_parts, changes.deleted):
+            for part in parts.parts_of(stored):
+                self.delete_constant(part.cell)
+
+    def _detach(self, job: Record) -> Record:
+        def keep(value: bytes) -> Part:
+            part = Part(parts.PART + self.new_id(), len(value))
+            self.add_constant(part.cell, Raw(value))
+            return part
+
+        return parts.detached(job, keep)
 
     def _change_cell(self, changes: Changes, key: str) -> None:
         stored, value, held = self._stored_cells[key], self._values[key], None
@@ -278,4 +386,4 @@ class UnitOfWork:
         if value is not None:
             if not isinstance(value, Envelope):
                 value = Envelope(Raw(_with_newer_fields(value, held.value if held else None)))
-            changes.new_cells.append(_new_cell(key, value, self._dues[key]))
+            changes.new_cells.append(new_cell(key, value, self._dues[key]))

@@ -5,11 +5,12 @@ Each step commits with a cursor, so any process can go on where another died.
 
 from collections.abc import Callable
 
-from msgspec import Struct
-from msgspec.structs import astuple
+from msgspec import Raw, Struct
+from msgspec.structs import astuple, replace
 
 from jobkeel.model.changes import Cell
-from jobkeel.policy import groups
+from jobkeel.model.lanes import SEPARATOR
+from jobkeel.policy import gates, groups, leases, lifecycle, shares, turns
 from jobkeel.policy.groups import Chain, Step
 from jobkeel.policy.unit_of_work import UnitOfWork
 
@@ -38,10 +39,12 @@ def go_on(unit: UnitOfWork, scan: Scan) -> bool:
     unit.load_cells(keys)
     for key in keys:
         convert(unit, key)
-    if len(keys) == PAGE:
-        progress.before = keys[-1]
+        if len(unit.after) >= PAGE:
+            break  # the next commit takes up this cell again
+        progress.before = key
     else:
-        progress.stage, progress.before = progress.stage + 1, None
+        if len(keys) < PAGE:
+            progress.stage, progress.before = progress.stage + 1, None
     is_done = progress.stage == len(_STAGES)
     unit.save_cell(UPGRADE, None if is_done else progress)
     return is_done
@@ -87,7 +90,42 @@ def _count_as_one(unit: UnitOfWork, key: str) -> None:
     _save(unit, place.group, around)
 
 
+def _open_gate(unit: UnitOfWork, key: str) -> None:
+    """In format 1, jobs held permits, and a gate had one line. Workers now sort the waiters."""
+    old = unit.cell(key, dict[str, Raw])
+    if old is None or "turn" not in old:
+        return
+    waiters = unit.stale_lane(f"g{SEPARATOR}{key}", PAGE)
+    for stored in waiters:
+        job = unit.edit(stored)
+        job.arrived = 1.0 + job.rank  # before any job of today, and in their order
+        lifecycle.make_ready(unit, job)
+    if len(waiters) < PAGE:
+        kept = {name: old[name] for name in old.keys() & gates.Gate.__struct_fields__}
+        unit.save_cell(key, kept, unit.now)
+
+
+def _hand_permits_to_workers(unit: UnitOfWork, key: str) -> None:
+    """A job that a worker of format 1 still runs keeps its permits until it is rescued."""
+    worker = key.removeprefix(leases.WORKER)
+    for stored in leases.held_by(unit, worker):
+        if stored.permits and not stored.arrived:
+            job = unit.edit(stored)
+            job.arrived = lifecycle.FIRST
+            job.limits = tuple(replace(each, in_turn=each.is_exclusive) for each in job.limits)
+            turns.take(unit, job)
+            held = unit.cell(shares.SHARES + worker, shares.Held) or shares.Held()
+            for limit in (limit for limit in job.limits if limit.gate in job.permits):
+                gate = gates.look(unit, limit)
+                gate.hold(worker, gate.shares.get(worker, 0) + 1)
+                gates.save(unit, gate)
+                held.gates.add(limit.gate)
+            unit.save_cell(shares.SHARES + worker, held, unit.now)
+
+
 _STAGES = (
+    (gates.GATE, _open_gate),
+    (leases.WORKER, _hand_permits_to_workers),
     (groups.CHAIN, _page_steps),
     (groups.CHAIN, _count_as_one),
     (groups.BATCH, _count_as_one),

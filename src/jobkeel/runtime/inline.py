@@ -9,17 +9,21 @@ from jobkeel.definitions import options
 from jobkeel.definitions.registry import AnyJob
 from jobkeel.engine.clock import VirtualClock
 from jobkeel.engine.connection import Connection
+from jobkeel.engine.permits import Permits
 from jobkeel.handles.handles import failure_of
 from jobkeel.handles.info import JobInfo
 from jobkeel.model.changes import CHUNK, Position
-from jobkeel.model.lanes import SCHEDULED, parse_ready_lane
+from jobkeel.model.ids import new_id
+from jobkeel.model.lanes import SCHEDULED, parameter_names, parse_ready_lane
 from jobkeel.model.plans import Outcome, Submission, drafts
 from jobkeel.model.records import Ending, ErrorRecord, Record, State
 from jobkeel.policy import gates, runs, timers
 from jobkeel.policy.cell_kinds import TIMED
 from jobkeel.policy.retry import Retry
-from jobkeel.policy.unit_of_work import UnitOfWork, cell_value
-from jobkeel.runtime import execution
+from jobkeel.policy.turns import Turn
+from jobkeel.policy.unit_of_work import UnitOfWork
+from jobkeel.policy.visits import Request
+from jobkeel.runtime import execution, rekeying
 from jobkeel.runtime.context import Context, Host
 
 MOST_RERUNS = 100
@@ -48,7 +52,7 @@ class Inline:
             if not any(job.state is State.RUNNING for job in own):
                 break
             time.sleep(0.001)  # another thread's drain took it
-        for job in own + ran:
+        for job in [*connection.whole(own), *ran]:
             if job.state is State.FAILED:
                 raise failure_of(JobInfo(job, app.registry, connection.name))
 
@@ -56,32 +60,83 @@ class Inline:
 def drain(app: Host, connection: Connection, until: float = math.inf) -> list[Record]:
     """Run jobs until none can run by `until`. Return each run's job, as the run left it."""
     ran = []
+    worker = InlineWorker(app, connection)
     connection.transact(timers.admit_due)
     while True:
         if due := connection.store.due_cells(connection.clock.now(), CHUNK, TIMED):
             connection.transact(partial(timers.fire_timers, keys=[cell.key for cell in due]))
-        elif position := min(_runnable(app, connection), default=None):
-            for claimed in connection.store.claim(WORKER, {position.lane: 1}, math.inf):
-                if connection.transact(partial(runs.recheck, claimed=claimed)):
-                    ran.append(_run(app, connection, claimed))
+        elif position := min(worker.open_heads(), default=None):
+            for claimed in worker.claim(position.lane):
+                ran.append(_run(app, connection, worker, claimed))
         elif _skip_ahead(connection, until):
             connection.transact(timers.admit_due)  # late, so a released job runs after the rest
         else:
             return ran
 
 
-def _runnable(app: Host, connection: Connection) -> list[Position]:
-    heads = connection.store.ready_heads()
-    return [head for head in heads if app.registry.able_to_run(parse_ready_lane(head.lane))]
+class InlineWorker:
+    """Claims jobs and their permits for the caller, and keeps no permit between jobs."""
+
+    lease, slots = None, 1
+
+    def __init__(self, app: Host, connection: Connection) -> None:
+        self.id = f"{WORKER}-{new_id()}"
+        self._app, self._connection = app, connection
+        self._permits = Permits(connection, self)
+
+    def serves(self, lane: str) -> bool:
+        return self._app.registry.able_to_run(parse_ready_lane(lane)) is not None
+
+    def jobs_per_second(self, lane: str) -> float:
+        return 1.0
+
+    def can_start(self, turn: Turn) -> bool:
+        job = self._app.registry.get(turn.name)
+        return job is not None and job.accepts(parameter_names(turn.parameters))
+
+    def open_heads(self) -> list[Position]:
+        heads = [head for head in self._connection.store.ready_heads() if self.serves(head.lane)]
+        for head in heads:
+            lane = parse_ready_lane(head.lane)
+            if rekeying.lacks_keys(job := self._app.registry[lane.name], lane):
+                while rekeying.rekey_front(self._app, self._connection, job, head.lane):
+                    pass
+                return self.open_heads()
+        return heads
+
+    def claim(self, lane: str, count: int = 1) -> list[Record]:
+        """Those of the lane's first jobs that may start."""
+        connection, registry = self._connection, self._app.registry
+        claimed = connection.store.claim(WORKER, {lane: count}, math.inf)
+        claimed.sort(key=lambda job: (job.rank, job.serial))
+        requests = [Request(j, registry[j.name].own_limits(j)) for j in claimed if j.limits]
+        granted = self._permits.visit(requests, count, keeps_spare=False).granted
+        refused = {job.id for job, _ in requests} - {job.id for job, _ in granted}
+        allowed = []
+        for job in (job for job in claimed if job.id not in refused):
+            if connection.transact(partial(runs.recheck, claimed=job)):
+                allowed.append(job)
+            else:
+                self.ended(job, Ending.RETURNED)
+        return allowed
+
+    def started(self, job: Record) -> None:
+        self._permits.started(job, self._connection.clock.now())
+        self._permits.visit(keeps_spare=False)
+
+    def ended(self, job: Record, ending: Ending) -> None:
+        if job.limits:
+            self._permits.ended(job, ending, self._connection.clock.now())
+            self._permits.visit(keeps_spare=False)
 
 
 def _skip_ahead(connection: Connection, until: float) -> bool:
-    store = connection.store
+    store, now = connection.store, connection.clock.now()
     moments = [head.rank for head in store.heads(1, [SCHEDULED])]
-    cells = store.due_cells(min(until, 1e18), CHUNK, [gates.GATE])
+    cells = store.due_cells(min(until, 1e18), CHUNK, [gates.GATE, gates.RECHECK])
     for cell in cells:
         # A full page may hide gates that have waiters.
-        if cell.due is not None and (len(cells) == CHUNK or cell_value(cell, gates.Gate).waiters):
+        if cell.due is not None and (len(cells) == CHUNK or gates.may_move_jobs(cell, now)):
             moments.append(cell.due)
     if not moments or min(moments) > until or not isinstance(connection.clock, VirtualClock):
         return False
@@ -89,9 +144,9 @@ def _skip_ahead(connection: Connection, until: float) -> bool:
     return True
 
 
-def _run(app: Host, connection: Connection, claimed: Record) -> Record:
-    job = app.registry[claimed.name]
-    context = Context(app, claimed, connection.name)
+def _run(app: Host, connection: Connection, worker: InlineWorker, claimed: Record) -> Record:
+    job, [whole] = app.registry[claimed.name], connection.whole([claimed])
+    context = Context(app, whole, connection.name)
     started = connection.clock.now()
     try:
         app.listeners.emit_started(context.record, context.connection)
@@ -99,13 +154,16 @@ def _run(app: Host, connection: Connection, claimed: Record) -> Record:
     except KeyboardInterrupt:
         stopped = Outcome(Ending.CANCELLED, started)
         connection.transact(partial(_conclude, claimed=claimed, outcome=stopped, retry=Retry()))
+        worker.ended(claimed, stopped.ending)
         raise
     outcome.started, outcome.finished = started, connection.clock.now()
     if claimed.runs >= MOST_RERUNS and outcome.ending in (Ending.FAILED, Ending.RELEASED):
         endless = ErrorRecord("TooManyRuns", f"still not done after {MOST_RERUNS} reruns")
         outcome.ending, outcome.final, outcome.error = Ending.FAILED, True, outcome.error or endless
     retry = options.retry_policy(job.options, options.Defaults())
-    return connection.transact(partial(_conclude, claimed=claimed, outcome=outcome, retry=retry))
+    after = connection.transact(partial(_conclude, claimed=claimed, outcome=outcome, retry=retry))
+    worker.ended(claimed, outcome.ending)
+    return next(connection.whole([after]), after)
 
 
 def _conclude(unit: UnitOfWork, claimed: Record, outcome: Outcome, retry: Retry) -> Record:

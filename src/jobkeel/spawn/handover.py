@@ -9,7 +9,7 @@ from jobkeel.engine.connection import Connection
 from jobkeel.engine.extension import AfterCommit
 from jobkeel.errors import StoreError
 from jobkeel.model.lanes import SCHEDULED
-from jobkeel.policy import gates
+from jobkeel.policy import gates, staging
 from jobkeel.policy.cell_kinds import TIMED
 from jobkeel.policy.unit_of_work import UnitOfWork
 from jobkeel.spawn import launcher
@@ -109,9 +109,9 @@ def _may_have_work(connection: Connection) -> bool:
         soon = now + launcher.LINGER
         return bool(
             store.due_cells(now, 1, TIMED)
-            or store.due_cells(soon, 1, [gates.GATE])
+            or store.due_cells(soon, 1, [gates.GATE, gates.RECHECK, staging.STAGED])
             or any(head.rank <= soon for head in store.heads(1, [SCHEDULED]))
-            or store.ready_heads()
+            or store.ready_heads(limit=1)
         )
     except StoreError:
         return True

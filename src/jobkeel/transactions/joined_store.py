@@ -10,7 +10,6 @@ from msgspec.structs import replace
 from jobkeel.errors import Conflict
 from jobkeel.model.changes import Cell, Changes
 from jobkeel.model.records import Record
-from jobkeel.policy import gates
 from jobkeel.stores.sql.caller import Duplicate
 from jobkeel.stores.sql.commit import Commit
 from jobkeel.stores.sql.database import Database, Session, savepoint, text
@@ -89,7 +88,6 @@ class JoinedStore(SqlStore):
         return list({job.id: job for job in super().jobs(ids) + committed}.values())
 
     def cells(self, keys: Sequence[str]) -> list[Cell]:
-        keys = [key for key in keys if not key.startswith(gates.GATE)]  # a worker applies limits
         if not keys or not self._has_snapshot:
             return self._visible_cells(keys)
         committed = {cell.key: cell for cell in self._committed.cells(keys)}

@@ -46,7 +46,9 @@ def page(
         query = replace(query, before=positions[connection.name] or None, limit=limit + 1)
         found = connection.read(partial(_any_of, query, list(alternatives(query))))
         ordered = sorted({job.serial: job for job in found}.items(), reverse=True)
-        return [JobInfo(job, app.registry, connection.name) for _, job in ordered]
+        return [
+            JobInfo(job, app.registry, connection.name, connection.with_parts) for _, job in ordered
+        ]
 
     connections = distinct(app.connections())
     serials = [int(serial) for serial in re.findall("[0-9]+", cursor or "")]

@@ -19,6 +19,7 @@ from jobkeel import system
 from jobkeel.app.application import App
 from jobkeel.definitions.job import Job
 from jobkeel.errors import JobkeelError
+from jobkeel.model.changes import CHUNK_BYTES
 from jobkeel.model.encryption import seal_text
 from jobkeel.model.lanes import parameter_names
 from jobkeel.model.plans import Outcome
@@ -45,6 +46,9 @@ class Runner(ABC):
         self.contexts: dict[int, Context] = {}  # of the running jobs, by number
         self.threads: dict[int, int] = {}  # of the sync jobs whose own code is running, by number
         self.stopped: set[int] = set()
+        # Of a solo child's results since it was last idle. The jobs behind large ones go back, or
+        # their results would pile up in the supervisor.
+        self.result_bytes = 0
         self.declining = False  # it starts no more jobs
         self._pipe = pipe
         self._writing = threading.Lock()
@@ -131,7 +135,8 @@ class Runner(ABC):
     def admit(self, number: int, assign: Assign, record: Record) -> Job[..., Any] | None:
         """The job to run now. If there is none, the supervisor has been told why."""
         job = self.app.registry.get(record.name)
-        if self.declining or number in self.stopped or monotonic() > assign.start_by:
+        is_late = monotonic() > assign.start_by or self.result_bytes > CHUNK_BYTES
+        if self.declining or number in self.stopped or is_late:
             self.send(Report(number, Outcome(Ending.RETURNED)))
         elif job is None or not job.accepts(parameter_names(record.parameters)):
             # The code on disk changed after the supervisor started.
@@ -220,6 +225,8 @@ class SyncRunner(Runner):
         except BaseException as error:
             outcome = failure(error, record)
         self.report(number, assign, began, outcome)
+        if self.setup.slots == 1:
+            self.result_bytes += len(outcome.result)
 
     def send_traceback(self, number: int) -> None:
         frame = sys._current_frames().get(self.threads.get(number, 0))
@@ -252,6 +259,8 @@ class SoloRunner(SyncRunner):
             for number, record in enumerate(assign.records, assign.first_number):
                 # A context of its own, so that no job sees another's context variables.
                 copy_context().run(self.run, number, assign, record)
+            if self._assigned.empty():
+                self.result_bytes = 0
 
     def accept(self, assign: Assign | None) -> None:
         self._assigned.put(assign)

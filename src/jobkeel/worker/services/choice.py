@@ -1,11 +1,15 @@
 """Choosing the lanes to claim from. No I/O."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
-from jobkeel.model.changes import Position
-from jobkeel.model.lanes import parse_ready_lane
+from jobkeel.model.changes import CHUNK_BYTES, Position
+from jobkeel.model.lanes import PRIME_SUSPECT, parse_ready_lane, ready_lane_of
 from jobkeel.worker.shared.pool import Room
+from jobkeel.worker.shared.worker_state import Served
+
+FEW_LANES = 32
+CLAIM_BYTES = 2 * CHUNK_BYTES
 
 
 class QueueOrder:
@@ -16,9 +20,6 @@ class QueueOrder:
         self._weights = dict(zip(queues, weights, strict=False))
         self._credit: dict[str, int] = defaultdict(int)
 
-    def serves(self, queue: str) -> bool:
-        return not self._rank or queue in self._rank
-
     def merge(self, positions: list[Position]) -> Iterator[str]:
         """Each position's lane, in order. A turn is spent only when the next lane is asked for."""
         if not self._rank:
@@ -26,7 +27,7 @@ class QueueOrder:
             return
         by_queue: dict[str, list[str]] = defaultdict(list)
         for position in sorted(positions, reverse=True):
-            by_queue[parse_ready_lane(position.lane).queue].append(position.lane)
+            by_queue[parse_ready_lane(ready_lane_of(position.lane)).queue].append(position.lane)
         while by_queue:
             queue = self._next_queue(by_queue)
             yield by_queue[queue].pop()
@@ -47,18 +48,29 @@ class QueueOrder:
             self._credit[chosen] -= self._weights[queue]
 
 
+def run_time_of(lanes: Iterable[Served]) -> float | None:
+    """What to size a claim by, or None if none of the lanes' jobs is quick."""
+    times = [lane.run_time for lane in lanes if lane.quick]
+    return max(times, default=None) if len(times) < FEW_LANES else sum(times) / len(times)
+
+
+def most_by_bytes(lane: Served) -> int:
+    return max(1, CLAIM_BYTES // (lane.size or 1))
+
+
 def depth_for(size: int, lanes: int) -> int:
     """How far to look into each lane: all lanes together get a few times the claim's size."""
-    return min(size, max(32, 3 * size // lanes))
+    return min(size, max(32 if lanes < FEW_LANES else 2, 3 * size // lanes))
 
 
 def choose(
-    order: Iterator[str], room: Room, size: int, depth: int, quick: set[str], single: set[str]
+    order: Iterator[str], room: Room, size: int, depth: int, served: Mapping[str, Served]
 ) -> list[str]:
     """The lane of each job to claim, in the order in which they should run."""
     chosen: list[str] = []
     taken: Counter[str] = Counter()
-    slow, is_full = 0, False
+    quick = {lane for lane, each in served.items() if each.quick}
+    slow, weight, is_full = 0, 0, False
     for lane in order:
         if is_full:  # checked one lane late, so that `merge` spends the last chosen lane's turn
             break
@@ -68,7 +80,9 @@ def choose(
                 break
         chosen.append(lane)
         taken[lane] += 1
+        weight += served[lane].size
         # Only `depth` jobs of each lane were read, so the order after those is not known.
-        is_lane_spent = taken[lane] == depth or lane in single
+        is_lane_spent = taken[lane] == depth or served[lane].isolation == PRIME_SUSPECT
         is_full = is_lane_spent or len(chosen) == size or slow >= room.flowing
+        is_full |= weight >= CLAIM_BYTES
     return chosen

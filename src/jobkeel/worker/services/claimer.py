@@ -1,41 +1,45 @@
 """The thread that claims jobs from one connection."""
 
 from collections import Counter, defaultdict
+from collections.abc import Hashable
 from functools import partial
 from operator import attrgetter
 from time import monotonic
 
-from jobkeel.model.changes import CHUNK, NO_LIMIT, Position, Query
-from jobkeel.model.lanes import PRIME_SUSPECT, SCHEDULED, needs_recheck, parse_ready_lane
-from jobkeel.model.records import Record, State
-from jobkeel.policy import gates, leases, operations, runs
-from jobkeel.policy.cell_kinds import TIMED
-from jobkeel.policy.unit_of_work import UnitOfWork, cell_value
+from jobkeel.model import parts
+from jobkeel.model.changes import Position
+from jobkeel.model.lanes import PRIME_SUSPECT, needs_recheck
+from jobkeel.model.records import Record
+from jobkeel.policy import leases, runs
+from jobkeel.policy.unit_of_work import UnitOfWork
 from jobkeel.stores.protocol import HINT_INTERVAL
 from jobkeel.worker.services import choice
-from jobkeel.worker.services.failure_functions import FailureFunctions
+from jobkeel.worker.services.coming_work import is_work_coming
+from jobkeel.worker.services.limits import Limits
+from jobkeel.worker.services.open_lanes import OpenLanes
 from jobkeel.worker.services.threads import Services
 from jobkeel.worker.shared.connection_state import ClaimedJob
 from jobkeel.worker.shared.job_stats import START_WITHIN
-from jobkeel.worker.shared.pool import Pool
+from jobkeel.worker.shared.pool import Pool, Room
 from jobkeel.worker.shared.worker_state import Served
 
 SECOND_LOOK = HINT_INTERVAL * 1.2  # a look is one try to find ready jobs and claim them
 ROUTINE_LOOK = 0.25  # the longest pause while jobs are known to wait
-GATE_LINGER = 60.0  # a job that a limit holds back this briefly still counts as work to do
+LANES_LIFETIME = 0.1  # while no hint comes and claims are filled, the lanes are read this seldom
 _IN_ORDER = attrgetter("rank", "serial")
 Lanes = dict[str, Served]
 
 
 class Claimer:
-    def __init__(self, services: Services, functions: FailureFunctions) -> None:
+    def __init__(self, services: Services) -> None:
         self._services = services
         self._worker = worker = services.worker
         self._state = services.state
-        self._functions = functions
         self._order = choice.QueueOrder(worker.options.queues, worker.options.weights)
+        self._lanes = OpenLanes(services)
+        self.limits = Limits(services, self._lanes.served)
         self._began = services.connection.clock.now()
-        self._pause = self._reconcile_at = self._looked = 0.0
+        self._pause = self._reconcile_at = self._looked = self._read_lanes = 0.0
         self._claimed = self._fell_short = False
         self._run_times: dict[Pool, float | None] = {}  # of the pools that last had work
 
@@ -50,14 +54,18 @@ class Claimer:
         looked = None
         try:
             looked = self._look(now)
+            if not looked:
+                self.limits.collect()
+            self.limits.visit_if_due(keeps_spare=not self._worker.stop_reason)
         finally:
             state.end_look(now, failed=looked is None)
-        if looked and state.has_more and self._claimed:
+        if looked and (self._claimed or self._lanes.is_searching) and state.has_more:
             return
         # A producer sends no hint that closely follows another, so a hint gets a second look.
         self._pause = SECOND_LOOK if now < state.hinted + SECOND_LOOK else options.sleep
         if state.has_more or state.doubt_until is not None or options.stop_when_empty:
             self._pause = min(self._pause, ROUTINE_LOOK)
+        self._pause = min(self._pause, self.limits.pause())
 
     def _look(self, now: float) -> bool:
         """Claim for each pool. Return False if the worker can take no job now."""
@@ -68,83 +76,116 @@ class Claimer:
         has_room, completed = worker.begin_look(state, self._run_times, is_due=is_due)
         if not has_room:
             return False
-        # Waiting jobs become ready and never the reverse, so looking at them first misses none.
         is_last_look = worker.options.stop_when_empty and completed is not None
         is_last_look = is_last_look and state.kept_up.is_set() and not self._is_work_coming()
         self._looked = monotonic()
-        lanes = self._open_lanes()
-        state.record_look(has_more=bool(lanes))
-        self._run_times = {}
-        self._claimed = self._fell_short = False
-        for pool in worker.pools:
-            self._claim(pool, lanes.get(pool, {}))
-        if self._fell_short and sum(map(len, lanes.values())) == 1:
-            # It took all there was. Waiting for the next hint lets a stream of jobs gather.
-            state.record_look(has_more=False)
-        elif is_last_look and not lanes:
-            state.record_look(has_more=False, drained_at=completed)
+        is_outdated = now - self._read_lanes > (LANES_LIFETIME if state.has_more else 0.0)
+        if is_outdated or is_last_look or state.hinted >= self._read_lanes - SECOND_LOOK:
+            self._read_lanes = self._looked
+            self._lanes.read()
+        else:
+            self._lanes.heads.is_fresh = False
+        lanes = self._claim_for_each_pool()
+        has_more = lanes > 0 or self._lanes.has_more or self.limits.has_lines
+        # If it took all there was, waiting for the next hint lets a stream of jobs gather.
+        took_all = self._fell_short and lanes == 1 and not self.limits.has_lines
+        drained_at = completed if is_last_look and not has_more else None
+        state.record_look(has_more=has_more and not took_all, drained_at=drained_at)
+        if drained_at is not None:
             worker.wake()
         return True
 
-    def _open_lanes(self) -> dict[Pool, dict[Position, Served]]:
-        """The first position of each lane that this worker may take from, by pool."""
-        worker = self._worker
-        ready = [(head, parse_ready_lane(head.lane)) for head in self._services.store.ready_heads()]
-        heads = [(h, worker.served(lane)) for h, lane in ready if self._order.serves(lane.queue)]
-        lanes: dict[Pool, dict[Position, Served]] = defaultdict(dict)
-        if any(served for _, served in heads):
-            control = operations.control(self._services.connection.unit_of_work())
-            for head, served in heads:
-                if served is None or control.is_paused(served.queue):
-                    continue
-                if served.isolation != PRIME_SUSPECT or worker.prime_suspect is None:
-                    lanes[served.pool][head] = served
-        return lanes
+    def _is_work_coming(self) -> bool:
+        self.limits.collect()
+        self.limits.visit_if_due(keeps_spare=False)  # that invites whoever waits for its permits
+        return is_work_coming(self._services, self._began)
 
-    def _claim(self, pool: Pool, heads: dict[Position, Served]) -> None:
-        room, may_take = self._worker.room(self._state, pool, has_work=bool(heads))
-        if not heads:
-            return
-        served = {head.lane: each for head, each in heads.items()}
-        quick = {lane for lane, each in served.items() if each.quick}
-        run_time = max((served[lane].stats.mean_run_time for lane in quick), default=None)
-        self._run_times[pool] = run_time
-        if (size := min(room.claim_size(run_time), may_take)) <= 0:
-            return
-        single = {lane for lane, each in served.items() if each.isolation == PRIME_SUSPECT}
-        if len(served) == 1 and not single:
-            order = list(served) * size
+    def _claim_for_each_pool(self) -> int:
+        """Return how many lanes were on offer."""
+        groups: dict[Pool, list[Hashable]] = self._lanes.groups_by_pool()
+        has_lines = self.limits.has_lines
+        rooms = {
+            pool: self._worker.room(self._state, pool, has_work=pool in groups)
+            for pool in self._worker.pools
+        }
+        # Only now: a job that has freed one of these slots may have a verdict for a breaker.
+        self.limits.collect()
+        lines = defaultdict(list)
+        for position in self.limits.line_positions() if has_lines else ():
+            if served := self._lanes.served(position.lane):
+                lines[served.pool].append(position)
+        self._run_times = {}
+        self._claimed = self._fell_short = False
+        return sum(
+            self._claim(pool, room, may_take, groups.get(pool, []), lines[pool])
+            for pool, (room, may_take) in rooms.items()
+            if pool in groups or pool in lines
+        )
+
+    def _claim(
+        self, pool: Pool, room: Room, may_take: int, groups: list[Hashable], lines: list[Position]
+    ) -> int:
+        heads = self._lanes.heads
+        firsts = [head for group in groups for head in heads.first(group, choice.FEW_LANES)]
+        served = self._lanes.of(firsts + lines)
+        self._run_times[pool] = run_time = choice.run_time_of(served.values())
+        if (size := min(room.claim_size(run_time), may_take)) <= 0 or not served:
+            return len(served)
+        if len(served) == 1 and not _prime_lanes(served):
+            [(lane, only)] = served.items()
+            order = [lane] * min(size, len(lines) or size, choice.most_by_bytes(only))
         else:
-            depth, store = choice.depth_for(size, len(served)), self._services.store
-            positions = list(heads) if depth == 1 else store.heads(depth, list(served))
-            order = choice.choose(self._order.merge(positions), room, size, depth, quick, single)
+            depth, positions = self._lanes.positions(groups, size)
+            self._claimed |= bool(firsts) and not positions  # those were outdated, so go on
+            served = self._lanes.of(positions + lines)
+            in_order = self._order.merge([p for p in positions + lines if p.lane in served])
+            order = choice.choose(in_order, room, size, depth, served)
         if order:
-            self._worker.accept(self._state, pool, self._take(order, served, quick), single)
+            jobs = self._take(order, served)
+            self._worker.accept(self._state, pool, jobs, _prime_lanes(served))
+        return max(1, len(served))
 
-    def _take(self, order: list[str], served: Lanes, quick: set[str]) -> list[ClaimedJob]:
-        if any(served[lane].isolation for lane in set(order)):
-            self._wait_for_writes()
-        state, lease = self._state, self._state.begin_claim()
-        records = self._services.store.claim(self._worker.worker_id, Counter(order), lease.expires)
+    def _take(self, order: list[str], served: Lanes) -> list[ClaimedJob]:
+        state, quotas = self._state, self.limits.with_extra(Counter(order))
+        lease = state.begin_claim()
+        records = self._services.store.claim(self._worker.worker_id, quotas, lease.expires)
         self._claimed |= bool(records)
         self._fell_short = 0 < len(records) < len(order)
-        records = self._recheck(_in_order(records, order))
-        by = monotonic() + START_WITHIN
-        return [ClaimedJob(r, state, served[r.lane].stats, r.lane in quick, by) for r in records]
-
-    def _wait_for_writes(self) -> None:
-        """Let a breaker count this worker's latest failures before the next job passes it."""
-        state, functions, deadline = self._state, self._functions, monotonic() + START_WITHIN
-        while monotonic() < deadline and (state.unwritten() or functions.delays_a_breaker):
-            self._services.closing.wait(0.0005)
+        if len(records) < quotas.total():
+            got = Counter(record.lane for record in records)
+            self._lanes.heads.update([lane for lane in quotas if got[lane] < quotas[lane]], [])
+        records = _in_order(records, order)
+        passed = self.limits.admit(records, quotas, len(order))
+        if passed:
+            records = [record for record in records if passed.get(record.id, ()) is not None]
+        jobs: list[ClaimedJob] = []
+        try:
+            jobs = self._prepare(self._recheck(records), served)
+        finally:
+            if passed:
+                self.limits.hand_out(passed, records, jobs)
+        return jobs
 
     def _recheck(self, records: list[Record]) -> list[Record]:
-        """Leave out the jobs that a key, a limit or an earlier run does not let start now."""
-        unsure = [r for r in records if (r.key or r.limits or r.runs) and needs_recheck(r)]
+        """Leave out the jobs that a key or an earlier run does not let start now."""
+        unsure = [r for r in records if (r.key or r.runs) and needs_recheck(r)]
         if not unsure:
             return records
         refused = self._services.connection.transact(partial(_refused, claimed=unsure))
         return [record for record in records if record.id not in refused]
+
+    def _prepare(self, records: list[Record], served: Lanes) -> list[ClaimedJob]:
+        state, by = self._state, monotonic() + START_WITHIN
+        quick = {lane for lane, each in served.items() if each.quick}
+        jobs = [ClaimedJob(r, state, served[r.lane].stats, r.lane in quick, by) for r in records]
+        if any(each.size for each in served.values()):
+            large = [job for job in jobs if parts.inputs_of(job.record)]
+            loaded = state.connection.whole([job.record for job in large], parts.inputs_of)
+            for job, whole in zip(large, loaded, strict=True):
+                job.whole = whole
+            for job in jobs:
+                job.start_by = monotonic() + START_WITHIN
+        return jobs
 
     def _return_unknown_claims(self) -> None:
         """Give back the jobs that the store gave to this worker in an answer that was lost."""
@@ -154,21 +195,9 @@ class Claimer:
         state.end_doubt(began)
         self._reconcile_at = min(state.doubt_until or 0.0, began + 1.0)
 
-    def _is_work_coming(self) -> bool:
-        store, worker = self._services.store, self._worker
-        now, linger = self._services.connection.clock.now(), worker.options.linger
-        for cell in store.scan_cells(leases.WORKER, NO_LIMIT):
-            other = cell_value(cell, leases.WorkerRecord)
-            # A worker that has not renewed since this one began may be dead, with jobs to rescue.
-            is_doubtful = other.renewed < self._began or other.expires < now
-            held = Query(states=(State.RUNNING,), worker=other.id, limit=1)
-            if is_doubtful and other.id != worker.worker_id and store.search(held):
-                return True
-        for cell in store.due_cells(now + max(linger, GATE_LINGER), CHUNK, [gates.GATE]):
-            if cell_value(cell, gates.Gate).waiters:
-                return True
-        is_soon = any(head.rank <= now + linger for head in store.heads(1, [SCHEDULED]))
-        return is_soon or bool(store.due_cells(now, 1, TIMED))
+
+def _prime_lanes(served: Lanes) -> set[str]:
+    return {lane for lane, each in served.items() if each.isolation == PRIME_SUSPECT}
 
 
 def _refused(unit: UnitOfWork, claimed: list[Record]) -> set[str]:
@@ -184,4 +213,5 @@ def _in_order(records: list[Record], order: list[str]) -> list[Record]:
     by_lane: dict[str, list[Record]] = defaultdict(list)
     for record in reversed(records):
         by_lane[record.lane].append(record)
-    return [by_lane[lane].pop() for lane in order if by_lane[lane]]
+    chosen = [by_lane[lane].pop() for lane in order if by_lane[lane]]
+    return [record for rest in by_lane.values() for record in reversed(rest)] + chosen

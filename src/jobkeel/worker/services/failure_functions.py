@@ -18,7 +18,6 @@ from jobkeel.policy.retry import Retry, default_backoff
 from jobkeel.policy.unit_of_work import HooksFor
 from jobkeel.worker.services.threads import Services
 from jobkeel.worker.shared.connection_state import ClaimedJob
-from jobkeel.worker.shared.job_stats import START_WITHIN
 
 PATIENCE = 10.0
 PATIENCE_AFTER_SIGNAL = 2.0  # shorter than the time that a stopping worker has for its last writes
@@ -42,13 +41,12 @@ class _Request:
 
 
 class FailureFunctions:
-    """For one connection's writer. Other threads use only `delays_a_breaker`."""
+    """For one connection's writer."""
 
     def __init__(self, services: Services) -> None:
         self._services = services
         self._requests: dict[ClaimedJob, _Request] = {}  # until the outcome is written
         self._waiting: list[_Request] = []
-        self._breaker_waits_until = 0.0
         self._lock = Lock()
         # Under the lock, by job name
         self._unstarted: defaultdict[str, deque[_Request]] = defaultdict(deque)
@@ -58,11 +56,6 @@ class FailureFunctions:
     def next_look(self) -> float | None:
         """How long the writer may sleep."""
         return LOOK_INTERVAL if self._waiting else None
-
-    @property
-    def delays_a_breaker(self) -> bool:
-        """Whether a failure that a breaker may count has just begun to wait for a function."""
-        return monotonic() < self._breaker_waits_until
 
     def writable(self, jobs: list[ClaimedJob]) -> list[ClaimedJob]:
         """Hold back the jobs that need a function, and add those whose wait is over."""
@@ -83,7 +76,6 @@ class FailureFunctions:
         self._give_up_on_the_late()
         answered = dict.fromkeys(request.job for request in self._waiting if request.is_over)
         self._waiting = [request for request in self._waiting if request.job not in answered]
-        self._update_breaker_wait()
         return [*(job for job in jobs if job not in asking), *answered]
 
     def retry(self, job: ClaimedJob) -> Retry:
@@ -100,11 +92,6 @@ class FailureFunctions:
         if self._requests:
             for job in set(jobs) - unwritten:
                 self._requests.pop(job, None)
-            self._update_breaker_wait()
-
-    def _update_breaker_wait(self) -> None:
-        limited = (r.asked + START_WITHIN for job, r in self._requests.items() if job.record.limits)
-        self._breaker_waits_until = max(limited, default=0.0)
 
     def _request_for(self, job: ClaimedJob) -> _Request | None:
         record, registry = job.record, self._services.worker.app.registry

@@ -23,6 +23,11 @@ class LeaseKeeper:
         self._length = services.worker.app.lease
         self._started: float | None = None
         self._is_starting = True
+        self._parameters = {
+            name: list(job.signature.parameters)
+            for name, job in services.worker.app.registry.by_name.items()
+            if any(limit.is_exclusive for limit in job.limits)
+        }
 
     def step(self) -> None:
         interval = self._length / RENEWALS
@@ -60,6 +65,10 @@ class LeaseKeeper:
             polled=polled and polled + self._services.connection.store_clock.offset,
             queues=list(worker.options.queues),
             names=sorted(worker.app.registry.by_name),
+            parameters=self._parameters,
+            conflicts=self._services.connection.conflicts.total,
+            hot_cell=self._services.connection.conflicts.hot_cell(),
+            unwritten_for=self._services.state.unwritten_for(),
             processes=capacity.processes,
             slots=capacity.slots,
             unready=capacity.unready,
@@ -72,11 +81,16 @@ class LeaseKeeper:
     def give_up(self) -> None:
         """End the lease. But if jobs may still be ours, let it run out so that they are rescued."""
         if not self._services.state.may_hold_jobs():
-            key = leases.WORKER + self._services.worker.worker_id
-            self._services.connection.transact(lambda unit: unit.delete_cell(key))
+            worker_id = self._services.worker.worker_id
+            self._services.connection.transact(partial(leases.end, worker_id=worker_id))
 
 
-def rescue(services: Services, now: float) -> float:
+def rescue_step(services: Services) -> None:
+    now = services.connection.clock.now()
+    services.closing.wait(min(_rescue(services, now) - now, services.worker.app.lease / RENEWALS))
+
+
+def _rescue(services: Services, now: float) -> float:
     """Take back the jobs of workers whose leases have run out. Return when to look again."""
     lease, length = services.state.lease, services.worker.app.lease
     # A worker that has been out of touch itself cannot tell whether the others are dead.

@@ -1,14 +1,17 @@
-"""Noticing in the store that a running job or the whole worker is to stop. Upkeep calls this."""
+"""Noticing in the store that a running job or the whole worker is to stop."""
 
-import math
+from contextlib import suppress
 from time import monotonic
 
+from jobkeel.errors import Conflict
+from jobkeel.model.changes import Changes
 from jobkeel.model.records import Ending
 from jobkeel.policy import operations, runs
 from jobkeel.worker.services.threads import Services
+from jobkeel.worker.shared.connection_state import ClaimedJob
 
 IMPORTED = monotonic()  # the command imports the worker before the App
-CHECK_INTERVAL = 0.2
+CHECK_INTERVAL, LONGEST_PAUSE = 0.2, 1.0
 
 
 class StopRequests:
@@ -18,22 +21,32 @@ class StopRequests:
         # A restart that was asked for while the App was loading may be meant for newer code.
         is_recent = control.restarted > IMPORTED + services.connection.store_clock.offset
         self._restarts = control.restarts - is_recent
-        self._checked = 0.0
+        self._wake = services.state.upkeep_event()
 
-    def check(self, now: float) -> float:
+    def step(self) -> None:
         """Obey a restart, and stop jobs that were cancelled or are no longer this worker's."""
-        if now < self._checked + CHECK_INTERVAL:
-            return self._checked + CHECK_INTERVAL
-        worker, unit = self._services.worker, self._services.connection.unit_of_work()
-        self._checked = now
-        if operations.control(unit).restarts > self._restarts:
+        services, worker = self._services, self._services.worker
+        self._wake.clear()
+        if operations.control(services.connection.unit_of_work()).restarts > self._restarts:
             worker.request_stop("restart")
-        running = [job for job in worker.running_jobs() if job.source is self._services.state]
-        current, reasons = unit.jobs(job.record.id for job in running), {}
+        running = [job for job in worker.running_jobs() if job.source is services.state]
+        if running := [job for job in running if job.stop is None]:
+            self._check(running)
+        if not services.closing.wait(CHECK_INTERVAL):
+            self._wake.wait(min(worker.options.sleep, LONGEST_PAUSE) - CHECK_INTERVAL)
+
+    def _check(self, running: list[ClaimedJob]) -> None:
+        """The records are read only once a token has moved."""
+        store = self._services.store
+        if not any(job.record.cancelling for job in running):
+            with suppress(Conflict):
+                store.commit(Changes(read_jobs={j.record.id: j.record.token for j in running}))
+                return
+        current = {job.id: job for job in store.jobs([job.record.id for job in running])}
+        reasons = {}
         for job in running:
             if not runs.is_same_run(job.record, current.get(job.record.id)):
                 reasons[job] = Ending.INTERRUPTED
             elif current[job.record.id].cancelling:
                 reasons[job] = Ending.CANCELLED
-        worker.stop_jobs(reasons)
-        return math.inf
+        self._services.worker.stop_jobs(reasons)

@@ -76,7 +76,7 @@ class Services:
     def close(self, timeout: float) -> None:
         state, deadline = self.state, monotonic() + timeout
         self.closing.set()
-        for event in (state.to_claim, state.to_write, state.to_upkeep, state.to_submit):
+        for event in (state.to_claim, state.to_write, state.to_rekey, *state.to_upkeep):
             event.set()
         for thread in self._awaited:
             thread.join(max(0, deadline - monotonic()))

@@ -1,107 +1,153 @@
-"""The thread that does what is due at a certain time: delayed jobs, timers, schedules, rescues.
+"""The threads that do what is due: delayed jobs, cells' timers, and pruning.
 
-Every worker does this for each of its connections. There is no leader.
+Each task has a thread of its own, so none can starve another. Every worker does all of them, and
+there is no leader. But a worker that has lost a race to another stands by for a while, and steps
+in only if the work stops moving. So adding workers adds no conflicts.
 """
 
 import math
+import random
 import threading
-from collections.abc import Callable
+from abc import ABC, abstractmethod
+from collections.abc import Hashable, Sequence
+from contextlib import suppress
 from functools import partial
 from time import monotonic
 
-from jobkeel.definitions.schedules import Schedule
+from jobkeel.errors import Conflict, StoreUnavailable
+from jobkeel.model.changes import CHUNK
 from jobkeel.model.lanes import SCHEDULED
-from jobkeel.policy import timers
-from jobkeel.policy.cell_kinds import TIMED
-from jobkeel.policy.submission import DEFERRED
-from jobkeel.worker.services.lease import rescue
-from jobkeel.worker.services.stop_requests import StopRequests
+from jobkeel.policy import retention, timers
+from jobkeel.policy.unit_of_work import UnitOfWork
 from jobkeel.worker.services.threads import Services
 
-SHORTEST_ROUND = 0.05  # however many hints come
-LONGEST_ROUND = 1.0
+LONGEST_PAUSE = 1.0
+SHORTEST_PAUSE, BUSY_PAUSE = 0.05, 0.25  # however many hints come; and once they bring nothing
 CLAIM_FIRST = 0.005  # a hint wakes the claimer too, and that goes first: a new job waits for it
-TASK_WAIT = 0.05  # how long a round waits for a task that has a thread of its own
-FIRST_ROUND_WAIT = 10.0  # after this, `kept_up` no longer waits for such a task
-MOST_TIMERS = 200  # in one round
-_QUICK_TIMERS = [prefix for prefix in TIMED if prefix != DEFERRED]
-Task = Callable[[float], float]  # takes the store's time, and returns when it is due again
+STAND_BY, STUCK_AFTER = 5.0, 0.2
+HOUSEKEEPING_INTERVAL = 3.0
 
 
-class Upkeep:
+class Task(ABC):
+    largest_chunk = CHUNK
+
     def __init__(self, services: Services) -> None:
-        self._services = services
-        self._connection = services.connection
-        self._began = services.connection.clock.now()
-        self._each_round = (self._admit_due, self._fire_timers, StopRequests(services).check)
-        address = services.connection.address  # a schedule may use another name for this store
-        own = [s for s in services.worker.app.schedules if s.connection.address == address]
-        tasks: list[Task] = [partial(rescue, services), *(partial(self._fire, s) for s in own)]
-        self._due_at = dict.fromkeys(tasks, 0.0)
-        self._untried = set(tasks)
-        self._first_round_ends = monotonic() + FIRST_ROUND_WAIT
+        self.services = services
+        self.chunk = self.largest_chunk
+        self._wake: threading.Event = services.state.upkeep_event()
+        self._stand_by_until = 0.0
+        self._first: tuple[Hashable, float] = (None, 0.0)  # what was due first, and since when
+        self._rest = SHORTEST_PAUSE
+
+    @abstractmethod
+    def look(self, now: float) -> tuple[Hashable, float]:
+        """What comes first, and when it is due."""
+
+    @abstractmethod
+    def act(self) -> bool:
+        """Do a chunk of what is due. Return False if another worker got there first."""
 
     def step(self) -> None:
-        services, state, clock = self._services, self._services.state, self._connection.clock
-        state.to_upkeep.clear()
-        began, due = monotonic(), math.inf
-        for task, at in self._due_at.items():
-            if at <= clock.now():
-                self._start(task, at)
-        # Decided before due jobs are admitted, so that what those tasks made due is among them.
-        is_complete = not self._untried or monotonic() > self._first_round_ends
-        for task in self._each_round:
-            with services.surviving("upkeep"):
-                due = min(due, task(clock.now()))
-        if is_complete and not state.kept_up.is_set():
-            state.kept_up.set()
-            state.to_claim.set()
-        wait = min(due, *self._due_at.values()) - clock.now()
-        wait = min(wait, services.worker.options.sleep, LONGEST_ROUND)
-        if wait > 0 and state.to_upkeep.wait(wait):
-            pause = max(CLAIM_FIRST, began + SHORTEST_ROUND - monotonic())
-            services.closing.wait(max(0, min(due - clock.now(), pause)))
-
-    def _start(self, task: Task, at: float) -> None:
-        """Run it in a thread, as it may call the app's code: a time zone, or a hook's key."""
-        awaited_until = monotonic() + TASK_WAIT
-
-        def run() -> None:
-            again = at
-            with self._services.surviving("upkeep"):
-                again = task(self._connection.clock.now())
-            self._due_at[task] = again
-            self._untried.discard(task)
-            if monotonic() >= awaited_until:
-                self._services.state.to_upkeep.set()
-
-        thread = threading.Thread(target=run, name="jobkeel-upkeep-task", daemon=True)
-        self._due_at[task] = math.inf
-        try:
-            thread.start()
-        except RuntimeError:  # the system allows no more threads
-            run()
+        clock, began = self.services.connection.clock, monotonic()
+        self._wake.clear()
+        first, due = self.look(clock.now())
+        if first != self._first[0]:
+            self._first = first, began
+        if due > clock.now():
+            self._sleep(began, due - clock.now())
+        elif began < self._stand_by_until and began - self._first[1] < STUCK_AFTER:
+            self.services.closing.wait(STUCK_AFTER * random.uniform(1, 1.5))
         else:
-            thread.join(TASK_WAIT)
+            self._try()
 
-    def _admit_due(self, now: float) -> float:
-        heads = self._services.store.heads(1, [SCHEDULED])
-        first = min((head.rank for head in heads), default=math.inf)
-        if first <= now:
-            self._connection.transact(timers.admit_due)
-        return first
+    def _try(self) -> None:
+        """A chunk that failed is tried again smaller, in case its size was the cause."""
+        has_won = False
+        try:
+            has_won = self.act()
+            self.chunk = min(2 * self.chunk, self.largest_chunk)
+        except (Conflict, StoreUnavailable):
+            self.chunk = max(1, self.chunk // 4)
+            raise
+        finally:
+            self._stand_by_until = 0.0 if has_won else monotonic() + STAND_BY
+            self._rest = SHORTEST_PAUSE
 
-    def _fire_timers(self, now: float) -> float:
-        store = self._services.store
-        if store.due_cells(now, 1, [DEFERRED]):
-            self._services.state.to_submit.set()
-        cells = store.due_cells(now + LONGEST_ROUND, MOST_TIMERS, _QUICK_TIMERS)
-        if due := [cell.key for cell in cells if cell.due is not None and cell.due <= now]:
-            self._connection.transact(partial(timers.fire_timers, keys=due))
-        return min((cell.due or now for cell in cells), default=math.inf)
+    def _sleep(self, began: float, until_due: float) -> None:
+        pause = min(until_due, self.services.worker.options.sleep, LONGEST_PAUSE)
+        if not self._wake.wait(pause):
+            self._rest = SHORTEST_PAUSE
+            return
+        rest = max(CLAIM_FIRST, began + self._rest - monotonic())
+        self._rest = min(1.25 * self._rest, BUSY_PAUSE) if rest > CLAIM_FIRST else SHORTEST_PAUSE
+        self.services.closing.wait(max(0, min(began + until_due - monotonic(), rest)))
 
-    def _fire(self, schedule: Schedule, now: float) -> float:
-        if self._services.worker.stop_reason:
-            return math.inf
-        upcoming = self._connection.transact(partial(schedule.fire, watched_since=self._began))
-        return min(upcoming, now + 3600)
+
+class DueJobs(Task):
+    def look(self, now: float) -> tuple[Hashable, float]:
+        heads = self.services.store.heads(1, [SCHEDULED])
+        return (heads[0], heads[0].rank) if heads else (None, math.inf)
+
+    def act(self) -> bool:
+        self.services.connection.transact(partial(timers.admit_due, most=self.chunk), patience=0)
+        return True
+
+
+class Timers(Task):
+    def __init__(self, services: Services, prefixes: Sequence[str], chunk: int) -> None:
+        self.largest_chunk = chunk
+        super().__init__(services)
+        self._prefixes = prefixes
+        self._due: list[str] = []
+        self._failed: dict[str, float] = {}  # they get a turn of their own, after the others
+
+    def look(self, now: float) -> tuple[Hashable, float]:
+        self._failed = {key: at for key, at in self._failed.items() if at > now}
+        most = self.chunk + len(self._failed)
+        cells = self.services.store.due_cells(now + LONGEST_PAUSE, most, self._prefixes)
+        dues = {c.key: max(c.due or now, self._failed.get(c.key, 0.0)) for c in cells}
+        self._due = [key for key, due in dues.items() if due <= now]
+        first = min(cells, key=lambda cell: dues[cell.key], default=None)
+        return ((first.key, first.version), dues[first.key]) if first else (None, math.inf)
+
+    def act(self) -> bool:
+        if not self._due:  # the first has come due since the look
+            return True
+
+        def fire(unit: UnitOfWork) -> bool:
+            timers.fire_timers(unit, self._due)
+            return bool(unit.changed_cells)
+
+        try:
+            return self.services.connection.transact(fire, patience=0.1)
+        except StoreUnavailable:
+            raise
+        except Exception:
+            # One that waits for a lock, or cannot be read, must not hold up the rest.
+            self.chunk = max(1, len(self._due) // 4)
+            if len(self._due) == 1:
+                self._failed[self._due[0]] = self.services.connection.clock.now() + LONGEST_PAUSE
+            raise
+
+
+class Housekeeping:
+    """Deletes the jobs whose retention has ended, and lets the store tidy itself."""
+
+    def __init__(self, services: Services) -> None:
+        self._services = services
+        self._chunk = CHUNK
+
+    def step(self) -> None:
+        services, chunk, is_behind = self._services, self._chunk, False
+        self._chunk = max(1, chunk // 4)  # unless it gets through
+        with suppress(Conflict):  # another worker is at it
+            prune = partial(self._prune, most=chunk)
+            is_behind = services.connection.transact(prune, patience=0) == chunk
+        self._chunk = min(2 * chunk, CHUNK)
+        services.store.tidy()
+        services.closing.wait(0.01 if is_behind else HOUSEKEEPING_INTERVAL * random.uniform(0.7, 1))
+
+    def _prune(self, unit: UnitOfWork, most: int) -> int:
+        expired = self._services.store.expired(unit.now, most)
+        retention.prune(unit, expired)
+        return len(expired)

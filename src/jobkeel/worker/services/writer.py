@@ -34,7 +34,7 @@ class Writer:
             jobs = self._functions.writable(jobs)
             unwritten = set(jobs)
             # Jobs that share nothing go first, so that a busy batch or key does not delay them.
-            shared = [j for j in jobs if (r := j.record).places or r.limits or r.key]
+            shared = [j for j in jobs if (r := j.record).places or r.key]
             plain = list(filterfalse(set(shared).__contains__, jobs)) if shared else jobs
             for part in (plain, shared):
                 self._write_outcomes(part, unwritten)
@@ -44,7 +44,7 @@ class Writer:
         finally:
             self._functions.forget(jobs, unwritten)
             state.end_write(jobs, unwritten, unrecorded)
-            if state.has_more:
+            if state.has_more or state.released:
                 state.to_claim.set()
             if not state.held and (worker.stop_reason or worker.options.stop_when_empty):
                 worker.wake_claimers()
@@ -104,6 +104,7 @@ class Writer:
 
     def _commit(self, jobs: list[ClaimedJob], rule: Rule) -> dict[str, Record]:
         def decide(unit: UnitOfWork) -> dict[str, Record]:
+            unit.writer = self._services.worker.worker_id
             unit.hooks_for = self._functions.hooks_for(unit.hooks_for)
             return _apply(unit, jobs, rule)
 

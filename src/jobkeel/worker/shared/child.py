@@ -18,7 +18,7 @@ from jobkeel.model.records import Ending, ErrorRecord
 from jobkeel.worker import protocol
 from jobkeel.worker.protocol import NEWS, Assign, Inbox, Message, Report, Setup, frame
 from jobkeel.worker.shared.connection_state import ClaimedJob, Done
-from jobkeel.worker.shared.job_stats import CLAIM_AHEAD, START_WITHIN, JobStats
+from jobkeel.worker.shared.job_stats import BYTE_TIME, CLAIM_AHEAD, START_WITHIN, JobStats
 
 KILL_AFTER = 2.0  # seconds from an order to stop or exit until the kill
 SIGNALS_ARRIVE_WITHIN = 1.5
@@ -27,7 +27,6 @@ START_ALLOWANCE = 0.5  # seconds in which a job that goes to a free slot must st
 PROGRAM = "from jobkeel.worker.child.main import main; main({!r})"
 Ended = tuple[ClaimedJob, Outcome]
 SAMPLES = 32  # how many of the runs that a child reports at once are measured
-BYTE_TIME = 1e-8  # seconds to pass on a byte. It keeps a claim of large jobs to a few megabytes
 
 
 class DoubtfulFailure(NamedTuple):
@@ -124,11 +123,12 @@ class Child:
         start_by = min(start_by, source.lease.safe_until)
         first, self._assigned = self._assigned, self._assigned + len(jobs)
         self.jobs.update(enumerate(jobs, first))
+        records = [job.whole or job.record for job in jobs]
         for job in jobs:
-            job.start_by = start_by
+            job.start_by, job.whole = start_by, None
         if self.solo and was_idle:
             jobs[0].began = now
-        offset, records = source.connection.store_clock.offset, [job.record for job in jobs]
+        offset = source.connection.store_clock.offset
         self.send(Assign(first, start_by, offset, source.connection.name, records))
 
     def stop(self, job: ClaimedJob, why: Ending) -> None:
@@ -241,7 +241,7 @@ class Child:
         for job in running:
             age = now - (job.began or now)
             if job.quick and age > CLAIM_AHEAD:
-                job.stats.mean_run_time = max(job.stats.mean_run_time, age)
+                job.stats.has_run_for(age)
             if job.is_overdue(now):
                 self.stop(job, Ending.TIMED_OUT)
         if len(self.jobs) > len(running):
@@ -317,7 +317,7 @@ def _measure(ended: list[Ended]) -> None:
             size = len(job.record.args) + len(outcome.result)
             times[job.stats].append(outcome.finished - outcome.started + size * BYTE_TIME)
     for stats, runs in times.items():
-        stats.mean_run_time = (stats.mean_run_time + sum(runs)) / (1 + len(runs))
+        stats.measure(runs)
 
 
 def _stop_outcome(job: ClaimedJob, reported: Outcome) -> Outcome:

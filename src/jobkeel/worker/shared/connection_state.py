@@ -1,15 +1,17 @@
 """A worker's state toward one connection: its lease there, and the jobs that it has claimed."""
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from itertools import accumulate
 from time import monotonic
 from typing import NamedTuple
 
 from msgspec import Struct
 
 from jobkeel.engine.connection import Connection
+from jobkeel.model.changes import CHUNK_BYTES
 from jobkeel.model.plans import Outcome
-from jobkeel.model.records import Ending, Record
+from jobkeel.model.records import Ending, Limit, Record
 from jobkeel.worker.shared.job_stats import JobStats
 
 
@@ -28,6 +30,8 @@ class ClaimedJob(Struct, eq=False, gc=False):
     stats: JobStats
     quick: bool  # it may wait in line behind others
     start_by: float
+    whole: Record | None = None  # with its large values, until it is sent to a child
+    limits: Sequence[Limit] = ()  # those that it has permits of
     began: float | None = None
     progress: tuple[float, str | None] | None = None
     progress_queued: bool = False  # the writer has been asked to record its start and progress
@@ -38,7 +42,13 @@ class ClaimedJob(Struct, eq=False, gc=False):
     loading_time: float = 0.0  # the sum of its past waits for providers, which no timeout counts
     traceback: str = ""  # where it was when it was told to stop
     outcome: Outcome | None = None
+    weight: int = 0  # the bytes that writing its outcome may move, if they are many
     outdated: bool = False  # the writer must read the record again before it writes
+
+    @property
+    def is_exclusive(self) -> bool:
+        """It keeps its permits until its outcome is stored, or a crash could break the order."""
+        return any(limit.is_exclusive for limit in self.limits)
 
     def record_loading(self, at: float, *, begins: bool) -> None:
         if self.loads:
@@ -64,12 +74,16 @@ class ConnectionState:
         self._lock = lock
         self.to_claim = threading.Event()  # each of these wakes one service
         self.to_write = threading.Event()
-        self.to_upkeep = threading.Event()
-        self.to_submit = threading.Event()
+        self.to_rekey = threading.Event()
+        self.to_upkeep: list[threading.Event] = []
         self.lease = Lease()
         self.held: set[ClaimedJob] = set()  # from its claim until its outcome is stored
         self.finished: list[ClaimedJob] = []  # their outcomes wait for the writer
         self.progressed: set[ClaimedJob] = set()  # their progress waits for the writer
+        self.released: list[ClaimedJob] = []  # their permits wait for the claimer
+        self.unwritten_bytes = 0
+        self._without_keys: dict[str, str] = {}
+        self._being_written: list[ClaimedJob] = []
         self.writing = 0  # how many outcomes are on their way to the store
         self.write_failing = False
         self.looking = False  # the claimer is looking for jobs, and so may add to `held`
@@ -77,7 +91,7 @@ class ConnectionState:
         self.hinted = 0.0
         self.polled = 0.0  # when the claimer last ran with a live lease and no failing write
         self.drained_at: int | None = None  # `worker.completed` when no work was ready or coming
-        self.kept_up = threading.Event()  # upkeep has made its first round
+        self.kept_up = threading.Event()  # each schedule has been looked at
         self.doubt_until: float | None = None  # an unanswered claim may take effect until then
         self._earlier_doubt: float | None = None
 
@@ -86,7 +100,17 @@ class ConnectionState:
         with self._lock:
             self.hinted = monotonic()
         self.to_claim.set()
-        self.to_upkeep.set()
+        self.wake_upkeep()
+
+    def upkeep_event(self) -> threading.Event:
+        """A new event, which every hint sets."""
+        with self._lock:
+            self.to_upkeep.append(threading.Event())
+            return self.to_upkeep[-1]
+
+    def wake_upkeep(self) -> None:
+        for event in self.to_upkeep:
+            event.set()
 
     def set_lease(self, lease: Lease) -> None:
         with self._lock:
@@ -115,6 +139,22 @@ class ConnectionState:
             self.held.update(jobs)
             self.doubt_until = self._earlier_doubt
 
+    def take_released(self) -> list[ClaimedJob]:
+        with self._lock:
+            released, self.released = self.released, []
+            return released
+
+    def ask_for_keys(self, lanes: dict[str, str]) -> None:
+        with self._lock:
+            self._without_keys |= lanes
+            self.to_rekey.set()
+
+    def take_lanes_without_keys(self) -> dict[str, str]:
+        with self._lock:
+            lanes, self._without_keys = self._without_keys, {}
+            self.to_rekey.clear()
+            return lanes
+
     def known_claims(self) -> set[tuple[str, int]]:
         with self._lock:
             return {(job.record.id, job.record.claim) for job in self.held}
@@ -134,7 +174,10 @@ class ConnectionState:
     def begin_write(self, most: int) -> tuple[list[ClaimedJob], list[ClaimedJob]]:
         """Take the jobs that have an outcome to write, and the running ones that have progress."""
         with self._lock:
-            ended = self.finished[:most]
+            if self.unwritten_bytes > CHUNK_BYTES:
+                totals = accumulate(job.weight for job in self.finished[:most])
+                most = max(1, sum(total <= CHUNK_BYTES for total in totals))
+            ended = self._being_written = self.finished[:most]
             del self.finished[:most]
             running = [job for job in self.progressed if job.outcome is None]
             self.progressed, self.writing = set(), len(ended)
@@ -149,10 +192,25 @@ class ConnectionState:
             if unwritten:
                 self.held.update(unwritten)
                 self.finished += [job for job in ended if job in unwritten]
-            self.writing, self.write_failing = 0, bool(unwritten)
+            self.writing, self.write_failing, self._being_written = 0, bool(unwritten), []
+            for job in [
+                job for job in ended if (job.weight or job.limits) and job not in unwritten
+            ]:
+                self.unwritten_bytes -= job.weight
+                if job.is_exclusive:
+                    self.released.append(job)
             for job in unrecorded:
                 job.progress_queued = False
 
     def unwritten(self) -> int:
         with self._lock:
             return len(self.finished) + self.writing
+
+    def unwritten_for(self) -> float:
+        """The age in seconds of the oldest outcome that is not stored yet."""
+        with self._lock:
+            outcomes = [job.outcome for job in self._being_written + self.finished]
+        now = monotonic() + self.connection.store_clock.offset
+        return now - min(
+            (each.finished for each in outcomes if each and each.finished), default=now
+        )

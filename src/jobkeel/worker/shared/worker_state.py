@@ -17,20 +17,24 @@ from typing import NamedTuple
 from jobkeel import system
 from jobkeel.app.application import App
 from jobkeel.engine.connection import Connection
+from jobkeel.model.changes import CHUNK_BYTES
 from jobkeel.model.lanes import PRIME_SUSPECT, SUSPECT, ReadyLane
+from jobkeel.model.parts import LARGE, parts_of
 from jobkeel.model.plans import Outcome
 from jobkeel.model.records import Ending
 from jobkeel.policy import leases
+from jobkeel.runtime.rekeying import lacks_keys
 from jobkeel.worker.background import BackgroundQueue
 from jobkeel.worker.options import WorkerOptions
 from jobkeel.worker.protocol import Mode, Setup
 from jobkeel.worker.shared.child import Child
 from jobkeel.worker.shared.connection_state import ClaimedJob, ConnectionState
-from jobkeel.worker.shared.job_stats import QUICK, START_WITHIN, JobStats
+from jobkeel.worker.shared.job_stats import BYTE_TIME, QUICK, START_WITHIN, FirstRuns, JobStats
 from jobkeel.worker.shared.left_jobs import LeftJobs
 from jobkeel.worker.shared.pool import Pool, Room
 
 MOST_UNWRITTEN = 3000  # with more outcomes waiting for the store, no more jobs are claimed
+MOST_BYTES = 4 * CHUNK_BYTES  # nor with more of those outcomes, or of jobs on their way to children
 
 
 class Served(NamedTuple):
@@ -40,10 +44,19 @@ class Served(NamedTuple):
     pool: Pool
     stats: JobStats
     isolation: str
+    name: str = ""
+    size: int = 0  # about how many bytes each job has, if that is a lot
+    lacks_keys: bool = False  # for some of this code's limits
+    has_breaker: bool = False  # it may open at any moment, so no job is claimed ahead
+    is_exclusive: bool = False
+
+    @property
+    def run_time(self) -> float:
+        return self.stats.mean_run_time + self.size * BYTE_TIME
 
     @property
     def quick(self) -> bool:
-        return not self.isolation and self.stats.mean_run_time < QUICK
+        return not self.isolation and not self.has_breaker and self.run_time < QUICK
 
 
 class Capacity(NamedTuple):
@@ -72,6 +85,7 @@ class WorkerState:
         self._set_aside: ClaimedJob | None = None  # that job, while others still run
         self._left = LeftJobs(self.log)
         self._stats: dict[str, JobStats] = {}
+        self._first_runs = FirstRuns()
         self._make_pools()
 
     def _make_pools(self) -> None:
@@ -142,10 +156,20 @@ class WorkerState:
                 self._tell_why_left(lane)
                 return None
             if job.name not in self._stats:
-                self._stats[job.name] = JobStats(job, self.options.defaults)
+                self._stats[job.name] = JobStats(job, self.options.defaults, self._first_runs)
         is_suspect = lane.isolation in (SUSPECT, PRIME_SUSPECT)
         pool = self._alone if is_suspect else self._async if job.is_async else self._sync
-        return Served(lane.queue, pool, self._stats[job.name], lane.isolation)
+        return Served(
+            lane.queue,
+            pool,
+            self._stats[job.name],
+            lane.isolation,
+            job.name,
+            lane.size,
+            lacks_keys(job, lane),
+            any(limit.kind == "breaker" for limit in job.limits),
+            any(limit.is_exclusive for limit in job.limits),
+        )
 
     def begin_look(
         self, source: ConnectionState, run_times: Mapping[Pool, float | None], *, is_due: bool
@@ -157,7 +181,14 @@ class WorkerState:
         with self.lock:
             now = monotonic()
             source.has_more |= is_due  # until a look shows otherwise
-            if self.stop_reason or source.unwritten() > MOST_UNWRITTEN or self._may_take <= 0:
+            unsent = sum(len(child.unsent) for child in self.children())
+            is_behind = source.unwritten_bytes + unsent > MOST_BYTES
+            if (
+                self.stop_reason
+                or is_behind
+                or source.unwritten() > MOST_UNWRITTEN
+                or self._may_take <= 0
+            ):
                 source.looking = False
             elif run_times and not is_due:
                 source.looking = any(p.room(now).claim_size(t) for p, t in run_times.items())
@@ -220,6 +251,15 @@ class WorkerState:
         """A job has left the pools. Queue its outcome for its connection's writer."""
         job.outcome = outcome
         job.source.finished.append(job)
+        if outcome.error or len(outcome.result) > LARGE:
+            job.weight = len(outcome.result)
+            if outcome.error:  # a failure's hooks get a copy of the whole job
+                stored = sum(part.size for part in parts_of(job.record))
+                job.weight += len(outcome.error.traceback) + stored
+            job.source.unwritten_bytes += job.weight
+        if job.limits and not job.is_exclusive:
+            job.source.released.append(job)
+            job.source.to_claim.set()
         if outcome.ending is Ending.RETURNED:
             self._allowance += 1
             for field in outcome.unknown_fields:  # a lane's name does not show every field

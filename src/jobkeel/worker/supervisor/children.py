@@ -5,14 +5,14 @@ import selectors
 from functools import partial
 
 from jobkeel import system
-from jobkeel.model.records import Ending, Record
+from jobkeel.model.records import Ending
 from jobkeel.worker.shared.child import Child, DoubtfulFailure
+from jobkeel.worker.shared.connection_state import ClaimedJob
 from jobkeel.worker.shared.pool import Pool
 from jobkeel.worker.shared.worker_state import WorkerState
 
 log = logging.getLogger("jobkeel")
 RECORD_START_AFTER = 0.5  # a shorter run is written only once, when it ends
-RECORD_RATED_START_AFTER = 0.05  # a rate limit's window moves on only once the start is recorded
 PROGRESS_INTERVAL = 0.2
 
 
@@ -84,17 +84,15 @@ class Children:
         for child in self._worker.children():
             for job in child.running():
                 age = now - (job.began or now)
-                if not job.progress_queued and (
-                    (is_progress_due and (age > RECORD_START_AFTER or job.progress is not None))
-                    or (age > RECORD_RATED_START_AFTER and _holds(job.record, "rate"))
-                ):
+                is_worth_it = age > RECORD_START_AFTER or job.progress is not None
+                if is_progress_due and is_worth_it and not job.progress_queued:
                     job.progress_queued = True
                     job.source.progressed.add(job)
                 # A concurrency limit promises no overlap, so its job must not outlive the lease.
-                if now > job.source.lease.safe_until and _holds(job.record, "concurrency"):
+                if now > job.source.lease.safe_until and _has_slot(job):
                     child.stop(job, Ending.INTERRUPTED)
                     child.kill()
 
 
-def _holds(record: Record, kind: str) -> bool:
-    return any(limit.kind == kind and limit.gate in record.permits for limit in record.limits)
+def _has_slot(job: ClaimedJob) -> bool:
+    return any(limit.kind == "concurrency" for limit in job.limits)

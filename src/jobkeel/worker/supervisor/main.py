@@ -15,19 +15,20 @@ from jobkeel.engine.connection import distinct
 from jobkeel.engine.extension import AfterCommit
 from jobkeel.errors import ConfigurationError, Conflict, StoreError, StoreUnavailable
 from jobkeel.handles.info import JobInfo
+from jobkeel.policy.cell_kinds import QUICK_TIMERS, SLOW_TIMERS
 from jobkeel.policy.events import events
 from jobkeel.policy.unit_of_work import UnitOfWork
 from jobkeel.worker import monkey_patching, output
 from jobkeel.worker.logs import log_event
 from jobkeel.worker.options import WorkerOptions
-from jobkeel.worker.services import rollups
+from jobkeel.worker.services import rollups, schedules, upkeep
 from jobkeel.worker.services.claimer import Claimer
 from jobkeel.worker.services.failure_functions import FailureFunctions
 from jobkeel.worker.services.hints import pass_on_hints
-from jobkeel.worker.services.lease import LeaseKeeper
-from jobkeel.worker.services.slow_upkeep import keep_house, submit_deferred
+from jobkeel.worker.services.lease import LeaseKeeper, rescue_step
+from jobkeel.worker.services.rekeying import Rekeying
+from jobkeel.worker.services.stop_requests import StopRequests
 from jobkeel.worker.services.threads import Services
-from jobkeel.worker.services.upkeep import Upkeep
 from jobkeel.worker.services.writer import Writer
 from jobkeel.worker.shared.worker_state import WorkerState
 from jobkeel.worker.supervisor.app_code import AppCodeThreads
@@ -52,6 +53,7 @@ class Supervisor:
         self.worker = worker = WorkerState(app, options, served)
         self._services = [Services(worker, state) for state in worker.connections]
         self._leases = [LeaseKeeper(services) for services in self._services]
+        self._claimers: list[Claimer] = []
         self._selector = selectors.DefaultSelector()
         self._children = Children(worker, self._selector)
         self._stopping = Stopping(worker)
@@ -84,13 +86,18 @@ class Supervisor:
         for services, lease in zip(self._services, self._leases, strict=True):
             after_commit = AfterCommit(partial(self._after_commit, services))
             services.connection.extensions.append(after_commit)
-            functions = FailureFunctions(services)
+            self._claimers.append(claimer := Claimer(services))
             services.start("lease", lease.step)
-            services.start("upkeep", Upkeep(services).step)
-            services.start("claim", Claimer(services, functions).step)
-            services.start("write", Writer(services, functions).step)
-            services.start("deferred", partial(submit_deferred, services))
-            services.start("housekeeping", partial(keep_house, services))
+            services.start("claim", claimer.step)
+            services.start("write", Writer(services, FailureFunctions(services)).step)
+            services.start("stop requests", StopRequests(services).step)
+            services.start("due jobs", upkeep.DueJobs(services).step)
+            services.start("timers", upkeep.Timers(services, QUICK_TIMERS, 200).step)
+            services.start("slow timers", upkeep.Timers(services, SLOW_TIMERS, 50).step)
+            services.start("housekeeping", upkeep.Housekeeping(services).step)
+            services.start("rescue", partial(rescue_step, services))
+            services.start("rekeying", Rekeying(services).step, awaited=False)
+            schedules.start(services)
             if listen := services.connection.listen:  # it only reads, and may be in a long wait
                 services.start("hints", partial(pass_on_hints, services, listen), awaited=False)
             rollups.attach(services)
@@ -100,9 +107,9 @@ class Supervisor:
         if unit.hints:
             services.hint()
         elif unit.sets_timers:
-            services.state.to_upkeep.set()
+            services.state.wake_upkeep()
         if not self.worker.options.quiet and unit.after:
-            self.worker.log.send(self._log_events, unit, weight=len(unit.after))
+            self.worker.log.send(self._log_events, unit, weight=len(unit.after) + unit.kilobytes)
 
     def _log_events(self, unit: UnitOfWork) -> None:
         for event, job in events(unit):
@@ -171,9 +178,11 @@ class Supervisor:
         with worker.lock:
             for child in worker.children():
                 child.kill()
-        for services, lease in zip(self._services, self._leases, strict=True):
+        for number, (services, lease) in enumerate(zip(self._services, self._leases, strict=True)):
             services.close(timeout=1.0)
             try:
+                for claimer in self._claimers[number : number + 1]:  # none, if it never started
+                    claimer.limits.close()
                 lease.give_up()
             except (StoreError, Conflict):
                 pass  # the lease runs out by itself

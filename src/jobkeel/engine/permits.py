@@ -1,0 +1,126 @@
+"""The permits that one worker holds. Only one thread may use this."""
+
+import math
+from collections.abc import Sequence
+from functools import partial
+
+from jobkeel.engine.connection import Connection
+from jobkeel.errors import Conflict
+from jobkeel.model.lanes import line_of
+from jobkeel.model.records import Ending, Limit, Record
+from jobkeel.policy import visits
+from jobkeel.policy.shares import Share
+from jobkeel.policy.visits import Request, Result, Visitor
+
+_FAILURES = (Ending.FAILED, Ending.TIMED_OUT)
+
+
+class Permits:
+    def __init__(self, connection: Connection, visitor: Visitor) -> None:
+        self._connection = connection
+        self._visitor = visitor
+        self._shares: dict[str, Share] = {}
+        self._in_doubt: dict[str, Limit] = {}  # gates that a commit with no reply may have changed
+        # By job and claim: its limits, each with whether it has a permit of it
+        self._granted: dict[tuple[str, int], dict[Limit, bool]] = {}
+
+    @property
+    def is_idle(self) -> bool:
+        return not self._shares and not self._in_doubt
+
+    @property
+    def has_lines(self) -> bool:
+        return any(share.lines for share in self._shares.values())
+
+    def visit(
+        self, requests: Sequence[Request] = (), places: int = 0, *, keeps_spare: bool = True
+    ) -> Result:
+        """Get permits for claimed jobs, and tell the gates whatever is due."""
+        now = self._connection.clock.now()
+        needed = {limit.gate: limit for job, own in requests for limit in (*job.limits, *own)}
+        known = {key: Share(limit) for key, limit in self._in_doubt.items()} | {
+            key: share
+            for key, share in self._shares.items()
+            if key in needed
+            or key in self._in_doubt
+            or share.visit_by() <= now
+            or (share.count > share.busy and not keeps_spare)
+        }
+        if not known and not requests:
+            return Result([], [], {})
+        decide = partial(
+            visits.visit,
+            visitor=self._visitor,
+            known=known,
+            requests=requests,
+            places=places,
+            keeps_spare=keeps_spare,
+        )
+        try:
+            result = self._connection.transact(decide)
+        except Conflict:
+            raise
+        except Exception:
+            self._in_doubt |= needed | {key: share.limit for key, share in known.items()}
+            for share in known.values():
+                share.count, share.tokens = -1, []  # no gate has that count
+            raise
+        self._in_doubt.clear()
+        self._remember(result)
+        return result
+
+    def _remember(self, result: Result) -> None:
+        for job, limits in result.granted:
+            self._granted[job.id, job.claim] = {
+                limit: limit.kind != "breaker" or result.shares[limit.gate].busy > 0
+                for limit in limits
+            }
+        self._shares |= result.shares
+        for key in [key for key, share in result.shares.items() if share.is_empty]:
+            del self._shares[key]
+
+    def started(self, job: Record, moment: float) -> None:
+        """Turn the job's rate permits into starts. `moment` must not precede the real start."""
+        held = self._granted.get((job.id, job.claim), {})
+        for limit in [limit for limit in held if limit.kind == "rate"]:
+            del held[limit]
+            share = self._shares[limit.gate]
+            share.busy -= 1
+            share.starts.append(moment)
+
+    def ended(self, job: Record, ending: Ending, started_by: float) -> None:
+        """Free the job's permits, and note its verdict for its breakers."""
+        if ending is not Ending.RETURNED:
+            self.started(job, started_by)
+        for limit, has_permit in self._granted.pop((job.id, job.claim), {}).items():
+            if limit.kind == "breaker" and (ending is Ending.SUCCEEDED or ending in _FAILURES):
+                share = self._shares.setdefault(limit.gate, Share(limit))
+                share.verdicts.append((ending in _FAILURES, has_permit))
+            if has_permit:
+                share = self._shares[limit.gate]
+                share.busy -= 1
+                if limit.kind == "rate":
+                    share.tokens.insert(0, self._connection.clock.now())
+
+    def open_lines(self, now: float) -> dict[str, tuple[str, int]]:
+        """The lines that it has permits for, each with its gate and how many it can take there."""
+        found: dict[str, tuple[str, int]] = {}
+        for key, share in self._shares.items():
+            if share.lines and share.limit.kind != "breaker":
+                room = max(0, share.room) if share.limit.kind == "concurrency" else 0
+                if (count := share.spare(now) + room) > 0:
+                    found |= {line_of(key, lane): (key, count) for lane in share.lines}
+        return found
+
+    def found_empty(self, gate: str) -> None:
+        if share := self._shares.get(gate):
+            share.room = 0
+
+    def next_moment(self, now: float) -> float:
+        """When a gate must be visited, or a borrowed permit becomes good."""
+        if self._in_doubt:
+            return now
+        moments = [share.visit_by() for share in self._shares.values()]
+        for share in self._shares.values():
+            moments += [token for token in share.tokens if token > now and share.lines][:1]
+        return min(moments, default=math.inf)

@@ -1,0 +1,23 @@
+"""Giving a ready job the keys of limits that its producer's code did not have."""
+
+from collections.abc import Sequence
+
+from jobkeel.model.records import Limit, Record
+from jobkeel.policy import gates, lifecycle
+from jobkeel.policy.unit_of_work import UnitOfWork
+
+MOST_OTHERS = 8  # limits of other versions of the code
+
+
+def rekey(unit: UnitOfWork, stored: Record, limits: Sequence[Limit], sources: set[str]) -> None:
+    """It keeps the keys that other code made, or two versions would rewrite it in turn."""
+    job = unit.edit(stored)
+    others = [limit for limit in job.limits if limit.source and limit.source not in sources]
+    known = set(filter(None, job.sources.split("+")))
+    if len(others) > MOST_OTHERS:
+        others, known = [], set()
+    for limit in job.limits:  # it may have been invited, under its old lane
+        gates.recheck_soon(unit, limit)
+    job.limits, job.sources = (*limits, *others), "+".join(sorted(known | sources))
+    job.arrived = job.arrived or (lifecycle.FIRST if job.permits else job.due)
+    lifecycle.make_ready(unit, job)

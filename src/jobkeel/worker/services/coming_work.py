@@ -1,0 +1,31 @@
+"""Whether a worker that stops when the queues are empty should stay a little longer."""
+
+from jobkeel.model.changes import CHUNK, NO_LIMIT, Query
+from jobkeel.model.lanes import SCHEDULED
+from jobkeel.model.records import State
+from jobkeel.policy import gates, groups, leases, staging
+from jobkeel.policy.cell_kinds import TIMED
+from jobkeel.policy.unit_of_work import cell_value
+from jobkeel.worker.services.threads import Services
+
+GATE_LINGER = 60.0  # a job that a limit holds back this briefly still counts as work to do
+
+
+def is_work_coming(services: Services, began: float) -> bool:
+    """Ask before looking for ready jobs: work moves toward ready, so that order misses none."""
+    store, worker = services.store, services.worker
+    now, linger = services.connection.clock.now(), worker.options.linger
+    for cell in store.scan_cells(leases.WORKER, NO_LIMIT):
+        other = cell_value(cell, leases.WorkerRecord)
+        # A worker that has not renewed since this one began may be dead, with jobs to rescue.
+        is_doubtful = other.renewed < began or other.expires < now
+        held = Query(states=(State.RUNNING,), worker=other.id, limit=1)
+        if is_doubtful and other.id != worker.worker_id and store.search(held):
+            return True
+    soon = now + max(linger, GATE_LINGER)
+    if store.due_cells(soon, 1, [gates.RECHECK, groups.COUNTS, staging.STAGED]):
+        return True
+    if any(gates.may_move_jobs(cell, now) for cell in store.due_cells(soon, CHUNK, [gates.GATE])):
+        return True
+    is_soon = any(head.rank <= now + linger for head in store.heads(1, [SCHEDULED]))
+    return is_soon or bool(store.due_cells(now, 1, TIMED))

@@ -1,0 +1,99 @@
+"""The ready lanes that this worker may claim from now."""
+
+from collections import defaultdict
+from collections.abc import Hashable
+
+from jobkeel.model.changes import Position
+from jobkeel.model.lanes import PRIME_SUSPECT, parse_ready_lane, ready_lane_of
+from jobkeel.policy import operations
+from jobkeel.worker.services import choice
+from jobkeel.worker.services.heads import Heads
+from jobkeel.worker.services.threads import Services
+from jobkeel.worker.shared.pool import Pool
+from jobkeel.worker.shared.worker_state import Served
+
+MOST_REMEMBERED = 100_000
+
+
+class OpenLanes:
+    def __init__(self, services: Services) -> None:
+        self._services = services
+        self._worker = services.worker
+        self._queues = frozenset(services.queues)
+        self._known: dict[str, Served | None] = {}
+        self._control = operations.Control()
+        self._is_control_outdated = True
+        self._without_keys: dict[str, str] = {}  # the lanes, each with its job's name
+        self.heads = Heads(services.store, services.queues, self._group_of)
+
+    @property
+    def has_more(self) -> bool:
+        """Whether there may be work beyond the lanes on offer."""
+        return self.heads.has_unread or bool(self._without_keys)
+
+    @property
+    def is_searching(self) -> bool:
+        return self.heads.has_unread and not self.heads.groups()
+
+    def read(self) -> None:
+        self._is_control_outdated, self._without_keys = True, {}
+        self.heads.read()
+        if self._without_keys:
+            self._services.state.ask_for_keys(self._without_keys)
+
+    def served(self, lane: str) -> Served | None:
+        """How it runs the jobs of a ready lane or a line, or None if it leaves them for now."""
+        if lane not in self._known:
+            if len(self._known) > MOST_REMEMBERED:
+                self._known.clear()
+            parsed = parse_ready_lane(ready_lane_of(lane))
+            is_own = not self._queues or parsed.queue in self._queues
+            self._known[lane] = self._worker.served(parsed) if is_own else None
+        if (served := self._known[lane]) is None or self._is_paused(served.queue):
+            return None
+        if served.lacks_keys:
+            if lane == ready_lane_of(lane):
+                self._without_keys[lane] = served.name
+            return None
+        is_taken = served.isolation == PRIME_SUSPECT and self._worker.prime_suspect is not None
+        return None if is_taken else served
+
+    def _is_paused(self, queue: str) -> bool:
+        if self._is_control_outdated:  # read after the lanes, and only if one is for this worker
+            self._control = operations.control(self._services.connection.unit_of_work())
+            self._is_control_outdated = False
+        return self._control.is_paused(queue)
+
+    def _group_of(self, lane: str) -> Hashable | None:
+        """A pool's lanes compete by priority and arrival, unless their queues have an order."""
+        served = self.served(lane)
+        return served and (served.pool, served.queue if self._queues else "")
+
+    def groups_by_pool(self) -> dict[Pool, list[Hashable]]:
+        found = defaultdict(list)
+        for group in self.heads.groups():
+            assert isinstance(group, tuple)
+            found[group[0]].append(group)
+        return dict(found)
+
+    def of(self, positions: list[Position]) -> dict[str, Served]:
+        """Jobs with a limit of 1 wait while older ones of their name are still without keys."""
+        lanes, behind = dict.fromkeys(p.lane for p in positions), self._without_keys.values()
+        found = {lane: served for lane in lanes if (served := self.served(lane))}
+        if behind:
+            return {k: s for k, s in found.items() if not (s.is_exclusive and s.name in behind)}
+        return found
+
+    def positions(self, groups: list[Hashable], size: int) -> tuple[int, list[Position]]:
+        """The next jobs of the groups' first lanes, and how far each lane was read."""
+        width = max(choice.FEW_LANES, size)
+        windows = [self.heads.first(group, width + 1) for group in groups]
+        lanes = [head.lane for window in windows for head in window[:width]]
+        depth = choice.depth_for(size, len(lanes) or 1)
+        if not lanes or (depth == 1 and self.heads.is_fresh):
+            return depth, [head for window in windows for head in window[:width]]
+        found = self._services.store.heads(depth, lanes)
+        self.heads.update(lanes, found)
+        # A lane beyond a window may have jobs from its head on.
+        ends = {head.lane: w[width] for w in windows if len(w) > width for head in w[:width]}
+        return depth, [each for each in found if each.lane not in ends or each < ends[each.lane]]

@@ -1,0 +1,69 @@
+"""The thread that applies this code's limits to jobs that were stored under other ones.
+
+It may call the app's key functions, so only the jobs that need their keys wait for it.
+"""
+
+import random
+from functools import partial
+
+from msgspec.structs import replace
+
+from jobkeel.definitions.registry import Registry
+from jobkeel.errors import Conflict
+from jobkeel.model.lanes import parse_ready_lane
+from jobkeel.policy import gates, lines
+from jobkeel.policy.unit_of_work import UnitOfWork, cell_value
+from jobkeel.runtime.rekeying import rekey_front
+from jobkeel.worker.services.threads import Services
+
+PAGE = 200
+
+
+class Rekeying:
+    def __init__(self, services: Services) -> None:
+        self._services = services
+        self._has_seen_gates = False
+
+    def step(self) -> None:
+        services, state, app = self._services, self._services.state, self._services.worker.app
+        if not self._has_seen_gates:
+            self._apply_settings()
+            self._has_seen_gates = True
+        state.to_rekey.wait()
+        try:
+            for lane, name in state.take_lanes_without_keys().items():
+                rekey_front(app, services.connection, app.registry[name], lane)
+        except Conflict:  # another worker is at it
+            services.closing.wait(random.uniform(0.1, 1.0))
+        state.hint()
+
+    def _apply_settings(self) -> None:
+        """Waiters must not sit out an hour that only the older code asked for."""
+        services, before = self._services, None
+        registry = services.worker.app.registry
+        while cells := services.store.scan_cells(gates.GATE, PAGE, before):
+            before = cells[-1].key
+            keys = [c.key for c in cells if _bring_up_to_date(registry, cell_value(c, gates.Gate))]
+            if keys:
+                services.connection.transact(partial(_apply, registry=registry, keys=keys))
+
+
+def _apply(unit: UnitOfWork, registry: Registry, keys: list[str]) -> None:
+    unit.load_cells(keys)
+    found = filter(None, (unit.cell(key, gates.Gate) for key in keys))
+    lines.invite_and_save(unit, [gate for gate in found if _bring_up_to_date(registry, gate)])
+
+
+def _bring_up_to_date(registry: Registry, gate: gates.Gate) -> bool:
+    """Return whether this code has other settings for the gate, or drops a limit of its waiters."""
+    before = gate.limit, dict(gate.lines)
+    for name in gate.lines:
+        lane = parse_ready_lane(name)
+        if (job := registry.able_to_run(lane)) is None:
+            continue
+        if own := job.limit_sources.get(gate.limit.source):
+            count, seconds = own.settings()
+            gate.limit = replace(gate.limit, count=count, seconds=seconds)
+        elif not lane.sources <= job.limit_sources.keys():
+            gate.lines[name] = False
+    return (gate.limit, gate.lines) != before
