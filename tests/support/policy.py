@@ -1,6 +1,5 @@
 """For tests of the policy, in which the test plays the worker."""
 
-import math
 from functools import partial
 
 from msgspec import json
@@ -11,6 +10,7 @@ from jobkeel.model.plans import Outcome
 from jobkeel.model.records import Ending
 from jobkeel.policy import retention, runs, timers
 from jobkeel.policy.cell_kinds import TIMED
+from jobkeel.runtime.inline import InlineWorker
 
 
 class ManualClock:
@@ -32,6 +32,7 @@ class Bench:
         self.connection.inline = None
         self.clock = self.connection.clock = ManualClock()
         self.store, self.transact = self.connection.store, self.connection.transact
+        self.worker = InlineWorker(self.app, self.connection)
 
     def job(self, name="job", **options):
         def work(n: int = 0, key: str = "") -> int: ...
@@ -40,10 +41,12 @@ class Bench:
 
     def claim(self, count=1000):
         """Start up to `count` ready jobs of each lane."""
-        quotas = {head.lane: count for head in self.store.ready_heads()}
-        claimed = self.store.claim("worker", quotas, math.inf) if quotas else []
-        claimed.sort(key=lambda record: record.serial)
-        return [job for job in claimed if self.transact(partial(runs.recheck, claimed=job))]
+        claimed = [
+            job for head in self.worker.open_heads() for job in self.worker.claim(head.lane, count)
+        ]
+        for job in claimed:
+            self.worker.started(job)
+        return sorted(claimed, key=lambda record: record.serial)
 
     def end(self, job, ending="succeeded", **fields):
         def conclude(unit):
@@ -54,6 +57,7 @@ class Bench:
             runs.conclude(unit, record, outcome, retry)
 
         self.transact(conclude)
+        self.worker.ended(job, Ending(ending))
 
     def run(self, ending="succeeded", **fields):
         """Start every ready job, end each in this way, and return their arguments `n`."""
