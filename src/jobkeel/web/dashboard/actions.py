@@ -4,12 +4,11 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from fastapi import APIRouter, Depends, HTTPException, Request
-from starlette.concurrency import run_in_threadpool
 from starlette.responses import Response
 
 from jobkeel.app.application import App
 from jobkeel.errors import WrongState
-from jobkeel.web import access, intake, schedules
+from jobkeel.web import schedules
 from jobkeel.web.dashboard import failures
 from jobkeel.web.dashboard.login import Field, from_own_page
 from jobkeel.web.dashboard.rendering import go_to
@@ -57,11 +56,3 @@ def press(
         return go_to(request, back, str(error))
     notice = done.format(counted(result, "job")) if isinstance(result, int) else done
     return go_to(request, back, notice)
-
-
-@router.post("/csv")
-async def upload(request: Request) -> Response:
-    async with request.form(max_files=1, max_fields=20) as form:
-        access.refuse_forgery(request, form.get("csrf"))
-        accepted = await run_in_threadpool(intake.import_csv, request, form, None)
-    return go_to(request, f"/jobs/{accepted.receipt.id}")

@@ -7,7 +7,6 @@ from fastapi import APIRouter, Query, Request
 from starlette.responses import Response
 
 from jobkeel.app.application import App
-from jobkeel.app.extensions import CSV_IMPORT
 from jobkeel.engine.connection import distinct
 from jobkeel.handles.selection import Filters
 from jobkeel.model.records import State
@@ -102,9 +101,3 @@ def workers(request: Request, site: TheSite) -> Response:
 def schedules(request: Request, site: TheSite) -> Response:
     schedules = [each.to_dict() for each in site.app.schedules]
     return render(request, "schedules.html", schedules=schedules)
-
-
-@router.get("/csv")
-def upload_page(request: Request, site: TheSite, options: bool = False) -> Response:
-    is_installed = site.app.registry.get(CSV_IMPORT) is not None
-    return render(request, "upload.html", is_installed=is_installed, shows_options=options)
