@@ -27,8 +27,7 @@ def test_no_import_cycle_crosses_a_package():
         for other in imports(module)
         if folder(module) != folder(other) and module in reached[other]
     ]
-    # `open_store` imports the stores, which import their module's helpers for URLs.
-    assert [pair for pair in crossing if "jobkeel.stores.urls" not in pair] == []
+    assert crossing == []
     # Nor may two sibling packages each import some part of the other.
     needs = defaultdict(set)
     for module in graph.modules:

@@ -35,6 +35,7 @@ from jobkeel.runtime.dependencies import Dependencies, Provider
 from jobkeel.runtime.execution import DirectCalls
 from jobkeel.stores import urls
 from jobkeel.stores.protocol import Store
+from jobkeel.stores.url_errors import redact
 
 if TYPE_CHECKING:
     from jobkeel.app.fake import FakeQueue
@@ -111,7 +112,7 @@ class App(Operations):
         if self.outbox and urls.kind_of(self.outbox) not in ("sqlite", "postgres", "mysql"):
             raise ConfigurationError(
                 "outbox must be the URL of the application's SQL database, "
-                f"got {urls.redact(self.outbox)!r}"
+                f"got {redact(self.outbox)!r}"
             )
         extensions.add_built_in_jobs(self)
 

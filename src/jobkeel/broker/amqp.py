@@ -15,7 +15,7 @@ import pika
 
 from jobkeel.errors import ConfigurationError, JobkeelError
 from jobkeel.model.ids import digest
-from jobkeel.stores.urls import redact, scrub
+from jobkeel.stores.url_errors import redact, scrub
 
 TIMEOUT = 5.0
 CONFIRM_TIMEOUT = 15.0

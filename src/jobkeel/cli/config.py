@@ -15,7 +15,7 @@ from jobkeel.cli.root import Invocation, pass_invocation
 from jobkeel.cli.service_files import WRITERS, Service
 from jobkeel.cli.work import work
 from jobkeel.errors import ConfigurationError
-from jobkeel.stores.urls import redact
+from jobkeel.stores.url_errors import redact
 from jobkeel.wording import command
 from jobkeel.worker.shared.child import KILL_AFTER
 from jobkeel.worker.supervisor.stopping import LAST_WRITES

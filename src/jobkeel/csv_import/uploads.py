@@ -21,6 +21,7 @@ from jobkeel.errors import ConfigurationError, StoreUnavailable, needing_extra
 from jobkeel.policy.cell_kinds import CellKind
 from jobkeel.policy.unit_of_work import UnitOfWork, cell_value
 from jobkeel.stores import urls
+from jobkeel.stores.url_errors import redact, scrub
 
 log = logging.getLogger("jobkeel")
 PAGE = 200
@@ -70,7 +71,7 @@ def _remove(connection: Connection, files: dict[str, Upload]) -> None:
                 else:
                     Path(file.url).unlink()
         except Exception as error:  # each file system has errors of its own
-            log.warning("Cannot remove an upload yet: %s", urls.scrub(str(error), file.url))
+            log.warning("Cannot remove an upload yet: %s", scrub(str(error), file.url))
         else:
             removed.append(key)
     if removed:
@@ -101,8 +102,8 @@ def storage(app: App, given: str | None) -> str:
         try:
             _locate(place)
         except Exception as error:
-            reason = urls.scrub(str(error), place)
-            raise ConfigurationError(f"Cannot use {urls.redact(place)}: {reason}") from None
+            reason = scrub(str(error), place)
+            raise ConfigurationError(f"Cannot use {redact(place)}: {reason}") from None
         return place.rstrip("/")
     if place:
         return str(app.folder / Path(place).expanduser())
@@ -137,7 +138,7 @@ def save(connection: Connection, place: str, job_id: str, source: BinaryIO) -> N
                 target.flush()
                 os.fsync(target.fileno())
     except Exception as error:
-        log.error("Cannot store an upload: %s", urls.scrub(str(error), url))
+        log.error("Cannot store an upload: %s", scrub(str(error), url))
         raise StoreUnavailable("The storage for uploads refused the file.") from None
 
 

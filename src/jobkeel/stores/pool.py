@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from typing import Generic, Protocol, TypeVar
 
 from jobkeel.errors import StoreUnavailable
-from jobkeel.stores.urls import invalid
+from jobkeel.stores.url_errors import invalid
 
 DEFAULT_SIZE = 10
 LEAST_SIZE = 2  # one for a slow read, and one for everything else

@@ -21,6 +21,7 @@ from jobkeel.policy.unit_of_work import UnitOfWork
 from jobkeel.stores import urls
 from jobkeel.stores.sql.database import Row, Session, chunks, marks, text
 from jobkeel.stores.sql.store import SqlStore
+from jobkeel.stores.url_errors import redact
 from jobkeel.transactions import targets
 
 SWEEP_INTERVAL = 3.0
@@ -40,7 +41,7 @@ class Outbox:
     ) -> None:
         self._connections, self._job_names = connections, job_names
         store = cast(SqlStore, urls.open_store(url, prefix, is_applications=True))
-        self.database, self.description = store.database, urls.redact(url)
+        self.database, self.description = store.database, redact(url)
         self.table = f"{prefix}_outbox"
         self._create = f"CREATE TABLE IF NOT EXISTS {self.table} {self.database.outbox_layout}"
 

@@ -18,7 +18,7 @@ from redis.connection import parse_url
 from jobkeel.errors import ConfigurationError, SchemaError, StoreError, StoreFull, StoreUnavailable
 from jobkeel.stores.pool import Pool, split_pool_size
 from jobkeel.stores.protocol import CONNECT_TIMEOUT, FORMAT, PATIENT_TIMEOUT, REPLY_TIMEOUT
-from jobkeel.stores.urls import invalid, redact, scrub, switch
+from jobkeel.stores.url_errors import invalid, redact, scrub, switch
 from jobkeel.wording import command
 
 SCRIPTS = Path(__file__).with_name("scripts")

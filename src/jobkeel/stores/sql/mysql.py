@@ -43,7 +43,7 @@ from jobkeel.stores.sql.database import (
 )
 from jobkeel.stores.sql.mysql_commit import BEGIN, COMMIT, IMPATIENT, RELAXED, ScriptedCommit
 from jobkeel.stores.sql.poller import Poller
-from jobkeel.stores.urls import invalid, redact, scrub, switch
+from jobkeel.stores.url_errors import invalid, redact, scrub, switch
 from jobkeel.wording import command
 
 FULL = {1021, 1114}

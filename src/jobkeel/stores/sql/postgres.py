@@ -34,7 +34,7 @@ from jobkeel.stores.sql.database import (
 )
 from jobkeel.stores.sql.postgres_vacuum import Vacuum
 from jobkeel.stores.sql.rows import Rows
-from jobkeel.stores.urls import invalid, redact, scrub
+from jobkeel.stores.url_errors import invalid, redact, scrub
 from jobkeel.wording import command
 
 # A list is sent as one string, which costs far less than adapting an array.
