@@ -42,14 +42,16 @@ def outside_request(receive: Any, send: Any) -> tuple[Any, Any]:
         (correlation_id, current_response, inheritance.in_request)
     )
     # Middleware further out may have a transaction of its own, and enqueue as the response passes.
-    outer = inheritance.used.get()
+    outer: dict[ContextVar[Any], object] = {
+        variable: variable.get() for variable in (inheritance.used, inheritance.made)
+    }
 
     async def receive_outside() -> Any:
-        with _setting(blank | {inheritance.used: ()}):
+        with _setting(blank | dict.fromkeys(outer, ())):
             return await receive()
 
     async def send_outside(message: Message) -> None:
-        with _setting(blank | {inheritance.used: outer}):
+        with _setting(blank | outer):
             await send(message)
 
     return receive_outside, send_outside

@@ -4,6 +4,7 @@ import asyncio
 import re
 import threading
 from collections.abc import Callable, Iterator
+from functools import wraps
 from typing import Any
 from weakref import WeakKeyDictionary, WeakSet, ref
 
@@ -17,6 +18,7 @@ from jobkeel.transactions import inheritance
 
 _listened: WeakKeyDictionary[Any, set[str]] = WeakKeyDictionary()
 _WROTE = "jobkeel_wrote"
+_MOST_MADE = 32  # a context follows its latest sessions, so that an enqueue stays quick
 _WRITES = re.compile(
     r"(?:\s|--[^\n]*\n|/\*.*?\*/)*+(?:"
     r"(?:insert|update|delete|merge|replace|create|alter|drop|truncate|call|copy|do)\b"
@@ -70,6 +72,52 @@ class Use:
         self.loop, self.connections = None, []
 
 
+class Made:
+    """A session, and the task or thread that made it."""
+
+    def __init__(self, tracker: "Tracker", session: Session) -> None:
+        self.tracker, self.session, self.maker = tracker, ref(session), ref(_user())
+
+    @property
+    def is_open(self) -> bool:
+        return self.session() is not None
+
+    def use_elsewhere(self) -> Use | None:
+        """Its open transaction, if this context has not seen it."""
+        session = self.session()
+        use = None if session is None else session.info.get(self.tracker)
+        return None if use in inheritance.used.get() else use
+
+    def is_left(self, use: Use) -> bool:
+        """Whether its users have all finished and left it open, as under `wait_for` or `gather`."""
+        try:
+            return all(self._has_finished(user, use) for user in use.users)
+        except RuntimeError:  # it is getting a user at this moment
+            return False
+
+    def _has_finished(self, user: Any, use: Use) -> bool:
+        if isinstance(user, asyncio.Task):
+            return user.done()
+        if _is_pooled(user):
+            return use in (inheritance.in_request.get() or ())
+        return not isinstance(user, threading.Thread) or inheritance.has_finished(user, self)
+
+
+def _share_with_request(new: Use | Made) -> None:
+    if _is_pooled(_user()) and (shared := inheritance.in_request.get()) is not None:
+        shared[:] = [*(other for other in shared if other.is_open), new]
+
+
+def _left_open() -> Iterator[Use]:
+    """The transactions that other tasks and threads have left for this code to end."""
+    for each in (*inheritance.made.get(), *(inheritance.in_request.get() or ())):
+        if isinstance(each, Use):
+            if each.is_open:
+                yield each
+        elif (use := each.use_elsewhere()) and each.is_left(use):
+            yield use
+
+
 def _uses() -> list[Use]:
     """The transactions that the running code uses, or was started inside."""
     user = _user()
@@ -77,7 +125,7 @@ def _uses() -> list[Use]:
         dict.fromkeys(
             [
                 *(use for use in inheritance.used.get() if use.is_open or user in use.bystanders),
-                *(use for use in inheritance.in_request.get() or () if use.is_open),
+                *_left_open(),
                 *(
                     use
                     for use in inheritance.of_thread()
@@ -99,6 +147,9 @@ class Tracker:
 
     def __init__(self, target: Any) -> None:
         inheritance.follow_threads(_uses)
+        inheritance.follow_threads(inheritance.made.get)
+        inheritance.follow_anyio()
+        self._follow_making(getattr(target, "class_", target))
         event.listen(target, "after_transaction_create", self._created)
         event.listen(target, "after_commit", self._committed)
         event.listen(target, "after_transaction_end", self._ended)
@@ -109,12 +160,30 @@ class Tracker:
         event.listen(target, "before_flush", self._changed)
         event.listen(target, "after_attach", self._touch)
 
+    def _follow_making(self, session_class: Any) -> None:
+        """SQLAlchemy has no event for a new session. The class is this sessionmaker's alone."""
+        plain_init = session_class.__init__
+
+        @wraps(plain_init)
+        def init(session: Session, /, *args: Any, **kwargs: Any) -> None:
+            plain_init(session, *args, **kwargs)
+            kept = [each for each in inheritance.made.get() if each.is_open]
+            inheritance.made.set((*kept[-_MOST_MADE:], made := Made(self, session)))
+            _share_with_request(made)
+
+        session_class.__init__ = init
+
+    def _lent(self) -> Iterator[tuple[Made, Use]]:
+        """The transactions that others began on the running code's own sessions."""
+        for made in inheritance.made.get():
+            if made.tracker is self and (use := made.use_elsewhere()) and made.maker() is _user():
+                yield made, use
+
     def _created(self, session: Session, transaction: SessionTransaction) -> None:
         if transaction.parent is None:
             is_explicit = transaction.origin is not SessionTransactionOrigin.AUTOBEGIN
             session.info[self] = use = Use(self, session, is_explicit=is_explicit)
-            if _is_pooled(_user()) and (shared := inheritance.in_request.get()) is not None:
-                shared[:] = [*(other for other in shared if other.is_open), use]
+            _share_with_request(use)
         self._touch(session)
 
     def _committed(self, session: Session) -> None:
@@ -170,6 +239,9 @@ class Tracker:
                 self._touch(session)
 
     def find(self) -> Iterator[Transaction]:
+        for made, use in self._lent():
+            if made.is_left(use) and (session := use.session()) is not None:
+                self._touch(session)
         user = _user()
         for use in inheritance.used.get():
             session = use.session()
@@ -189,6 +261,12 @@ class Tracker:
             is_own = use.is_open and use in inheritance.used.get() and _user() in use.users
             if use.tracker is self and not (is_own or use.is_committed) and _may_be_undone(use):
                 raise inheritance.refusal("Pass tx=session while it is open, enqueue after commit")
+        if any(_may_be_undone(use) for _, use in self._lent()):
+            raise ConfigurationError(
+                "Another task or thread is using a session that was made here, so this job would "
+                "outlast its rollback. Wait for that work, or pass tx=session, or pass tx=False "
+                "to store the job in any case"
+            )
 
 
 def _may_be_undone(use: Use) -> bool:

@@ -1,11 +1,12 @@
 """Knowing the transactions that a task or a thread was started inside.
 
 A task copies its parent's context. A thread copies nothing, and Python does not record who started
-it, so `follow_threads` wraps the two calls that hand work to a thread.
+it, so `follow_threads` wraps the calls that hand work to a thread.
 """
 
 import threading
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from contextvars import Context, ContextVar, copy_context
 from functools import cache, wraps
 from typing import Any
@@ -15,7 +16,9 @@ from jobkeel.errors import ConfigurationError
 
 # The SQLAlchemy transactions that this context, or one that it was copied from, has used.
 used: ContextVar[tuple[Any, ...]] = ContextVar("jobkeel_used", default=())
-# Those that a request began in a framework's pool, where each call has a context of its own.
+# The sessions that were made in this context. Another task or thread may begin their transactions.
+made: ContextVar[tuple[Any, ...]] = ContextVar("jobkeel_made", default=())
+# Both of those, from a request's calls in a framework's pool, where each has a context of its own.
 in_request: ContextVar[list[Any] | None] = ContextVar("jobkeel_in_request", default=None)
 
 _SHARED_THREADS = ("anyio.", "concurrent.futures.", "jobkeel.")
@@ -33,6 +36,12 @@ def refusal(cure: str) -> ConfigurationError:
 def of_thread() -> tuple[object, ...]:
     """The transactions that were open where this thread's work was handed to it."""
     return _inherited.get(threading.current_thread(), ())
+
+
+def has_finished(thread: threading.Thread, inherited: object) -> bool:
+    """Whether the thread is done with the work that inherited this object."""
+    is_pooled = _serves_many(thread) and inherited not in _inherited.get(thread, ())
+    return is_pooled or not thread.is_alive()
 
 
 def follow_threads(source: Callable[[], Iterable[object]]) -> None:
@@ -59,13 +68,31 @@ def _asks_for_new_context(work: object) -> bool:
 
 
 def _run_inside(transactions: tuple[object, ...], work: Any, /, *args: Any, **kwargs: Any) -> Any:
-    thread, token = threading.current_thread(), used.set(())
+    thread, tokens = threading.current_thread(), (used.set(()), made.set(()))
     _inherited[thread] = transactions
     try:
         return work(*args, **kwargs)
     finally:
         _inherited.pop(thread, None)
-        used.reset(token)
+        for token in tokens:
+            token.var.reset(token)
+
+
+@cache
+def follow_anyio() -> None:
+    """Let a task see what its calls in anyio's pool began, such as FastAPI's `def` dependencies."""
+    with suppress(ImportError):
+        from anyio import to_thread
+
+        plain_run = to_thread.run_sync
+
+        @wraps(plain_run)
+        async def run_sync(*args: Any, **kwargs: Any) -> Any:
+            # A new list, as tasks that have nothing to do with this call may share the old one.
+            in_request.set([each for each in in_request.get() or () if each.is_open])
+            return await plain_run(*args, **kwargs)
+
+        to_thread.run_sync = run_sync  # type: ignore[assignment]
 
 
 @cache
