@@ -162,7 +162,7 @@ class Leftovers:
             return original(*args, **kwargs)
 
         # Pickle finds a function by these, as when it is a process pool's initializer.
-        watched.__module__, watched.__qualname__ = module.__name__, name
+        watched.__module__, watched.__qualname__ = getattr(module, "__name__", "io"), name
         setattr(module, name, watched)
 
     def _watch_imports(self) -> None:

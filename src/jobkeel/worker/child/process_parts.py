@@ -1,6 +1,8 @@
 """The parts of a process's state that a job can change, and how to read and write each."""
 
+import _csv
 import gc
+import io
 import locale
 import logging
 import os
@@ -9,6 +11,7 @@ import signal
 import socket
 import sys
 import tempfile
+import threading
 import time
 import warnings
 from collections.abc import Callable
@@ -91,6 +94,37 @@ def _write_only(module: Any, name: str, value: int) -> Part:
     return Part(lambda: value, remember, ((module, name),))
 
 
+def _stream_settings(stream: io.TextIOWrapper) -> Part:
+    """A stream does not tell its `newline`, so its setter remembers all of its settings."""
+    names = ("encoding", "errors", "line_buffering", "write_through")
+    settings = {name: getattr(stream, name) for name in names}
+    settings["newline"] = None if sys.platform == "win32" else "\n"
+    setter = stream.reconfigure
+
+    def remember(**new: Any) -> None:
+        setter(**new)
+        settings.update(new, **{name: getattr(stream, name) for name in names})
+
+    vars(stream)["reconfigure"] = remember
+    return Part(settings.copy, lambda old: remember(**old), ((stream, "reconfigure"),))
+
+
+def _start_method() -> Part:
+    """`set_start_method` works once in a process, and not at all after a pool was used."""
+
+    def read() -> Any:
+        module = sys.modules.get("multiprocessing.context")
+        try:
+            return module and module._default_context._actual_context
+        except AttributeError:  # another thread is importing it
+            return None
+
+    def write(context: Any) -> None:
+        sys.modules["multiprocessing.context"]._default_context._actual_context = context
+
+    return Part(read, write)
+
+
 def _random_seed() -> Part:
     """A job that seeds the shared generator must not make the next job's numbers predictable."""
     return Part(object, lambda _: random.seed(), ((random, "seed"), (random, "setstate")))
@@ -102,8 +136,17 @@ def of_process() -> list[Part]:
     others = sorted(signal.valid_signals() - set(workers_own))
     os.umask(umask := os.umask(0o077))  # it can be read only by setting it
     set_or_get_locale = partial(locale.setlocale, locale.LC_ALL)
+    streams = [s for s in (sys.stdin, sys.stdout, sys.stderr) if isinstance(s, io.TextIOWrapper)]
     return [
+        *map(_stream_settings, streams),
         *(_attribute(sys, name) for name in ("stdout", "stderr", "stdin")),
+        _attribute(sys, "excepthook"),
+        _attribute(sys, "unraisablehook"),
+        _attribute(threading, "excepthook"),
+        Part(partial(getattr, logging.root, "level"), logging.root.setLevel),
+        _list(logging.root, "handlers"),
+        Part(_csv.field_size_limit, _csv.field_size_limit),
+        _start_method(),
         _attribute(tempfile, "tempdir"),
         _list(sys, "path"),
         _list(sys, "argv"),
@@ -143,9 +186,10 @@ def _of_posix_process() -> list[Part]:
 
     timers = [signal.ITIMER_REAL, signal.ITIMER_VIRTUAL, signal.ITIMER_PROF]
     limits = [value for name, value in vars(resource).items() if name.startswith("RLIMIT_")]
+    limit_setters = (resource, "setrlimit"), (resource, "prlimit")
     return [
         _table(timers, read_timer, write_timer, (signal, "alarm"), (signal, "setitimer")),
-        _table(limits, resource.getrlimit, resource.setrlimit, (resource, "setrlimit")),
+        _table(limits, resource.getrlimit, resource.setrlimit, *limit_setters),
         Part(lambda: (time.timezone, time.tzname), lambda _: time.tzset(), ((time, "tzset"),)),
     ]
 
@@ -159,6 +203,11 @@ def of_thread() -> list[Part]:
         read = partial(os.getpriority, os.PRIO_PROCESS, 0)
         write = partial(os.setpriority, os.PRIO_PROCESS, 0)
         parts.append(Part(read, write, ((os, "nice"), (os, "setpriority"))))
+    if sys.platform == "linux":
+        setters = ((os, "sched_setaffinity"),)
+        parts.append(
+            Part(partial(os.sched_getaffinity, 0), partial(os.sched_setaffinity, 0), setters)
+        )
     return parts
 
 

@@ -1,12 +1,14 @@
 """Jobs that change their process, and jobs that look at it."""
 
 import asyncio
+import csv
 import decimal
 import gc
 import importlib
 import io
 import locale
 import logging
+import multiprocessing
 import os
 import random
 import resource
@@ -59,6 +61,12 @@ def describe():
         "loop": loop_state(),
         "policy": type(asyncio.get_event_loop_policy()),
         "seeded": random.getstate() == random.Random(1).getstate(),
+        "output": [sys.stdout.encoding, sys.stdout.errors, sys.stderr.line_buffering],
+        "root logger": [logging.root.level, logging.root.handlers, logging.root.isEnabledFor(30)],
+        "hooks": [sys.excepthook, sys.unraisablehook, threading.excepthook],
+        "start method": multiprocessing.get_start_method(allow_none=True),
+        "csv": csv.field_size_limit(),
+        "cores": os.sched_getaffinity(0) if sys.platform == "linux" else None,
         "pid": os.getpid(),
     }
     return {name: str(value) for name, value in state.items()}
@@ -76,6 +84,14 @@ def change_everything():
     time.tzset()
     os.umask(0o777)
     sys.stdin.close()
+    sys.stdout.reconfigure(encoding="latin-1", newline="\r\n")
+    sys.stderr.reconfigure(line_buffering=False)
+    logging.basicConfig(level="CRITICAL", handlers=[logging.NullHandler()], force=True)
+    sys.excepthook = sys.unraisablehook = threading.excepthook = print
+    multiprocessing.set_start_method("spawn")
+    csv.field_size_limit(5)
+    if sys.platform == "linux":
+        os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
     sys.stdout = io.TextIOWrapper(sys.stdout.detach())
     sys.stderr = sys.stdin = io.StringIO()
     sys.path.insert(0, "/nowhere")
