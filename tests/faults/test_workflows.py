@@ -33,7 +33,7 @@ def test_every_ending_counts_frees_its_keys_settles_its_chain_and_calls_its_hook
     app.cancel(first["cancel"].id)
     app.forget(first["delete"].id)
     garbled = first["garble"].record
-    connection.transact(lambda unit: setattr(unit.edit(garbled), "args", Raw(b'{"way":1}')))
+    connection.transact(lambda unit: setattr(unit.edit(garbled), "args", Raw(b"{}")))
     project.worker()
     project.wait_for_marks("stop")
     app.cancel(first["stop"].id)

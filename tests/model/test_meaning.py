@@ -115,7 +115,7 @@ class Noted:
         (Wrapped[Any], Wrapped[Any](item=SPRING), "exact type"),
         (Noted, Noted((1, 2)), "exact type"),
         (defaultdict[str, int], defaultdict(lambda: 5), "would arrive"),
-        (pydantic.SecretStr | int, pydantic.SecretStr("a"), "encrypted=True"),
+        (pydantic.SecretStr | int, pydantic.SecretStr("a"), "encrypt=True"),
     ],
     ids=lambda each: type(each).__name__,
 )
@@ -129,7 +129,7 @@ def test_a_secret_is_stored_only_where_it_is_encrypted():
     codec = Codec(type(login))
     assert codec.decode(codec.encode(login, 100, secret=True)).item.get_secret_value() == "hunter2"
     assert stable_text(login) != stable_text(type(login)(item="other"))
-    with pytest.raises(Unstorable, match="encrypted=True"):
+    with pytest.raises(Unstorable, match="encrypt=True"):
         codec.encode(login, 100)
 
 
@@ -194,10 +194,10 @@ def test_equal_arguments_give_one_text_and_others_do_not():
 def test_the_text_of_plain_arguments_never_changes():
     value = (kinds.Opened(SPRING, "a"), {"b": {10, 9}, "a": set()}, Box([Email("a")]))
     assert canonical(tuple[kinds.Opened, dict[str, set[int]], Box[list[Email]]], value) == (
-        '{"value":[{"type":"Opened","openedAt":"2027-03-24T09:00:00+01:00","note":"a"},'
+        '{"value":[{"type":"Opened","openedAt":"2027-03-24T08:00:00Z","note":"a"},'
         '{"a":[],"b":[9,10]},{"item":[{"to":"a"}]}]}'
     )
-    for plain in (1, "a", 1.5, [1, "a"], {"a": 1}, SPRING, Colour.RED, Email("a"), Patch()):
+    for plain in (1, "a", 1.5, [1, "a"], {"a": 1}, Colour.RED, Email("a"), Patch()):
         assert stable_text(plain) == format(plain)
 
 

@@ -16,6 +16,8 @@ from jobkeel.errors import ConfigurationError
 
 def name_for(function: Function) -> str:
     """The name of a job that was given none."""
+    if wrappers.is_async_to_sync(function):
+        function = vars(function)["awaitable"]
     if not hasattr(function, "__name__"):
         raise ConfigurationError(
             f"{function!r} has no name of its own. Give it one: app.job(..., name='...')"

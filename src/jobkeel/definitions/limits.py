@@ -18,7 +18,7 @@ from jobkeel.model.encryption import keyed_digests
 from jobkeel.model.ids import digest
 from jobkeel.model.records import Limit
 from jobkeel.model.signature import Arguments, Signature
-from jobkeel.model.values.comparing import stable_text
+from jobkeel.model.values.comparing import representative, stable_text
 from jobkeel.policy.gates import GATE
 
 KeySource = str | Callable[..., object]
@@ -26,11 +26,19 @@ _ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+>")
 
 
 class _StableFormatter(Formatter):
-    """Shows sets and dicts in order, so that equal arguments give one key in every process."""
+    """Gives equal arguments one text in every process. A format spec gets the value as it is."""
 
     def convert_field(self, value: Any, conversion: str | None) -> Any:
-        text = stable_text(value)
+        if conversion is None:
+            return value
+        text = stable_text(value := representative(value))
         return text if text != format(value) else super().convert_field(value, conversion)
+
+    def format_field(self, value: Any, format_spec: str) -> Any:
+        kind: Any = type(value)
+        if format_spec and kind.__format__ is not object.__format__:
+            return format(value, format_spec)
+        return format(stable_text(value), format_spec)
 
 
 _FORMATTER = _StableFormatter()

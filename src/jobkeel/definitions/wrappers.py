@@ -8,15 +8,22 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import lru_cache, partial
 from inspect import Parameter, Signature
-from types import CodeType
-from typing import Any, NamedTuple
+from types import CodeType, SimpleNamespace
+from typing import Any, NamedTuple, get_type_hints
 
 Function = Callable[..., Any]
 POSITIONAL = (Parameter.POSITIONAL_ONLY, Parameter.POSITIONAL_OR_KEYWORD)
 
 
+def is_async_to_sync(function: Function) -> bool:
+    """asgiref's wrapper, which has neither the function's name nor `__wrapped__`."""
+    return type(function).__name__ == "AsyncToSync" and hasattr(function, "awaitable")
+
+
 def _inside(function: Function) -> Any:
     """The callable one layer further in, or None."""
+    if is_async_to_sync(function):
+        return vars(function)["awaitable"]
     if isinstance(function, partial):
         return function.func
     if inspect.ismethod(function):
@@ -44,6 +51,7 @@ class _InnerCall(NamedTuple):
     leading: int | None = None  # how many arguments come before `*args`, if that is plain to see
     supplied: frozenset[str] = frozenset()  # the keywords that the wrapper fills in
     is_returned: bool = False  # the wrapper returns the call's result and nothing else
+    result: str | None = None  # the wrapper's own return annotation, which `wraps` overwrites
 
 
 def _inner_call(wrapper: Function, wrapped: Function) -> _InnerCall:
@@ -89,11 +97,13 @@ def _read_call(code: CodeType, name: str) -> _InnerCall:
         for node in nodes
         if isinstance(node, ast.Assign) and node.value in calls
     }
+    own = next((n for n in nodes if isinstance(n, ast.FunctionDef | ast.AsyncFunctionDef)), None)
     returned = [node.value for node in nodes if isinstance(node, ast.Return)]
     return _InnerCall(
         counts.pop() if len(counts) == 1 else None,
         frozenset(supplied),
         bool(returned) and all(v in calls or getattr(v, "id", None) in results for v in returned),
+        ast.unparse(own.returns) if own and own.returns else None,
     )
 
 
@@ -102,7 +112,7 @@ def _gives(function: Function, test: Callable[[Function], bool]) -> bool:
     if test(function):
         return True
     inner = _inside(function)
-    if inner is None or not _gives(inner, test):
+    if inner is None or is_async_to_sync(function) or not _gives(inner, test):
         return False
     is_wrapper = hasattr(function, "__wrapped__") and not inspect.ismethod(function)
     return (
@@ -162,6 +172,17 @@ def _merge(own: Signature, inner: Signature, call: _InnerCall) -> Signature:
         return inner
 
 
+def _wrapper_result(function: Function) -> Any:
+    """The annotation of the outermost wrapper that has one and may change the result."""
+    for layer in layers(function):
+        call = _inner_call(layer, _inside(layer))
+        if call.result and not call.is_returned:
+            with suppress(NameError, AttributeError, SyntaxError, TypeError):
+                written = SimpleNamespace(__annotations__={"return": call.result})
+                return get_type_hints(written, layer.__globals__, include_extras=True)["return"]
+    return Any
+
+
 def stand_in(function: Function) -> Function:
     """A function that `inspect` describes as `function` really behaves. It is never called."""
     if _inside(function) is None:
@@ -173,4 +194,6 @@ def stand_in(function: Function) -> Function:
 
     made: Function = coroutine if is_async(function) else plain
     vars(made).update(__signature__=signature_of(function), __wrapped__=innermost(function))
+    if any(hasattr(layer, "__wrapped__") for layer in layers(function)):
+        vars(made)["wrapper_result"] = partial(_wrapper_result, function)
     return made

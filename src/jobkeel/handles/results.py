@@ -21,9 +21,23 @@ from jobkeel.policy.unit_of_work import UnitOfWork
 PAGE = 500
 
 
-def decode_result(registry: KnownJobs, source: Record | Previous) -> Any:
+class NewerResult(BaseException):
+    """A job read a result with parts that its code lacks, so it must wait for another worker.
+
+    It is not an `Exception`, so that the job's own handlers let it pass.
+    """
+
+    def __init__(self, job: str, paths: list[str]) -> None:
+        # The comma keeps these out of the lane's name, which is for the reader's own arguments.
+        self.paths = tuple(f"result{path}, of {job}" for path in sorted(set(paths)))
+        super().__init__(*self.paths)
+
+
+def decode_result(registry: KnownJobs, source: Record | Previous, *, in_job: bool) -> Any:
     """With its annotated type, if this program knows the job."""
     data, job = unseal(source.result, source.encrypted), registry.get(source.name)
+    if in_job and job and (paths := job.signature.unknown_in_result(data)):
+        raise NewerResult(source.name, paths)
     return job.signature.decode_result(data) if job else json.decode(data)
 
 
@@ -42,8 +56,13 @@ class BatchResults:
     gives that of its `then`, or else a list of its own results.
     """
 
-    def __init__(self, connection: Connection, registry: KnownJobs, key: str) -> None:
-        self._connection, self._registry, self._key = connection, registry, key
+    def __init__(
+        self, connection: Connection, registry: KnownJobs, key: str, *, in_job: bool = False
+    ) -> None:
+        self._connection = connection
+        self._registry = registry
+        self._key = key
+        self._in_job = in_job
 
     def __iter__(self) -> Iterator[Any]:
         batch = lookup.read_batch(self._connection, self._key)
@@ -107,7 +126,8 @@ class BatchResults:
             return None
         if job.continued_by is not None:
             return self.of_group(unit, job.continued_by)
-        return decode_result(self._registry, next(self._connection.whole([job], _result_part), job))
+        whole = next(self._connection.whole([job], _result_part), job)
+        return decode_result(self._registry, whole, in_job=self._in_job)
 
     def of_group(self, unit: UnitOfWork, key: str) -> Any:
         group = groups.look(unit, key)
@@ -115,7 +135,9 @@ class BatchResults:
             return None
         if isinstance(group, Batch):
             if group.then is None:
-                return list(BatchResults(self._connection, self._registry, key))
+                return list(
+                    BatchResults(self._connection, self._registry, key, in_job=self._in_job)
+                )
             return self._of_job(unit, unit.job(group.then))
         if group.last is not None and group.last.startswith(groups.BATCH):
             return self.of_group(unit, group.last)

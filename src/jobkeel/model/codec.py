@@ -1,5 +1,6 @@
 """Values to JSON and back. A value that would not mean the same afterwards is refused."""
 
+import re
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
@@ -15,6 +16,7 @@ from jobkeel.model.values.shapes import MISFIT, Misfit, Purpose
 
 DEEPEST = 100
 DEFAULT_MAX_SIZE = 2**20
+_PYDANTIC_MISFITS = ("_type", "_parsing", "_from_float", "union_tag_invalid")
 
 
 class Unstorable(Exception):
@@ -97,6 +99,23 @@ class Codec:
                     if msgspec.json.decode(encode(again)) == stored:
                         return []
         return paths
+
+    def is_of_another_type(self, raw: Raw) -> bool:
+        """Whether a stored value was checked against another annotation, such as a wider one.
+
+        A missing field or a validator's refusal is not that: no other worker would do better.
+        """
+        try:
+            self.decode(raw)
+        except MISFIT as error:
+            cause: Any = error
+            while isinstance(cause, Misfit) and cause.__suppress_context__ and cause.__context__:
+                cause = cause.__context__
+            if isinstance(cause, Misfit | msgspec.ValidationError):
+                return not re.match("(Object )?missing ", str(cause))
+            if type(cause).__module__.startswith("pydantic_core") and hasattr(cause, "errors"):
+                return any(each["type"].endswith(_PYDANTIC_MISFITS) for each in cause.errors())
+        return False
 
     def for_key(self, value: object) -> object:
         """The value in a form for which `encode_sorted` gives equal values the same text."""

@@ -3,10 +3,11 @@
 import inspect
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from types import SimpleNamespace
-from typing import Any, TypedDict, get_type_hints
+from typing import Any, ParamSpecArgs, ParamSpecKwargs, TypedDict, get_type_hints
 
 from msgspec import Raw, json
 
@@ -21,6 +22,9 @@ Parameter = inspect.Parameter
 Arguments = dict[str, Any]
 _NAMED = {Parameter.POSITIONAL_OR_KEYWORD, Parameter.KEYWORD_ONLY}
 _VARIADIC = {Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD}
+# With a fingerprint, the path of a value that fits any annotation but the one that refused it.
+_OTHER_TYPE = ":another type #"
+_FROM_WRAPPER = b'{"$type":"wrapper","$value":'  # starts a result that a decorator replaced
 
 
 @dataclass(frozen=True)
@@ -90,6 +94,7 @@ class Signature:
         annotations = {"return": hints.get("return", Any)}
         for name, parameter in self.parameters.items():
             hint = hints.get(name, Any)
+            hint = Any if isinstance(hint, ParamSpecArgs | ParamSpecKwargs) else hint
             if parameter.kind is Parameter.VAR_POSITIONAL:
                 hint = Any if hint is Any else list[hint]  # type: ignore[valid-type]
             elif parameter.kind is Parameter.VAR_KEYWORD:
@@ -148,11 +153,19 @@ class Signature:
             name = re.split("[.=:]", path, maxsplit=1)[0]
             try:
                 rest = path.removeprefix(name)
-                known = name in self.parameters and self._codecs[name].shape.knows(rest)
+                if name not in self.parameters:
+                    known = False
+                elif rest.startswith(_OTHER_TYPE):
+                    known = path != self._other_type(name)
+                else:
+                    known = self._codecs[name].shape.knows(rest)
             except ConfigurationError:
                 known = False
             self._known_paths[path] = known
         return known
+
+    def _other_type(self, name: str) -> str:
+        return name + _OTHER_TYPE + self._codecs[name].shape.fingerprint
 
     def check(self) -> None:
         """Raise now what the first enqueue would, if an annotation cannot be used."""
@@ -223,6 +236,8 @@ class Signature:
             raise
         except MISFIT as error:
             self._refuse_unknown_fields(data, self.parameters, is_input)
+            if not is_input:
+                self._refuse_other_types(data)
             raise InvalidArguments(f"{self._name}: the arguments do not fit: {error}") from None
         if not self._required <= arguments.keys():
             missing = ", ".join(sorted(self._required - arguments.keys()))
@@ -259,6 +274,15 @@ class Signature:
         if paths:
             raise UnknownFields(self._name, paths) from None
 
+    def _refuse_other_types(self, data: bytes | Raw) -> None:
+        try:
+            stored = read_object(data)
+        except MISFIT:
+            return
+        for name in self.parameters:
+            if name in stored and self._codecs[name].is_of_another_type(stored[name]):
+                raise UnknownFields(self._name, [self._other_type(name)]) from None
+
     def as_they_arrive(self, arguments: Arguments) -> Arguments:
         """The values that the job will get, so that 1 and 1.0 give one key for a float."""
         codecs = self._codecs
@@ -292,14 +316,41 @@ class Signature:
             arguments[name] = self.models[name].from_keys(arguments[name])
         return arguments
 
+    @cached_property
+    def _wrapper_codec(self) -> Codec | None:
+        """For a result that a decorator gives in place of the function's."""
+        annotation = getattr(self._function, "wrapper_result", None)
+        try:
+            return None if annotation is None else Codec(annotation())
+        except (TypeError, NameError):
+            return Codec(Any)
+
     def encode_result(self, value: object, max_size: int) -> bytes:
         try:
             return self._codecs["return"].encode(value, max_size, secret=self._secret)
         except Unstorable as error:
-            raise InvalidResult(f"{self._name}: the result {error}") from None
+            problem = f"{self._name}: the result {error}"
+        if codec := self._wrapper_codec:
+            with suppress(Unstorable):
+                return _FROM_WRAPPER + codec.encode(value, max_size, secret=self._secret) + b"}"
+            problem += ". If a decorator changes the result, annotate what its wrapper returns"
+        raise InvalidResult(problem)
+
+    def _result_codec(self, data: bytes | Raw) -> tuple[Codec, Raw]:
+        if memoryview(data)[: len(_FROM_WRAPPER)] == _FROM_WRAPPER:
+            return self._wrapper_codec or Codec(Any), read_object(data)["$value"]
+        return self._codecs["return"], Raw(data)
+
+    def unknown_in_result(self, data: bytes | Raw) -> list[str]:
+        """The paths of what a stored result holds and this code lacks."""
+        codec, raw = self._result_codec(data)
+        if not (paths := codec.unknown_paths(raw)):
+            return [":another type"] if codec.is_of_another_type(raw) else []
+        return [re.sub("=.*", "", path) for path in paths] if self._secret else paths
 
     def decode_result(self, data: bytes | Raw) -> Any:
         try:
-            return self._codecs["return"].decode(data)
+            codec, raw = self._result_codec(data)
+            return codec.decode(raw)
         except (ValueError, TypeError) as error:
             raise InvalidResult(f"{self._name}: the stored result does not fit: {error}") from None

@@ -108,10 +108,11 @@ class Context:
             return None
         if previous.batch is not None:
             return self.results_of(previous.batch)
-        return decode_result(self.app.registry, previous)
+        return decode_result(self.app.registry, previous, in_job=True)
 
     def results_of(self, batch: str) -> BatchResults:
-        return BatchResults(self.app.connection(self.connection), self.app.registry, batch)
+        connection = self.app.connection(self.connection)
+        return BatchResults(connection, self.app.registry, batch, in_job=True)
 
     @cached_property
     def _previous(self) -> Previous | None:

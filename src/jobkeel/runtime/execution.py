@@ -15,6 +15,7 @@ from jobkeel.definitions.registry import AnyJob
 from jobkeel.engine.connection import DEFAULT
 from jobkeel.errors import Fail, JobkeelError, Release, Skip
 from jobkeel.handles.info import JobInfo
+from jobkeel.handles.results import NewerResult
 from jobkeel.model import checks
 from jobkeel.model.encryption import seal, seal_text, unseal
 from jobkeel.model.plans import Outcome
@@ -178,6 +179,8 @@ def _from_exception(job: AnyJob, context: Context, error: BaseException, final: 
         return Outcome(Ending.RETURNED, unknown_fields=error.paths)
     outcome = Outcome(Ending.FAILED, progress=context.latest_progress)
     causes = _leaves(error)
+    if newer := next((each for each in causes if isinstance(each, NewerResult)), None):
+        return Outcome(Ending.RETURNED, unknown_fields=newer.paths)
     fatal: tuple[type[BaseException], ...] = (Fail, *job.fail_on)
     # In a group, an error outweighs a Release, and a Release outweighs a Skip.
     errors = [each for each in causes if not isinstance(each, Release | Skip)]

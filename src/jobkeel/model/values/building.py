@@ -20,7 +20,7 @@ from jobkeel.model.values.comparing import field_names
 from jobkeel.model.values.plain import decoder, is_pydantic
 from jobkeel.model.values.shapes import Shape
 
-_SCALARS = (int, float, str, bool, NoneType, bytes, bytearray, date, timedelta, UUID, UnsetType)
+_SCALARS = (int, str, bool, NoneType, bytes, bytearray, date, timedelta, UUID, UnsetType)
 _COLLECTIONS: dict[Any, Any] = {
     **{kind: kind for kind in (list, set, frozenset, deque)},
     **{abc.MutableSequence: list, abc.MutableSet: set, abc.Set: set},
@@ -34,6 +34,7 @@ _MAPPINGS: dict[Any, Any] = {
     **{kind: kind for kind in (dict, OrderedDict, Counter, defaultdict)},
     **{abc.Mapping: dict, abc.MutableMapping: dict},
 }
+_PYDANTIC_MOMENTS = ("AwareDatetime", "NaiveDatetime", "PastDatetime", "FutureDatetime")
 _QUALIFIERS = ("Required", "NotRequired", "ReadOnly", "Final")
 
 
@@ -64,10 +65,10 @@ def _name(annotation: Any) -> str:
     return str(getattr(get_origin(annotation) or annotation, "__name__", "value"))
 
 
-def _is_native_union(members: list[Any]) -> bool:
-    """Whether msgspec can read a union of these."""
+def _is_native(annotation: Any) -> bool:
+    """Whether msgspec can read it."""
     try:
-        decoder(typing.Union[*members])
+        decoder(annotation)
     except TypeError:
         return False
     return True
@@ -109,6 +110,8 @@ class Builder:
     def _alias(
         self, hint: Any, kind: Any, arguments: tuple[Any, ...], constraints: tuple[Meta, ...]
     ) -> Shape:
+        if kind is getattr(sys.modules.get("pydantic.types"), "JsonValue", None):
+            return shapes.Opaque(Any)
         if hint in self._classes:
             return self._classes[hint]
         alias = self._classes[hint] = shapes.RecursiveAlias(hint)
@@ -130,7 +133,7 @@ class Builder:
         for place, member in enumerate(members, 1):
             name = _name(member)
             named[f"{name}#{place}" if name in named else name] = self.shape(member)
-        return unions.Union(annotation, named, is_native=_is_native_union(members))
+        return unions.Union(annotation, named, is_native=_is_native(typing.Union[*members]))
 
     def _container(
         self, annotation: Any, kind: Any, arguments: tuple[Any, ...], constraints: tuple[Meta, ...]
@@ -229,7 +232,9 @@ class Builder:
         if kind in (datetime, time):
             return shapes.Moment(annotation, kind)
         if issubclass(kind, Enum):
-            return shapes.Choice(annotation)
+            return shapes.Choice(annotation) if _is_native(kind) else shapes.OtherEnum(kind)
+        if kind is float:
+            return shapes.Float(annotation)
         if kind in _SCALARS or kind is Decimal or issubclass(kind, PurePath):
             shape = shapes.Scalar(annotation)
             shape.is_ordered = kind is not Decimal
@@ -242,6 +247,8 @@ class Builder:
             return shapes.Opaque(annotation)
         from jobkeel.model.values import models
 
+        if kind.__module__ == "pydantic.types" and kind.__name__ in _PYDANTIC_MOMENTS:
+            return models.CheckedMoment(kind)
         if hasattr(kind, "get_secret_value"):
             inner = arguments[0] if arguments else bytes if "Bytes" in kind.__name__ else Any
             return models.Secret(annotation, kind, self.shape(inner))

@@ -16,6 +16,7 @@ class ClassShape(Custom):
     """A class with fields. `finish` adds their shapes later, as they may refer back to it."""
 
     has_fields = True
+    is_fit_for_key = False
     is_array = False  # stored as an array, so the path of an unknown field is its position
 
     def __init__(self, annotation: Any, kind: Any) -> None:
@@ -26,6 +27,8 @@ class ClassShape(Custom):
     def finish(self, fields: dict[str, Shape]) -> None:
         self.fields = fields
         self.inherit(list(fields.values()), is_native=self.suits_msgspec())
+        # `==` overlooks an attribute that is no field.
+        self.is_simple &= issubclass(self.kind, dict) or not self.kind.__dictoffset__
         self.has_fields = True
 
     def suits_msgspec(self) -> bool:

@@ -3,7 +3,8 @@
 import dataclasses
 from collections import deque
 from collections.abc import Callable, Iterable, Mapping
-from datetime import datetime, time
+from contextlib import suppress
+from datetime import UTC, datetime, time
 from decimal import MAX_EMAX, MAX_PREC, MIN_EMIN, Context, Decimal
 from enum import Enum
 from functools import cached_property, lru_cache
@@ -31,6 +32,11 @@ def _field_names(kind: Any) -> Iterable[str] | None:
 field_names: Callable[[type], Iterable[str] | None] = lru_cache(maxsize=1024)(_field_names)
 
 
+def origin_of(kind: type) -> type:
+    """`Page` for Pydantic's `Page[int]`, which is a class of its own."""
+    return getattr(kind, "__pydantic_generic_metadata__", {}).get("origin") or kind
+
+
 def is_same(sent: Any, arrived: Any) -> bool:
     """Stricter than `==`, which overlooks zones, unset fields and whatever a class leaves out."""
     if type(sent) in SCALARS or type(sent) is float:
@@ -43,7 +49,8 @@ def is_same(sent: Any, arrived: Any) -> bool:
             and moments.suffix(sent) == moments.suffix(arrived)
         )
     if (names := field_names(type(sent))) is not None:
-        return type(sent) is type(arrived) and _has_same_state(sent, arrived, names)
+        is_alike = type(sent) is type(arrived) or origin_of(type(sent)) is origin_of(type(arrived))
+        return is_alike and _has_same_state(sent, arrived, names)
     for kind in (list, tuple, deque):
         if isinstance(sent, kind):
             return (
@@ -114,6 +121,18 @@ def key_text(key: object) -> str:
     return key if type(key) is str else text.strip('"')
 
 
+def representative(value: Any) -> Any:
+    """The one of all equal numbers, or of all equal instants, that stands for them in a key."""
+    if type(value) is float and value.is_integer() and abs(value) < 1e16:
+        return int(value)
+    if isinstance(value, Decimal) and value.is_finite():
+        return Decimal(for_key(value))
+    if isinstance(value, datetime) and value.utcoffset() is not None:
+        with suppress(OverflowError):  # it is within a day of the first or the last datetime
+            return value.astimezone(UTC)
+    return value
+
+
 def for_key(value: Any) -> Any:
     """The value in a form for which `encode_sorted` gives equal values the same text."""
     if isinstance(value, Decimal) and value.is_finite():
@@ -125,11 +144,12 @@ def for_key(value: Any) -> Any:
         return [for_key(item) for item in in_order(value)]
     if isinstance(value, list | tuple):
         return [for_key(item) for item in value]
-    return for_key(dict(value)) if is_pydantic(type(value)) else value
+    return for_key(dict(value)) if is_pydantic(type(value)) else representative(value)
 
 
 def stable_text(value: object) -> str:
-    """`format(value)`, but with sets and dicts in order, so that it is alike in every process."""
+    """`format(value)`, but alike for equal values and in every process."""
+    value = representative(value)
     if type(value) in SCALARS or not _has_unstable_text(value):
         return format(value)
     if _is_secret(value):
@@ -163,6 +183,8 @@ def _is_secret(value: object) -> bool:
 def _has_unstable_text(value: Any) -> bool:
     if _is_secret(value):
         return True
+    if isinstance(value, float | Decimal | datetime):
+        return repr(representative(value)) != repr(value)
     members = value.model_extra if is_pydantic(type(value)) else value
     if isinstance(members, set | frozenset | Mapping) and len(members) > 1:
         return True
@@ -170,6 +192,7 @@ def _has_unstable_text(value: Any) -> bool:
 
 
 def _stable_repr(value: Any) -> str:
+    value = representative(value)
     if not _has_unstable_text(value):
         return repr(value)
     if _is_secret(value):

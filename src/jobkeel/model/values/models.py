@@ -6,6 +6,7 @@ field by field and marked "$exact", and is rebuilt without its validators, which
 
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from datetime import datetime
 from functools import cached_property
 from typing import Any
 
@@ -13,10 +14,20 @@ import pydantic
 from msgspec import Raw, json
 
 from jobkeel.model.values.classes import ClassShape, in_field_order
-from jobkeel.model.values.comparing import ABSENT, for_key, is_rebuilt, is_same
+from jobkeel.model.values.comparing import ABSENT, for_key, is_rebuilt, is_same, origin_of
 from jobkeel.model.values.plain import describe, encode, is_plain_json
 from jobkeel.model.values.raw_json import members_of
-from jobkeel.model.values.shapes import MISFIT, TYPE, Custom, Misfit, Purpose, Scalar, Shape, expect
+from jobkeel.model.values.shapes import (
+    MISFIT,
+    TYPE,
+    Custom,
+    Misfit,
+    Moment,
+    Purpose,
+    Scalar,
+    Shape,
+    expect,
+)
 
 EXACT, UNSET, PRIVATE, UNTYPED = "$exact", "$unset", "$private", "$untyped"
 _MARKS = (EXACT, UNSET, PRIVATE, UNTYPED, TYPE)
@@ -31,7 +42,7 @@ class Secret(Custom, Scalar):
         if purpose is Purpose.STORE:
             raise ValueError(
                 f"a {self._kind.__name__} would arrive masked, or be shown in listings. "
-                "Give the job encrypted=True"
+                "Give the job encrypt=True"
             )
         return self._inner.dump(value.get_secret_value(), purpose)
 
@@ -58,6 +69,28 @@ class Adapted(Custom):
         return self._adapter.validate_json(bytes(raw))
 
 
+class CheckedMoment(Moment):
+    """AwareDatetime and the like. It is checked as it comes in, as a future time may pass."""
+
+    def __init__(self, kind: type) -> None:
+        super().__init__(datetime, datetime)
+        self._adapter: Any = pydantic.TypeAdapter(kind)
+
+    def _checked(self, value: Any) -> Any:
+        try:
+            self._adapter.validate_python(value, strict=True)
+        except pydantic.ValidationError as error:
+            raise Misfit(error.errors()[0]["msg"]) from None
+        return value
+
+    def write(self, value: Any, purpose: Purpose) -> Any:
+        return super().write(self._checked(value), purpose)
+
+    def read(self, raw: Raw, is_input: bool) -> Any:
+        value = super().read(raw, is_input)
+        return self._checked(value) if is_input else value
+
+
 def _aliases(field: Any) -> Iterator[tuple[str, bool]]:
     """Each key that a field may be stored under, and whether its value is directly under it."""
     choices = getattr(field.validation_alias, "choices", [field.validation_alias])
@@ -76,14 +109,15 @@ class Model(ClassShape):
             self.others = Shape(Any)
 
     def finish(self, fields: dict[str, Shape]) -> None:
-        self._by_name = fields
+        self._by_name, self.parts = fields, list(fields.values())
         for name, field in self.kind.model_fields.items():
             for alias, is_direct in _aliases(field):
                 self.fields[alias] = fields[name] if is_direct else Shape(Any)
         self.fields = fields | self.fields
 
     def write(self, value: Any, purpose: Purpose) -> Any:
-        self.expect_own_class(value)
+        if origin_of(type(value)) is not origin_of(self.kind):
+            self.expect_own_class(value)
         unset = [name for name in self._by_name if name not in value.model_fields_set]
         if purpose is Purpose.KEY:
             with suppress(*MISFIT):
@@ -110,11 +144,14 @@ class Model(ClassShape):
 
     def _write_exact(self, value: Any, unset: list[str], purpose: Purpose) -> dict[str, Any]:
         dumped: dict[str, Any] = {}
-        untyped = []
+        untyped, fields = [], self.kind.model_fields
         for name, shape in self._by_name.items():
             item = getattr(value, name, ABSENT)
             if not is_plain_json(item) or _arrives_as_it_is(shape, item):
                 dumped[name] = shape.dump(item, purpose)
+            elif type(value).model_fields[name].annotation != fields[name].annotation:
+                # As with `Page(...)` for `Page[int]`, nothing has checked it against this type.
+                raise Misfit(f"its field {name!r} must be {describe(shape.annotation)}")
             else:  # a default, a validator or use_enum_values can leave a field of another type
                 dumped[name] = item
                 untyped.append(name)

@@ -4,8 +4,11 @@ What JSON cannot say goes under keys that start with "$". Such a key only choose
 the annotation allows, so stored data never names code.
 """
 
+import re
+import zlib
 from collections import OrderedDict
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from datetime import datetime, time
 from enum import Enum, auto
 from functools import cached_property
@@ -15,8 +18,8 @@ from typing import Annotated, Any
 from msgspec import Raw, json
 
 from jobkeel.model.values import moments
-from jobkeel.model.values.comparing import for_key, in_order, key_text
-from jobkeel.model.values.plain import decoder, encode
+from jobkeel.model.values.comparing import for_key, in_order, key_text, representative
+from jobkeel.model.values.plain import decoder, encode, encode_sorted
 from jobkeel.model.values.raw_json import items_of, members_of, read_array
 
 TYPE, VALUE = "$type", "$value"
@@ -55,11 +58,14 @@ class Shape:
     is_simple = True  # it is native, and `==` tells whether a value arrived unchanged
     is_ordered = True  # it is native, and msgspec writes the same text for equal values
     has_fields = False  # it is or holds a class, whose fields may differ between deploys
+    is_fit_for_key = True  # a dict's key of this shape is stored as it is, and not as JSON text
+    parts: Sequence["Shape"] = ()
 
     def __init__(self, annotation: Any) -> None:
         self.annotation = annotation
 
     def inherit(self, parts: Sequence["Shape"], *, is_native: bool = True) -> None:
+        self.parts = parts
         self.is_native = is_native and all(part.is_native for part in parts)
         self.is_simple = self.is_native and all(part.is_simple for part in parts)
         self.is_ordered = self.is_native and all(part.is_ordered for part in parts)
@@ -68,6 +74,15 @@ class Shape:
     @cached_property
     def decode(self) -> Callable[[Any], Any]:
         return decoder(self.annotation).decode
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """The same in every process, until an annotation changes at any depth."""
+        shapes = [self]
+        for shape in shapes:
+            shapes += [part for part in shape.parts if part not in shapes]
+        text = re.sub(r" at 0x\w+", "", repr([shape.annotation for shape in shapes]))
+        return f"{zlib.crc32(text.encode()):08x}"
 
     def dump(self, value: Any, purpose: Purpose) -> Any:
         """The value in a form that `encode` takes."""
@@ -118,6 +133,13 @@ class Scalar(Shape):
         return not path or (path[0] == "=" and self.reads(Raw(path[1:].encode())))
 
 
+class Float(Scalar):
+    is_ordered = False
+
+    def write(self, value: Any, purpose: Purpose) -> Any:
+        return 0.0 if value == 0 else value  # -0.0 equals it
+
+
 class Choice(Scalar):
     """An enum or a Literal."""
 
@@ -134,7 +156,7 @@ class Moment(Custom, Scalar):
 
     def write(self, value: Any, purpose: Purpose) -> Any:
         expect(value, self._kind)
-        text = self._kind.isoformat(value)
+        text = self._kind.isoformat(representative(value) if purpose is Purpose.KEY else value)
         text = text.removesuffix("+00:00") + "Z" if text.endswith("+00:00") else text
         return text if purpose is Purpose.KEY else text + moments.suffix(value)
 
@@ -149,6 +171,8 @@ class Moment(Custom, Scalar):
 
 class Items(Shape):
     """A list, a set, a deque or a tuple of any length."""
+
+    is_fit_for_key = False
 
     def __init__(self, annotation: Any, kind: Any, item: Shape, constraints: Sequence[Any]) -> None:
         self.annotation, self._kind, self._item = annotation, kind, item
@@ -177,6 +201,8 @@ class Items(Shape):
 
 class FixedTuple(Shape):
     """A tuple with one annotation for each position."""
+
+    is_fit_for_key = False
 
     def __init__(self, annotation: Any, parts: Sequence[Shape]) -> None:
         self.annotation, self._parts = annotation, parts
@@ -209,14 +235,20 @@ class Pairs(Shape):
         self, annotation: Any, make: Any, key: Shape, item: Shape, constraints: Sequence[Any]
     ) -> None:
         self.annotation, self._make, self._key, self._item = annotation, make, key, item
-        stored_key = key.annotation if key.is_native else str
+        self._is_key_text = not key.is_fit_for_key or key.annotation is bool
+        self._is_key_native = key.is_native and not self._is_key_text
+        stored_key = key.annotation if self._is_key_native else str
         self._split = decoder(constrained(dict[stored_key, Raw], constraints)).decode  # type: ignore[valid-type]
-        self.inherit([key, item], is_native=make is dict)
+        self.inherit([key, item], is_native=make is dict and not self._is_key_text)
         self.is_ordered &= key.annotation is str
+
+    def _dump_key(self, key: Any, purpose: Purpose) -> Any:
+        dumped = self._key.dump(key, purpose)
+        return encode(dumped).decode() if self._is_key_text else dumped
 
     def write(self, value: Any, purpose: Purpose) -> Any:
         expect(value, Mapping)
-        pairs = {self._key.dump(k, purpose): self._item.dump(v, purpose) for k, v in value.items()}
+        pairs = {self._dump_key(k, purpose): self._item.dump(v, purpose) for k, v in value.items()}
         if purpose is not Purpose.KEY:
             return pairs
         if self._make is OrderedDict:  # its order is part of its value
@@ -225,22 +257,26 @@ class Pairs(Shape):
 
     def read(self, raw: Raw, is_input: bool) -> Any:
         pairs = {key: self._item.load(item, is_input) for key, item in self._split(raw).items()}
-        if not self._key.is_native:
-            pairs = {self._key.load(Raw(encode(k)), is_input): v for k, v in pairs.items()}
+        if not self._is_key_native:
+            as_json = str.encode if self._is_key_text else encode
+            pairs = {self._key.load(Raw(as_json(k)), is_input): v for k, v in pairs.items()}
         return self._make(pairs)
 
     def unknown(self, raw: Raw) -> Iterator[str]:
         if not self.has_fields and self.reads(raw):
             return
         for key, item in members_of(raw).items():
-            if isinstance(self._key, Choice) and not self._key.reads(Raw(key.encode())):
+            if self._key.has_fields and key.startswith(("{", "[")):
+                yield from self._key.unknown(Raw(key.encode()))
+            elif isinstance(self._key, Choice) and not self._key.reads(Raw(key.encode())):
                 yield from self._key.unknown(Raw(encode(key)))
             yield from self._item.unknown(item)
 
     def knows(self, path: str) -> bool:
         if path[:1] == "." and not self.has_fields:
             return True  # a dict takes any field, so a class can be changed to a dict
-        return self._item.knows(path) or (isinstance(self._key, Choice) and self._key.knows(path))
+        may_be_of_key = self._key.has_fields or isinstance(self._key, Choice)
+        return self._item.knows(path) or (may_be_of_key and self._key.knows(path))
 
 
 class EnumLiteral(Custom, Choice):
@@ -253,6 +289,31 @@ class EnumLiteral(Custom, Choice):
         if (text := encode(json.decode(raw))) not in self._values:
             raise Misfit(f"expected {self.annotation}")
         return self._values[text]
+
+
+class OtherEnum(Custom, Choice):
+    """An enum whose values are not all int or all str, which msgspec does not take."""
+
+    is_fit_for_key = False
+
+    def __init__(self, kind: type[Enum]) -> None:
+        self.annotation = kind
+        self._members = {self._text(member): member for member in kind}
+
+    @staticmethod
+    def _text(member: Enum) -> bytes:
+        with suppress(*MISFIT):
+            return encode_sorted(json.decode(encode_sorted(member.value)))
+        return encode(member.name)  # JSON cannot hold its value
+
+    def write(self, value: Any, purpose: Purpose) -> Any:
+        expect(value, self.annotation)
+        return Raw(self._text(value))
+
+    def read(self, raw: Raw, is_input: bool) -> Any:
+        if (text := encode_sorted(json.decode(raw))) not in self._members:
+            raise Misfit(f"expected a value of {self.annotation.__name__}")
+        return self._members[text]
 
 
 class NumpyNumber(Custom, Scalar):

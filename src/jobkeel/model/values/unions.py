@@ -16,6 +16,7 @@ class Optional(Shape):
     def __init__(self, annotation: Any, inner: Shape) -> None:
         self.annotation, self._inner = annotation, inner
         self.inherit([inner])
+        self.is_fit_for_key = inner.is_fit_for_key
 
     def write(self, value: Any, purpose: Purpose) -> Any:
         return None if value is None else self._inner.dump(value, purpose)
@@ -37,6 +38,7 @@ class Union(Shape):
         self.annotation, self._members = annotation, members
         self.inherit(list(members.values()), is_native=is_native)
         self.has_fields |= not self.is_native
+        self.is_fit_for_key = all(member.is_fit_for_key for member in members.values())
         self._is_told_apart = is_native  # by msgspec's rules, such as the tags of Structs
 
     def _choose(self, value: Any, purpose: Purpose) -> tuple[str, Any]:
