@@ -13,11 +13,13 @@ from jobkeel.broker.sender import RECONNECT_PAUSE, Sender, TicketBody
 from jobkeel.engine.extension import WorkerServices
 from jobkeel.errors import StoreError
 from jobkeel.model.ids import new_id
-from jobkeel.model.lanes import parse_ready_lane
+from jobkeel.model.lanes import lanes_of_queue, parse_ready_lane
 from jobkeel.policy.unit_of_work import UnitOfWork, cell_value
 
 TIME_TO_CLAIM = 0.01
 DISCOVERY_INTERVAL = 1.0
+DISCOVERY_PAGE = 1000  # lanes
+MOST_QUEUES_CHECKED = 4  # for one set of tickets; with more, a hint is cheaper than the reads
 FORGET_QUEUE_AFTER = 600.0
 MOST_MALFORMED_BYTES = 64 * 1024
 SWEEP_AFTER = 2.0  # a younger entry is most likely in the hands of the process that wrote it
@@ -34,7 +36,8 @@ class Consumer:
         self._sender = sender
         # Until when it takes each queue's tickets
         self._followed = dict.fromkeys(services.queues or ["default"], math.inf)
-        self._looked = -math.inf
+        self._job_queues: dict[str, str] = {}  # by the name of their queue at the broker
+        self._looked, self._after = -math.inf, ""
         self._unsettled: list[Delivery] = []
 
     def step(self) -> None:
@@ -52,7 +55,7 @@ class Consumer:
     def _serve(self, subscriber: Subscriber) -> None:
         services = self._services
         self._unsettled = []
-        subscriber.follow(self._followed)
+        self._follow(subscriber)
         services.hint()  # for whatever the broker lost meanwhile
         while not services.closing.is_set():
             if deliveries := subscriber.receive(0.1):
@@ -65,12 +68,14 @@ class Consumer:
 
     def _settle(self, subscriber: Subscriber) -> None:
         tickets = [each for each in self._unsettled if each.queue != subscriber.inbox]
-        if tickets or monotonic() - self._looked >= DISCOVERY_INTERVAL:
-            waiting = set(map(self._broker.tickets, self._queues_with_work()))
-            if any(ticket.queue in waiting for ticket in tickets):
-                # This worker is full, stopping or does not know the job, so the others must hear.
-                self._sender.offer({}, hint=True)
-            subscriber.follow(self._followed)
+        if tickets and self._may_have_work({ticket.queue for ticket in tickets}):
+            # This worker is full, stopping or does not know the job, so the others must hear.
+            self._sender.offer({}, hint=True)
+        if monotonic() - self._looked >= DISCOVERY_INTERVAL:
+            self._looked = monotonic()
+            if not self._services.queues:
+                self._discover_queues()
+            self._follow(subscriber)
         if malformed := [ticket for ticket in tickets if not _is_ticket(ticket.body)]:
             self._services.connection.transact(partial(_set_aside, deliveries=malformed))
             where = f"from {malformed[0].queue} to {self._broker.dead_letters}"
@@ -79,17 +84,24 @@ class Consumer:
             subscriber.acknowledge(self._unsettled[-1])
             self._unsettled = []
 
-    def _queues_with_work(self) -> set[str]:
-        """AMQP cannot list queues, so this is also how a worker for all of them learns names."""
-        now = self._looked = monotonic()
-        queues = {
-            parse_ready_lane(head.lane).queue
-            for head in self._services.connection.store.ready_heads()
-        }
-        if not self._services.queues:
-            seen = dict.fromkeys(queues - {"default"}, now + FORGET_QUEUE_AFTER)
-            self._followed = {q: until for q, until in self._followed.items() if until > now} | seen
-        return queues
+    def _follow(self, subscriber: Subscriber) -> None:
+        self._job_queues = {self._broker.tickets(queue): queue for queue in self._followed}
+        subscriber.follow(self._followed)
+
+    def _may_have_work(self, at_broker: set[str]) -> bool:
+        if len(at_broker) > MOST_QUEUES_CHECKED or not at_broker <= self._job_queues.keys():
+            return True
+        store = self._services.connection.store
+        prefixes = [lanes_of_queue(self._job_queues[name]) for name in at_broker]
+        return any(store.ready_heads(prefix, limit=1) for prefix in prefixes)
+
+    def _discover_queues(self) -> None:
+        """AMQP cannot list queues, so a worker for all of them goes round the store's lanes."""
+        heads = self._services.connection.store.ready_heads(after=self._after, limit=DISCOVERY_PAGE)
+        self._after = heads[-1].lane if len(heads) == DISCOVERY_PAGE else ""
+        queues, now = {parse_ready_lane(head.lane).queue for head in heads}, monotonic()
+        seen = dict.fromkeys(queues - {"default"}, now + FORGET_QUEUE_AFTER)
+        self._followed = {q: until for q, until in self._followed.items() if until > now} | seen
 
 
 def _is_ticket(body: bytes) -> bool:
