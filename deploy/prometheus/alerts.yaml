@@ -42,11 +42,27 @@ groups:
           description: The workers' log has each error.
 
       - alert: JobkeelDeadLetters
-        expr: max by (queue, name) (increase(jobkeel_dead_letters_total[15m])) > 0
+        # A queue's first failure may start a series at 1, which increase() does not see. Such a
+        # series has fewer samples than jobkeel_workers, which is in every scrape that can have it.
+        expr: >-
+          max by (queue, name) (
+            increase(jobkeel_dead_letters_total[15m]) > 0
+            or jobkeel_dead_letters_total > 0
+            and count_over_time(jobkeel_dead_letters_total[15m])
+            < ignoring (queue, name) group_left () count_over_time(jobkeel_workers[15m])
+          )
         labels: { severity: warning }
         annotations:
           summary: "{{ $labels.name }} has failed for good."
           description: See jobkeel failed. Once the cause is mended, run jobkeel retry.
+
+      - alert: JobkeelUnwrittenOutcomes
+        expr: max({__name__=~"jobkeel(_worker)?_oldest_unwritten_outcome_age_seconds"}) > 10
+        for: 2m
+        labels: { severity: warning }
+        annotations:
+          summary: "A job ended {{ $value | humanizeDuration }} ago, and the store does not know yet."
+          description: Such jobs run again if their worker dies. Run jobkeel doctor.
 
       - alert: JobkeelOutboxLag
         expr: max by (outbox) (jobkeel_outbox_lag_seconds) > 60
@@ -63,6 +79,14 @@ groups:
         annotations:
           summary: "The store of connection {{ $labels.connection }} does not answer."
           description: Enqueues fail. Workers go on by themselves once it is back.
+
+      - alert: JobkeelNotRead
+        expr: min(jobkeel_store_up) == 1 unless on () jobkeel_workers
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: The stores answer, but their metrics cannot be read in time.
+          description: The alerts about queues cannot fire. See the log of the scraped process.
 
       - alert: JobkeelNotScraped
         expr: absent(jobkeel_store_up)
