@@ -5,7 +5,7 @@ from functools import partial
 
 from jobkeel.app.application import App
 from jobkeel.backup.restoring import refuse_if_restoring
-from jobkeel.doctor import queues, servers
+from jobkeel.doctor import contention, queues, servers
 from jobkeel.doctor.findings import Finding, Level
 from jobkeel.errors import JobkeelError, SchemaError
 from jobkeel.model.encryption import seal_text
@@ -53,6 +53,7 @@ def _connection(app: App, name: str, long_transaction: float) -> Iterator[Findin
     yield from _guarded("server", server_checks, "warning")
     yield from _guarded("restore", partial(refuse_if_restoring, connection))
     yield from queues.examine(app, connection)
+    yield from contention.examine(app, connection)
 
 
 def _outboxes(app: App) -> Iterator[Finding]:

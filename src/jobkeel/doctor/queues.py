@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 
 from jobkeel.app.application import App
-from jobkeel.client.backlog import longest_waits
+from jobkeel.client.backlog import longest_waits, ready_lanes, worker_counter
 from jobkeel.client.operations import live_workers
-from jobkeel.doctor.findings import Finding
+from jobkeel.doctor.findings import Finding, abridged
 from jobkeel.engine.connection import Connection
 from jobkeel.model.changes import CHUNK, Query
 from jobkeel.model.lanes import SCHEDULED, ReadyLane, parse_ready_lane, ready_lane
@@ -24,22 +24,25 @@ def examine(app: App, connection: Connection) -> Iterator[Finding]:
     control = operations.control(connection.unit_of_work())
     unfinished = _unfinished(counts)
     has = {name: f"Queue {name!r} has {n:,} unfinished job(s)" for name, n in unfinished.items()}
-    unserved = [queue for queue in unfinished if not _serving(workers, queue)]
+    serving = worker_counter(workers)
+    unserved = [queue for queue in unfinished if not serving(queue)]
     cure = f"Start one for it with: {command('work')}"
     if app.spawn:
         overdue = _overdue(connection, counts)
         unserved = [each for each in unserved if each in overdue and not control.is_paused(each)]
         cure = "Spawn mode should have started one. Check its worker.log, and the cron line."
-    for queue in unserved:
-        yield Finding("workers", "trouble", f"{has[queue]} and no worker. {cure}")
+    yield from abridged(
+        Finding("workers", "trouble", f"{has[queue]} and no worker. {cure}") for queue in unserved
+    )
     if not unserved:
         yield _no_worker_missing(app, workers)
-    for queue in filter(control.is_paused, unfinished):
-        message = f"{has[queue]} and is paused. To go on: {command('resume')}"
-        yield Finding("pause", "warning", message)
+    yield from abridged(
+        Finding("pause", "warning", f"{has[queue]} and is paused. To go on: {command('resume')}")
+        for queue in filter(control.is_paused, unfinished)
+    )
     if failed := sum(count for (_, state), count in counts.items() if state is State.FAILED):
         yield Finding("failures", "warning", f"{failed:,} failed job(s). See: {command('failed')}")
-    yield from list(_unknown_jobs(app, connection, workers)) or [
+    yield from list(abridged(_unknown_jobs(app, connection, workers))) or [
         Finding("jobs", "ok", "None was found with an unknown name or argument.")
     ]
 
@@ -50,10 +53,6 @@ def _unfinished(counts: Counts) -> dict[str, int]:
         for queue, _ in sorted(counts)
     }
     return {queue: total for queue, total in totals.items() if total}
-
-
-def _serving(workers: list[WorkerRecord], queue: str) -> list[WorkerRecord]:
-    return [worker for worker in workers if worker.serves(queue)]
 
 
 def _overdue(connection: Connection, counts: Counts) -> set[str]:
@@ -80,7 +79,7 @@ def _kinds_of_work(connection: Connection) -> list[ReadyLane]:
     coming = store.lane(SCHEDULED, CHUNK) + store.search(
         Query(states=(State.WAITING,), limit=CHUNK)
     )
-    lanes = {head.lane for head in store.ready_heads()} | set(map(ready_lane, coming))
+    lanes = set(map(ready_lane, coming)).union(*ready_lanes(connection))
     return list(
         dict.fromkeys(parse_ready_lane(lane)._replace(isolation="") for lane in sorted(lanes))
     )
@@ -89,10 +88,13 @@ def _kinds_of_work(connection: Connection) -> list[ReadyLane]:
 def _unknown_jobs(
     app: App, connection: Connection, workers: list[WorkerRecord]
 ) -> Iterator[Finding]:
+    # Most workers run the same code on the same queues, so each such kind is asked once.
+    kinds = {(frozenset(worker.queues), frozenset(worker.names)) for worker in workers}
     for lane in _kinds_of_work(connection):
-        job, serving = app.registry.get(lane.name), _serving(workers, lane.queue)
+        job = app.registry.get(lane.name)
+        serving = [names for queues, names in kinds if not queues or lane.queue in queues]
         what = f"{lane.name!r} in queue {lane.queue!r}"
-        if not (any(lane.name in worker.names for worker in serving) if serving else job):
+        if not (any(lane.name in names for names in serving) if serving else job):
             cure = (
                 f"This code does, so run: {command('restart')}"
                 if job

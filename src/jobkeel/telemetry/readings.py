@@ -31,6 +31,13 @@ class Reading:
     broker_lag: float
 
 
+def answers(app: App, name: str) -> bool:
+    """One small read, which takes a healthy store no longer however much it holds."""
+    connection = app.connection(name)
+    connection.read(lambda _: operations.control(connection.unit_of_work()))
+    return True
+
+
 def read(app: App, name: str) -> Reading:
     connection = app.connection(name)
     unit = connection.unit_of_work()
@@ -64,7 +71,7 @@ class Reader(Generic[T]):
                 self._thread.start()
 
     def result(self, deadline: float) -> T | None:
-        """None if the store does not answer. One that is only slow gives its previous reading."""
+        """None if the read failed. One that is only slow gives its previous result."""
         with self._starting:
             thread = self._thread
         thread.join(max(0, deadline - monotonic()))

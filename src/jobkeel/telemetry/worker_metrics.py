@@ -11,7 +11,15 @@ from jobkeel.engine.extension import AfterCommit
 from jobkeel.errors import ConfigurationError, JobkeelError
 from jobkeel.policy.rollups import Rollup, count_runs
 from jobkeel.policy.unit_of_work import UnitOfWork
-from jobkeel.telemetry.metrics import Samples, SystemCollector, gauge, run_metrics, slots
+from jobkeel.telemetry.metrics import (
+    Samples,
+    SystemCollector,
+    conflicts,
+    gauge,
+    run_metrics,
+    slots,
+    unwritten,
+)
 from jobkeel.worker.shared.worker_state import WorkerState
 
 PREFIX = "jobkeel_worker"
@@ -42,6 +50,9 @@ class WorkerCollector:
         processes: Samples = {(): capacity.processes}
         yield gauge(f"{PREFIX}_processes", "Children that can run jobs.", "", processes)
         yield slots(PREFIX, capacity.slots, capacity.running)
+        total = sum(state.connection.conflicts.total for state in worker.connections)
+        yield conflicts(PREFIX, "", {(): total})
+        yield unwritten(PREFIX, (state.unwritten_for() for state in worker.connections))
         runs = Rollup()
         with self._counting:
             runs.add(self._runs)
