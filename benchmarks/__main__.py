@@ -5,7 +5,8 @@ import sys
 
 from benchmarks import servers
 
-SUITES = {name: name for name in ("floor", "scale", "shapes", "footprint")} | {"peers": "compare"}
+SUITES = {name: name for name in ("floor", "scale", "shapes", "footprint")}
+SUITES |= {"peers": "compare", "fleet": "fleet.table"}
 SCRIPTS = {"csv": ["csv_import"], "pages": ["pages", servers.URLS["sqlite"]]}
 
 if __name__ == "__main__":
