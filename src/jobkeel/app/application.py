@@ -4,6 +4,7 @@ import sys
 import threading
 from collections.abc import Awaitable, Callable, Coroutine, Iterable, Mapping
 from contextlib import AbstractContextManager, suppress
+from contextvars import ContextVar
 from datetime import tzinfo
 from functools import partial
 from pathlib import Path
@@ -15,7 +16,7 @@ from jobkeel.client.operations import Operations
 from jobkeel.client.producer import Producer
 from jobkeel.definitions import schedules
 from jobkeel.definitions.call import Call
-from jobkeel.definitions.enqueueable import Enqueueable, enqueueables
+from jobkeel.definitions.enqueueable import Enqueueable, PlanBuilder, enqueueables
 from jobkeel.definitions.job import AsyncJob, Hook, Job, Runner
 from jobkeel.definitions.options import CallOptions, JobOptions, Middleware
 from jobkeel.definitions.registry import Registry, Route
@@ -87,7 +88,11 @@ class App(Operations):
         self.listeners = Listeners(self.registry)
         self.extensions: list[Extension] = []  # those that are not for one connection
         self.producer = Producer(
-            self.connection, self.extensions, self.outboxes, extensions.framework_transaction
+            self.connection,
+            self.extensions,
+            self.outboxes,
+            extensions.framework_transaction,
+            self.registry.carried,
         )
         self.runner: Runner = DirectCalls(self)
         self.middleware: list[Middleware[Context]] = []  # around every job, outside its own
@@ -237,6 +242,14 @@ class App(Operations):
         register = partial(self.registry.add, self, options=options)
         return register if function is None else register(function)
 
+    def carry(self, *variables: ContextVar[Any], type: Any = Any) -> None:
+        """Store these variables at each enqueue, and set them again in the job.
+
+        Their values must be plain JSON, or of the given `type`, which may be any annotation.
+        """
+        caller = sys._getframe(1)
+        self.registry.carried.add(variables, type, (caller.f_code.co_filename, caller.f_lineno))
+
     def route(
         self, job: Job[..., Any] | str, *, queue: str | None = None, connection: str | None = None
     ) -> None:
@@ -272,6 +285,8 @@ class App(Operations):
     ) -> schedules.Schedule:
         """Enqueue `work` at each tick of a cron line (in UTC, unless `tz` says) or an interval."""
         schedule = schedules.define(when, enqueueables([work])[0], tz, missed, name)
+        if self.registry.carried.variables:  # a tick has none set, so a key that needs one fails
+            self.registry.carried.without().run(lambda: work.plan(PlanBuilder(work.sender)))
         self.schedules.add(schedule, is_named=name is not None)
         return schedule
 

@@ -14,6 +14,7 @@ from jobkeel.engine.extension import Extension
 from jobkeel.engine.transaction import Run, Transaction
 from jobkeel.errors import ConfigurationError
 from jobkeel.model import checks
+from jobkeel.model.carried import Carried
 from jobkeel.model.plans import Receipt, Submission
 
 if TYPE_CHECKING:
@@ -30,7 +31,9 @@ class Producer:
         extensions: list[Extension],
         outboxes: "Callable[[], list[Outbox]]",
         from_framework: Callable[[object], Transaction | None],
+        carried: Carried,
     ) -> None:
+        self.carried = carried
         self.connection, self._extensions = connection, extensions
         self._outboxes, self._from_framework = outboxes, from_framework
         self._joiners: dict[str, Joiner] = {}

@@ -24,7 +24,7 @@ R = TypeVar("R")
 class Call(Enqueueable[Handle[R]]):
     """A job with checked arguments. Each enqueue of it makes a new job."""
 
-    __slots__ = ("_connection", "_draft", "_template", "arguments", "job", "sender")
+    __slots__ = ("_connection", "_draft", "_for_keys", "_template", "arguments", "job", "sender")
 
     def __init__(self, job: "Job[..., R]", arguments: Arguments) -> None:
         self.sender, self.job, self.arguments = job.app.producer, job, arguments
@@ -34,7 +34,7 @@ class Call(Enqueueable[Handle[R]]):
         data = job.signature.encode(arguments, job.app.max_size)
         draft.args = seal(data) if job.encrypted else Raw(data)
         draft.parameters = ",".join(sorted(arguments))
-        job.add_keys(draft, arguments)
+        self._for_keys = job.add_keys(draft, arguments)
 
     def __repr__(self) -> str:
         shown = ", ".join(f"{name}={value!r}" for name, value in self.arguments.items())
@@ -46,6 +46,7 @@ class Call(Enqueueable[Handle[R]]):
         call.sender, call.job, call.arguments = self.sender, self.job, self.arguments
         call._connection = options.get("connection") or self._connection
         call._template, call._draft = self._template, replace(self._draft)
+        call._for_keys = self._for_keys
         option_rules.apply_call_options(call._draft, options)
         given = (name for name, value in options.items() if value is not None)
         call._draft.own_options = tuple({*self._draft.own_options, *given})
@@ -63,6 +64,9 @@ class Call(Enqueueable[Handle[R]]):
         if template is not self._template:  # a route or a hook was declared after `bind`
             draft.hooks = template.hooks
             draft.queue = draft.queue if "queue" in draft.own_options else template.queue
+        if self._for_keys is not None:
+            carried = self.sender.carried.for_keys(builder.context)
+            self.job.make_keys(draft, carried | self._for_keys)
         return draft
 
     def handle(self, connection: Connection, receipt: Receipt) -> Handle[R]:

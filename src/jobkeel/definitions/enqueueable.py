@@ -11,9 +11,11 @@ from msgspec.structs import replace
 from jobkeel.definitions.options import CallOptions
 from jobkeel.engine.connection import Connection
 from jobkeel.errors import ConfigurationError
+from jobkeel.model.carried import Carried, passed_on
+from jobkeel.model.encryption import seal
 from jobkeel.model.ids import new_ids
 from jobkeel.model.plans import Plan, Receipt, Submission
-from jobkeel.model.records import Record
+from jobkeel.model.records import NULL, Record
 
 H = TypeVar("H")
 correlation_id: ContextVar[str | None] = ContextVar("jobkeel_correlation_id", default=None)
@@ -23,6 +25,7 @@ class Sender(Protocol):
     """The App's producer, which stores what is enqueued. `hold` is for `after_response`."""
 
     connection: Callable[[str | None], Connection]
+    carried: Carried
 
     def prepare(self, items: "Items[H]", options: CallOptions) -> tuple[Connection, Submission]: ...
 
@@ -43,6 +46,8 @@ class PlanBuilder:
         self.ids = new_ids()
         self.connections: dict[str | None, str] = {}  # with the name of a job that goes there
         self._correlation_id = correlation_id.get()
+        carried = sender.carried
+        self.context = carried.capture() if carried.variables or passed_on.get() else NULL
 
     def draft(self, sender: Sender, template: Record, connection: str | None) -> Record:
         if sender is not self._sender:
@@ -50,6 +55,8 @@ class PlanBuilder:
         draft = replace(template)
         draft.id = next(self.ids)
         draft.correlation_id = self._correlation_id
+        if self.context is not NULL:
+            draft.context = seal(bytes(self.context)) if draft.encrypted else self.context
         self.connections[connection] = draft.name
         return draft
 

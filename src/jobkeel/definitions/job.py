@@ -6,6 +6,7 @@ from collections.abc import Callable, Coroutine
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any, Generic, ParamSpec, Protocol, Self, TypeVar
 
+from msgspec import Raw
 from msgspec.structs import replace
 
 from jobkeel.definitions import identity, pickling, wrappers
@@ -96,13 +97,18 @@ class Job(Generic[P, R]):
         self._defaults: Arguments | None = None
         self.own_hooks: list[str] = []
         key_maker = functools.partial(
-            KeyMaker, job=self.name, signature=self.signature, secret=self.encrypted
+            KeyMaker,
+            job=self.name,
+            signature=self.signature,
+            secret=self.encrypted,
+            carried=app.registry.carried.variables,
         )
         self._limit_keys = [key_maker(limit.key) for limit in self.limits]
         debounce, unique = options.get("debounce"), options.get("unique", False)
         source = debounce.key if debounce else unique
         self._has_key = source is not False
         self._key = None if isinstance(source, bool) else key_maker(source)
+        self.keys_use_context = any(key and key.carried for key in (self._key, *self._limit_keys))
 
     def __repr__(self) -> str:
         return f"<Job {self.name}>"
@@ -176,16 +182,31 @@ class Job(Generic[P, R]):
     def forget_template(self) -> None:
         self.__dict__.pop("template", None)
 
-    def add_keys(self, draft: Record, arguments: Arguments) -> None:
-        """Complete a draft with what depends on its arguments."""
+    def add_keys(self, draft: Record, arguments: Arguments) -> Arguments | None:
+        """Complete a draft with what depends on its arguments.
+
+        Keys that use a carried variable are left for the enqueue. Then it returns the arguments
+        to pass to `make_keys`, with those variables.
+        """
         if type(arguments) is PassedByPosition:
             draft.parameters += f",{arguments.last}"
         if not self._has_key and not self.limits:
-            return
+            return None
         arguments = self._with_defaults(arguments)
-        draft.limits = self._limits_for(arguments)
+        if self.keys_use_context:
+            return arguments
+        self.make_keys(draft, arguments)
+        return None
+
+    def make_keys(self, draft: Record, values: Arguments) -> None:
+        """`values` are the arguments, and the carried variables if a key uses any."""
+        draft.limits = self._limits_for(values)
         if self._has_key:
-            text = self._key(arguments) if self._key else self.signature.canonical(arguments)
+            if self._key:
+                text = self._key(values)
+            else:
+                own = self.signature.parameters
+                text = self.signature.canonical({n: v for n, v in values.items() if n in own})
             cells = [KEY + each for name in self.names for each in self.digests(name, text)]
             draft.key = self._key_record(cells[0], tuple(cells[1:]))
 
@@ -200,9 +221,12 @@ class Job(Generic[P, R]):
             [g for limit, key in pairs for g in self._gates(limit, key(arguments))]
         )
 
-    def make_limits(self, arguments: Arguments | None) -> tuple[Limit, ...]:
+    def make_limits(self, arguments: Arguments | None, context: Raw = NULL) -> tuple[Limit, ...]:
         """For a stored job. Its arguments may be None if no key uses any."""
-        return self._limits_for({} if arguments is None else self._with_defaults(arguments))
+        values = {} if arguments is None else self._with_defaults(arguments)
+        if self.keys_use_context:
+            values = self.app.registry.carried.for_keys(context) | values
+        return self._limits_for(values)
 
     def own_limits(self, record: Record) -> list[Limit]:
         """Those of a stored job's limits that this code has, with this code's settings."""
@@ -217,7 +241,8 @@ class Job(Generic[P, R]):
     def digests(self, *parts: str) -> list[str]:
         """Digests of text made from its arguments: one for each key, if the job is encrypted."""
         plain = digest(*parts)
-        return keyed_digests(plain) if self.encrypted and self.signature.parameters else [plain]
+        is_secret = self.encrypted and (self.signature.parameters or self.keys_use_context)
+        return keyed_digests(plain) if is_secret else [plain]
 
     def _gates(self, limit: LimitOption, key: str) -> list[Limit]:
         is_shared = self.app.registry.limits.may_be_secret(limit.kind, key)

@@ -2,7 +2,7 @@
 
 import inspect
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from string import Formatter
@@ -45,9 +45,17 @@ _FORMATTER = _StableFormatter()
 
 
 class KeyMaker:
-    """Makes a key from a call's arguments. A function gets those that it names."""
+    """Makes a key from a call's arguments and carried variables. A function gets those it names."""
 
-    def __init__(self, source: KeySource, job: str, signature: Signature, *, secret: bool) -> None:
+    def __init__(
+        self,
+        source: KeySource,
+        job: str,
+        signature: Signature,
+        *,
+        secret: bool,
+        carried: Collection[str] = (),
+    ) -> None:
         self._secret = secret
         self._source = source
         self._job = job
@@ -57,21 +65,22 @@ class KeyMaker:
         elif callable(source):
             parameters = inspect.signature(source).parameters.values()
             named = [p for p in parameters if p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)]
-            names = [
-                p.name for p in named if p.default is p.empty or p.name in signature.parameters
-            ]
+            offered = {*signature.parameters, *carried}
+            names = [p.name for p in named if p.default is p.empty or p.name in offered]
             if not any(p.kind is p.VAR_KEYWORD for p in parameters):
                 self._wanted = names
         else:
             raise ConfigurationError(
                 f"{job}: a key must be a template or a function, got {source!r}"
             )
-        for name in names:
-            if name not in signature.parameters:
+        # An argument hides a carried variable of the same name.
+        self.carried = [name for name in names if name not in signature.parameters]
+        for name in self.carried:
+            if name not in carried:
                 known = ", ".join(signature.parameters) or "none"
                 raise ConfigurationError(
                     f"{job}: the key {source!r} uses {name!r}, which is not one of the job's "
-                    f"arguments ({known})"
+                    f"arguments ({known}). For a carried variable, call app.carry(...) first"
                 )
 
     def _fields(self, template: str) -> list[str]:
@@ -87,6 +96,12 @@ class KeyMaker:
 
     def __call__(self, arguments: Arguments) -> str:
         source = self._source
+        for name in self.carried:
+            if name not in arguments:
+                raise InvalidArguments(
+                    f"{self._job}: the key {source!r} uses the carried variable {name!r}, which "
+                    "is not set. Set it before the enqueue, or give the ContextVar a default"
+                )
         try:
             if isinstance(source, str):
                 key = _FORMATTER.vformat(source, (), arguments)

@@ -1,6 +1,7 @@
 """The jobs, hooks and routes that an App knows."""
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from fnmatch import fnmatchcase
 from operator import attrgetter
 from typing import Any, NamedTuple
@@ -12,7 +13,8 @@ from jobkeel.definitions.identity import Definition, name_for
 from jobkeel.definitions.job import AsyncJob, Job, Owner
 from jobkeel.definitions.limits import DeclaredLimits
 from jobkeel.definitions.options import JobOptions
-from jobkeel.errors import ConfigurationError
+from jobkeel.errors import ConfigurationError, JobkeelError
+from jobkeel.model.carried import Carried
 from jobkeel.model.lanes import ReadyLane
 from jobkeel.model.records import Record
 from jobkeel.policy import lifecycle
@@ -32,6 +34,7 @@ class Registry:
         self.hooks: list[str] = []  # for every job
         self.get = self.by_name.get
         self.limits = DeclaredLimits()
+        self.carried = Carried()
         self.with_template: set[AnyJob] = set()  # the jobs that have a template to forget
         self._routes: dict[str, Route] = {}
         self._globs: dict[str, Route] = {}  # the routes that can match other names than their own
@@ -108,9 +111,20 @@ class Registry:
             draft = replace(hook.template[0], args=lifecycle.NO_ARGUMENTS)
             if "queue" not in hook.options and self.route_for(hook.name).queue is None:
                 draft.queue = failed.queue
-            hook.add_keys(draft, {})
+            if hook.keys_use_context:
+                self._add_keys_from_context(hook, draft, failed)
+            else:
+                hook.add_keys(draft, {})
             drafts.append(draft)
         return drafts
+
+    def _add_keys_from_context(self, hook: AnyJob, draft: Record, failed: Record) -> None:
+        """An error here would keep the failure from being stored, so the hook goes without."""
+        with suppress(JobkeelError):
+            values = dict.fromkeys(self.carried.variables) | self.carried.for_keys(failed.context)
+            hook.make_keys(draft, values)
+        if failed.encrypted:
+            draft.limits = tuple(replace(limit, label="") for limit in draft.limits)
 
     def able_to_run(self, lane: ReadyLane) -> AnyJob | None:
         job = self.get(lane.name)

@@ -10,9 +10,10 @@ from msgspec import Raw, json
 
 from jobkeel.engine.connection import DEFAULT
 from jobkeel.errors import JobkeelError
+from jobkeel.model.carried import Carried, public_context
 from jobkeel.model.encryption import unseal, unseal_text
 from jobkeel.model.lanes import line_of, parameter_names
-from jobkeel.model.records import Ending, ErrorRecord, Limit, Record, State
+from jobkeel.model.records import NULL, Ending, ErrorRecord, Limit, Record, State
 from jobkeel.model.signature import Signature
 from jobkeel.policy import groups
 
@@ -27,6 +28,8 @@ class KnownJob(Protocol):
 
 class KnownJobs(Protocol):
     """The registry, as far as it is needed to decode arguments and results."""
+
+    carried: Carried
 
     @property
     def get(self) -> Callable[[str], KnownJob | None]: ...
@@ -94,7 +97,7 @@ class JobInfo:
     ) -> None:
         self._record, self._load = record, load
         self._waits_at: Limit | None = None
-        self._job = registry.get(record.name)
+        self._job, self._registry = registry.get(record.name), registry
         self.connection = connection
         self.id = record.id
         self.name = record.name
@@ -136,6 +139,19 @@ class JobInfo:
                 return self._job.signature.decode(data)
         plain: dict[str, Any] = json.decode(data)
         return plain
+
+    @property
+    def context(self) -> dict[str, Any]:
+        """The carried variables that were set at its enqueue, by name."""
+        with suppress(JobkeelError):
+            return self._registry.carried.decode(self._record.context)
+        return json.decode(unseal(self._record.context, True)) or {}
+
+    @property
+    def public_context(self) -> dict[str, Any] | str:
+        """The context as listings may show it."""
+        is_hidden = self._record.encrypted and self._record.context != NULL
+        return HIDDEN if is_hidden else public_context(self._record)
 
     @property
     def parameters(self) -> frozenset[str]:
@@ -220,6 +236,7 @@ class JobInfo:
             **_plain({name: getattr(self, name) for name in names.split()}),
             "progress_message": message and self._hide(message),
             "args": self._shown(self.record.args),
+            "context": self.public_context,
             "result": self._shown(self.record.result),
             "error": error.to_dict() if error else None,
             "attempts": [attempt.to_dict() for attempt in self._attempts(self._hide)],

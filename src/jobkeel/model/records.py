@@ -149,6 +149,7 @@ class Record(
     # What the job learns through current()
     correlation_id: str | None = None
     trace: dict[str, str] | None = None
+    context: Raw = NULL  # the carried variables by name, sealed if the job is encrypted
     tick: float | None = None
     previous: Previous | None = None
     failure: "Record | None" = None
@@ -240,7 +241,7 @@ def _set_newer_fields_aside(data: bytes) -> bytes:
     if not data.startswith(b"{"):
         return data
     fields: dict[str, Any] = json.decode(data, type=dict[str, Raw])
-    for name in fields.keys() - {"args", "result"}:  # these two are the user's
+    for name in fields.keys() - {"args", "result", "context"}:  # these are the user's
         fields[name] = Raw(_set_newer_fields_aside(bytes(fields[name])))
     if fields.get("is") == Raw(b'"job"') and (newer := fields.keys() - _RECORD_FIELDS):
         fields["newer_fields"] = {name: fields.pop(name) for name in sorted(newer)}

@@ -103,7 +103,7 @@ def finish(unit: UnitOfWork, job: Record, state: State, error: ErrorRecord | Non
             if isinstance(hook, str):
                 hook = Record("", hook, NO_ARGUMENTS, queue=job.queue)
             # A hook sees the job's arguments, so its own errors may quote them.
-            hook = replace(hook, encrypted=hook.encrypted or job.encrypted)
+            hook = replace(hook, encrypted=hook.encrypted or job.encrypted, context=job.context)
             take_key_and_admit(unit, follow_up(unit, hook, job))
     elif job.abandoned_by is None:
         job.expires = unit.now + job.keep

@@ -108,7 +108,7 @@ def _absorb(unit: UnitOfWork, held: keys.Holder, draft: Record, wait: float) -> 
     job = unit.edit(stored)
     job.args, job.parameters, job.encrypted = draft.args, draft.parameters, draft.encrypted
     job.args_part = None
-    job.correlation_id, job.trace = draft.correlation_id, draft.trace
+    job.correlation_id, job.trace, job.context = draft.correlation_id, draft.trace, draft.context
     if held.until is not None and held.until <= unit.now and job.limits == draft.limits:
         # It is overdue, so it keeps its turn. If it was parked, a worker parks it again.
         if job.state is not State.SCHEDULED:

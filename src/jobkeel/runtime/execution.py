@@ -40,7 +40,7 @@ def run(job: AnyJob, context: Context) -> Outcome:
     final = True  # no retry can mend arguments that do not decode, or a bad result
     signature = job.signature
     try:
-        arguments = context.arguments = _arguments(job, context.record)
+        arguments = context.arguments = _inputs(job, context.record)
         final, value = False, None
         if job.middleware or context.app.middleware or signature.dependencies or signature.models:
             with ExitStack() as stack:
@@ -66,7 +66,7 @@ def run(job: AnyJob, context: Context) -> Outcome:
 async def arun(job: AnyJob, context: Context) -> Outcome:
     final, signature = True, job.signature
     try:
-        arguments = context.arguments = _arguments(job, context.record)
+        arguments = context.arguments = _inputs(job, context.record)
         final, value = False, None
         if job.middleware or context.app.middleware or signature.dependencies or signature.models:
             async with AsyncExitStack() as stack:
@@ -160,7 +160,10 @@ class DirectCalls:
             running.reset(token)
 
 
-def _arguments(job: AnyJob, record: Record) -> dict[str, Any]:
+def _inputs(job: AnyJob, record: Record) -> dict[str, Any]:
+    """Set the carried variables, and return the arguments."""
+    if record.context is not NULL:
+        job.app.registry.carried.enter(record.context)
     return job.signature.decode(unseal(record.args, True) if record.encrypted else record.args)
 
 

@@ -150,7 +150,7 @@ def _run(app: Host, connection: Connection, worker: InlineWorker, claimed: Recor
     started = connection.clock.now()
     try:
         app.listeners.emit_started(context.record, context.connection)
-        outcome = contextvars.copy_context().run(_execute, job, context, connection)
+        outcome = app.registry.carried.without().run(_execute, job, context, connection)
     except KeyboardInterrupt:
         stopped = Outcome(Ending.CANCELLED, started)
         connection.transact(partial(_conclude, claimed=claimed, outcome=stopped, retry=Retry()))

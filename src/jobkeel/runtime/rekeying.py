@@ -1,7 +1,6 @@
 """Making the keys of limits for jobs that were enqueued by code that lacked those limits."""
 
 from contextlib import ExitStack
-from contextvars import copy_context
 from functools import partial
 
 from jobkeel.definitions import options
@@ -35,7 +34,8 @@ def rekey_front(app: Host, connection: Connection, job: AnyJob, lane: str) -> in
     stored = connection.read(lambda store: store.lane(lane, PAGE))
     needs_arguments = any(limit.uses_arguments for limit in job.limits)
     loaded = connection.whole(stored, parts.inputs_of) if needs_arguments else stored
-    made = {each.id: copy_context().run(_make, app, connection, job, each) for each in loaded}
+    fresh = app.registry.carried.without
+    made = {each.id: fresh().run(_make, app, connection, job, each) for each in loaded}
     connection.transact(partial(_apply, job=job, stored=stored, made=made), patience=0)
     return len(stored)
 
@@ -75,12 +75,14 @@ def _from_arguments(context: Context, job: AnyJob) -> tuple[Limit, ...]:
     arguments = job.signature.decode(unseal(record.args, record.encrypted))
     keys = {name: arguments[name] for name in models if arguments.get(name) is not None}
     try:
-        return job.make_limits(arguments | {n: models[n].from_keys(k) for n, k in keys.items()})
+        references = {name: models[name].from_keys(key) for name, key in keys.items()}
+        return job.make_limits(arguments | references, record.context)
     except InvalidArguments:
         if not keys:
             raise
     # A key uses a model's attribute. The app's middleware gives the session to load it in.
     execution.enter_context(context)
+    context.app.registry.carried.enter(record.context)
     with ExitStack() as stack:
         for middleware in context.app.middleware:
             enter(stack, middleware(context))
@@ -88,4 +90,4 @@ def _from_arguments(context: Context, job: AnyJob) -> tuple[Limit, ...]:
             model = models[name]
             found = model.orm.load(model.model, model.keys(key))
             arguments[name] = model.with_instances(key, found)
-        return job.make_limits(arguments)
+        return job.make_limits(arguments, record.context)

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
+from msgspec import json
 from opentelemetry import context as otel_context
 from opentelemetry import propagate, trace
 from opentelemetry.trace import Link, Span, SpanKind, StatusCode
@@ -12,6 +13,7 @@ from opentelemetry.trace import Link, Span, SpanKind, StatusCode
 from jobkeel.app.application import App
 from jobkeel.engine.extension import Extension
 from jobkeel.errors import Release, Skip
+from jobkeel.model.carried import public_context
 from jobkeel.model.plans import Plan, Submission
 from jobkeel.model.records import Record
 from jobkeel.runtime.context import Context
@@ -80,7 +82,7 @@ def _hand_on(drafts: Iterable[Record]) -> None:
 
 def _attributes(operation: str, jobs: list[Record]) -> dict[str, Any]:
     """What holds for all of the jobs. Arguments, results and keys are never among it."""
-    attributes = {
+    attributes: dict[str, Any] = {
         "messaging.system": "jobkeel",
         "messaging.operation.name": operation,
         "messaging.operation.type": operation,
@@ -92,6 +94,14 @@ def _attributes(operation: str, jobs: list[Record]) -> dict[str, Any]:
     ):
         if len(values) == 1 and (value := values.pop()):
             attributes[key] = value
+    if jobs and not any(job.encrypted for job in jobs):  # one enqueue's jobs share one context
+        for name, carried in public_context(jobs[0]).items():
+            is_simple = isinstance(carried, str | float) or (
+                isinstance(carried, int) and abs(carried) < 2**63
+            )
+            attributes[f"jobkeel.context.{name}"] = (
+                carried if is_simple else json.encode(carried).decode()
+            )
     return attributes
 
 

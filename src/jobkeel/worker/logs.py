@@ -14,6 +14,7 @@ from typing import Any
 from msgspec import json
 
 from jobkeel.handles.info import JobInfo
+from jobkeel.model.carried import public_context
 from jobkeel.model.records import Record
 from jobkeel.runtime.context import running
 from jobkeel.wording import command, duration, printable
@@ -32,7 +33,7 @@ _USUAL = {*vars(logging.makeLogRecord({})), "message", "asctime", "jobkeel", "co
 def log_event(event: str, info: JobInfo) -> None:
     job = info.record
     fields: dict[str, Any] = {"event": event, **_identity(job), "attempt": job.runs}
-    words = [f"{event:<11}", job.name, job.id]
+    words = [f"{event:<11}", job.name, job.id, *_context_words(job)]
     if job.attempts and (last := job.attempts[-1]).started is not None:
         fields["duration"] = last.finished - last.started
         words.append(duration(fields["duration"]))
@@ -60,12 +61,18 @@ def _nearness(frame: tuple[str, str]) -> int:
 
 
 def _identity(job: Record) -> dict[str, Any]:
-    fields = {"job_id": job.id, "job_name": job.name, "queue": job.queue}
+    fields: dict[str, Any] = {"job_id": job.id, "job_name": job.name, "queue": job.queue}
     if job.correlation_id:
         fields["correlation_id"] = job.correlation_id
+    if context := public_context(job):
+        fields["job_context"] = context
     if job.trace and (parent := job.trace.get("traceparent")):
         fields["trace_id"] = parent[3:35]
     return fields
+
+
+def _context_words(job: Record) -> list[str]:
+    return [printable(f"{name}={value}"[:100]) for name, value in public_context(job).items()]
 
 
 def add_job_fields(record: logging.LogRecord) -> bool:
@@ -81,7 +88,8 @@ def _tag() -> str:
     """What goes before a message of the job that is running, if one is."""
     if (context := running.get()) is None or not context.id:
         return ""
-    return printable(f"[{' '.join(filter(None, (context.id, context.correlation_id)))}] ")
+    words = (context.id, context.correlation_id, *_context_words(context.record))
+    return printable(f"[{' '.join(filter(None, words))}] ")
 
 
 class TextFormatter(logging.Formatter):

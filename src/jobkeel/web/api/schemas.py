@@ -47,6 +47,7 @@ class Job(BaseModel):
     chain_id: str | None
     correlation_id: str | None
     args: Any
+    context: Any
     result: Any
     error: Error | None
     attempts: list[Attempt]
