@@ -192,21 +192,28 @@ class Record(
     result_part: Part | None = None
     failure_part: Part | None = None
     retry_until: float | None = None  # its next run may not start after this
+    failure_group: str = ""  # while it is failed: what it shares with jobs that failed alike
     newer_fields: dict[str, Raw] | None = None  # what a later release stored, to be written back
 
     @property
     def has_labels(self) -> bool:
-        return bool(self.places or self.tags or self.workflow)
+        return bool(self.places or self.tags or self.workflow or self.failure_group)
 
     @property
     def labels(self) -> list[str]:
-        """The names under which a search finds it. They never change."""
+        """The names under which a search finds it. Only that of its failure ever changes."""
         labels = [place.group for place in self.places] + [tag_label(tag) for tag in self.tags]
+        if self.failure_group:
+            labels.append(failure_label(self.failure_group))
         return [*labels, callback_label(self.workflow)] if self.workflow else labels
 
 
 def callback_label(workflow: str) -> str:
     return f"callbacks:{workflow}"
+
+
+def failure_label(group: str) -> str:
+    return f"failure:{group}"
 
 
 def tag_label(tag: str) -> str:

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from msgspec import Raw
 from msgspec.structs import replace
 
+from jobkeel.model import failures
 from jobkeel.model.lanes import SCHEDULED, ready_lane, step_lane
 from jobkeel.model.records import ErrorRecord, Place, Record, State
 from jobkeel.policy import gates, groups, keys, turns
@@ -99,6 +100,7 @@ def finish(unit: UnitOfWork, job: Record, state: State, error: ErrorRecord | Non
     if job.places:
         groups.count(unit, job, pending=-1, ended=+1)
     if state is _FAILED:
+        job.failure_group = failures.group_of(job)
         for hook in unit.hooks_for(job):
             if isinstance(hook, str):
                 hook = Record("", hook, NO_ARGUMENTS, queue=job.queue)
@@ -161,7 +163,7 @@ def reopen(unit: UnitOfWork, stored: Record) -> Record:
     """Make a finished job unfinished again, with whole budgets and its history."""
     job = unit.edit(stored)
     groups.count(unit, job, pending=+1, ended=-1)
-    job.state = State.WAITING
+    job.state, job.failure_group = State.WAITING, ""
     job.finished = job.expires = job.error = job.abandoned_by = job.retrying_since = None
     job.progress = job.progress_message = job.retry_until = None
     job.permits = ()
