@@ -6,7 +6,8 @@ def test_a_deployment_during_a_dump_waits_for_nothing(project):
     jobs = project.load("stores/apps/echo")
     database = jobs.app.connection().store.database
     with database.frozen() as dump:
-        for table in ("migrations", "live_jobs", "done_jobs", "labels", "cell_values", "tallies"):
+        tables = "migrations live_jobs done_jobs labels cell_values tallies failure_tallies"
+        for table in tables.split():
             dump.query(f"SELECT * FROM {database.prefix}_{table}")
         assert jobs.app.migrate() == 0
         project.worker()

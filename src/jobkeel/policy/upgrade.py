@@ -8,8 +8,10 @@ from collections.abc import Callable
 from msgspec import Raw, Struct
 from msgspec.structs import astuple, replace
 
-from jobkeel.model.changes import Cell
+from jobkeel.model import failures
+from jobkeel.model.changes import Cell, Query
 from jobkeel.model.lanes import SEPARATOR
+from jobkeel.model.records import State
 from jobkeel.policy import gates, groups, leases, lifecycle, shares, turns
 from jobkeel.policy.groups import Chain, Step
 from jobkeel.policy.unit_of_work import UnitOfWork
@@ -22,6 +24,7 @@ Scan = Callable[[str, int, str | None], list[Cell]]
 class Progress(Struct):
     stage: int = 0
     before: str | None = None  # the cursor within the stage
+    before_serial: int | None = None  # the cursor among the failed jobs, which come last
 
 
 def begin(unit: UnitOfWork) -> None:
@@ -33,6 +36,8 @@ def go_on(unit: UnitOfWork, scan: Scan) -> bool:
     progress = unit.cell(UPGRADE, Progress)
     if progress is None:
         return True
+    if progress.stage == len(_STAGES):
+        return _group_failures(unit, progress)
     prefix, convert = _STAGES[progress.stage]
     # Nothing else uses the store until the upgrade is done, so the scan misses nothing.
     keys = [cell.key for cell in scan(prefix, PAGE, progress.before)]
@@ -45,7 +50,18 @@ def go_on(unit: UnitOfWork, scan: Scan) -> bool:
     else:
         if len(keys) < PAGE:
             progress.stage, progress.before = progress.stage + 1, None
-    is_done = progress.stage == len(_STAGES)
+    unit.save_cell(UPGRADE, progress)
+    return False
+
+
+def _group_failures(unit: UnitOfWork, progress: Progress) -> bool:
+    """In format 1, a failed job had no group. Return whether all have one now."""
+    query = Query(states=(State.FAILED,), before=progress.before_serial, limit=PAGE)
+    page = unit.stale_page(query)  # nothing else uses the store yet
+    for stored in page:
+        unit.edit(stored).failure_group = stored.failure_group or failures.group_of(stored)
+        progress.before_serial = stored.serial
+    is_done = len(page) < PAGE
     unit.save_cell(UPGRADE, None if is_done else progress)
     return is_done
 

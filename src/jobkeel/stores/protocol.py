@@ -70,6 +70,13 @@ class Store(Reader, Protocol):
     def counts(self) -> dict[tuple[str, State], int]:
         """The number of jobs by queue and state. Zeros are left out."""
 
+    def failure_counts(self, limit: int, group: str | None = None) -> dict[str, int]:
+        """The number of jobs in the `limit` largest groups of failures, or in that one group.
+
+        A job counts under its `failure_group`, if it has one, and then under `ALL_FAILURES` too.
+        Of two groups of one size, the higher name comes first. Zeros are left out.
+        """
+
     def scan_cells(self, prefix: str, limit: int, before: str | None = None) -> list[Cell]:
         """Cells whose keys start with `prefix` and sort below `before`, highest key first."""
 

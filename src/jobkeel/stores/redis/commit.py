@@ -4,6 +4,7 @@ from collections import defaultdict
 from functools import lru_cache
 
 from jobkeel.model.changes import Cell, Changes
+from jobkeel.model.grouping import failure_tallies
 from jobkeel.model.records import Record, encode_record
 from jobkeel.stores.redis.layout import (
     LANE,
@@ -38,6 +39,10 @@ class Commit:
         self._new_stamps = [stamp_of(job, "") for job in changes.added]  # the script adds serials
         # A full server takes no new work, but lets workers finish what it has.
         self._is_intake = bool(changes.added) and not changes.replaced and not changes.deleted
+        self._failure_tallies = failure_tallies(
+            changes.added + [job for _, job in changes.replaced],
+            changes.deleted + [before for before, _ in changes.replaced],
+        )
         if changes.added:
             self._add(changes.added)
         if changes.replaced or changes.deleted:
@@ -58,7 +63,8 @@ class Commit:
     def arguments(self, channel: str | None) -> tuple[object, ...]:
         new = self._new_ids, self._new_stamps, self._arriving
         checks = self._checks, self._tokens
-        return *checks, self._writes, self._grown, *new, self._is_intake, channel or False
+        rest = self._is_intake, channel or False, self._failure_tallies
+        return *checks, self._writes, self._grown, *new, *rest
 
     def _file(self, job: Record, entry: str | int, sets: Members) -> None:
         self._bodies += job.id, encode_record(job).decode()
@@ -67,7 +73,7 @@ class Commit:
             sets[LANE + job.lane] += _score(job.rank), entry
         if job.expires is not None:
             self._joining["expiries"] += _score(job.expires), job.id
-        if job.places or job.tags or job.workflow:
+        if job.places or job.tags or job.workflow or job.failure_group:
             for label in job.labels:
                 sets[label_key(job, label)] += "0", entry
 
@@ -90,7 +96,7 @@ class Commit:
                 leaving[LANE + job.lane].append(entry)
             if job.expires is not None:
                 leaving["expiries"].append(job.id)
-            if job.places or job.tags or job.workflow:
+            if job.places or job.tags or job.workflow or job.failure_group:
                 for label in job.labels:
                     leaving[label_key(job, label)].append(entry)
         self._checks.append(("job-stamps", [job.id for job in jobs], stamps))

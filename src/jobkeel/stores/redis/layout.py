@@ -7,6 +7,7 @@
     lane:...        a lane's unclaimed entries, by rank
     group:...       the entries of one state, queue, name and worker, for counts and searches
     label:...       the entries of one state and label
+    failure-counts  sorted set: the groups of failures, by their number of jobs
     cell-values     hash: key -> "version due value"
     cell-stamps     hash: key -> version, so that a commit can check it without reading the value
     cell-keys       sorted set of all cells' keys

@@ -126,6 +126,10 @@ class RedisStore:
                 return dict(counts)
             start = f"({groups[-1].decode()}"
 
+    def failure_counts(self, limit: int, group: str | None = None) -> dict[str, int]:
+        flat = self._run("failures", limit, group is not None and group) if limit > 0 else []
+        return {name.decode(): int(n) for name, n in zip(flat[::2], flat[1::2], strict=True)}
+
     def cells(self, keys: Sequence[str]) -> list[Cell]:
         # A plain command, since a script would copy each value twice more.
         hash, found = self.server.base + "cell-values", []

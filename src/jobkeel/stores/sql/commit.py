@@ -23,6 +23,8 @@ from jobkeel.stores.sql.database import (
     text,
 )
 from jobkeel.stores.sql.rows import (
+    FAILURE_TALLY,
+    LABEL,
     LIVE,
     NEW_CELL,
     NEW_LIVE,
@@ -127,7 +129,9 @@ class Commit:
         self._insert(session, database.done, DONE, rows.done)
         for pairs in chunks(rows.old_labels, PAGE):
             database.delete_pairs(session, database.labels, "label, position", pairs)
+        self._insert(session, database.labels, LABEL, rows.new_labels)
         self._insert(session, database.tallies, TALLY, rows.tallies)
+        self._insert(session, database.failure_tallies, FAILURE_TALLY, rows.failure_tallies)
 
     def _ask_by_id(
         self, session: Session, columns: str, table: str, jobs: Sequence[Record]
@@ -147,7 +151,7 @@ class Commit:
         for job, serial in zip(jobs, sorted(row[0] for row in chain(*answers)), strict=True):
             job.serial = serial
         labels = [(label, job.serial, job.id) for job in jobs for label in job.labels]
-        self._insert(session, database.labels, "label, position, job", labels)
+        self._insert(session, database.labels, LABEL, labels)
         finished = [job for job in jobs if job.finished is not None]
         for chunk in chunks(finished, PAGE):
             database.delete_jobs(session, database.live, chunk)

@@ -124,6 +124,7 @@ class Database(ABC):
         self.live, self.done = f"{prefix}_live_jobs", f"{prefix}_done_jobs"
         self.cells = f"{prefix}_cell_values"
         self.labels, self.tallies = f"{prefix}_labels", f"{prefix}_tallies"
+        self.failure_tallies = f"{prefix}_failure_tallies"
 
     @abstractmethod
     def reading(self, *, patient: bool = False) -> AbstractContextManager[Session]:

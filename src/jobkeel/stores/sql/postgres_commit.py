@@ -49,7 +49,9 @@ def arguments(changes: Changes, rows: Rows) -> tuple[str, bytes]:
     for *names, finished, expires, token, body in rows.done:
         insert("insert done", body, *names, _exact(finished), _exact(expires), token)
     steps += [("delete label", *pair) for pair in rows.old_labels]
+    steps += [("label stored", *row) for row in rows.new_labels]
     steps += [("tally", *row) for row in rows.tallies]
+    steps += [("tally failures", *row) for row in rows.failure_tallies]
     steps += [("check cell", *read) for read in changes.read_cells.items() if read[1] is not None]
     steps += [("check job", *read) for read in changes.read_jobs.items()]
     return json.encode(steps).decode(), b"".join(parts)

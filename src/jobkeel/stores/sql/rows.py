@@ -5,13 +5,15 @@ from collections.abc import Sequence
 from operator import attrgetter, itemgetter
 
 from jobkeel.model.changes import Changes
-from jobkeel.model.grouping import alike
-from jobkeel.model.records import Record, encode_record
+from jobkeel.model.grouping import alike, failure_tallies
+from jobkeel.model.records import Record, encode_record, failure_label
 from jobkeel.stores.sql.database import Database, Row
 
 NEW_LIVE = "id, name, queue, state, lane, place, token, worker, body"
 LIVE = f"serial, {NEW_LIVE}"
 TALLY = "queue, state, name, amount"
+FAILURE_TALLY = "name, amount"
+LABEL = "label, position, job"
 NEW_CELL = "name, version, due, value"
 
 
@@ -85,5 +87,14 @@ class Rows:
         self.added = live_rows(database, changes.added)
         self.need_serials = [job for job in changes.added if job.finished or job.has_labels]
         added_finished = [job for job in self.need_serials if job.finished]
-        self.tallies = _tally_rows(ending + amended + added_finished, self.old_done)
+        entering = ending + amended + added_finished
+        self.tallies = _tally_rows(entering, self.old_done)
+        self.failure_tallies: list[Row] = [*failure_tallies(entering, self.old_done).items()]
+        self.new_labels: list[Row] = []  # of jobs that are stored already
+        for before, job in changes.replaced:
+            if before.failure_group != job.failure_group:
+                if before.failure_group:
+                    self.old_labels.append((failure_label(before.failure_group), job.serial))
+                if job.failure_group:
+                    self.new_labels.append((failure_label(job.failure_group), job.serial, job.id))
         self.size = size_of(self.new_cells + self.live + self.done + self.added)

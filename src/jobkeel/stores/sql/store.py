@@ -135,6 +135,16 @@ class SqlStore:
             )
         return {(queue, State(state)): int(count) for queue, state, count in rows if count}
 
+    def failure_counts(self, limit: int, group: str | None = None) -> dict[str, int]:
+        where, values = ("", []) if group is None else ("WHERE name = ?", [group])
+        with self._reading(patient=True) as session:
+            rows = session.query(
+                f"SELECT name, SUM(amount) FROM {self.database.failure_tallies} {where} "
+                "GROUP BY 1 HAVING SUM(amount) > 0 ORDER BY 2 DESC, 1 DESC LIMIT ?",
+                [*values, limit],
+            )
+        return {text(name): int(count) for name, count in rows}
+
     def cells(self, keys: Sequence[str]) -> list[Cell]:
         found: list[Row] = []
         for chunk in chunks(keys, PAGE):

@@ -2,7 +2,7 @@
 -- Sent twice, it finds its own changes and reports a conflict.
 -- The new cells' keys and values follow the packed arguments, so that nothing has to unpack them.
 local checks, tokens, writes, grown = unpack(given)
-local new_ids, new_stamps, new_entries, is_intake, channel = unpack(given, 5)
+local new_ids, new_stamps, new_entries, is_intake, channel, failure_tallies = unpack(given, 5)
 
 for _, check in ipairs(checks) do
   local fields, expected = check[2], check[3]
@@ -52,6 +52,10 @@ for _, each in ipairs(writes) do
 end
 for key, register in pairs(grown) do register_key(register, key) end
 for key, register in pairs(shrunk) do unregister_if_empty(register, key) end
+for group, amount in pairs(failure_tallies) do
+  local counts = base .. 'failure-counts'
+  if tonumber(call('ZINCRBY', counts, amount, group)) <= 0 then call('ZREM', counts, group) end
+end
 
 -- An account may be barred from channels, and the commit has happened all the same.
 if channel then redis.pcall('PUBLISH', channel, '') end

@@ -16,6 +16,13 @@ EXECUTE renaming;
 
 DEALLOCATE PREPARE renaming;
 
+CREATE TABLE IF NOT EXISTS {prefix}_failure_tallies (
+    serial BIGINT NOT NULL AUTO_INCREMENT PRIMARY KEY,
+    name VARBINARY(255) NOT NULL,
+    amount BIGINT NOT NULL,
+    INDEX by_name (name, amount)
+) ENGINE = InnoDB ROW_FORMAT = DYNAMIC;
+
 -- This cell tells the first process that uses the store to convert the data of format 1.
 INSERT IGNORE INTO {prefix}_cell_values (name, version, value)
 SELECT 'upgrade', 1, '[{}]' FROM (SELECT 1 AS one) AS one_row

@@ -5,6 +5,14 @@ ALTER TABLE {prefix}_live RENAME TO {prefix}_live_jobs;
 
 ALTER TABLE {prefix}_done RENAME TO {prefix}_done_jobs;
 
+CREATE TABLE {prefix}_failure_tallies (
+    serial INTEGER PRIMARY KEY AUTOINCREMENT,
+    name TEXT NOT NULL,
+    amount INTEGER NOT NULL
+);
+
+CREATE INDEX {prefix}_failure_tallies_name ON {prefix}_failure_tallies (name, amount);
+
 -- This cell tells the first process that uses the store to convert the data of format 1.
 INSERT INTO {prefix}_cell_values (name, version, value)
 SELECT 'upgrade', 1, CAST('[{}]' AS BLOB) FROM (SELECT 1 AS one) AS one_row
