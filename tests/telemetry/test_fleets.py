@@ -15,7 +15,9 @@ from jobkeel.policy import gates, groups, leases, rollups, schedules
 from jobkeel.telemetry import metrics
 from jobkeel.web.count_cache import CountCache
 from tests.support.backends import STORES
+from tests.support.proxy import Proxy
 from tests.support.scraping import Scrape
+from tests.support.servers import free_port
 from tests.support.waiting import wait_until
 
 READS = ("counts", "ready_heads", "heads", "rank_heads", "lane", "fronts", "jobs", "search")
@@ -158,3 +160,20 @@ def test_the_brokers_consumer_reads_a_page_of_lanes_or_only_its_own(app, monkeyp
     assert not spy.mock_calls
     assert for_two._may_have_work({"t3"})
     assert not for_two._may_have_work({"empty"})
+
+
+@pytest.mark.backends("postgres")
+def test_a_worker_shows_an_outcome_that_it_cannot_write(project):
+    jobs, port = project.load("telemetry/apps/measured"), free_port()
+    age = "jobkeel_worker_oldest_unwritten_outcome_age_seconds"
+    jobs.held.enqueue()
+    with Proxy(project.backend.url) as proxy:
+        project.worker("--metrics-port", port, JOBKEEL_URL=proxy.url)
+        wait_until(lambda: Scrape.of(port)("jobkeel_worker_slots", state="busy") == 1)
+        assert Scrape.of(port)(age) == 0
+        with proxy.outage():
+            project.release("it")
+            wait_until(lambda: Scrape.of(port)(age) > 0.3)
+        wait_until(lambda: Scrape.of(port)("jobkeel_jobs", state="succeeded") == 1)
+        wait_until(lambda: Scrape.of(port)(age) == 0)
+        assert Scrape.of(port)("jobkeel_worker_conflicts_total") is not None
