@@ -1,6 +1,7 @@
 """Fills a store with jobs, then times every page and listing of `jobkeel serve`.
 
     python benchmarks/pages.py sqlite:////tmp/pages.db [--jobs 1000000] [--unfinished 0.05]
+        [--failed 0.02]
 
 It keeps its data under the prefix `pages`, and fills only a store that has none.
 """
@@ -30,8 +31,8 @@ TRACEBACK = '  File "shop/jobs.py", line 10, in charge\n    gateway.charge(order
 BATCH = "large"
 
 
-def add_jobs(unit, numbers, total, unfinished):
-    """The oldest job has a name and a queue of its own. A tenth are in a batch; 1 in 50 failed."""
+def add_jobs(unit, numbers, total, unfinished, failing):
+    """The oldest job has a name and a queue of its own. A tenth are in a batch."""
     ids, key = new_ids(), groups.BATCH + BATCH
     if groups.look(unit, key) is None:
         unit.save_cell(key, groups.Batch(created=unit.now, started=True, name="Large"))
@@ -46,8 +47,11 @@ def add_jobs(unit, numbers, total, unfinished):
         if number >= total * (1 - unfinished):
             lifecycle.admit(unit, job)
             continue
-        failed = number % 50 == 49
-        error = ErrorRecord("ValueError", f"order {number} is gone", TRACEBACK) if failed else None
+        failed, message = (
+            number * 49 % 101 < failing * 101,
+            f"HTTP {400 + number % 7} for order {number}",
+        )
+        error = ErrorRecord("ValueError", message, TRACEBACK) if failed else None
         ending = Ending.FAILED if failed else Ending.SUCCEEDED
         job.runs, job.attempts = 1, (Attempt(1, ending, "w", unit.now - 1, unit.now, error),)
         lifecycle.finish(unit, job, State.FAILED if failed else State.SUCCEEDED, error)
@@ -66,11 +70,12 @@ def add_history(unit, period):
         unit.save_cell(period.key(start), rollup, start + period.step * (period.slots + 1))
 
 
-def fill(app, total, unfinished):
+def fill(app, total, unfinished, failing):
     connection = app.connection()
+    add = partial(add_jobs, total=total, unfinished=unfinished, failing=failing)
     for start in range(0, 0 if app.jobs(limit=1) else total, CHUNK):
         numbers = range(start, min(start + CHUNK, total))
-        connection.transact(partial(add_jobs, numbers=numbers, total=total, unfinished=unfinished))
+        connection.transact(partial(add, numbers=numbers))
         if start % (25 * CHUNK) == 0:
             connection.store.tidy()
     connection.store.tidy()
@@ -80,6 +85,7 @@ def fill(app, total, unfinished):
 
 def paths(app):
     oldest = app.jobs(tag="rare", limit=1)[0]
+    failed = app.jobs(state="failed", limit=1)[0]
     middle = (oldest.record.serial + app.jobs(limit=1)[0].record.serial) // 2
     filters = [
         *(f"state={state}" for state in State),
@@ -94,7 +100,8 @@ def paths(app):
         *(f"/?period={period}" for period in rollups.PERIODS),
         *(f"/{path}" for path in shared),
         *(f"/jobs?q={text}" for text in ("job1", "rare", "absent", oldest.id[:8], oldest.id)),
-        *("/failed", f"/batches/{BATCH}?state=failed", "/csv", "/metrics"),
+        *("/failed", "/failed?start=100", f"/failed?group={failed.record.failure_group}"),
+        *(f"/batches/{BATCH}?state=failed", "/csv", "/metrics"),
         *(f"/api/v1/{path}" for path in shared),
     ]
 
@@ -110,12 +117,13 @@ def main():
     parser.add_argument("url")
     parser.add_argument("--jobs", type=int, default=1_000_000)
     parser.add_argument("--unfinished", type=float, default=0.05, help="their share, up to 1")
+    parser.add_argument("--failed", type=float, default=0.02, help="their share of the finished")
     parser.add_argument("--repeat", type=int, default=5)
     parser.add_argument("--limit", type=float, default=300, help="milliseconds")
     arguments = parser.parse_args()
     app = App(arguments.url, prefix="pages")
     app.migrate()
-    fill(app, arguments.jobs, arguments.unfinished)
+    fill(app, arguments.jobs, arguments.unfinished, arguments.failed)
     for name in NAMES:
         app.job(lambda order: None, name=name)
     listener = server.listen("127.0.0.1", 0)

@@ -38,6 +38,10 @@ def test_a_status_a_code_a_late_difference_and_a_place_each_split_a_group():
     for text, *values in [
         ("HTTP {}", 402, 404, 503),
         ("{} Client Error for order 17", 402, 404),
+        ("cannot load the user: {}", 404, 503),
+        ("socket closed {}", 1006, 1011),
+        ("Twilio {}", 21211, 21610),
+        ("AADSTS{}", 7000215, 7000222),
         ("upstream {}", 502, 504),
         ("HTTP/1.1 {}", 402, 404),
         ("[Errno {}]", 2, 13),

@@ -1,5 +1,6 @@
 """An ASGI application on a loopback port, and a client that fills in the dashboard's forms."""
 
+import html
 import re
 import threading
 from contextlib import contextmanager
@@ -44,6 +45,11 @@ class Client(httpx.Client):
 
     def csrf(self, page="/queues"):
         return re.search(r'name="csrf" value="(.*?)"', self.get(page).text)[1]
+
+    def targets(self, page, action):
+        """What each of a page's buttons for this action would send."""
+        pattern = f'/actions/{action}".*?name="target" value="(.*?)"'
+        return list(map(html.unescape, re.findall(pattern, self.get(page).text, re.DOTALL)))
 
     def press(self, action, target="", **fields):
         """Press a button, and return the page that it leads to."""

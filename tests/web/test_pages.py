@@ -9,7 +9,6 @@ from jobkeel import App, Concurrency, JobFailed, current
 from jobkeel.model.records import State
 from jobkeel.policy import leases
 from jobkeel.web import count_cache
-from jobkeel.web.dashboard import failures
 from tests.support.backends import STORES
 from tests.support.waiting import wait_until
 
@@ -135,32 +134,13 @@ def test_a_chain_shows_in_running_order(api, app, jobs):
     assert "Chain first Succeeded fail Failed add Skipped" in page
 
 
-def test_failures_group_by_error_and_a_groups_buttons_reach_all_of_it(
-    operator, app, jobs, monkeypatch
-):
-    monkeypatch.setattr(failures, "PAGE", 4)
-    monkeypatch.setattr(failures, "MOST_JOBS", 4)
-    app.enqueue_many([jobs.fail.bind(f"no order {number}") for number in range(995, 1005)])
-    other = jobs.fail.enqueue("disk full")
-    jobs.run()
-    page = operator.get("/failed")
-    assert re.findall(r'class="amount">(\d+)', page.text) == ["3", "1"]
-    assert "cover 4 of the failed jobs" in text_of(page)
-    group = re.search(r'name="target" value="(\w+) fail"', page.text)[1]
-    assert len(listed(operator.get(f"/failed?name=fail&group={group}"))) == 3
-
-    assert "10 jobs will run again" in operator.press("retry-group", f"{group} fail").text
-    jobs.run()
-    assert "Deleted 10 jobs" in operator.press("delete-group", f"{group} fail").text
-    assert [job.id for job in app.jobs()] == [other.id]
-
-
 def test_a_groups_retry_runs_its_jobs_on_the_sync_store(serve):
     app, divisors = App("sync://"), [1, 0]
     job = app.job(lambda: 1 / divisors.pop(), name="divide", tries=1)
     with pytest.raises(JobFailed):
         job.bind().enqueue(id="one")
-    serve(app).press("retry-group", f"{failures.group_key(app.get('one').record)} divide")
+    api = serve(app)
+    api.press("retry-failed", api.targets("/failed", "retry-failed")[1])
     assert app.get("one").state == "succeeded"
 
 
@@ -168,7 +148,7 @@ def test_a_schedule_that_fails_on_the_sync_store_is_no_server_error(serve):
     app = App("sync://")
     app.schedule(60, app.job(lambda: 1 / 0, name="divide", tries=1).bind())
     api = serve(app)
-    assert "Enqueued" in text_of(api.press("run-schedule", "divide"))
+    assert "Enqueued" in text_of(api.press("run-schedule", "id divide"))
     assert app.get(api.post("/api/v1/schedules/divide/run").json()["id"]).state == "failed"
 
 
@@ -185,7 +165,7 @@ def test_buttons_act_and_say_so_once(operator, app, jobs):
     jobs.run()
     failed = app.jobs(state="failed")[0].id
     for action, target, state in [
-        ("retry-batch", batch.id, "ready"),
+        ("retry-failed", operator.targets(f"/batches/{batch.id}", "retry-failed")[0], "ready"),
         ("cancel", failed, "cancelled"),
         ("retry", failed, "ready"),
         ("cancel-batch", batch.id, "cancelled"),
@@ -198,8 +178,8 @@ def test_buttons_act_and_say_so_once(operator, app, jobs):
     jobs.fail.enqueue("again")
     for action in ("retry-failed", "delete-failed"):
         jobs.run()
-        assert "1 job" in text_of(operator.press(action))
-    operator.press("run-schedule", "often")
+        assert "1 job" in text_of(operator.press(action, operator.targets("/failed", action)[0]))
+    operator.press("run-schedule", "id often")
     assert [job.state for job in app.jobs()] == ["ready", "succeeded"]
     operator.press("pause", "default")
     assert app.paused().paused == {"default"}

@@ -56,7 +56,7 @@ def test_a_chart_holds_any_figures(runs, seconds):
     run_counts.endings[Ending.FAILED] = runs
     run_counts.run.observe(seconds)
     for period in PERIODS.values():
-        throughput, _, wait, run = charts.charts([run_counts] * period.slots, period)
+        throughput, _, wait, run = charts.charts([run_counts] * period.slots, period, 1e9)
         assert int(throughput.scale[0].replace(",", "")) >= runs
         assert wait.is_empty and not run.is_empty
 

@@ -42,8 +42,11 @@ def schedules(invocation: Invocation, run: str | None, as_json: bool) -> None:
 
 
 def _schedule_named(app: App, name: str) -> Schedule:
-    for schedule in app.schedules:
-        if schedule.name == name:
-            return schedule
+    found = app.schedules.matching(name)
+    if len(found) == 1:
+        return found[0]
+    if found:
+        choices = " or ".join(repr(each.identity) for each in found)
+        raise ConfigurationError(f"Several schedules are named {name!r}. Ask for {choices}")
     known = ", ".join(schedule.name for schedule in app.schedules) or "none"
     raise ConfigurationError(f"There is no schedule {name!r}. This App has {known}")

@@ -3,6 +3,7 @@
 import ipaddress
 import os
 import secrets
+import shlex
 import signal
 import tempfile
 import threading
@@ -134,6 +135,8 @@ def demo(host: str, port: int | None, max_time: float | None) -> None:
 
         def announce() -> None:
             _announce("jobkeel demo", server.address(listener), generated)
+            reach = f"JOBKEEL_URL={shlex.quote(os.environ['JOBKEEL_URL'])}"
+            click.echo(f"From another terminal: {reach} jobkeel -A {options.target} status")
             click.echo("Open the dashboard's link. Ctrl-C stops the demo and removes its data.")
 
         try:

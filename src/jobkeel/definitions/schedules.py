@@ -134,6 +134,11 @@ class Schedules(list[Schedule]):
         self._by_name: dict[str, Schedule] = {}
         self._by_identity: dict[str, Schedule] = {}
 
+    def matching(self, wanted: str) -> list[Schedule]:
+        """By name, or by name and timetable, which tell apart the unnamed schedules of one call."""
+        exact = [each for each in self if each.identity == wanted]
+        return exact or [each for each in self if each.name == wanted]
+
     def add(self, schedule: Schedule, *, is_named: bool) -> None:
         """Only a name that was given must be unique: one call can have several timetables."""
         name, identity = schedule.name, schedule.identity

@@ -16,14 +16,14 @@ _TIME = r"\b\d{4}-\d\d-\d\d(?:[T ]\d\d:\d\d[\d:.]*(?:Z|[+-][\d:]+)?)?|\b\d\d?:\d
 _WORD = r"\w+(?:[.@+-]\w+)*"
 _UUID = r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}"
 _BEFORE_CODE = (
-    r"(code|status|state|errno|error|err|http|https|smtp|exit|signal|reason|response|result|rc|"
-    r"returned|answered|replied|responded|received|said|got|with|failed|declined|rejected|port|"
-    r"version)[\W_]*$"
+    r"(code|status|errno|error|sqlstate|result|(?<![a-z])(state|err|https?|smtp|exit|signal|reason|"
+    r"response|rc|said|got|with|port|version))[\W_]*$"
 )
+# A colon after a noun brings an outcome, as in "cannot load the user: 404".
 _BEFORE_ID = (
-    r"(#|\w/|(\b|_)(id|pk|no|nr|pid|order|user|customer|account|invoice|payment|item|product|row|"
-    r"record|line|column|char|position|offset|page|job|task|worker|ticket|document|file|photo|"
-    r"image|tenant|shipment|request)[ =:'\"(]*)$"
+    r"(#|\w/|(\b|_)(id|pk|pid)[ =:'\"]*|(\b|_)(no|nr|order|user|customer|account|invoice|item|"
+    r"product|row|record|line|column|char|position|offset|job|task|worker|ticket|document|file|"
+    r"photo|image|tenant|shipment|report)[ ='\"]*)$"
 )
 _UNIT = r" ?(ms|s|secs?|seconds?|minutes?|bytes?|[kmg]i?b|rows?)\b"
 
@@ -58,9 +58,11 @@ def _varies(found: re.Match[str]) -> bool:
     if re.search(_BEFORE_ID, before) or re.search(_BEFORE_ID, word.rstrip("0123456789-_")):
         return not before.endswith("http/") and not re.fullmatch(r"v\d+", word)
     if word.isdigit():
-        # Database drivers put their code first in a tuple, and other codes stand in brackets.
-        is_named = before[-2:-1].isalpha() and before.endswith(" ")
-        return not before.endswith(("(", "[")) and digits >= (4 if is_named else 6)
+        # A code tends to follow a product's name or a verb, or to stand in brackets.
+        is_after_noun = re.search(r"\b[a-z]+(?<!ed) $", found.string[max(start - 24, 0) : start])
+        return not before.endswith(("(", "[")) and digits >= (4 if is_after_noun else 6)
+    if re.fullmatch(r"[A-Z]+\d{1,7}", found[0]):
+        return False
     is_random = len(word) >= 8 and len(re.findall(r"\d[a-z]|[a-z]\d", word)) >= 3
     return digits >= 7 or is_random
 

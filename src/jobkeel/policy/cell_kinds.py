@@ -20,6 +20,7 @@ from jobkeel.policy import (
     keys,
     leases,
     lines,
+    logins,
     operations,
     retention,
     rollups,
@@ -69,6 +70,7 @@ KINDS = (
     CellKind(operations.RESTORE, operations.RestoreMarker, expire, in_backup=False),
     CellKind(upgrade.UPGRADE, upgrade.Progress),
     CellKind(rollups.ROLLUP, rollups.Rollup | int, expire),
+    CellKind(logins.LOGOUT, bool, expire),
     CellKind(http_quota.WINDOW, http_quota.Window, expire),
     CellKind(http_quota.PENDING, http_quota.Pending),
 )

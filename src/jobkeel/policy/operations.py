@@ -54,10 +54,19 @@ def pause(unit: UnitOfWork, queue: str | None) -> None:
         _edit_control(unit).paused.add(queue)
 
 
-def resume(unit: UnitOfWork, queue: str | None) -> None:
+def _edit_to_resume(unit: UnitOfWork) -> Control:
     if is_restoring(unit):
         raise WrongState(f"A restore has not finished, so the queues stay paused. {RESTORE_AGAIN}")
-    orders = _edit_control(unit)
+    return _edit_control(unit)
+
+
+def end_pause_of_all(unit: UnitOfWork) -> None:
+    """Queues that were paused on their own stay paused."""
+    _edit_to_resume(unit).all_paused = False
+
+
+def resume(unit: UnitOfWork, queue: str | None) -> None:
+    orders = _edit_to_resume(unit)
     if queue is None:
         orders.all_paused, orders.paused = False, set()
     elif orders.all_paused:

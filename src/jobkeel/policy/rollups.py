@@ -19,7 +19,7 @@ FORGET_WRITER_AFTER = 3600.0
 SAMPLES = 16  # the most runs of one job whose times are recorded in one commit
 FAILURES = (Ending.FAILED, Ending.TIMED_OUT, Ending.CRASHED)
 # Each bucket's upper bound, in seconds. One more bucket holds all that is longer.
-BOUNDS = tuple(float(f"{m}e{power}") for power in range(-4, 5) for m in (1, 1.5, 2.5, 3.5, 5, 7.5))
+BOUNDS = tuple(float(f"{m}e{power}") for power in range(-4, 9) for m in (1, 1.5, 2.5, 3.5, 5, 7.5))
 
 
 class Period(NamedTuple):
@@ -50,17 +50,29 @@ FINEST = PERIODS["5m"]
 class Histogram(Struct, array_like=True):
     counts: dict[int, int] = {}  # by index in BOUNDS
     sum: float = 0.0
+    # The extremes. In the histograms of release 0.1 they are unknown, and so are these defaults.
+    least: float = 0.0
+    most: float = BOUNDS[-1]
 
     @property
     def count(self) -> int:
         return sum(self.counts.values())
 
     def observe(self, seconds: float, weight: int = 1) -> None:
+        self._widen(max(seconds, 0.0), max(seconds, 0.0))
         bucket = bisect_left(BOUNDS, seconds)
         self.counts[bucket] = self.counts.get(bucket, 0) + weight
         self.sum += max(seconds, 0) * weight
 
+    def _widen(self, least: float, most: float) -> None:
+        if not self.counts or least < self.least:
+            self.least = least
+        if not self.counts or most > self.most:
+            self.most = most
+
     def add(self, other: "Histogram") -> None:
+        if other.counts:
+            self._widen(other.least, other.most)
         counts = self.counts
         for bucket, count in other.counts.items():
             counts[bucket] = counts.get(bucket, 0) + count
@@ -75,8 +87,9 @@ class Histogram(Struct, array_like=True):
         wanted = share * self.count
         for bucket, count in sorted(self.counts.items()):
             if wanted <= count:
-                low = BOUNDS[bucket - 1] if bucket else 0.0
-                return low + (BOUNDS[min(bucket, len(BOUNDS) - 1)] - low) * wanted / count
+                low = max(BOUNDS[bucket - 1] if bucket else 0.0, self.least)
+                high = min(BOUNDS[bucket], self.most) if bucket < len(BOUNDS) else self.most
+                return low + (high - low) * wanted / count
             wanted -= count
         return None
 
@@ -187,8 +200,8 @@ def total(unit: UnitOfWork) -> Rollup:
     return unit.cell(TOTAL, Rollup) or Rollup()
 
 
-def history(unit: UnitOfWork, period: Period) -> list[Rollup]:
+def history(unit: UnitOfWork, period: Period, now: float | None = None) -> list[Rollup]:
     """One roll-up for each slot, oldest first. The last is still filling."""
-    keys = [period.key(start) for start in period.starts(unit.now)]
+    keys = [period.key(start) for start in period.starts(now or unit.now)]
     unit.load_cells(keys)
     return [unit.cell(key, Rollup) or Rollup() for key in keys]

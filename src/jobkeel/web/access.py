@@ -1,6 +1,7 @@
 """Who is calling: tokens, login cookies, and the defence against requests from other sites."""
 
 import hmac
+import secrets
 import time
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
@@ -50,18 +51,19 @@ class Tokens:
         return next((who for token, who in self._callers.items() if same(given, token)), None)
 
     def session(self, token: str) -> str:
-        return _signed(token, str(int(time.time()) + SESSION_LIFETIME))
+        # The random part lets one login end while others that began in the same second go on.
+        return _signed(token, f"{int(time.time()) + SESSION_LIFETIME}-{secrets.token_hex(12)}")
 
     def session_caller(self, session: str) -> Caller | None:
-        expires = session.partition(".")[0]
+        login = session.partition(".")[0]
         for token, caller in self._callers.items():
-            if same(session, _signed(token, expires)) and int(expires) > time.time():
+            if same(session, _signed(token, login)) and int(login.partition("-")[0]) > time.time():
                 return caller
         return None
 
 
-def _signed(token: str, expires: str) -> str:
-    return f"{expires}.{hmac.digest(token.encode(), f'session {expires}'.encode(), 'sha256').hex()}"
+def _signed(token: str, login: str) -> str:
+    return f"{login}.{hmac.digest(token.encode(), f'session {login}'.encode(), 'sha256').hex()}"
 
 
 def bearer_token(request: Request) -> str | None:

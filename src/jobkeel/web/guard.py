@@ -11,12 +11,13 @@ from starlette.responses import RedirectResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from jobkeel.definitions.enqueueable import correlation_id
+from jobkeel.errors import JobkeelError
 from jobkeel.middleware import choose_correlation_id, outside_request
 from jobkeel.web import access, problems
 from jobkeel.web.access import Caller
 from jobkeel.web.site import API, Site, local_path, local_url
 
-PUBLIC = ("/healthz", "/readyz", "/login", "/logout", f"{API}/openapi.json")
+PUBLIC = ("/healthz", "/readyz", "/login", "/logout", f"{API}/openapi.json")  # without `authorize`
 UPLOADS = ("/csv", f"{API}/jobs/csv")
 FORM_SIZE = 64 * 1024  # apart from its file
 SAFE_HEADERS = {
@@ -62,7 +63,7 @@ class Guard:
 
     async def _refusal(self, request: Request) -> Response | None:
         path = local_path(request)
-        if path in PUBLIC or path.startswith("/static/"):
+        if (path in PUBLIC and self._site.authorize is None) or path.startswith("/static/"):
             return None
         token = access.bearer_token(request)
         try:
@@ -76,7 +77,7 @@ class Guard:
                 is_from_browser = "cookie" in request.headers or access.is_cross_site(request)
                 if path.startswith(API) and token is None and is_from_browser:
                     access.refuse_forgery(request, request.headers.get("x-csrf-token"))
-        except HTTPException as refusal:
+        except (HTTPException, JobkeelError) as refusal:
             return problems.answer(request, refusal)
         return None
 
@@ -86,7 +87,7 @@ class Guard:
             return caller
         if site.authorize is None:
             session = access.cookie(request, "session") if token is None else ""
-            return site.tokens.session_caller(session)
+            return await run_in_threadpool(site.logged_in, session) if session else None
         verdict = await run_in_threadpool(site.authorize, request)
         if inspect.isawaitable(verdict):
             verdict = await verdict

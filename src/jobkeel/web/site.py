@@ -10,7 +10,8 @@ from starlette.convertors import PathConvertor, register_url_convertor
 from jobkeel.app.application import App
 from jobkeel.csv_import import uploads
 from jobkeel.errors import ConfigurationError
-from jobkeel.web.access import Authorize, Caller, Tokens
+from jobkeel.policy import logins
+from jobkeel.web.access import SESSION_LIFETIME, Authorize, Caller, Tokens
 from jobkeel.web.count_cache import CountCache
 from jobkeel.web_settings import WebSettings
 
@@ -32,6 +33,18 @@ class Site:
             uploads.storage(app, settings.uploads)  # a wrong URL should stop the start
         self.count_cache = CountCache(app)
         self.quota_lock = threading.Lock()
+
+    def logged_in(self, session: str) -> Caller | None:
+        caller = self.tokens.session_caller(session)
+        if caller is None or logins.has_ended(self.app.connections()[0].unit_of_work(), session):
+            return None
+        return caller
+
+    def log_out(self, session: str) -> None:
+        if self.logged_in(session):
+            self.app.connections()[0].transact(
+                lambda unit: logins.end(unit, session, SESSION_LIFETIME)
+            )
 
 
 def site_of(request: Request) -> Site:

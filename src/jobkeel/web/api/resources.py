@@ -68,8 +68,8 @@ def list_schedules(site: TheSite) -> object:
     "/schedules/{name:path}/run",
     status_code=202,
     response_model=schemas.Enqueued,
-    responses=refusals(404),
+    responses=refusals(404, 409),
 )
 def run_schedule(site: TheSite, name: str) -> object:
     """Enqueue the schedule's work once, beside its timetable."""
-    return {"id": schedules.run_now(site.app, name)}
+    return schedules.run_now(schedules.find(site.app, name))._asdict()

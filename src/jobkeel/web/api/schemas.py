@@ -114,6 +114,7 @@ class Schedules(BaseModel):
 
 class Enqueued(BaseModel):
     id: str
+    duplicate: bool = Field(description="Nothing was enqueued, as that job has the same key")
 
 
 PROBLEM = {

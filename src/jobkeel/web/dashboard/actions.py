@@ -1,13 +1,13 @@
 """What the dashboard's buttons do. Each says what it did, on the page that it came from."""
 
 from collections.abc import Callable
-from typing import NamedTuple
 
 from fastapi import APIRouter, Depends, HTTPException, Request
 from starlette.responses import Response
 
 from jobkeel.app.application import App
 from jobkeel.errors import WrongState
+from jobkeel.policy import operations
 from jobkeel.web import schedules
 from jobkeel.web.dashboard import failures
 from jobkeel.web.dashboard.login import Field, from_own_page
@@ -16,30 +16,65 @@ from jobkeel.web.site import TheSite
 from jobkeel.wording import counted
 
 router = APIRouter()
+Button = Callable[[App, str], str]  # from the button's target to the notice
 
 
-class Button(NamedTuple):
-    """`act` takes the App and the button's target. A count that it returns fills in `done`."""
+def _saying(notice: str, act: Callable[[App, str], object]) -> Button:
+    def button(app: App, target: str) -> str:
+        act(app, target)
+        return notice
 
-    act: Callable[[App, str], object]
-    done: str
+    return button
 
 
-BUTTONS = {
-    "retry": Button(App.retry, "The job will run again."),
-    "cancel": Button(App.cancel, "The job was cancelled."),
-    "delete": Button(App.forget, "The job was deleted."),
-    "retry-group": Button(failures.retry_group, "{} will run again."),
-    "delete-group": Button(failures.delete_group, "Deleted {}."),
-    "retry-failed": Button(lambda app, _: app.retry_all(), "{} will run again."),
-    "delete-failed": Button(lambda app, _: app.forget_all(state="failed"), "Deleted {}."),
-    "retry-batch": Button(App.retry_batch, "{} will run again."),
-    "cancel-batch": Button(App.cancel_batch, "The batch was cancelled."),
-    "pause": Button(App.pause, "The queue is paused. Running jobs will finish."),
-    "resume": Button(App.resume, "The queue was resumed."),
-    "pause-all": Button(lambda app, _: app.pause(), "All queues are paused."),
-    "resume-all": Button(lambda app, _: app.resume(), "All queues were resumed."),
-    "run-schedule": Button(schedules.run_now, "Enqueued."),
+def _with_the_rest(notice: str, result: failures.Result) -> str:
+    """The notice, and what became of the jobs that were counted but not acted on."""
+    parts = [notice] if result.done or not (result.gone or result.refused) else []
+    if result.gone:
+        parts.append(f"{counted(result.gone, 'job')} had already been retried or deleted.")
+    if result.refused:
+        parts.append(f"Left {counted(result.refused, 'job')} as failed. {result.reason}")
+    return " ".join(parts)
+
+
+def _retry_failed(app: App, target: str) -> str:
+    result = failures.act(app, target, operations.retry)
+    app.run_inline_jobs()
+    return _with_the_rest(f"{counted(result.done, 'job')} will run again.", result)
+
+
+def _delete_failed(app: App, target: str) -> str:
+    result = failures.act(app, target, operations.delete)
+    return _with_the_rest(f"Deleted {counted(result.done, 'job')}.", result)
+
+
+def _resume_all(app: App, _: str) -> str:
+    for connection in app.connections():
+        connection.transact(operations.end_pause_of_all)
+    if paused := sorted(app.paused().paused):
+        return f"Resumed all but those that were paused on their own: {', '.join(paused)}."
+    return "All queues were resumed."
+
+
+def _run_schedule(app: App, target: str) -> str:
+    """The target begins with an id for the work, so that a form sent twice enqueues it once."""
+    id, _, identity = target.partition(" ")
+    run = schedules.run_now(schedules.find(app, identity), id)
+    return f"Nothing new was enqueued: job {run.id} has its key." if run.duplicate else "Enqueued."
+
+
+BUTTONS: dict[str, Button] = {
+    "retry": _saying("The job will run again.", App.retry),
+    "cancel": _saying("The job was cancelled.", App.cancel),
+    "delete": _saying("The job was deleted.", App.forget),
+    "retry-failed": _retry_failed,
+    "delete-failed": _delete_failed,
+    "cancel-batch": _saying("The batch was cancelled.", App.cancel_batch),
+    "pause": _saying("The queue is paused. Running jobs will finish.", App.pause),
+    "resume": _saying("The queue was resumed.", App.resume),
+    "pause-all": _saying("All queues are paused.", lambda app, _: app.pause()),
+    "resume-all": _resume_all,
+    "run-schedule": _run_schedule,
 }
 
 
@@ -49,10 +84,7 @@ def press(
 ) -> Response:
     if name not in BUTTONS:
         raise HTTPException(404, "There is no such action.")
-    act, done = BUTTONS[name]
     try:
-        result = act(site.app, target)
+        return go_to(request, back, BUTTONS[name](site.app, target))
     except WrongState as error:
         return go_to(request, back, str(error))
-    notice = done.format(counted(result, "job")) if isinstance(result, int) else done
-    return go_to(request, back, notice)

@@ -3,19 +3,19 @@
 import math
 from collections.abc import Iterator
 from functools import partial
+from typing import Annotated
 
-from fastapi import APIRouter, Request
+from fastapi import APIRouter, Request, params
 from msgspec.structs import replace
 from starlette.responses import Response
 
 from jobkeel.app.application import App
 from jobkeel.app.extensions import CSV_IMPORT
-from jobkeel.client.operations import live_workers
 from jobkeel.errors import BatchNotFound
 from jobkeel.handles.info import BatchInfo, JobInfo
 from jobkeel.model import checks
 from jobkeel.model.changes import Query
-from jobkeel.model.records import State, tag_label
+from jobkeel.model.records import failure_label, tag_label
 from jobkeel.policy import groups, rollups
 from jobkeel.web import listing
 from jobkeel.web.count_cache import totals
@@ -23,11 +23,11 @@ from jobkeel.web.dashboard import failures
 from jobkeel.web.dashboard.pages import PAGE, Cursor
 from jobkeel.web.dashboard.rendering import render
 from jobkeel.web.site import TheSite
-from jobkeel.wording import command
 
 router = APIRouter()
 MOST_NAMES = 10
 MOST_STEPS = 100
+GROUPS_ON_A_PAGE = 25
 LONGEST_SHARED_PREFIX = 8  # generated ids begin with the time, so shorter prefixes fit millions
 
 
@@ -92,7 +92,6 @@ def job(request: Request, site: TheSite, id: str) -> Response:
         "job.html",
         job=info,
         shown=shown,
-        reason=_why_waiting(app, info),
         steps=_steps(app, info) if info.chain_id else [],
         most_steps=MOST_STEPS,
         batch=_batch(app, info),
@@ -105,26 +104,6 @@ def _batch(app: App, job: JobInfo) -> BatchInfo | None:
         return app.get_batch(job.batch_id) if job.batch_id else None
     except BatchNotFound:
         return None
-
-
-def _why_waiting(app: App, job: JobInfo) -> str | None:
-    if job.state is State.WAITING:
-        return f"It waits for {job.waiting_for}."
-    if job.state is not State.READY:
-        return None
-    if app.paused(job.connection).is_paused(job.queue):
-        return f"The queue {job.queue!r} is paused."
-    workers = live_workers(app.connection(job.connection))
-    serving = [worker for worker in workers if worker.serves(job.queue)]
-    if not workers:
-        return f"No worker is running. Start one with: {command('work')}"
-    if not serving:
-        return f"No running worker serves the queue {job.queue!r}."
-    if not any(job.name in worker.names for worker in serving):
-        return (
-            f"No running worker knows {job.name!r}. Deploy its code, then run: {command('restart')}"
-        )
-    return "It waits for a free worker that knows its arguments."
 
 
 def _steps(app: App, job: JobInfo) -> list[JobInfo]:
@@ -144,18 +123,23 @@ def _steps(app: App, job: JobInfo) -> list[JobInfo]:
 
 @router.get("/failed")
 def failed(
-    request: Request, site: TheSite, name: str = "", group: str = "", cursor: Cursor = ""
+    request: Request,
+    site: TheSite,
+    group: str = "",
+    start: Annotated[int, params.Query(ge=0, le=10**9)] = 0,
+    cursor: Cursor = "",
 ) -> Response:
-    found, next_cursor = failures.latest(site.app, listing.filters_from(name=name), cursor)
-    members = [job for job in found if group and failures.group_key(job.record) == group]
+    found, members = failures.listing(site.app, start, GROUPS_ON_A_PAGE, group or None), None
+    if group and found.groups:
+        label, filters = failure_label(group), listing.filters_from(state="failed")
+        members = listing.page(site.app, filters, cursor, PAGE, lambda q: [replace(q, label=label)])
     return render(
         request,
         "failed.html",
-        groups=failures.grouped(members if group else found),
-        members=members[: 2 * PAGE],
-        read=len(found),
-        name=name,
+        listing=found,
+        target=failures.target,
+        members=members,
         group=group,
+        start=start,
         cursor=cursor,
-        next_cursor=next_cursor,
     )

@@ -37,7 +37,8 @@ async def log_in(request: Request, token: Field = "", next: Field = "/") -> Resp
 
 
 @router.post("/logout", dependencies=[Depends(from_own_page)])
-async def log_out(request: Request) -> Response:
+def log_out(request: Request) -> Response:
+    site_of(request).log_out(access.cookie(request, "session"))
     response = go_to(request, "/login")
     access.set_cookie(request, response, "session", "", 0)
     return response

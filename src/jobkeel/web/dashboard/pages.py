@@ -1,20 +1,24 @@
 """The overview, and the pages that list batches, queues, workers and schedules."""
 
 from collections import defaultdict
+from datetime import UTC
 from typing import Annotated, Literal
 
 from fastapi import APIRouter, Query, Request
 from starlette.responses import Response
 
 from jobkeel.app.application import App
+from jobkeel.definitions.schedules import Schedule
 from jobkeel.engine.connection import distinct
 from jobkeel.handles.selection import Filters
+from jobkeel.model.ids import new_id
 from jobkeel.model.records import State
 from jobkeel.policy import rollups
 from jobkeel.policy.rollups import PERIODS, Rollup, RunCounts, combined
+from jobkeel.policy.schedules import Cron
 from jobkeel.web import listing
 from jobkeel.web.count_cache import totals
-from jobkeel.web.dashboard import charts
+from jobkeel.web.dashboard import charts, failures
 from jobkeel.web.dashboard.rendering import render
 from jobkeel.web.site import TheSite
 
@@ -23,10 +27,10 @@ PAGE = 50
 Cursor = Annotated[str, Query(pattern=listing.CURSOR)]
 
 
-def _history(app: App, period: str) -> list[tuple[Rollup, ...]]:
+def _history(app: App, period: str, now: float) -> list[tuple[Rollup, ...]]:
     """For each slot, every connection's roll-up."""
     units = [connection.unit_of_work() for connection in distinct(app.connections())]
-    each = [rollups.history(unit, PERIODS[period]) for unit in units]
+    each = [rollups.history(unit, PERIODS[period], now) for unit in units]
     return list(zip(*each, strict=True))
 
 
@@ -39,9 +43,10 @@ def overview(
     name: str = "",
 ) -> Response:
     shown = period or "1h"
-    history = _history(site.app, shown)
+    now = site.app.connections()[0].clock.now()
+    history = _history(site.app, shown, now)
     if not period and not any(part.by_queue for slot in history[:-5] for part in slot):
-        shown, history = "5m", _history(site.app, "5m")  # the hour would look empty
+        shown, history = "5m", _history(site.app, "5m", now)  # the hour would look empty
     by_slot = [combined() for _ in history]
     by_job: defaultdict[tuple[str, str], RunCounts] = defaultdict(combined)
     for in_slot, parts in zip(by_slot, history, strict=True):
@@ -60,7 +65,8 @@ def overview(
         reach=charts.length(PERIODS[shown].step * PERIODS[shown].slots),
         queue=queue,
         name=name,
-        charts=charts.charts(by_slot, PERIODS[shown]),
+        charts=charts.charts(by_slot, PERIODS[shown], now),
+        axis=charts.axis(PERIODS[shown], now),
         run_counts=combined(by_slot),
         by_job=sorted(by_job.items(), key=lambda item: (-item[1].runs, item[0])),
         queues=queues,
@@ -72,9 +78,8 @@ def overview(
 
 @router.get("/queues")
 def queues(request: Request, site: TheSite) -> Response:
-    return render(
-        request, "queues.html", queues=site.count_cache.queues(), control=site.app.paused()
-    )
+    queues, control, workers = site.count_cache.queues(), site.app.paused(), site.app.workers()
+    return render(request, "queues.html", queues=queues, control=control, workers=workers)
 
 
 @router.get("/batches")
@@ -88,8 +93,11 @@ def batch(
     request: Request, site: TheSite, id: str, state: State | None = None, cursor: Cursor = ""
 ) -> Response:
     found = site.app.get_batch(id)
+    failed = failures.target(failures.of_batch(site.app, found))
     page = listing.page(site.app, Filters(batch=id, state=state), cursor, PAGE)
-    return render(request, "batch.html", batch=found, page=page, state=state, cursor=cursor)
+    return render(
+        request, "batch.html", batch=found, page=page, state=state, cursor=cursor, failed=failed
+    )
 
 
 @router.get("/workers")
@@ -99,5 +107,15 @@ def workers(request: Request, site: TheSite) -> Response:
 
 @router.get("/schedules")
 def schedules(request: Request, site: TheSite) -> Response:
-    schedules = [each.to_dict() for each in site.app.schedules]
-    return render(request, "schedules.html", schedules=schedules)
+    rows = [_schedule_row(each) for each in site.app.schedules]
+    return render(request, "schedules.html", schedules=rows, workers=site.app.workers())
+
+
+def _schedule_row(schedule: Schedule) -> dict[str, object]:
+    row = schedule.to_dict()
+    zone = schedule.timetable.zone if isinstance(schedule.timetable, Cron) else UTC
+    return row | {
+        "next_in_zone": row["next_run"] and row["next_run"].astimezone(zone),
+        "work": repr(schedule.work),
+        "target": f"{new_id()} {schedule.identity}",
+    }

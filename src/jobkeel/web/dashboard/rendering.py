@@ -4,6 +4,7 @@ import secrets
 import time
 from datetime import UTC, datetime
 from functools import cache, partial
+from itertools import islice
 from typing import Any
 from urllib.parse import quote, unquote, urlencode
 
@@ -12,7 +13,9 @@ import msgspec
 from starlette.requests import Request
 from starlette.responses import HTMLResponse, RedirectResponse, Response
 
+from jobkeel.model.records import Record
 from jobkeel.web import access
+from jobkeel.web.dashboard.obstacles import Obstacles
 from jobkeel.web.site import caller_of, local_url, site_of
 from jobkeel.wording import command, counted, duration, shorten
 
@@ -30,7 +33,7 @@ def size(count: int) -> str:
 def span(seconds: float | None) -> str:
     if seconds is None:
         return "\N{EN DASH}"
-    return f"{seconds / 86400:,.0f} days" if seconds >= 2 * 86400 else duration(max(seconds, 0))
+    return f"{seconds / 86400:,.1f} days" if seconds >= 4 * 86400 else duration(max(seconds, 0))
 
 
 def as_datetime(moment: datetime | float) -> datetime:
@@ -49,6 +52,24 @@ def pretty(data: msgspec.Raw) -> str:
     return shorten(msgspec.json.format(bytes(data), indent=2).decode(), LONGEST_SHOWN)
 
 
+def ends(text: str, most: int) -> str:
+    """Long messages often differ only at their end."""
+    return text if len(text) <= most else f"{text[: most // 2]} [...] {text[-most // 2 :]}"
+
+
+def arguments(job: Record) -> str:
+    """A line for a list, such as `order_id=4711, express=true`."""
+    if job.encrypted:
+        return "Encrypted arguments"
+    try:
+        given = msgspec.json.decode(job.args, type=dict[str, msgspec.Raw])
+    except msgspec.DecodeError:
+        return ""
+    starts = {name: bytes(memoryview(value)[:400]) for name, value in islice(given.items(), 20)}
+    values = (f"{name}={shorten(v.decode(errors='ignore'), 80)}" for name, v in starts.items())
+    return shorten(", ".join(values), 240)
+
+
 @cache
 def _templates() -> jinja2.Environment:
     environment = jinja2.Environment(
@@ -59,7 +80,7 @@ def _templates() -> jinja2.Environment:
         lstrip_blocks=True,
         auto_reload=False,
     )
-    filters = (size, span, as_datetime, relative, shorten, pretty, counted)
+    filters = (size, span, as_datetime, relative, shorten, ends, arguments, pretty, counted)
     environment.filters.update({each.__name__: each for each in filters}, number="{:,}".format)
     environment.globals["command"] = command
     return environment
@@ -81,6 +102,7 @@ def render(request: Request, template: str, /, status: int = 200, **values: Any)
         url=partial(url, request),
         here=local_url(request),
         site=site_of(request),
+        obstacles=Obstacles(site_of(request).app),
         who=caller,
         may_act=caller is not None and not caller.read_only,
         csrf=csrf,
@@ -100,5 +122,5 @@ def go_to(request: Request, place: str, notice: str = "") -> Response:
     is_inside = place.startswith("/") and place[1:2] not in ("/", "\\") and place.isprintable()
     response = RedirectResponse(access.root_of(request) + (place if is_inside else "/"), 303)
     if notice:
-        access.set_cookie(request, response, "notice", quote(shorten(notice, 250), safe=""), 60)
+        access.set_cookie(request, response, "notice", quote(shorten(notice, 300), safe=""), 60)
     return response

@@ -2,13 +2,24 @@
 "use strict";
 
 const REFRESH_INTERVAL = 2000;
+const LATE_AFTER = 5000;
+const DOUBLE_CLICK = 700; // the longest time between its two clicks
 const root = document.documentElement;
 const find = (selector) => document.querySelector(selector);
+
+let pointedRows = null; // the list under the pointer, during an update
+let heldBack = ""; // what the last update left as it was
+let isSubmitting = false;
 
 // Change `node` in place to match `wanted`, so that focus, scroll and open details survive.
 function update(node, wanted) {
   if (node.nodeType !== Node.ELEMENT_NODE) {
-    if (node.nodeValue !== wanted.nodeValue) node.nodeValue = wanted.nodeValue;
+    if (node.nodeValue === wanted.nodeValue) return;
+    // Someone who selects text is about to copy it.
+    const selection = getSelection();
+    if (selection.type === "Range" && selection.containsNode(node, true)) {
+      heldBack = "Selection held";
+    } else node.nodeValue = wanted.nodeValue;
     return;
   }
   if (node.hasAttribute("data-still") || node.isEqualNode(wanted)) return;
@@ -29,15 +40,23 @@ function update(node, wanted) {
     if (kept) update(kept, child);
     return kept ?? child;
   });
-  for (const child of [...spare.values()].flat()) child.remove();
+  const gone = [...spare.values()].flat();
+  if (node.contains(pointedRows)) {
+    // Nothing may come, go or move here, or a click would reach another row's button.
+    const elements = children.filter((child) => child.nodeType === Node.ELEMENT_NODE);
+    const isMoved = elements.some((child, index) => node.children[index] !== child);
+    if (isMoved || elements.length !== node.children.length) heldBack = "Rows held";
+    for (const child of gone) child.inert = true;
+    return;
+  }
+  for (const child of gone) child.remove();
   children.forEach((child, index) => {
     if (node.childNodes[index] !== child) node.insertBefore(child, node.childNodes[index] ?? null);
   });
 }
 
-function showPulse(isLive) {
-  Object.assign(find("#pulse"), { hidden: false, className: isLive ? "" : "lost" });
-  const text = isLive ? "Live" : "Reconnecting";
+function showPulse(text, className) {
+  Object.assign(find("#pulse"), { hidden: false, className });
   if (find("#pulse").textContent !== text) find("#pulse").textContent = text;
 }
 
@@ -46,23 +65,58 @@ async function refresh() {
     headers: { "X-Jobkeel-Refresh": "1" },
     signal: AbortSignal.timeout(20000),
   });
+  if (isSubmitting) return;
   if (response.redirected || [403, 404].includes(response.status)) return location.reload();
   if (!response.ok) throw new Error(response.statusText);
   const page = new DOMParser().parseFromString(await response.text(), "text/html");
   const focused = document.activeElement;
+  // On a touch screen, :hover stays where the last tap was.
+  pointedRows = matchMedia("(hover: none)").matches ? null : find("[data-rows]:hover");
+  heldBack = "";
   update(find("main"), page.querySelector("main"));
   if (focused.isConnected && focused !== document.activeElement) {
     focused.focus({ preventScroll: true });
   }
+  showPulse(heldBack || "Live", heldBack && "held");
 }
 
 async function keepLive() {
+  const showLost = () => showPulse("Reconnecting", "lost");
   while (find("main[data-live]")) {
     await new Promise((resolve) => setTimeout(resolve, REFRESH_INTERVAL));
-    // Someone who selects text is about to copy it.
-    if (document.hidden || getSelection().type === "Range") continue;
-    await refresh().then(() => showPulse(true), () => showPulse(false));
+    if (document.hidden) {
+      showPulse("Paused", "held");
+      continue;
+    }
+    const late = setTimeout(showLost, LATE_AFTER);
+    await refresh().catch(showLost);
+    clearTimeout(late);
   }
+}
+
+// The second click of a double click comes while the form is sent, or on the page that follows.
+function restOfGesture() {
+  const since = Date.now() - Number(sessionStorage.getItem("jobkeel-submitted"));
+  return since < 0 ? 0 : Math.max(DOUBLE_CLICK - since, 0);
+}
+
+function submitOnce(event) {
+  const form = event.target;
+  if (form.method !== "post") return;
+  const question = form.dataset.confirm;
+  if (isSubmitting || restOfGesture() || (question && !confirm(question))) {
+    event.preventDefault();
+    return;
+  }
+  isSubmitting = true;
+  sessionStorage.setItem("jobkeel-submitted", Date.now());
+  if (find("main[data-live]")) showPulse("Working", "held");
+}
+
+function disableButtonsFor(milliseconds) {
+  const buttons = document.querySelectorAll("form[method=post] button:enabled");
+  for (const button of buttons) button.disabled = true;
+  setTimeout(() => buttons.forEach((button) => (button.disabled = false)), milliseconds + 10);
 }
 
 function switchTheme() {
@@ -72,12 +126,14 @@ function switchTheme() {
   else localStorage.setItem("jobkeel-theme", root.dataset.theme);
 }
 
-function showTip({ target }) {
+function showTip({ target, pointerType }) {
   const tip = find("#tip");
   if (!tip) return;
-  tip.hidden = !target.dataset?.tip;
+  // A browser shows a title only to a mouse.
+  const text = target.dataset?.tip ?? (pointerType !== "mouse" && target.closest("time")?.title);
+  tip.hidden = !text;
   if (tip.hidden) return;
-  tip.textContent = target.dataset.tip;
+  tip.textContent = text;
   const slot = target.getBoundingClientRect();
   const left = Math.min(slot.left - tip.offsetWidth / 2, root.clientWidth - tip.offsetWidth - 8);
   tip.style.left = `${Math.max(8, left)}px`;
@@ -93,14 +149,18 @@ function showFile({ target }) {
 }
 
 document.addEventListener("pointerover", showTip);
-document.addEventListener("submit", (event) => {
-  const question = event.target.dataset.confirm;
-  if (question && !confirm(question)) event.preventDefault();
+document.addEventListener("submit", submitOnce);
+document.addEventListener("click", (event) => {
+  if (event.detail > 1 && event.target.closest("form[method=post] button")) event.preventDefault();
 });
+// A form's sending may have been stopped, and the Back button may bring its page back as it was.
+window.navigation?.addEventListener("navigateerror", () => (isSubmitting = false));
+window.addEventListener("pageshow", () => (isSubmitting = false));
 document.addEventListener("DOMContentLoaded", () => {
   find("#theme")?.addEventListener("click", switchTheme);
   find("input[type=file]")?.addEventListener("change", showFile);
-  if (find("main[data-live]")) showPulse(true);
+  if (find("main[data-live]")) showPulse("Live", "");
+  if (restOfGesture()) disableButtonsFor(restOfGesture());
   keepLive();
 });
 

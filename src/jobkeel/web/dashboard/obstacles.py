@@ -1,0 +1,119 @@
+"""What keeps a job from running, where its state alone would suggest that all is well."""
+
+from functools import cached_property
+from typing import NamedTuple
+
+from jobkeel.app.application import App
+from jobkeel.client.backlog import QueueSummary
+from jobkeel.client.operations import live_workers
+from jobkeel.engine.connection import Connection
+from jobkeel.handles.info import JobInfo
+from jobkeel.model.lanes import parse_ready_lane
+from jobkeel.model.records import UNFINISHED, State
+from jobkeel.policy import operations
+from jobkeel.policy.leases import WorkerRecord
+from jobkeel.wording import command
+
+MOST_LANES = 1000
+PASSED_OVER_AFTER = 10.0  # seconds
+
+
+class Obstacle(NamedTuple):
+    label: str
+    reason: str
+    style: str = "failed"
+
+
+class _Workers:
+    """The live workers of one connection, and their orders."""
+
+    def __init__(self, app: App, connection: Connection) -> None:
+        self._app, self.connection = app, connection
+        self.live = live_workers(connection)
+        self.control = operations.control(connection.unit_of_work())
+
+    def serving(self, queue: str) -> list[WorkerRecord]:
+        return [worker for worker in self.live if worker.serves(queue) and not worker.stopping]
+
+    def obstacle(self, queue: str, name: str, parameters: frozenset[str]) -> Obstacle | None:
+        if self.control.is_paused(queue):
+            return Obstacle("Paused", f"The queue {queue!r} is paused.", "paused")
+        if not self.live:
+            cure = (
+                "In spawn mode, the next enqueue starts one."
+                if self._app.spawn
+                else f"Start one with: {command('work')}"
+            )
+            return Obstacle("No worker", f"No worker is running. {cure}")
+        if not (serving := self.serving(queue)):
+            return Obstacle("No worker", f"No running worker serves the queue {queue!r}.")
+        cure = f"Deploy its code, then run: {command('restart')}"
+        if not any(name in worker.names for worker in serving):
+            return Obstacle("Unknown job", f"No running worker knows {name!r}. {cure}")
+        # Workers list the parameters of only some jobs. For the rest, this App's code decides.
+        job = self._app.registry.get(name)
+        unknown = sorted(each for each in parameters if job and not job.accepts([each]))
+        if unknown or not any(worker.can_run(queue, name, parameters) for worker in serving):
+            what = f"the argument {unknown[0]!r}" if unknown else "all of its arguments"
+            reason = f"The code of {name!r} does not take {what}, so no worker with it can run it."
+            return Obstacle("Unknown argument", f"{reason} Deploy code that does, or cancel it.")
+        return None
+
+
+class Obstacles:
+    """For one page. It reads the workers only if it is asked about unfinished work."""
+
+    def __init__(self, app: App) -> None:
+        self._app = app
+
+    @cached_property
+    def _workers(self) -> dict[str, _Workers]:
+        return {each.name: _Workers(self._app, each) for each in self._app.connections()}
+
+    def of_job(self, job: JobInfo) -> Obstacle | None:
+        if job.state not in UNFINISHED:
+            return None
+        workers = self._workers[job.connection]
+        if job.state is State.RUNNING:
+            if workers.connection.inline or any(each.id == job.worker for each in workers.live):
+                return None
+            cure = "A live worker will put it back in its queue."
+            if not workers.live:
+                cure = f"No worker is running to put it back. Start one with: {command('work')}"
+            return Obstacle("Worker lost", f"Its worker, {job.worker}, is gone. {cure}")
+        found = workers.obstacle(job.queue, job.name, job.parameters)
+        if found is None and job.state is State.READY and job.due:
+            since, serving = job.due.timestamp() + PASSED_OVER_AFTER, workers.serving(job.queue)
+            is_idle = all(not each.running and each.polled > since for each in serving)
+            if is_idle and not job.record.limits:
+                reason = "Idle workers have not taken it. Their code may not take its arguments."
+                return Obstacle("Passed over", f"{reason} Run: {command('doctor')}", "paused")
+        return found
+
+    def in_list(self, job: JobInfo) -> Obstacle | None:
+        """A job whose time has not come is not held up yet."""
+        is_early = job.state is State.WAITING or (
+            job.state is State.SCHEDULED and not self.is_due(job)
+        )
+        return None if is_early else self.of_job(job)
+
+    def is_due(self, job: JobInfo) -> bool:
+        now = self._app.connection(job.connection).clock.now()
+        return job.due is None or job.due.timestamp() <= now
+
+    @cached_property
+    def _by_queue(self) -> dict[str, Obstacle]:
+        found: dict[str, Obstacle] = {}
+        for workers in self._workers.values():
+            for head in workers.connection.read(lambda store: store.ready_heads(limit=MOST_LANES)):
+                lane = parse_ready_lane(head.lane)
+                if obstacle := workers.obstacle(lane.queue, lane.name, lane.parameters):
+                    found.setdefault(lane.queue, obstacle)
+        return found
+
+    def of_queue(self, queue: QueueSummary) -> Obstacle | None:
+        if queue.paused or not any(queue.counts[state] for state in UNFINISHED):
+            return None
+        if not any(workers.serving(queue.name) for workers in self._workers.values()):
+            return Obstacle("No worker", "")
+        return self._by_queue.get(queue.name)
