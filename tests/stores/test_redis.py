@@ -4,7 +4,7 @@ from hashlib import sha1
 
 import pytest
 
-from jobkeel.errors import ConfigurationError, StoreFull, StoreUnavailable
+from jobkeel.errors import StoreError, StoreFull, StoreUnavailable
 from jobkeel.model.changes import Changes, Query
 from jobkeel.model.records import State
 from jobkeel.stores.redis.server import SCRIPTS
@@ -44,7 +44,7 @@ def opened(server, options=""):
 def test_a_server_that_can_evict_jobs_is_refused(server):
     server.client().config_set("maxmemory-policy", "allkeys-lru")
     for options in ("", "?durable=false"):
-        with pytest.raises(ConfigurationError, match=r"maxmemory-policy allkeys-lru.*noeviction"):
+        with pytest.raises(StoreError, match=r"maxmemory-policy allkeys-lru.*noeviction"):
             add(opened(server, options), job())
     assert server.client().dbsize() == 0
 
@@ -59,7 +59,7 @@ def test_a_policy_that_evicts_only_expiring_keys_cannot_touch_jobs(server):
 
 def test_a_server_that_forgets_in_a_crash_needs_a_replica_or_consent():
     with PrivateRedis(options=("--appendonly", "no", "--repl-diskless-sync-delay", 0)) as server:
-        with pytest.raises(ConfigurationError, match=r"appendonly yes.*\?durable=false"):
+        with pytest.raises(StoreError, match=r"appendonly yes.*\?durable=false"):
             opened(server).now()
         add(opened(server, "?durable=false"), job())
         with PrivateRedis(options=("--replicaof", "127.0.0.1", server.port)) as replica:
@@ -232,4 +232,5 @@ def test_deleting_everything_leaves_no_keys(server):
     store.commit(Changes(added=[*jobs, job()], new_cells=cells))
     store.commit(finishing(claim(store, 2)[:1], expires=1.0))
     store.commit(Changes(deleted=store.search(Query()), old_cells=cells))
-    assert sorted(server.client().keys()) == [b"{jobkeel}:format", b"{jobkeel}:serial"]
+    kept = [b"{jobkeel}:durable", b"{jobkeel}:format", b"{jobkeel}:serial"]
+    assert sorted(server.client().keys()) == kept

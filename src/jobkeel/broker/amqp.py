@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from time import monotonic
 from typing import Any, NamedTuple
-from urllib.parse import urlsplit
+from urllib.parse import unquote, urlsplit
 
 import pika
 
@@ -104,9 +104,11 @@ def _parameters(url: str) -> pika.URLParameters:
         if "@" in parts.path + parts.query + parts.fragment:
             raise ValueError("it has an @ after the host")
         parameters = pika.URLParameters(url)
-    except (ValueError, TypeError, SyntaxError, OSError) as error:
+    except (ValueError, TypeError, AttributeError, SyntaxError, OSError) as error:
         reason = scrub(str(error), url)
         raise ConfigurationError(f"{redact(url)!r} is not a broker URL: {reason}. {cure}") from None
+    if parts.path.startswith("//"):  # as in Celery, the name is "/" or starts with it
+        parameters.virtual_host = unquote(parts.path[1:])
     if parameters.heartbeat is None:
         parameters.heartbeat = HEARTBEAT
     return parameters

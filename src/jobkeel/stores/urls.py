@@ -6,18 +6,8 @@ from urllib.parse import quote, unquote, unquote_plus
 
 from jobkeel.errors import ConfigurationError, needing_extra
 from jobkeel.stores.protocol import Store
+from jobkeel.stores.schemes import kind_of_scheme
 from jobkeel.stores.url_errors import redact
-
-_KINDS = {
-    "sqlite": "sqlite",
-    "sync": "sync",
-    "postgresql": "postgres",
-    "postgres": "postgres",
-    "mysql": "mysql",
-    "mariadb": "mysql",
-    "redis": "redis",
-    "rediss": "redis",
-}
 
 _FILE_OPTION = re.compile(
     r"([?&](?:sslrootcert|sslcert|sslkey|sslcrl|sslcrldir|passfile|unix_socket|ssl_ca|ssl_cert"
@@ -32,11 +22,12 @@ _BROKER_FILE = re.compile(
 
 def kind_of(url: str) -> str:
     scheme, separator, _ = url.partition("://")
-    kind = _KINDS.get(scheme.lower().partition("+")[0]) if separator else None
+    kind = kind_of_scheme(scheme) if separator else None
     if kind is None:
         raise ConfigurationError(
             f"{redact(url)!r} is not a store URL. Start it with sqlite:///, postgresql://, "
-            "mysql://, redis://, rediss:// or sync://"
+            "mysql://, redis://, rediss://, redis+sentinel://, redis+cluster://, redis+socket:// "
+            "or sync://"
         )
     return kind
 
@@ -75,10 +66,12 @@ def anchored(url: str, folder: Path) -> str:
 def location(url: str) -> tuple[str, str]:
     """The server and the database that a URL names, without its account and its options."""
     scheme, _, rest = url.partition("://")
-    kind = _KINDS.get(scheme, scheme)
+    kind = kind_of_scheme(scheme) or scheme
     if kind == "sqlite":
         return "", url
     server, _, database = rest.partition("?")[0].rpartition("@")[2].partition("/")
+    if kind == "redis" and (option := re.search(r"[?&](?:db|virtual_host)=(\d+)", rest)):
+        database = f"{database}/{option[1]}".lstrip("/")
     return server.lower(), f"{kind}/{database or 0}"
 
 

@@ -1,6 +1,7 @@
 """Where things are kept. Every key starts with `{prefix}:`, so all share one hash tag.
 
     format, serial  the version of this layout, and the last serial given out
+    durable         there once the server has passed the check of durability
     job-bodies      hash: id -> record
     job-stamps      hash: id -> "serial token worker", the fields that scripts read and change
     ids, expiries   sorted sets of ids: by name, and by the end of their keeping

@@ -1,34 +1,37 @@
-"""Talking to the server. Nothing is ever sent twice: after a lost reply, the caller decides."""
+"""Talking to the server. Nothing ever runs twice: after a lost reply, the caller decides."""
 
 import re
-from collections.abc import Sequence
+import time
+from collections.abc import Callable, Sequence
 from contextlib import closing, suppress
 from functools import cache
 from hashlib import sha1
 from pathlib import Path
-from typing import Any
-from urllib.parse import urlsplit
+from typing import Any, TypeVar
 
 import hiredis
-import redis
 from msgspec import msgpack
 from redis import exceptions
-from redis.connection import parse_url
 
-from jobkeel.errors import ConfigurationError, SchemaError, StoreError, StoreFull, StoreUnavailable
-from jobkeel.stores.pool import Pool, split_pool_size
+from jobkeel.errors import SchemaError, StoreError, StoreFull, StoreUnavailable
+from jobkeel.stores.pool import Pool
 from jobkeel.stores.protocol import CONNECT_TIMEOUT, FORMAT, PATIENT_TIMEOUT, REPLY_TIMEOUT
-from jobkeel.stores.url_errors import invalid, redact, scrub, switch
+from jobkeel.stores.redis import driver
+from jobkeel.stores.redis.address import Host, parse
+from jobkeel.stores.redis.discovery import ASK_TIMEOUT, Cluster, Discovery, Sentinels
+from jobkeel.stores.url_errors import redact, scrub
 from jobkeel.wording import command
 
+T = TypeVar("T")
+
 SCRIPTS = Path(__file__).with_name("scripts")
-TLS_OPTIONS = ("ssl_ca_certs", "ssl_certfile", "ssl_keyfile", "ssl_cert_reqs", "ssl_check_hostname")
-OPTIONS = ("durable", "pool_size", "db", "username", "password", *TLS_OPTIONS)
 # A script holds up every other client, so none reads more than this many jobs, lanes or groups.
 PAGE, MOST_GROUPS = 2000, 8000
 LARGE, SLOWEST_PACE = 2**20, 2 * 2**20  # bytes, and bytes a second
+LONGEST_MOVE = 4.0  # seconds for which a command waits while its slot moves
 _COPY = "local t = {} for i, key in ipairs(KEYS) do t[i] = redis.call('HGETALL', key) end return t"
 _PASSING = re.compile(r"\b(BUSY|READONLY|MISCONF|NOREPLICAS|MASTERDOWN|CLUSTERDOWN|TRYAGAIN)\b")
+_SLOT_IS_MOVING = ("ASK", "TRYAGAIN")
 _FULL = re.compile(r"used memory > 'maxmemory'|No space left")
 _pack = msgpack.Encoder().encode
 
@@ -42,8 +45,8 @@ def _script(name: str) -> tuple[bytes, bytes]:
 class Client:
     """One connection, used without redis-py's client, which is slower and resends commands."""
 
-    def __init__(self, connection: Any) -> None:
-        self.connection = connection
+    def __init__(self, connection: Any, host: Host | None) -> None:
+        self.connection, self.host = connection, host
 
     def ask(self, *command: str | bytes | int) -> Any:
         packed = hiredis.pack_command(command)  # type: ignore[arg-type]
@@ -55,7 +58,9 @@ class Client:
         view = memoryview(packed)
         pieces = [view[start : start + LARGE] for start in range(0, len(view), LARGE)]
         self.connection.send_packed_command(pieces, False)
-        return self.connection.read_response(timeout=REPLY_TIMEOUT + len(packed) / SLOWEST_PACE)
+        if not self.connection.can_read(REPLY_TIMEOUT + len(packed) / SLOWEST_PACE):
+            raise exceptions.TimeoutError("Timeout reading from socket")
+        return self.connection.read_response()
 
     def close(self) -> None:
         self.connection.disconnect()
@@ -63,73 +68,69 @@ class Client:
 
 class Server:
     def __init__(self, url: str, prefix: str) -> None:
-        scheme, _, rest = url.partition("://")
-        self.url = url = f"{scheme.lower().partition('+')[0]}://{rest}"
-        self.description = redact(url)
+        self._address = address = parse(url)
+        self.url, self.description = address.url, redact(address.url)
         self.base = f"{{{prefix}}}:"
-        address, pool_size = split_pool_size(url)
-        try:
-            options = parse_url(address)  # type: ignore[no-untyped-call]
-        except ValueError as error:
-            raise invalid(url, str(error)) from None
-        if not re.fullmatch(r"(/\d*)?", urlsplit(url).path) or "#" in url:
-            raise invalid(url, "write it as redis://user:password@host:port/database_number")
-        self._kind = options.pop("connection_class", redis.Connection)
-        if set(options) - {"host", "port", *OPTIONS}:
-            raise invalid(url, f"its options can be {', '.join(OPTIONS)}")
-        if self._kind is redis.Connection and set(options) & set(TLS_OPTIONS):
-            raise invalid(url, "the ssl_ options need rediss://")
-        self._must_be_durable = switch(url, "durable", options.pop("durable", "true"))
-        self._options = options
-        try:
-            self._kind(**options, driver_info=None)  # it checks their values, and does not connect
-        except redis.RedisError as error:
-            raise invalid(url, str(error)) from None
+        self._discovery: Discovery | None = None
+        if address.way == "sentinel":
+            self._discovery = Sentinels(address)
+        elif address.way == "cluster":
+            self._discovery = Cluster(address, self.base)
+        self._must_be_durable = address.must_be_durable
         # Channels are shared by all of a server's databases.
-        self.channel = f"{self.base}hints:{options.get('db', 0)}"
+        self.channel = f"{self.base}hints:{address.database}"
         self.migrations = 0  # how many this object has finished
-        self._pool = Pool(self.connect, size=pool_size, description=self.description)
+        self._pool = Pool(self.connect, size=address.pool_size, description=self.description)
+
+    @property
+    def moves(self) -> int:
+        """It rises whenever commands begin to go to another server."""
+        return self._discovery.changes if self._discovery else 0
 
     def connect(self, timeout: float = REPLY_TIMEOUT) -> Client:
-        client = Client(
-            self._kind(
-                **self._options,
-                protocol=2,
-                driver_info=None,
-                socket_connect_timeout=CONNECT_TIMEOUT,
-                socket_timeout=timeout,
-                socket_keepalive=True,
-            )
-        )
+        deadline = time.monotonic() + CONNECT_TIMEOUT
+        host = self._discovery.find() if self._discovery else next(iter(self._address.hosts), None)
+        left = max(deadline - time.monotonic(), ASK_TIMEOUT)
+        client = Client(driver.connection(self._address, host, left, timeout), host)
         try:
-            self._refuse_unsafe_settings(client)
-            self._check_format(client)
+            # It reads INFO, as managed servers often forbid CONFIG.
+            info = dict(re.findall(r"(\w+):(\S*)", client.ask("INFO").decode(errors="replace")))
+            if info.get("loading") == "1":  # a loading server reports no append-only file
+                raise exceptions.BusyLoadingError("it is loading its data")
+            if self._address.way == "sentinel" and info.get("role") != "master":
+                raise exceptions.ConnectionError("the primary that Sentinel named is a replica")
+            keys = (self.base + name for name in ("format", "migrating", "durable"))
+            found, migrating, has_passed = client.ask("MGET", *keys)
+            self._refuse_eviction(info)
+            if not has_passed:
+                self._check_durability(client, info)
+            self._must_be_durable = False  # a running process goes on even if the store is emptied
+            self._check_format(client, found, migrating)
         except BaseException:
             client.close()
             raise
         return client
 
-    def _refuse_unsafe_settings(self, client: Client) -> None:
-        # It reads INFO, as managed servers often forbid CONFIG.
-        info = dict(re.findall(r"(\w+):(\S*)", client.ask("INFO").decode(errors="replace")))
-        if info.get("loading") == "1":  # a loading server reports no append-only file
-            raise exceptions.BusyLoadingError("it is loading its data")
+    def _refuse_eviction(self, info: dict[str, str]) -> None:
         if (policy := info.get("maxmemory_policy", "")).startswith("allkeys"):
-            raise ConfigurationError(
+            raise StoreError(
                 f"The Redis server {self.description} has maxmemory-policy {policy}, which deletes "
                 "jobs when memory runs short. Set maxmemory-policy to noeviction."
             )
-        is_durable = info.get("aof_enabled") == "1" or info.get("connected_slaves", "0") != "0"
-        if self._must_be_durable and not is_durable:
-            raise ConfigurationError(
+
+    def _check_durability(self, client: Client, info: dict[str, str]) -> None:
+        """A pass is kept in the store, since a failover leaves a sound server with no replica."""
+        if info.get("aof_enabled") == "1" or info.get("connected_slaves", "0") != "0":
+            with suppress(exceptions.ResponseError):  # a full or read-only server can still be read
+                client.ask("SETNX", self.base + "durable", 1)
+        elif self._must_be_durable:
+            raise StoreError(
                 f"The Redis server {self.description} has neither an append-only file (AOF) nor "
                 "a replica, so a crash would lose jobs. Set appendonly yes, or accept that risk "
                 "by adding ?durable=false to the URL."
             )
-        self._must_be_durable = False  # losing the replica later must not stop a running process
 
-    def _check_format(self, client: Client) -> None:
-        found, migrating = client.ask("MGET", self.base + "format", self.base + "migrating")
+    def _check_format(self, client: Client, found: bytes | None, migrating: bytes | None) -> None:
         if found is None:
             with suppress(exceptions.ResponseError):  # a full or read-only server can still be read
                 client.ask("SETNX", self.base + "format", FORMAT)
@@ -145,19 +146,47 @@ class Server:
             self.migrations += progress == b"finished"
 
     def ask(self, *command: str | bytes | int) -> Any:
+        return self.attempt(self._ask, command)
+
+    def _ask(self, command: tuple[str | bytes | int, ...]) -> Any:
+        client = self._take(self._discovery) if self._discovery else self._pool.take()
         try:
-            client = self._pool.take()
-            try:
-                reply = client.ask(*command)
-            except BaseException:
-                self._pool.drop(client)
-                raise
-        except exceptions.NoScriptError:
+            reply = client.ask(*command)
+        except BaseException as error:
+            is_sound = driver.code_of(error) in _SLOT_IS_MOVING
+            (self._pool.give_back if is_sound else self._pool.drop)(client)
             raise
-        except (redis.RedisError, OSError) as error:
-            raise self.translate(error) from None
         self._pool.give_back(client)
         return reply
+
+    def _take(self, discovery: Discovery) -> Client:
+        discovery.recheck()
+        while (client := self._pool.take()).host != discovery.primary:
+            self._pool.drop(client)
+        return client
+
+    def attempt(self, action: Callable[..., T], *arguments: object) -> T:
+        """Call it, with errors translated. It is called again only if a cluster turned it away.
+
+        While a slot moves, its keys are split between two nodes, and a script on either would see
+        a part of the store. Each script names one key that never exists, so the old node answers
+        ASK from the start of the move to its end. That is waited out, and never followed.
+        """
+        waited, pause = 0.0, 0.005
+        while True:
+            try:
+                return action(*arguments)
+            except exceptions.NoScriptError:
+                raise
+            except driver.ERRORS as error:
+                code, cluster = driver.code_of(error), self._discovery
+                is_redirected = code == "MOVED" or code in _SLOT_IS_MOVING
+                if not (is_redirected and isinstance(cluster, Cluster)) or waited > LONGEST_MOVE:
+                    raise self.translate(error) from None
+                if code == "MOVED":
+                    cluster.follow(error)
+            time.sleep(pause)
+            waited, pause = waited + pause, min(2 * pause, 0.1)
 
     def run(self, name: str, *arguments: object, unpacked: Sequence[str | bytes] = ()) -> Any:
         """Run a script. Its arguments are packed into one, in which False stands for None."""
@@ -170,56 +199,73 @@ class Server:
 
     def whole_hashes(self, *names: str) -> list[dict[bytes, bytes]]:
         """These hashes as they stood at one instant."""
-        keys = [self.base + name for name in names]
-        try:
-            with closing(self.connect(PATIENT_TIMEOUT)) as client:
-                try:
-                    client.ask("MULTI")
-                    for key in keys:
-                        client.ask("HGETALL", key)
-                    hashes = client.ask("EXEC")
-                except exceptions.OutOfMemoryError:  # a script is slower, but a full server runs it
-                    client.close()
-                    hashes = client.ask("EVAL", _COPY, len(keys), *keys)
-        except (redis.RedisError, OSError) as error:
-            raise self.translate(error) from None
+        hashes = self.attempt(self._whole_hashes, [self.base + name for name in names])
         return [dict(zip(flat[::2], flat[1::2], strict=True)) for flat in hashes]
 
+    def _whole_hashes(self, keys: list[str]) -> Any:
+        with closing(self.connect(PATIENT_TIMEOUT)) as client:
+            try:
+                client.ask("MULTI")
+                for key in keys:
+                    client.ask("HGETALL", key)
+                return client.ask("EXEC")
+            except exceptions.ResponseError as error:
+                if not _FULL.search(str(error)):
+                    raise
+            client.close()  # a script is slower, but a full server runs it
+            return client.ask("EVAL", _COPY, len(keys), *keys)
+
     def translate(self, error: Exception) -> StoreError:
-        text = f"{getattr(error, 'status_code', None) or ''} {error}"
+        code = driver.code_of(error)
+        text = f"{code} {error}"
         message, where = scrub(str(error), self.url), f"The Redis store {self.description}"
         if _FULL.search(text):
             return StoreFull(
                 f"{where} is full. Delete finished jobs ({command('prune')}), or raise its "
                 f"maxmemory. ({message.partition(' script:')[0]})"
             )
-        is_refusal = isinstance(error, exceptions.ResponseError)
+        if code == "MOVED" and self._address.way != "cluster":
+            scheme = "rediss" if self._address.tls else "redis"
+            return StoreUnavailable(
+                f"{where} is in a cluster. Start its URL with {scheme}+cluster://"
+            )
+        if code == "MOVED" or code in _SLOT_IS_MOVING:
+            return StoreUnavailable(
+                f"{where} is waiting for its slot to move to another node. If no move is under "
+                "way, one was left unfinished: run redis-cli --cluster fix."
+            )
+        is_refusal = isinstance(error, exceptions.ResponseError) and code != "WRONGPASS"
         if is_refusal and not _PASSING.search(text) and "read only replica" not in text:
             return StoreError(f"{where} refused: {message}")
         self._pool.clear()  # what ended this connection has most likely ended the rest
+        if self._discovery:
+            self._discovery.doubt()
         return StoreUnavailable(
             f"{where} is unreachable: {message.rstrip('.')}. Check the URL and the server."
         )
 
     def close(self) -> None:
         self._pool.clear()
+        if self._discovery:
+            self._discovery.close()
 
 
 class Subscription:
     def __init__(self, server: Server) -> None:
         self._server = server
+        self._client = server.attempt(server.connect)
         try:
-            self._client = server.connect()
-            self._client.ask("SUBSCRIBE", server.channel)
-        except (redis.RedisError, OSError) as error:
-            raise server.translate(error) from None
+            server.attempt(self._client.ask, "SUBSCRIBE", server.channel)
+        except BaseException:
+            self.close()
+            raise
 
     def wait(self, timeout: float) -> bool:
         connection = self._client.connection
         try:
             if heard := bool(connection.can_read(timeout)):
                 connection.read_response()
-        except (redis.RedisError, OSError) as error:
+        except driver.ERRORS as error:
             raise self._server.translate(error) from None
         return heard
 

@@ -39,6 +39,13 @@ def read_snapshot(server: Server) -> Iterator[Record | Cell]:
 
 def _stamps(server: Server, name: str, hash: str) -> dict[str, bytes]:
     """The fields that a hash had at the snapshot's instant. A job's comes with its serial."""
+    while True:
+        moves, found = server.moves, _scan_stamps(server, name, hash)
+        if server.moves == moves:  # a cursor from one server would skip fields on another
+            return found
+
+
+def _scan_stamps(server: Server, name: str, hash: str) -> dict[str, bytes]:
     found = {}
     # The copies come last, since they make up for what changed during the first scan.
     for key in (hash, f"snapshot:{name}:{hash}"):
