@@ -64,7 +64,7 @@ KINDS = (
     CellKind(groups.PREVIOUS, Previous),
     CellKind(submission.ONCE, submission.Once, expire),
     CellKind(submission.DEFERRED, Submission, submission.on_deferred_timers, is_slow=True),
-    CellKind(schedules.SCHEDULE, schedules.Cursor, expire),
+    CellKind(schedules.SCHEDULE, schedules.Cursor, schedules.on_cursor_timers),
     CellKind(leases.WORKER, leases.WorkerRecord, in_backup=False),
     CellKind(operations.CONTROL, operations.Control),
     CellKind(operations.RESTORE, operations.RestoreMarker, expire, in_backup=False),

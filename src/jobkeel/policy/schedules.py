@@ -171,3 +171,13 @@ def fire(
     if is_due or stored is None:
         unit.save_cell(key, cursor, upcoming + FORGET_AFTER if upcoming < math.inf else None)
     return upcoming
+
+
+def on_cursor_timers(unit: UnitOfWork, keys: list[str]) -> None:
+    """Forget schedules that no worker has any more.
+
+    A timer that is late shows that no worker was running, so those that start get time to fire.
+    """
+    for key in keys:
+        is_late = (unit.stale_due(key) or unit.now) < unit.now - ON_TIME
+        unit.save_cell(key, unit.cell(key, Cursor) if is_late else None, unit.now + ON_TIME)
