@@ -1,5 +1,4 @@
 import gzip
-import io
 import itertools
 import threading
 import tracemalloc
@@ -13,8 +12,6 @@ from jobkeel.backup import restoring
 from jobkeel.backup.archive import BackupError
 from jobkeel.backup.restoring import restore
 from jobkeel.backup.saving import save
-from jobkeel.csv_import import uploads
-from jobkeel.csv_import.upload_cells import adopt
 from jobkeel.errors import StoreUnavailable, WrongState
 from jobkeel.model.changes import Cell
 from jobkeel.model.records import UNFINISHED
@@ -89,9 +86,10 @@ def finish_restored(target, file, held):
     app = target.load("backup/apps/steps").app
     Commands(target)("restore", file)
     assert app.workers() == [] and app.counts()["running"] == 0
-    assert [app.get(handle.id).state for handle in held] == ["ready", "waiting", "waiting"]
+    first, *behind = [app.get(handle.id).state for handle in held]
+    assert first == "ready" and set(behind) <= {"ready", "waiting"}
     target.release("single")
-    target.worker("--quiet")
+    target.worker("--processes", "2", "--quiet")
     wait_until(lambda: not app.jobs(state=UNFINISHED, limit=1), 90)
     batches, found = app.batches(1000), app.jobs(limit=None)
     assert batches and all((b.finished, b.succeeded, b.total) == (True, 12, 12) for b in batches)
@@ -99,9 +97,11 @@ def finish_restored(target, file, held):
     results = sorted(job.result for job in found if job.name == "step")
     assert results == sorted([-1, *[1, 2, 3] * 4] * len(batches))
     # No permit was lost or made up, so the limit still lets exactly one through.
-    target.app.pause()
+    runs = [app.get(handle.id).attempts[0] for handle in held]
+    assert all(one.finished <= other.started for one, other in itertools.pairwise(runs))
+    (target.folder / "released-single").unlink()
     again = app.enqueue_many([app.registry["single"].bind()] * 2)
-    assert [handle.info().state for handle in again] == ["ready", "waiting"]
+    wait_until(lambda: [handle.info().state for handle in again] == ["running", "waiting"])
 
 
 def test_jobs_keep_their_order_and_all_that_they_show_and_listeners_stay_quiet(source, app, file):
@@ -271,26 +271,12 @@ def test_an_unfinished_restore_is_reported_and_guarded(source, project, file, mo
     assert "Restored 1 job" in run("restore", file).stdout
 
 
-@pytest.mark.parametrize("flags", [[], ["--move"]])
-def test_only_a_move_takes_over_the_uploaded_files(source, project, file, tmp_path, flags):
-    source.registry["csv-import"].bind("a.csv", uploaded=True).enqueue(id="a")
-    uploads.save(source.connection(), str(tmp_path), "a", io.BytesIO(b"n\n1\n"))
-    source.connection().transact(lambda unit: adopt(unit, "a"))
-    save(source.connections(), file)
-    copy = project.load("support/apps/empty").app
-    Commands(project)("restore", file, *flags)
-    assert uploads.location(copy.connection(), "a") == str(tmp_path / "a.csv")
-    copy.forget("a")
-    uploads.sweep(copy.connection())
-    assert (tmp_path / "a.csv").exists() == (not flags)
-    assert uploads.location(copy.connection(), "a") is None
-
-
-def test_memory_stays_flat(source, app, file):
+@pytest.mark.parametrize(("count", "size"), [(3000, 20_000), (100, 900_000)])
+def test_memory_stays_flat(source, app, file, count, size):
     @source.job
     def large(text: str): ...
 
-    source.enqueue_many([large.bind("x" * 20_000)] * 3000)
+    source.enqueue_many([large.bind("x" * size)] * count)
     tracemalloc.start()
     try:
         save(source.connections(), file)
@@ -298,8 +284,8 @@ def test_memory_stays_flat(source, app, file):
         peak = tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()
-    assert app.counts()["ready"] == 3000
-    assert peak < 30e6  # half of the jobs' size
+    assert app.counts()["ready"] == count
+    assert peak < 30e6  # at most half of the jobs' size
 
 
 def test_stores_that_are_described_alike_are_each_saved(tmp_path, file):

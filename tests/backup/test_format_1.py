@@ -12,7 +12,7 @@ from tests.support.commands import Commands
 from tests.support.waiting import wait_until
 
 FOLDER = Path(__file__).with_name("format_1")
-STORED = {"waiting": 3, "scheduled": 2, "succeeded": 4, "failed": 2, "cancelled": 1, "skipped": 2}
+STORED = {"waiting": 1, "scheduled": 2, "succeeded": 4, "failed": 2, "cancelled": 1, "skipped": 2}
 RUNS = {
     *("retrying", "scheduled", "ready", "urgent", "unique", "classified", "tick", "failed"),
     *("step 2", "step 3", "broken step", "later step", "member 3", "member 4", "then"),
@@ -54,7 +54,7 @@ def finish(project, jobs):
 def test_a_backup(project):
     jobs = project.load(MODULE)
     Commands(project)("restore", FOLDER / "backup.jsonl.gz")
-    assert jobs.app.counts() == {**STORED, "ready": 8, "running": 0}
+    assert jobs.app.counts() == {**STORED, "ready": 10, "running": 0}
     assert jobs.app.get("running").attempts == []
     finish(project, jobs)
 
@@ -66,5 +66,5 @@ def test_sqlite_tables(project, tmp_path):
     project.environment |= {"JOBKEEL_URL": f"sqlite:///{tmp_path}/old.db"}
     project.environment |= {"JOBKEEL_PREFIX": "jobkeel"}
     jobs = project.load(MODULE)
-    assert jobs.app.counts() == {**STORED, "ready": 7, "running": 1}
+    assert jobs.app.counts() == {**STORED, "ready": 9, "running": 1}
     finish(project, jobs)

@@ -41,7 +41,7 @@ def test_what_format_1_stored_is_finished(project, old, monkeypatch):
     monkeypatch.setenv("JOBKEEL_KEYS", KEY)
     fill(old)
     jobs = project.load(MODULE)
-    assert jobs.app.counts() == {**STORED, "ready": 7, "running": 1}
+    assert jobs.app.counts() == {**STORED, "ready": 9, "running": 1}
     finish(project, jobs)
 
 

@@ -210,7 +210,7 @@ class App(Operations):
 
     def migrate(self) -> int:
         """Bring every store to the present format, and return how many steps that took."""
-        steps = sum(connection.store.migrate() for connection in self.connections())
+        steps = sum(connection.migrate() for connection in self.connections())
         return steps + sum(outbox.migrate() for outbox in self.outboxes(to_migrate=True))
 
     def close(self) -> None:

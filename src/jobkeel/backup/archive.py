@@ -1,7 +1,7 @@
 """The backup file: gzipped JSON lines.
 
-A header comes first. Then, for each connection, a section, its cells, and its jobs in order of
-arrival. An end comes last. gzip's own checksum and length show damage.
+A header comes first. Then, for each connection, a section, its cells, the files that they point
+to, and its jobs in order of arrival. An end comes last. gzip's checksum and length show damage.
 """
 
 import gzip
@@ -39,11 +39,16 @@ class Value(Struct, tag="cell", tag_field="is"):
     due: float | None
 
 
+class FilePiece(Struct, tag="file", tag_field="is"):
+    key: str  # of the cell that the file belongs to
+    data: bytes
+
+
 class End(Struct, tag="end", tag_field="is"):
     entries: int
 
 
-Entry = Section | Value | Record
+Entry = Section | Value | FilePiece | Record
 _decode: Callable[[bytes], Entry | End] = partial(decode_stored, kind=cast(Any, Entry | End))
 
 
@@ -75,8 +80,8 @@ class Archive:
                 f"{FORMAT}. Upgrade jobkeel."
             )
 
-    def __iter__(self) -> Iterator[tuple[str, Value | Record]]:
-        """Each cell and job, with the name of its connection."""
+    def __iter__(self) -> Iterator[tuple[str, Value | FilePiece | Record]]:
+        """Each cell, piece of a file and job, with the name of its connection."""
         try:
             self._file.seek(0)
             lines = gzip.GzipFile(fileobj=self._file, mode="rb")

@@ -7,21 +7,23 @@ its workflow.
 
 import sys
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
-from itertools import islice
+from itertools import groupby, islice
 from pathlib import Path
 
 from msgspec import json
 
 from jobkeel.app import extensions
-from jobkeel.backup.archive import Archive, BackupError, Header, Value
+from jobkeel.backup.archive import Archive, BackupError, FilePiece, Header, Value
 from jobkeel.engine.connection import Connection, distinct
 from jobkeel.errors import StoreError
+from jobkeel.model import failures
 from jobkeel.model.changes import CHUNK, Query
+from jobkeel.model.lanes import ready_lane
 from jobkeel.model.plans import Outcome
 from jobkeel.model.records import Ending, Record, State
-from jobkeel.policy import groups, lifecycle, operations, runs, turns, upgrade
+from jobkeel.policy import groups, lifecycle, operations, runs, shares, turns, upgrade
 from jobkeel.policy.cell_kinds import KINDS
 from jobkeel.policy.operations import CONTROL, RESTORE, RESTORE_AGAIN, Control, RestoreMarker
 from jobkeel.policy.retry import Retry
@@ -50,21 +52,29 @@ def distinct_stores(connections: list[Connection]) -> list[Connection]:
 
 
 def restore(
-    connections: list[Connection], path: Path, only: str | None = None, *, move: bool = False
+    connections: list[Connection],
+    path: Path,
+    only: str | None = None,
+    *,
+    move: bool = False,
+    storage: Callable[[], str] | None = None,
 ) -> Counter[str]:
     """Load the backup, or `only` one connection of it. Return the number of jobs by connection.
 
-    Uploaded files stay the original store's, unless this is a `move`.
+    The backup's files are written to the place that `storage` gives. The files that the original
+    store has stay its own, unless this is a `move`.
     """
     try:
         file = path.open("rb")
     except OSError as error:
         raise BackupError(f"Cannot read {path}: {error.strerror}") from None
     with file:
-        archive, jobs = Archive(file, str(path)), Counter[str]()
+        archive, jobs, place = Archive(file, str(path)), Counter[str](), None
         for name, entry in archive:  # a first pass finds damage before anything is stored
             if only in (None, name):
                 jobs[name] += isinstance(entry, Record)
+                if isinstance(entry, FilePiece) and storage and not place:
+                    place = storage()
         if only is not None and only not in jobs:
             raise BackupError(f"{path} holds nothing of a connection {only!r}.")
         loaders = _loaders(connections, jobs, archive.header)
@@ -72,8 +82,11 @@ def restore(
             for loader in loaders.values():
                 loader.begin()
             for name, loader in loaders.items():
-                entries = (entry for owner, entry in archive if owner == name)
+                entries = (e for of, e in archive if of == name and not isinstance(e, FilePiece))
                 loader.load(entries if move else _copied(entries))
+                if place:
+                    pieces = (e for of, e in archive if of == name and isinstance(e, FilePiece))
+                    loader.load_files(pieces, place)
             for loader in loaders.values():
                 loader.finish()
         except StoreError as error:
@@ -159,6 +172,12 @@ class Loader:
             self._connection.transact(store_chunk, patience=PATIENCE)
             position += len(chunk)
 
+    def load_files(self, pieces: Iterable[FilePiece], place: str) -> None:
+        owners = {kind.prefix: each for each in extensions.with_cells() for kind in each.cell_kinds}
+        for key, own in groupby(pieces, lambda piece: piece.key):
+            for owner in (each for prefix, each in owners.items() if key.startswith(prefix)):
+                owner.restore_file(self._connection, place, key, (piece.data for piece in own))
+
     def _marker_in(self, unit: UnitOfWork) -> RestoreMarker:
         marker = unit.cell(RESTORE, RestoreMarker)
         if marker is None or marker.backup != self._backup:
@@ -182,7 +201,7 @@ class Loader:
                 _put_job(unit, entry)
 
     def finish(self) -> None:
-        if self._format < FORMAT:
+        if self._format < FORMAT and not (self.marker and self.marker.done):
             self._connection.transact(upgrade.begin)
             self._connection.upgrade()
         while not self._connection.transact(self._settle, patience=PATIENCE):
@@ -224,14 +243,22 @@ def _put_cell(unit: UnitOfWork, cell: Value, marker: RestoreMarker) -> None:
         is_group = kind is not None and kind.holds in (groups.Batch, groups.Chain)
         if is_group and groups.decode(cell.key, cell.value).is_busy:
             marker.cancelling.append(cell.key)
-        unit.save_cell(cell.key, cell.value, cell.due)
+        # The workers that held these permits are not here, so their timer frees them at once.
+        due = unit.now if cell.key.startswith(shares.SHARES) else cell.due
+        unit.save_cell(cell.key, cell.value, due)
 
 
 def _put_job(unit: UnitOfWork, saved: Record) -> None:
     job = unit.add(saved)
     job.created, job.serial = saved.created, 0
     turns.restore(unit, job)
-    if job.state is State.RUNNING:
+    if job.state is State.READY:  # in format 1, a lane did not tell workers to load parts
+        job.lane = ready_lane(job)
+    elif job.state is State.FAILED:  # before its traceback moves to a part
+        job.failure_group = job.failure_group or failures.group_of(job)
+    elif job.state is State.RUNNING:
+        if job.permits and not job.arrived:
+            upgrade.put_first(unit, job)
         job.state, job.worker, job.claim = State.WAITING, None, 0
         job.lane, job.rank = WAS_RUNNING, 0.0
 

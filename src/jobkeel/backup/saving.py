@@ -13,9 +13,10 @@ from msgspec import Raw
 
 from jobkeel.app import extensions
 from jobkeel.backup import archive
-from jobkeel.backup.archive import BackupError, Entry, Header, Section, Value
+from jobkeel.backup.archive import BackupError, Entry, FilePiece, Header, Section, Value
 from jobkeel.backup.restoring import distinct_stores, refuse_if_restoring
 from jobkeel.engine.connection import Connection
+from jobkeel.engine.extension import Extension
 from jobkeel.model.ids import new_id
 from jobkeel.model.records import Record, decode_stored, encode_record
 from jobkeel.policy.cell_kinds import KINDS
@@ -64,8 +65,10 @@ def _entries(connection: Connection, jobs: Counter[str]) -> Iterator[Entry]:
     refuse_if_restoring(connection)
     yield Section(connection.name)
     jobs[connection.name] = 0
-    kinds = [*KINDS, STORE_ID, *(k for each in extensions.with_cells() for k in each.cell_kinds)]
+    owners = {kind: each for each in extensions.with_cells() for kind in each.cell_kinds}
+    kinds = [*KINDS, STORE_ID, *owners]
     left_out = tuple(kind.prefix for kind in kinds if not kind.in_backup)
+    with_files: list[tuple[type[Extension], Value]] = []
     # A snapshot is ordered only within each lane. A temporary database sorts it on disk.
     with closing(sqlite3.connect("")) as spool:
         spool.execute("CREATE TABLE jobs (serial INTEGER PRIMARY KEY, body BLOB)")
@@ -73,7 +76,13 @@ def _entries(connection: Connection, jobs: Counter[str]) -> Iterator[Entry]:
             if isinstance(item, Record):
                 spool.execute("INSERT INTO jobs VALUES (?, ?)", (item.serial, encode_record(item)))
             elif not item.key.startswith(left_out):
-                yield Value(item.key, cell_value(item, Raw), item.due)
+                yield (cell := Value(item.key, cell_value(item, Raw), item.due))
+                with_files += [
+                    (e, cell) for k, e in owners.items() if cell.key.startswith(k.prefix)
+                ]
+        # Files may be slow to read, so they wait until the snapshot is closed.
+        for owner, cell in with_files:
+            yield from (FilePiece(cell.key, data) for data in owner.read_file(cell.value))
         for (body,) in spool.execute("SELECT body FROM jobs ORDER BY serial"):
             jobs[connection.name] += 1
             yield decode_stored(body, Record)

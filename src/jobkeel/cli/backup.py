@@ -1,5 +1,6 @@
 """The `backup` and `restore` commands."""
 
+from functools import partial
 from pathlib import Path
 
 import click
@@ -8,6 +9,7 @@ from jobkeel.backup import restoring, saving
 from jobkeel.cli.choosing import connection_option
 from jobkeel.cli.output import say
 from jobkeel.cli.root import Invocation, pass_invocation
+from jobkeel.csv_import import uploads
 from jobkeel.wording import command, counted
 
 file_argument = click.argument("file", type=click.Path(path_type=Path, readable=False))
@@ -34,7 +36,8 @@ def restore(invocation: Invocation, file: Path, move: bool, connection: str | No
     If a restore stops halfway, run it again: it goes on from there.
     """
     app = invocation.app
-    jobs = restoring.restore(app.connections(connection), file, connection, move=move)
+    connections, storage = app.connections(connection), partial(uploads.storage, app, None)
+    jobs = restoring.restore(connections, file, connection, move=move, storage=storage)
     say(f"Restored {counted(jobs.total(), 'job')} from {file}.")
     orders = app.paused(connection)
     if orders.all_paused or orders.paused:

@@ -2,6 +2,7 @@
 
 import logging
 import os
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -18,6 +19,7 @@ from jobkeel.csv_import.upload_cells import UPLOAD, Upload
 from jobkeel.engine.connection import DEFAULT, Connection
 from jobkeel.engine.extension import Extension
 from jobkeel.errors import ConfigurationError, StoreUnavailable, needing_extra
+from jobkeel.model.ids import new_id
 from jobkeel.policy.cell_kinds import CellKind
 from jobkeel.policy.unit_of_work import UnitOfWork, cell_value
 from jobkeel.stores import urls
@@ -25,6 +27,7 @@ from jobkeel.stores.url_errors import redact, scrub
 
 log = logging.getLogger("jobkeel")
 PAGE = 200
+PIECE = 2**20  # bytes
 
 
 class Uploads(Extension):
@@ -39,12 +42,50 @@ class Uploads(Extension):
     def copy_cell(value: Raw) -> Raw:
         return Raw(json.encode(replace(json.decode(value, type=Upload), borrowed=True)))
 
+    @staticmethod
+    def read_file(value: Raw) -> Iterator[bytes]:
+        url = json.decode(value, type=Upload).url
+        try:
+            with open_file(url) as file:
+                yield file.read(PIECE)  # an empty file has a piece too
+                yield from _pieces(file)
+        except FileNotFoundError:  # its job may have been deleted since the snapshot
+            log.warning("The backup lacks an upload that is not at %s.", redact(url))
+        except Exception as error:  # each file system has errors of its own
+            reason = scrub(str(error), url)
+            raise StoreUnavailable(f"Cannot read the upload {redact(url)}: {reason}") from None
+
+    @staticmethod
+    def restore_file(connection: Connection, place: str, key: str, pieces: Iterable[bytes]) -> None:
+        job_id, upload = key.removeprefix(UPLOAD), connection.unit_of_work().cell(key, Upload)
+        if upload is None or _is_own(upload, place):
+            return
+        discard(connection, job_id)  # what a restore that died had begun to write
+        # The name is new, as the original store or another copy may use the same place.
+        _write(connection, place, job_id, new_id(), pieces)
+        connection.transact(partial(upload_cells.adopt, job_id=job_id))
+
     def before_commit(self, unit: UnitOfWork) -> None:
         upload_cells.orphan(unit, _deleted_imports(unit))
 
     def after_commit(self, unit: UnitOfWork) -> None:
         keys = [ORPHANED_UPLOAD + job_id for job_id in _deleted_imports(unit)]
         _remove(self._connection, {key: file for key in keys if (file := unit.cell(key, Upload))})
+
+
+def _is_own(upload: Upload, place: str) -> bool:
+    """Whether the file is this store's alone, and is there where its files go."""
+    if upload.borrowed or not upload.url.startswith(f"{place}/"):
+        return False
+    try:
+        open_file(upload.url).close()
+    except Exception:  # writing it again is always safe
+        return False
+    return True
+
+
+def _pieces(file: BinaryIO) -> Iterator[bytes]:
+    return iter(partial(file.read, PIECE), b"")
 
 
 def _deleted_imports(unit: UnitOfWork) -> list[str]:
@@ -121,20 +162,26 @@ def storage(app: App, given: str | None) -> str:
 
 def save(connection: Connection, place: str, job_id: str, source: BinaryIO) -> None:
     """Store a job's file. It is removed again unless the job's submission adopts it."""
-    import shutil  # it loads three compression libraries, which no worker needs
+    _write(connection, place, job_id, job_id, _pieces(source))
 
-    url = f"{place}/{job_id}.csv"
+
+def _write(
+    connection: Connection, place: str, job_id: str, name: str, pieces: Iterable[bytes]
+) -> None:
+    url = f"{place}/{name}.csv"
     connection.transact(partial(upload_cells.expect, job_id=job_id, url=url))
     try:
         if "://" in place:
             filesystem, path = _locate(url)
             filesystem.makedirs(path.rpartition("/")[0], exist_ok=True)
             with filesystem.open(path, "wb") as target:
-                shutil.copyfileobj(source, target)
+                for piece in pieces:
+                    target.write(piece)
         else:
             Path(place).mkdir(mode=0o700, parents=True, exist_ok=True)
             with Path(url).open("xb") as target:
-                shutil.copyfileobj(source, target)
+                for piece in pieces:
+                    target.write(piece)
                 target.flush()
                 os.fsync(target.fileno())
     except Exception as error:

@@ -77,13 +77,20 @@ class Connection:
             self.upgrade()
         return self._new_unit(owner, reader)
 
+    def migrate(self) -> int:
+        steps = self.store.migrate()
+        self.upgrade()
+        return steps
+
     def upgrade(self) -> None:
         """Finish what the store's migration began. It costs a process one read."""
-        go_on = partial(upgrade.go_on, scan=self.store.scan_cells)
-        self._is_upgraded = not self.read(lambda store: store.cells([upgrade.UPGRADE]))
-        while not self._is_upgraded:
-            with suppress(Conflict):  # another process has done this part
-                self._is_upgraded = self.read(lambda _: self._attempt(self._new_unit(), go_on))
+        is_done = not with_second_try(lambda: self.store.cells([upgrade.UPGRADE]))
+        while not is_done:
+            try:
+                is_done = with_second_try(lambda: self._attempt(self._new_unit(), upgrade.go_on))
+            except Conflict:  # another process is at it, and goes faster alone
+                time.sleep(random.uniform(0, 0.2))
+        self._is_upgraded = True
 
     def _new_unit(self, owner: str = "", reader: Reader | None = None) -> UnitOfWork:
         unit = UnitOfWork(self.store if reader is None else reader, self.clock.now(), owner=owner)
@@ -244,6 +251,8 @@ class Connection:
         return self.unit_of_work().whole(job) if parts.parts_of(job) else job
 
     def read(self, look: Callable[[Store], T]) -> T:
+        if not self._is_upgraded:
+            self.upgrade()
         return with_second_try(lambda: look(self.store))
 
 

@@ -40,6 +40,17 @@ class Extension:
         """The value of one of its cells in a restored store, if the original store stays in use."""
         return value
 
+    @staticmethod
+    def read_file(value: Raw) -> Iterable[bytes]:
+        """For a backup: the file that one of its cells points to, if any, in pieces."""
+        return ()
+
+    @staticmethod
+    def restore_file(
+        connection: "Connection", place: str, key: str, pieces: Iterable[bytes]
+    ) -> None:
+        """Store that file for the restored cell. A restore that died calls this again."""
+
     def serve(self, worker: WorkerServices) -> None:
         """A worker is starting, and can run threads for it."""
 

@@ -55,7 +55,7 @@ KINDS = (
     CellKind(parts.PART, Raw, is_constant=True),
     CellKind(staging.STAGED, staging.Staged, submission.on_staged_timers, is_slow=True),
     CellKind(staging.PIECE, list[staging.Entry], is_constant=True),
-    CellKind(early.EARLY, early.Written, early.on_timers, in_backup=False, is_slow=True),
+    CellKind(early.EARLY, early.Written, early.on_timers, is_slow=True),
     CellKind(groups.COUNTS, groups.Counts, groups.on_counts_timers),
     CellKind(groups.CHAIN, groups.Chain, retention.on_group_timers, is_slow=True),
     CellKind(groups.BATCH, groups.Batch, retention.on_group_timers, is_slow=True),
