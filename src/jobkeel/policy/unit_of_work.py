@@ -63,7 +63,8 @@ class Arrivals:
         self._latest = 0.0
 
     def next(self, now: float) -> float:
-        self._latest = arrival = max(now, self._latest + 1e-6)
+        # Turns count whole microseconds, and a step of one can be lost in rounding.
+        self._latest = arrival = max(now, self._latest + 2e-6)
         return arrival
 
 
