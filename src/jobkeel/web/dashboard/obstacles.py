@@ -1,5 +1,6 @@
 """What keeps a job from running, where its state alone would suggest that all is well."""
 
+from collections.abc import Iterator
 from functools import cached_property
 from typing import NamedTuple
 
@@ -8,13 +9,14 @@ from jobkeel.client.backlog import QueueSummary
 from jobkeel.client.operations import live_workers
 from jobkeel.engine.connection import Connection
 from jobkeel.handles.info import JobInfo
-from jobkeel.model.lanes import parse_ready_lane
+from jobkeel.model.lanes import line_of, parse_ready_lane
 from jobkeel.model.records import UNFINISHED, State
-from jobkeel.policy import operations
+from jobkeel.policy import gates, operations
 from jobkeel.policy.leases import WorkerRecord
+from jobkeel.policy.unit_of_work import cell_value
 from jobkeel.wording import command
 
-MOST_LANES = 1000
+MOST_LANES = MOST_GATES = 1000
 PASSED_OVER_AFTER = 10.0  # seconds
 
 
@@ -34,6 +36,13 @@ class _Workers:
 
     def serving(self, queue: str) -> list[WorkerRecord]:
         return [worker for worker in self.live if worker.serves(queue) and not worker.stopping]
+
+    def waits_at_limits(self) -> Iterator[tuple[str, float]]:
+        """The queue and the wait of the first job in each line."""
+        cells = self.connection.read(lambda store: store.scan_cells(gates.GATE, MOST_GATES))
+        lines = [line_of(c.key, lane) for c in cells for lane in cell_value(c, gates.Gate).lines]
+        for job in self.connection.read(lambda store: store.fronts(1, lines)) if lines else ():
+            yield job.queue, self.connection.clock.now() - job.due
 
     def obstacle(self, queue: str, name: str, parameters: frozenset[str]) -> Obstacle | None:
         if self.control.is_paused(queue):
@@ -117,3 +126,13 @@ class Obstacles:
         if not any(workers.serving(queue.name) for workers in self._workers.values()):
             return Obstacle("No worker", "")
         return self._by_queue.get(queue.name)
+
+    @cached_property
+    def _waits_at_limits(self) -> dict[str, float]:
+        waits = (wait for workers in self._workers.values() for wait in workers.waits_at_limits())
+        return dict(sorted(waits))  # the longest of each queue comes last
+
+    def wait_at_limits(self, queue: QueueSummary) -> float | None:
+        """How long a job has stood behind a limit, if that is longer than any has been ready."""
+        wait = self._waits_at_limits.get(queue.name) if queue.counts[State.WAITING] else None
+        return wait if wait is not None and wait > (queue.wait or 0) else None

@@ -3,6 +3,7 @@
 import secrets
 import time
 from datetime import UTC, datetime
+from decimal import Decimal
 from functools import cache, partial
 from itertools import islice
 from typing import Any
@@ -52,6 +53,17 @@ def pretty(data: msgspec.Raw) -> str:
     return shorten(msgspec.json.format(bytes(data), indent=2).decode(), LONGEST_SHOWN)
 
 
+def mean(column: dict[str, Any]) -> str:
+    """A column's mean, with four decimals or eight digits, or more to keep it within its range."""
+    exact, least, most = (Decimal(str(column[key])) for key in ("mean", "min", "max"))
+    if not -7 < exact.adjusted() < 15:
+        return str(column["mean"])
+    texts = (f"{exact:.{places}f}" for places in range(max(4, 7 - exact.adjusted()), 25))
+    within = next((text for text in texts if least <= Decimal(text) <= most), None)
+    # A float may be unable to hold a mean between two long numbers.
+    return within.rstrip("0").rstrip(".") if within else str(min(max(exact, least), most))
+
+
 def ends(text: str, most: int) -> str:
     """Long messages often differ only at their end."""
     return text if len(text) <= most else f"{text[: most // 2]} [...] {text[-most // 2 :]}"
@@ -80,7 +92,7 @@ def _templates() -> jinja2.Environment:
         lstrip_blocks=True,
         auto_reload=False,
     )
-    filters = (size, span, as_datetime, relative, shorten, ends, arguments, pretty, counted)
+    filters = (size, span, as_datetime, relative, shorten, mean, ends, arguments, pretty, counted)
     environment.filters.update({each.__name__: each for each in filters}, number="{:,}".format)
     environment.globals["command"] = command
     return environment

@@ -4,12 +4,14 @@
 const REFRESH_INTERVAL = 2000;
 const LATE_AFTER = 5000;
 const DOUBLE_CLICK = 700; // the longest time between its two clicks
+const POINTER_RESTS_AFTER = 60000; // a mouse that was left on a list must not hold it for ever
 const root = document.documentElement;
 const find = (selector) => document.querySelector(selector);
 
 let pointedRows = null; // the list under the pointer, during an update
 let heldBack = ""; // what the last update left as it was
 let isSubmitting = false;
+let pointerMoved = Date.now();
 
 // Change `node` in place to match `wanted`, so that focus, scroll and open details survive.
 function update(node, wanted) {
@@ -71,7 +73,9 @@ async function refresh() {
   const page = new DOMParser().parseFromString(await response.text(), "text/html");
   const focused = document.activeElement;
   // On a touch screen, :hover stays where the last tap was.
-  pointedRows = matchMedia("(hover: none)").matches ? null : find("[data-rows]:hover");
+  const isPointing = Date.now() - pointerMoved < POINTER_RESTS_AFTER;
+  const hasMouse = !matchMedia("(hover: none)").matches;
+  pointedRows = isPointing && hasMouse ? find("[data-rows]:hover") : null;
   heldBack = "";
   update(find("main"), page.querySelector("main"));
   if (focused.isConnected && focused !== document.activeElement) {
@@ -149,6 +153,7 @@ function showFile({ target }) {
 }
 
 document.addEventListener("pointerover", showTip);
+document.addEventListener("pointermove", () => (pointerMoved = Date.now()));
 document.addEventListener("submit", submitOnce);
 document.addEventListener("click", (event) => {
   if (event.detail > 1 && event.target.closest("form[method=post] button")) event.preventDefault();
