@@ -55,7 +55,9 @@ if sys.platform == "win32":
         return Pipe(reading), Pipe(writing)
 
     def start_child(command: list[str], ends: list[Pipe]) -> "subprocess.Popen[bytes]":
-        process = subprocess.Popen(command, stdin=subprocess.PIPE, **DETACHED)
+        # A socket is shared with one process, which must be the interpreter itself.
+        command, environment = without_launcher(command)
+        process = subprocess.Popen(command, stdin=subprocess.PIPE, env=environment, **DETACHED)
         assert process.stdin is not None
         with process.stdin:
             process.stdin.write(" ".join(e.end.share(process.pid).hex() for e in ends).encode())
@@ -168,6 +170,17 @@ else:
         signal.pthread_sigmask(signal.SIG_SETMASK, ())
         for number in (signal.SIGCHLD, *STOP_SIGNALS):
             signal.signal(number, signal.SIG_DFL)
+
+
+def without_launcher(command: list[str]) -> tuple[list[str], dict[str, str]]:
+    """The command and the environment that start this Python as a direct child.
+
+    On Windows, a virtual environment's python.exe only starts the real one, as another process.
+    """
+    real = getattr(sys, "_base_executable", sys.executable)
+    if command[0] != sys.executable or real == sys.executable:
+        return command, dict(os.environ)
+    return [real, *command[1:]], {**os.environ, "__PYVENV_LAUNCHER__": sys.executable}
 
 
 def start_orphan(command: list[str], environment: dict[str, str], output: int) -> None:
