@@ -7,7 +7,7 @@ import pytest
 from jobkeel.model.changes import Cell, Changes, KeyRange, Query
 from jobkeel.model.records import State
 from jobkeel.stores.sql.mysql import MysqlSession
-from jobkeel.stores.sql.postgres import PostgresSession
+from jobkeel.stores.sql.postgres_psycopg import PsycopgSession
 from jobkeel.stores.sql.sqlite import SqliteSession
 from tests.stores.test_plans import Meter
 from tests.support import stores
@@ -31,7 +31,7 @@ def answers(monkeypatch):
         return recorded
 
     for session, names in {
-        PostgresSession: ("query", "execute", "copy"),
+        PsycopgSession: ("query", "execute", "copy"),
         SqliteSession: ("query", "execute"),
         MysqlSession: ("send",),
     }.items():

@@ -25,7 +25,7 @@ from tests.support.project import copy_module
         ("mysql://me:s3cret@127.0.0.1", "host/database"),
         ("mysql://me:s3cret@127.0.0.1:port/db", "Port"),
         ("mysql://me:s3cret/more@127.0.0.1/db", "not a valid URL"),
-        ("mysql://me:s3cret@127.0.0.1/db?ssl=1", "ssl_ca"),
+        ("mysql://me:s3cret@127.0.0.1/db?nonsense=1", "ssl_ca"),
         ("mysql://me@127.0.0.1/db?password=s3cret&ssl_disabled=maybe", "true or false"),
         ("redis://:s3cret@127.0.0.1/jobs", "database_number"),
         ("redis://:s3cret#more@127.0.0.1", "not a valid URL"),

@@ -1,5 +1,6 @@
 """Waiting on conditions, and skipping what this machine cannot run."""
 
+import importlib
 import os
 import time
 
@@ -23,3 +24,11 @@ def unavailable(reason):
     if os.environ.get("CI", "").lower() == "true":
         pytest.fail(f"CI must not skip: {reason}")
     pytest.skip(reason)
+
+
+def module(name):
+    """Import a library that only some tests need."""
+    try:
+        return importlib.import_module(name)
+    except ImportError:
+        unavailable(f"{name} is not installed")

@@ -25,6 +25,7 @@ from jobkeel.errors import ConfigurationError, Fail
 from jobkeel.model.codec import Unstorable
 from jobkeel.runtime.context import Context, Host, current, running
 from jobkeel.runtime.context_managers import Manager
+from jobkeel.sqlalchemy.address import url_of
 from jobkeel.sqlalchemy.loading import load_models
 from jobkeel.sqlalchemy.origins import refuse_stranger, remember_origins
 from jobkeel.sqlalchemy.scope import JobScope
@@ -39,7 +40,7 @@ Maker = (
 def install(app: App, maker: Maker, *, url: str | None = None) -> None:
     """Join enqueues to the transactions of `maker`'s sessions, and pass its models by key.
 
-    jobkeel reaches the database by the engine's URL. Give `url` where that is not enough.
+    jobkeel reaches the database as the engine does. Give `url` where it cannot.
     """
     if all(other.maker is not maker for other in _installed(app)):
         Integration(app, maker, url)
@@ -136,15 +137,13 @@ class Integration(Extension):
             log.warning("The sessionmaker has no engine here, so give install() its url=")
         if engine is None or engine.name not in DIALECTS or is_in_memory(engine):
             return {}
-        url = engine.url
         if engine.name == "sqlite":
-            file = self._engine_folder / (url.database or "").removeprefix("file:")
+            file = self._engine_folder / (engine.url.database or "").removeprefix("file:")
             return {f"sqlite:///{file}": True}
-        query = {k: v for k, v in url.query.items() if k != "prepared_statement_cache_size"}
-        if url.drivername.endswith("asyncpg") and "ssl" in query:
-            query["sslmode"] = query.pop("ssl")
-        plain = url.set(drivername=engine.name, query=query)
-        return {plain.render_as_string(hide_password=False): True}
+        # With App(outbox=), the program has already said how to reach its database.
+        with suppress(*(ConfigurationError,) if self._app.outbox else ()):
+            self._url = url_of(engine)
+        return {self._url: True} if self._url else {}
 
     def _refuse_dead_connection(self, connection: Any, *_: object) -> None:
         """The server may have closed the connection while the worker was idle."""

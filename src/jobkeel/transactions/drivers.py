@@ -26,13 +26,15 @@ def adapt(tx: object, from_framework: Callable[[object], Transaction | None]) ->
         return Psycopg(tx)
     if _is(tx, "psycopg", "AsyncConnection"):
         return AsyncPsycopg(tx)
+    if _is(tx, "psycopg2.extensions", "connection"):
+        return Psycopg2(tx)
     if _is(tx, "pymysql.connections", "Connection"):
         return PyMySql(tx)
     if transaction := from_framework(tx):
         return transaction
     raise ConfigurationError(
-        "tx= takes a sqlite3, psycopg, PyMySQL or Django connection, or an SQLAlchemy Connection "
-        f"or Session; got {type(tx).__module__}.{type(tx).__name__}"
+        "tx= takes a sqlite3, psycopg, psycopg2, PyMySQL or Django connection, or an SQLAlchemy "
+        f"Connection or Session; got {type(tx).__module__}.{type(tx).__name__}"
     )
 
 
@@ -95,6 +97,34 @@ class AsyncPsycopg(Psycopg):
 
 def _for_psycopg(sql: str) -> bytes:
     return in_style(sql, "format").encode()
+
+
+class Psycopg2(Transaction):
+    dialect = "postgres"
+
+    def __init__(self, connection: Any) -> None:
+        self.connection = connection
+
+    @property
+    def is_open(self) -> bool:  # type: ignore[override]
+        # Inside `with connection:`, the first statement begins a transaction even in autocommit.
+        # Only a statement can show that.
+        if self.connection.autocommit and self.has_ended():
+            self.run("SELECT 1", ())
+        return not self.connection.autocommit or not self.has_ended()
+
+    def run(self, sql: str, parameters: Sequence[object]) -> Reply:
+        from psycopg2.extensions import cursor as plain_cursor
+
+        with self.connection.cursor(cursor_factory=plain_cursor) as cursor:
+            cursor.execute(in_style(sql, "format"), tuple(parameters))
+            return reply_of(cursor)
+
+    def has_ended(self) -> bool:
+        from psycopg2.extensions import TRANSACTION_STATUS_IDLE, TRANSACTION_STATUS_UNKNOWN
+
+        status = self.connection.info.transaction_status
+        return status in (TRANSACTION_STATUS_IDLE, TRANSACTION_STATUS_UNKNOWN)
 
 
 class PyMySql(Transaction):

@@ -3,7 +3,7 @@
 import sys
 
 if __name__ == "__main__":
-    sys.modules.update(psycopg=None, pymysql=None, redis=None, hiredis=None)
+    sys.modules.update(psycopg=None, psycopg2=None, pymysql=None, redis=None, hiredis=None)
     import jobkeel
 
     for url in ("postgresql://127.0.0.1/db", "mysql://127.0.0.1/db", "redis://127.0.0.1"):

@@ -12,6 +12,11 @@ _LOCKED = ("55P03", "40P01", 1205)
 _NO_TABLE = ("42P01", 1146)
 _START_AGAIN = ("40001", 1213, 1020)
 CONFLICTS = {*_DUPLICATE, *_LOCKED, *_START_AGAIN}
+NEEDS_ROW_LOG = 1665
+STATEMENT_LOG = (
+    "the server's binlog_format is STATEMENT, which cannot record jobkeel's writes. "
+    "Set it to ROW or MIXED"
+)
 Reply = tuple[Sequence[Row], int]  # the rows, and how many were changed
 
 
@@ -51,6 +56,8 @@ class CallerSession:
                 raise Conflict(message) from error
             if code in _NO_TABLE or message.startswith("no such table"):
                 raise SchemaError(f"{message}. Run: {command('migrate')}") from error
+            if code == NEEDS_ROW_LOG:
+                message = STATEMENT_LOG
             raise StoreError(f"The transaction refused the enqueue: {message}") from error
 
 

@@ -1,14 +1,13 @@
 """The MySQL and MariaDB dialect."""
 
+import math
 import re
-import ssl
 import sys
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import AbstractContextManager, closing, contextmanager, suppress
 from functools import partial
 from typing import Any
-from urllib.parse import parse_qsl, unquote, urlsplit
 
 import pymysql
 from pymysql.constants import CLIENT, FIELD_TYPE, SERVER_STATUS
@@ -27,7 +26,7 @@ from jobkeel.model.lanes import READY_END, READY_PREFIX
 from jobkeel.model.records import Record, load_record
 from jobkeel.stores.pool import Pool, discard, split_pool_size
 from jobkeel.stores.protocol import CONNECT_TIMEOUT, PATIENT_TIMEOUT, REPLY_TIMEOUT
-from jobkeel.stores.sql.caller import CONFLICTS
+from jobkeel.stores.sql.caller import CONFLICTS, NEEDS_ROW_LOG, STATEMENT_LOG
 from jobkeel.stores.sql.database import (
     PAGE,
     SLOWEST_WRITE,
@@ -42,16 +41,17 @@ from jobkeel.stores.sql.database import (
     text,
 )
 from jobkeel.stores.sql.mysql_commit import BEGIN, COMMIT, IMPATIENT, RELAXED, ScriptedCommit
+from jobkeel.stores.sql.mysql_connection import Connection
+from jobkeel.stores.sql.mysql_url import connection_options
 from jobkeel.stores.sql.poller import Poller
-from jobkeel.stores.url_errors import invalid, redact, scrub, switch
+from jobkeel.stores.url_errors import redact, scrub
 from jobkeel.wording import command
 
 FULL = {1021, 1114}
 # Refused, cut off, shutting down, or read-only after a failover. The client's codes are 2xxx.
 UNAVAILABLE = {0, 1040, 1044, 1045, 1047, 1049, 1053, 1129, 1130, 1203, 1226, 1290, 1317, 1698}
 UNAVAILABLE |= {1792, 1836, 1927, 4031, *range(1156, 1162), *range(2000, 3000)}
-TEXT_OPTIONS = ("unix_socket", "ssl_ca", "ssl_cert", "ssl_key", "password")
-SWITCHES = ("ssl_disabled", "ssl_required", "ssl_verify_cert", "ssl_verify_identity")
+NO_NAMED_LOCKS = (1105, 1235)  # the refusals of Percona's cluster and of MariaDB's
 OLDEST = {"MariaDB": (10, 6), "MySQL": (8, 0)}  # for SKIP LOCKED
 
 # The driver leaves autocommit alone if the server reports it on, as MySQL does even when it is off.
@@ -68,7 +68,9 @@ ONE_INSTANT = (
 )
 # Seconds between a listener's looks: when the store is busy, when it is quiet, and at most.
 PAUSES, LONGEST_PAUSE = (0.01, 0.05), 0.25
+BLIND_PAUSES = (0.05, LONGEST_PAUSE)  # where the listeners cannot count each other
 MOST_LISTENERS, COUNT_INTERVAL = 50, 2.0  # with this many, every pause is the longest
+LONGEST_MIGRATION = int(PATIENT_TIMEOUT) - 5  # seconds that one migrator waits for another
 UNION_PARTS = 50  # the server opens the table once for each part of a statement
 IN_CALLERS_SAVEPOINT = {
     # Only MariaDB reads the comment. MySQL's least is 1, and in a strict mode it refuses 0.
@@ -78,9 +80,13 @@ IN_CALLERS_SAVEPOINT = {
 }
 
 
+def _code(error: Exception) -> int:
+    return error.args[0] if error.args and isinstance(error.args[0], int) else 0
+
+
 def translate(error: Exception, url: str) -> StoreError:
     """jobkeel's error for a driver's, by its number."""
-    code = error.args[0] if error.args and isinstance(error.args[0], int) else 0
+    code = _code(error)
     message = scrub(str(error.args[-1] if error.args else "") or "the connection is closed", url)
     where = f"The MySQL store {redact(url)}"
     if code in CONFLICTS:
@@ -91,44 +97,7 @@ def translate(error: Exception, url: str) -> StoreError:
         return StoreFull(f"{where} is full. Free some disk space. ({message})")
     if code in UNAVAILABLE:
         return StoreUnavailable(f"{where} is unreachable: {message}. Check the URL and the server.")
-    return StoreError(f"{where} refused: {message}")
-
-
-def connection_options(url: str) -> dict[str, Any]:
-    """The arguments of `pymysql.connect` that a URL stands for."""
-    try:
-        parts = urlsplit(url)
-        options: dict[str, Any] = {
-            "host": parts.hostname,
-            "port": parts.port or 3306,
-            "user": unquote(parts.username or "") or None,
-            "password": unquote(parts.password or ""),
-            "database": unquote(parts.path[1:]),
-        }
-    except ValueError as error:
-        raise invalid(url, str(error)) from None
-    if not options["database"] or "@" in parts.path + parts.fragment:
-        raise invalid(url, "write it as mysql://user:password@host/database")
-    for name, value in parse_qsl(parts.query, keep_blank_values=True):
-        if name in TEXT_OPTIONS:
-            options[name] = value
-        elif name in SWITCHES:
-            options[name] = switch(url, name, value)
-        elif name not in ("pool_size", "charset"):  # shared URLs have a charset; ours is utf8mb4
-            known = ", ".join((*TEXT_OPTIONS, *SWITCHES, "pool_size"))
-            raise invalid(url, f"its options can be {known}")
-    if options.pop("ssl_required", False):
-        options["ssl"] = {"check_hostname": False}  # any other TLS option takes its place
-    if options.get("ssl_verify_identity") and "ssl_ca" not in options:
-        # With no file of authorities, the driver would check no name.
-        options["ssl_ca"] = ssl.get_default_verify_paths().cafile
-        if options["ssl_ca"] is None:
-            raise invalid(url, "ssl_verify_identity needs ssl_ca, a file of authorities")
-    if "ssl_ca" in options:  # the driver would read the file, and then verify nothing
-        options.setdefault("ssl_verify_cert", True)
-        options.setdefault("ssl_verify_identity", options["ssl_verify_cert"])
-    options["password"] = options["password"].encode()  # the driver would use Latin-1
-    return options
+    return StoreError(f"{where} refused: {STATEMENT_LOG if code == NEEDS_ROW_LOG else message}")
 
 
 def _set(session: Session, variables: dict[str, str]) -> None:
@@ -147,7 +116,7 @@ class MysqlSession:
     """Its SQL may hold several statements. It gives the rows of all, and the count of the first."""
 
     def __init__(self, options: Mapping[str, Any]) -> None:
-        self.connection = pymysql.connect(
+        self.connection = Connection(
             **options,
             charset="utf8mb4",
             autocommit=True,
@@ -172,7 +141,11 @@ class MysqlSession:
     def bind(self, sql: str, parameters: Sequence[object]) -> str:
         if not parameters:
             return sql
-        return sql.replace("?", "%s") % tuple(map(self.connection.escape, parameters))
+        escape = self.connection.escape
+        return sql.replace("?", "%s") % tuple(
+            # Before 1.2, the driver sends bytes as text, which MySQL checks as UTF-8.
+            [f"X'{each.hex()}'" if type(each) is bytes else escape(each) for each in parameters]
+        )
 
     def send(self, sql: str) -> list[tuple[int, Sequence[Row]]]:
         """For each statement, the number of rows that it changed and the rows that it found."""
@@ -187,6 +160,15 @@ class MysqlSession:
         while cursor.nextset():
             answers.append((cursor.rowcount, cursor.fetchall()))
         return answers
+
+    def with_named_locks(self, sql: str) -> Sequence[Row] | None:
+        """The rows, or None on a cluster that forbids GET_LOCK."""
+        try:
+            return self.query(sql)
+        except pymysql.Error as error:
+            if _code(error) not in NO_NAMED_LOCKS:
+                raise
+        return None
 
     @property
     def in_transaction(self) -> bool:
@@ -283,10 +265,34 @@ class MysqlDatabase(Database):
     @contextmanager
     def migrating(self) -> Iterator[Session]:
         lock = f"CONCAT('{self.prefix} ', CRC32(DATABASE()))"  # all databases share lock names
-        with self._session(IMPATIENT, f"DO RELEASE_LOCK({lock}); {RELAXED}", patient=True) as held:
-            if not held.query(f"SELECT GET_LOCK({lock}, {PATIENT_TIMEOUT - 5})")[0][0]:
+        with self._session(IMPATIENT, RELAXED, patient=True) as held:
+            # The migration itself would pass, and then every enqueue would fail.
+            if held.query("SELECT @@log_bin AND @@binlog_format = 'STATEMENT'")[0][0]:
+                raise StoreError(f"The MySQL store {self.description} is unfit: {STATEMENT_LOG}.")
+            answer = held.with_named_locks(f"SELECT GET_LOCK({lock}, {LONGEST_MIGRATION})")
+            if answer is None:
+                with self._migration_row_lock(held):
+                    yield held
+                return
+            if not answer[0][0]:
                 raise StoreUnavailable(f"Another migration of {self.description} is still running.")
             yield held
+            held.execute(f"DO RELEASE_LOCK({lock})")
+
+    @contextmanager
+    def _migration_row_lock(self, migrator: Session) -> Iterator[None]:
+        """It needs a second connection, as each change to a table ends the first's transaction."""
+        table = f"{self.prefix}_migration_lock"
+        migrator.execute(RELAXED)  # it is idle while the other waits
+        with closing(self._connect()) as holder:
+            holder.set_timeout(PATIENT_TIMEOUT)
+            holder.execute(
+                f"CREATE TABLE IF NOT EXISTS {table} (id INTEGER PRIMARY KEY) ENGINE = InnoDB; "
+                f"SET innodb_lock_wait_timeout = {LONGEST_MIGRATION}; "
+                f"INSERT IGNORE INTO {table} VALUES (1); BEGIN; SELECT id FROM {table} FOR UPDATE"
+            )
+            migrator.execute(IMPATIENT)
+            yield
 
     def has_table(self, session: Session, table: str) -> bool:
         sql = "SELECT 1 FROM information_schema.tables WHERE table_schema = DATABASE()"
@@ -427,10 +433,11 @@ class PollingListener:
         # All of a server's databases share the names of locks.
         ((store,),) = session.query("SELECT CRC32(CONCAT(DATABASE(), '.', ?))", (prefix,))
         names = [f"'jobkeel listener {store} {number}'" for number in range(MOST_LISTENERS)]
-        session.execute(f"DO CASE {' '.join(f'WHEN GET_LOCK({n}, 0) THEN 1' for n in names)} END")
+        taking = f"DO CASE {' '.join(f'WHEN GET_LOCK({n}, 0) THEN 1' for n in names)} END"
         self._count = f"SELECT {' + '.join(f'(IS_USED_LOCK({n}) IS NOT NULL)' for n in names)}"
-        self._next_count = 0.0
-        self._poller = Poller(partial(session.query, look), PAUSES)
+        can_count = session.with_named_locks(taking) is not None
+        self._next_count = 0.0 if can_count else math.inf
+        self._poller = Poller(partial(session.query, look), PAUSES if can_count else BLIND_PAUSES)
 
     def wait(self, timeout: float) -> bool:
         try:

@@ -1,14 +1,10 @@
 """The PostgreSQL dialect. It keeps no state in a connection, so a transaction pooler is fine."""
 
-import time
 import zlib
-from collections.abc import Generator, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
-from functools import lru_cache, partial
+from functools import partial
 from typing import Any
-
-import psycopg
-from psycopg.conninfo import conninfo_to_dict
 
 from jobkeel.errors import (
     Conflict,
@@ -18,10 +14,11 @@ from jobkeel.errors import (
     StoreUnavailable,
 )
 from jobkeel.model.changes import Changes, Position
+from jobkeel.model.lanes import READY_END, READY_PREFIX
 from jobkeel.model.records import Record, load_record
-from jobkeel.stores.pool import Pool, split_pool_size
-from jobkeel.stores.protocol import CONNECT_TIMEOUT, PATIENT_TIMEOUT, REPLY_TIMEOUT
-from jobkeel.stores.sql import postgres_commit
+from jobkeel.stores.pool import Pool, discard, split_pool_size
+from jobkeel.stores.protocol import CONNECT_TIMEOUT, PATIENT_TIMEOUT, REPLY_TIMEOUT, Listener
+from jobkeel.stores.sql import postgres_commit, postgres_driver
 from jobkeel.stores.sql.caller import CONFLICTS
 from jobkeel.stores.sql.commit import Commit
 from jobkeel.stores.sql.database import (
@@ -32,18 +29,23 @@ from jobkeel.stores.sql.database import (
     savepoint,
     statement_sized,
 )
+from jobkeel.stores.sql.poller import Poller
+from jobkeel.stores.sql.postgres_driver import (
+    IDLE,
+    IN_FAILED_TRANSACTION,
+    IN_TRANSACTION,
+    TYPES,
+    DriverSession,
+)
+from jobkeel.stores.sql.postgres_hosts import connect_to_first
+from jobkeel.stores.sql.postgres_url import read_url
 from jobkeel.stores.sql.postgres_vacuum import Vacuum
 from jobkeel.stores.sql.rows import Rows
-from jobkeel.stores.url_errors import invalid, redact, scrub
+from jobkeel.stores.url_errors import redact, scrub
 from jobkeel.wording import command
 
 # A list is sent as one string, which costs far less than adapting an array.
 JOINER, SPLIT = "\x1e", "string_to_array(?, E'\\x1e')"
-TYPES = {
-    **dict.fromkeys(("serial", "token", "version", "position", "amount"), "int8"),
-    **dict.fromkeys(("place", "finished", "expires", "due"), "float8"),
-    **dict.fromkeys(("body", "value"), "bytea"),
-}
 # Every statement of a commit goes by key, whatever the statistics say. The last timeout frees
 # the locks of a client that froze or was cut off.
 BEGIN = (
@@ -52,40 +54,13 @@ BEGIN = (
     "SET LOCAL lock_timeout = '2s'; SET LOCAL idle_in_transaction_session_timeout = '{}s'"
 )
 LONGEST_PAUSE = 4  # seconds between the statements of a transaction
+# Behind a pooler: the seconds between looks, when busy and when quiet, and the lanes looked at
+PAUSES, WATCHED_LANES = (0.05, 0.2), 20
 
 
-class TimedConnection(psycopg.Connection[Any]):
-    """Gives up after a silence, as a broken network may never say that it is broken.
-
-    A large read or write can take longer, for as long as its bytes keep moving.
-    """
-
-    reply_timeout = REPLY_TIMEOUT
-
-    def wait(self, gen: Any, interval: float = 0.1, timeout: float | None = None) -> Any:
-        return super().wait(self._until_silent(gen) if timeout is None else gen, interval, timeout)
-
-    def _until_silent(self, steps: Generator[Any, Any, Any]) -> Generator[Any, Any, Any]:
-        try:
-            wanted, heard = next(steps), time.monotonic()
-            while True:
-                if ready := (yield wanted):
-                    heard = time.monotonic()
-                elif time.monotonic() - heard > self.reply_timeout:
-                    raise psycopg.OperationalError(f"no answer in {self.reply_timeout:g} s")
-                wanted = steps.send(ready)
-        except StopIteration as end:
-            return end.value
-
-
-@lru_cache(maxsize=256)
-def _numbered(sql: str) -> bytes:
-    first, *rest = sql.split("?")
-    return "".join([first, *(f"${n}{part}" for n, part in enumerate(rest, 1))]).encode()
-
-
-def translate(error: Exception, state: str | None, url: str) -> StoreError:
+def translate(error: Exception, url: str) -> StoreError:
     """jobkeel's error for a driver's, by its SQLSTATE."""
+    state = getattr(error, "sqlstate", None) or getattr(error, "pgcode", None)
     message, where = scrub(str(error), url), f"The PostgreSQL store {redact(url)}"
     if state in CONFLICTS:
         return Conflict(message)
@@ -96,26 +71,6 @@ def translate(error: Exception, state: str | None, url: str) -> StoreError:
     if state is None or state.startswith(("08", "25", "53", "57")):
         return StoreUnavailable(f"{where} is unreachable: {message}. Check the URL and the server.")
     return StoreError(f"{where} refused: {message}")
-
-
-class PostgresSession:
-    def __init__(self, connection: TimedConnection) -> None:
-        self.connection = connection
-        self.close = connection.close
-        self.cursor = psycopg.RawCursor(connection)
-
-    def query(self, sql: str, parameters: Sequence[object] = ()) -> Sequence[Row]:
-        return self.cursor.execute(_numbered(sql), parameters, binary=True).fetchall()
-
-    def execute(self, sql: str, parameters: Sequence[object] = ()) -> int:
-        return self.cursor.execute(_numbered(sql), parameters or None).rowcount
-
-    def copy(self, table: str, columns: str, rows: Sequence[Row]) -> None:
-        sql = f"COPY {table} ({columns}) FROM STDIN (FORMAT BINARY)"
-        with self.cursor.copy(sql.encode()) as copy:
-            copy.set_types([TYPES.get(column, "text") for column in columns.split(", ")])
-            for row in rows:
-                copy.write_row(row)
 
 
 def _delete_by_key(
@@ -150,10 +105,8 @@ class PostgresDatabase(Database):
         super().__init__(prefix)
         self.url, pool_size = split_pool_size("postgresql://" + url.partition("://")[2])
         self.description = redact(self.url)
-        try:
-            given = conninfo_to_dict(self.url)
-        except psycopg.Error as error:
-            raise invalid(self.url, str(error)) from None
+        self._driver = postgres_driver.installed()
+        given, self._is_pooled = read_url(split_pool_size(url)[0], self._driver.parse)
         self._options: dict[str, Any] = {
             "connect_timeout": CONNECT_TIMEOUT,
             "application_name": "jobkeel",
@@ -165,20 +118,18 @@ class PostgresDatabase(Database):
         self._vacuums = {table: Vacuum(table) for table in (self.live, self.cells, self.tallies)}
         self._is_read_committed = True  # the server's default isolation, until it shows another
 
-    def _connect(self) -> PostgresSession:
-        return PostgresSession(
-            TimedConnection.connect(autocommit=True, prepare_threshold=None, **self._options)
-        )
+    def _connect(self) -> DriverSession:
+        return connect_to_first(self._options, self._driver)
 
     @contextmanager
     def _session(
         self, begin: str | None, *, patient: bool = False, extra_time: float = 0
-    ) -> Iterator[PostgresSession]:
+    ) -> Iterator[DriverSession]:
         try:
             session = self._pool.take(slow=patient or extra_time > 1)
             try:
                 timeout = PATIENT_TIMEOUT if patient else REPLY_TIMEOUT
-                session.connection.reply_timeout = timeout + extra_time
+                session.set_timeout(timeout + extra_time)
                 if begin:
                     session.execute(begin)
                 yield session
@@ -186,20 +137,19 @@ class PostgresDatabase(Database):
                     session.execute("COMMIT")
             finally:
                 self._put_away(session)
-        except psycopg.Error as error:
-            translated = translate(error, error.sqlstate, self.url)
+        except self._driver.Error as error:
+            translated = translate(error, self.url)
             if isinstance(translated, StoreUnavailable):
                 self._pool.clear()  # what ended this connection has most likely ended the rest
             raise translated from None
 
-    def _put_away(self, session: PostgresSession) -> None:
-        status, statuses = session.connection.pgconn, psycopg.pq.TransactionStatus
+    def _put_away(self, session: DriverSession) -> None:
         try:
-            if status.transaction_status in (statuses.INTRANS, statuses.INERROR):
-                with suppress(psycopg.Error):
+            if session.transaction_status() in (IN_TRANSACTION, IN_FAILED_TRANSACTION):
+                with suppress(self._driver.Error):
                     session.execute("ROLLBACK")
         finally:
-            if status.transaction_status == statuses.IDLE:
+            if session.transaction_status() == IDLE:
                 self._pool.give_back(session)
             else:
                 self._pool.drop(session)
@@ -250,7 +200,7 @@ class PostgresDatabase(Database):
         return f"{self.labels} CROSS JOIN LATERAL ({found}) AS found"
 
     def insert(self, session: Session, table: str, columns: str, rows: Sequence[Row]) -> None:
-        if len(rows) > 4 and isinstance(session, PostgresSession):
+        if len(rows) > 4 and self._driver.can_copy and isinstance(session, self._driver):
             for chunk in statement_sized(rows, 10_000):
                 session.copy(table, columns, chunk)
         else:
@@ -338,13 +288,26 @@ class PostgresDatabase(Database):
         with self.reading() as session:
             session.execute(f'NOTIFY "{self.prefix}"')
 
-    def listen(self) -> "NotificationListener":
-        try:
-            session = self._connect()
-            session.execute(f'LISTEN "{self.prefix}"')
-        except psycopg.Error as error:
-            raise translate(error, error.sqlstate, self.url) from None
-        return NotificationListener(session.connection, self.url)
+    def listen(self) -> Listener:
+        """A pooler would leave LISTEN on a connection that it then lends to other programs."""
+        if not self._is_pooled:
+            with _translating(self._driver, self.url):
+                session = self._connect()
+                try:
+                    if self._is_pooled is None and _is_behind_pooler(session):
+                        self._is_pooled = True
+                    else:
+                        session.execute(f'LISTEN "{self.prefix}"')
+                        return NotificationListener(session, self.url)
+                except BaseException:
+                    discard(session)
+                    raise
+                discard(session)
+        return Poller(self._first_ready_jobs, PAUSES)
+
+    def _first_ready_jobs(self) -> list[Position]:
+        with self.reading() as session:
+            return self.ready_heads(session, READY_PREFIX, READY_END, WATCHED_LANES)
 
     def tidy(self) -> None:
         for vacuum in self._vacuums.values():
@@ -354,16 +317,26 @@ class PostgresDatabase(Database):
         self._pool.clear()
 
 
+@contextmanager
+def _translating(driver: type[DriverSession], url: str) -> Iterator[None]:
+    try:
+        yield
+    except driver.Error as error:
+        raise translate(error, url) from None
+
+
+def _is_behind_pooler(session: DriverSession) -> bool:
+    """A pooler makes up the id that it announces, as it has no server process to name yet."""
+    return bool(session.query("SELECT pg_backend_pid()")[0][0] != session.announced_pid())
+
+
 class NotificationListener:
-    def __init__(self, connection: TimedConnection, url: str) -> None:
-        self._connection = connection
-        self._url = url
+    def __init__(self, session: DriverSession, url: str) -> None:
+        self._session, self._url = session, url
 
     def wait(self, timeout: float) -> bool:
-        try:
-            return bool(list(self._connection.notifies(timeout=timeout, stop_after=1)))
-        except psycopg.Error as error:
-            raise translate(error, error.sqlstate, self._url) from None
+        with _translating(type(self._session), self._url):
+            return self._session.hears_notification(timeout)
 
     def close(self) -> None:
-        self._connection.close()
+        self._session.close()
