@@ -6,10 +6,16 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from jobkeel.django.application import app
     from jobkeel.django.backend import Backend
+    from jobkeel.django.mail import EmailBackend
     from jobkeel.django.middleware import Middleware
 
-__all__ = ["Backend", "Middleware", "app"]
-_MODULES = {"app": "application", "Backend": "backend", "Middleware": "middleware"}
+__all__ = ["Backend", "EmailBackend", "Middleware", "app"]
+_MODULES = {
+    "app": "application",
+    "Backend": "backend",
+    "EmailBackend": "mail",
+    "Middleware": "middleware",
+}
 
 
 def __getattr__(name: str) -> object:

@@ -14,7 +14,7 @@ from django.core.exceptions import ImproperlyConfigured
 from django.db import DEFAULT_DB_ALIAS, connections
 
 from jobkeel.app.application import App
-from jobkeel.django import orm, transaction
+from jobkeel.django import mail, orm, transaction
 from jobkeel.django.apps import serves_tasks
 from jobkeel.django.databases import url_of
 from jobkeel.engine.asyncify import is_in_loop
@@ -26,7 +26,7 @@ from jobkeel.transactions import inheritance
 
 R = TypeVar("R")
 APP_SETTINGS = ("URL", "BROKER", "CONNECTIONS", "OUTBOX", "SPAWN", "PREFIX", "LEASE", "MAX_SIZE")
-SETTINGS = (*APP_SETTINGS, "IMPORTS")
+SETTINGS = (*APP_SETTINGS, "IMPORTS", "EMAIL_BACKEND")
 
 
 def own_settings() -> dict[str, Any]:
@@ -82,6 +82,7 @@ class DjangoApp(App):
         self.middleware.append(orm.around_job)
         self.extensions.append(Transactions(self.folder))
         inheritance.follow_threads(transaction.uncommitted_blocks)
+        mail.add_job(self)
         self._tested: Any = None
         self._in_test: tuple[object, Connection] | None = None
 

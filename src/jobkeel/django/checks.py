@@ -17,8 +17,10 @@ def check_settings(**_: object) -> list[Any]:
 
 def _problems() -> Iterator[Any]:
     from jobkeel.django.application import SETTINGS, app, further_imports, own_settings
+    from jobkeel.django.mail import sending_backend
 
     further_imports()
+    sending_backend()
     for name in sorted(own_settings().keys() - set(SETTINGS)):
         hint = f"It takes {', '.join(SETTINGS)}."
         yield Error(f"JOBKEEL has no setting {name!r}.", hint, id="jobkeel.E002")

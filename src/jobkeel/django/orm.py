@@ -2,6 +2,7 @@
 
 from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import asynccontextmanager, contextmanager, nullcontext
+from functools import cache, partial
 from typing import Any
 
 import msgspec
@@ -55,7 +56,28 @@ def _typed(model: Any, key: Any) -> object:
 def around_job(context: Context) -> Manager[None]:
     if context.is_inline:
         return nullcontext()
+    for alias in _pooled_aliases():
+        pool = connections[alias].pool
+        pool._check = partial(_check_pooled, pool)  # Django may have made the pool already
     return _own_thread() if context.app.registry[context.name].is_async else _fresh_connections()
+
+
+@cache
+def _pooled_aliases() -> list[str]:
+    pooled = [each for each in connections if connections.settings[each]["OPTIONS"].get("pool")]
+    return [alias for alias in pooled if connections[alias].vendor == "postgresql"]
+
+
+def _check_pooled(pool: Any, connection: Any) -> None:
+    """What ended one connection has most likely ended the rest, so they are replaced together.
+
+    The pool would find them one at a time, with a pause that doubles after each.
+    """
+    try:
+        pool.check_connection(connection)
+    except Exception:
+        pool.check()
+        raise
 
 
 @contextmanager

@@ -1,5 +1,6 @@
 """The pytest plug-in. It imports jobkeel's own modules only when a test asks for a fixture."""
 
+import sys
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
@@ -12,10 +13,26 @@ if TYPE_CHECKING:
 
 @pytest.fixture
 def jobkeel_app() -> "App":
-    """The App that JOBKEEL_APP or pyproject.toml names. Override this to give another."""
-    from jobkeel.app.loading import configured_target, load_app
+    """The App that JOBKEEL_APP or pyproject.toml names, or else the Django project's.
 
-    return load_app(configured_target(None))
+    Override this to give another.
+    """
+    from jobkeel.app.loading import configured_target, load_app
+    from jobkeel.errors import ConfigurationError
+
+    try:
+        target = configured_target(None)
+    except ConfigurationError:
+        if not _django_has_jobkeel():
+            raise
+        target = "jobkeel.django:app"
+    return load_app(target)
+
+
+def _django_has_jobkeel() -> bool:
+    """pytest-django has set Django up before any fixture runs."""
+    apps = getattr(sys.modules.get("django.apps"), "apps", None)
+    return bool(apps and apps.ready and apps.is_installed("jobkeel.django"))
 
 
 @pytest.fixture
