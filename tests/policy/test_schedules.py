@@ -100,6 +100,8 @@ def test_a_changed_schedule_starts_afresh_and_a_removed_one_is_forgotten(bench):
         bench.wait(1800)
     assert bench.states() == []
     bench.wait(31 * 86400)
+    assert not bench.is_empty()  # no worker ran meanwhile, so the schedules get time to fire
+    bench.wait(61)
     assert bench.is_empty()
 
 
