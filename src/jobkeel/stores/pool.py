@@ -14,6 +14,8 @@ from jobkeel.errors import StoreUnavailable
 from jobkeel.stores.url_errors import invalid
 
 DEFAULT_SIZE = 10
+WORKER_SIZE = 4  # a fleet has many workers, and PostgreSQL takes 100 connections by default
+UNSTATED = 0  # the URL gives no size, so the process's default applies
 LEAST_SIZE = 2  # one for a slow read, and one for everything else
 LONGEST_WAIT = 5.0  # seconds
 LONGEST_IDLE = 30.0  # routers and servers drop idle connections, often without a word
@@ -27,13 +29,18 @@ C = TypeVar("C", bound=Closable)
 
 # Closing a connection that came through a fork would end it for the parent too.
 _inherited: list[object] = []
+_default_sizes: dict[int, int] = {}  # by process, so that a forked child does not inherit one
+
+
+def set_default_size(size: int) -> None:
+    _default_sizes[os.getpid()] = size
 
 
 def split_pool_size(url: str) -> tuple[str, int]:
     """The URL without its option `pool_size`, which no driver knows, and that option's value."""
     option = re.search(r"(?<=[?&])pool_size=([^&]*)&?", url)
     if option is None:
-        return url, DEFAULT_SIZE
+        return url, UNSTATED
     if not re.fullmatch(r"[0-9]{1,6}", option[1]) or int(option[1]) < LEAST_SIZE:
         raise invalid(url, f"pool_size must be a whole number, {LEAST_SIZE} or more")
     before, after = url[: option.start()], url[option.end() :]
@@ -75,8 +82,14 @@ class Pool(Generic[C]):
         self._processes: dict[int, _Process[C]] = {}
         self._connect = connect
         self._longest_idle = longest_idle
-        self._size = size
+        self._stated_size = size
         self._description = description
+
+    @property
+    def _size(self) -> int | None:
+        if self._stated_size == UNSTATED:
+            return _default_sizes.get(os.getpid(), DEFAULT_SIZE)
+        return self._stated_size
 
     def _own(self) -> _Process[C]:
         pid = os.getpid()
@@ -94,10 +107,10 @@ class Pool(Generic[C]):
         """
         own, request = self._own(), _Request(threading.get_ident(), slow)
         try:
-            if self._size is not None:
+            if self._stated_size is not None:
                 self._wait_for_turn(own, request)
             connection = self._idle_or_new(own)
-            if self._size is not None:
+            if self._stated_size is not None:
                 own.lent[id(connection)] = request
         except BaseException:
             self._end(own, request)
@@ -123,10 +136,11 @@ class Pool(Generic[C]):
             )
 
     def _has_room(self, own: _Process[C], request: _Request) -> bool:
-        assert self._size is not None
-        if request.is_slow and sum(each.is_slow for each in own.served) >= self._size // 2:
+        size = self._size
+        assert size is not None
+        if request.is_slow and sum(each.is_slow for each in own.served) >= size // 2:
             return False
-        return len(own.served) < self._size
+        return len(own.served) < size
 
     def _end(self, own: _Process[C], request: _Request) -> None:
         """Forget a request, and pass its turn to the first waiting one that has room."""
@@ -154,7 +168,7 @@ class Pool(Generic[C]):
     def give_back(self, connection: C) -> None:
         own, now = self._own(), time.monotonic()
         request = own.lent.pop(id(connection), None)
-        if request is None and self._size is not None:  # it was taken before a fork
+        if request is None and self._stated_size is not None:  # it was taken before a fork
             _inherited.append(connection)
             return
         try:
