@@ -1,17 +1,22 @@
 """The permits that one worker holds. Only one thread may use this."""
 
 import math
-from collections.abc import Sequence
+import time
+from collections.abc import Callable, Sequence
 from functools import partial
 
 from jobkeel.engine.connection import Connection
 from jobkeel.errors import Conflict
+from jobkeel.model.changes import Cell
 from jobkeel.model.lanes import line_of
 from jobkeel.model.records import Ending, Limit, Record
 from jobkeel.policy import visits
 from jobkeel.policy.shares import Share
+from jobkeel.policy.unit_of_work import UnitOfWork
 from jobkeel.policy.visits import Request, Result, Visitor
 
+Decide = Callable[[UnitOfWork], Result]
+TRUSTED_FOR = 0.2  # seconds for which a worker spends its share without reading the gate again
 _FAILURES = (Ending.FAILED, Ending.TIMED_OUT)
 
 
@@ -21,6 +26,8 @@ class Permits:
         self._visitor = visitor
         self._shares: dict[str, Share] = {}
         self._in_doubt: dict[str, Limit] = {}  # gates that a commit with no reply may have changed
+        self._seen: dict[str, Cell | None] = {}  # what the latest visit read, if it wrote nothing
+        self._seen_until = 0.0
         # By job and claim: its limits, each with whether it has a permit of it
         self._granted: dict[tuple[str, int], dict[Limit, bool]] = {}
 
@@ -56,8 +63,10 @@ class Permits:
             places=places,
             keeps_spare=keeps_spare,
         )
+        limits = [*needed.values(), *(share.limit for share in known.values())]
         try:
-            result = self._connection.transact(decide)
+            result = self._from_memory(decide, limits) if keeps_spare else None
+            result = result or self._from_store(decide)
         except Conflict:
             raise
         except Exception:
@@ -67,6 +76,25 @@ class Permits:
             raise
         self._in_doubt.clear()
         self._remember(result)
+        return result
+
+    def _from_memory(self, decide: Decide, limits: list[Limit]) -> Result | None:
+        """The result, if the gates as lately seen let the visit go by without a write."""
+        if time.monotonic() > self._seen_until or any(
+            each.gate not in self._seen or each.kind == "breaker" or each.is_exclusive
+            for each in limits
+        ):
+            return None
+        unit = self._connection.unit_of_work()
+        unit.assume_cells(self._seen)
+        result = decide(unit)
+        return None if unit.after or unit.changed_cells else result
+
+    def _from_store(self, decide: Decide) -> Result:
+        self._seen, self._seen_until = {}, time.monotonic() + TRUSTED_FOR
+        result, unit = self._connection.transact(lambda unit: (decide(unit), unit))
+        if not unit.changed_cells:
+            self._seen = dict(unit.loaded_cells)
         return result
 
     def _remember(self, result: Result) -> None:

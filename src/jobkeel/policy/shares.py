@@ -13,6 +13,7 @@ from jobkeel.policy.unit_of_work import UnitOfWork
 
 SHARES = "shares:"  # for each worker, the gates at which it holds any
 LINGER = 0.4  # how long spare permits are kept while no job waits for them
+AT_ONCE = 0.03
 LATEST_START = 0.5  # a job that has its permits starts within this time, or not at all
 
 
@@ -66,11 +67,13 @@ class Share(Struct):
 def borrow(gate: Gate, now: float, wanted: list[float], horizon: float) -> list[float]:
     """Take a rate's permits for jobs that could start at these moments, and say when each is good.
 
-    Free ones come first. Of those that are yet to come free, it takes the nearest to each moment,
-    so that a worker with few slots leaves the ones between to others.
+    Free ones come first, but only for jobs that can start at once, as others could use the rest
+    sooner. Of those that are yet to come free, it takes the nearest to each moment, so that a
+    worker with few slots leaves the ones between to others.
     """
     room = gate.room(now)
-    tokens = [now] * max(0, min(room, len(wanted)))
+    at_once = bisect_right(wanted, now + AT_ONCE) if horizon else len(wanted)
+    tokens = [now] * max(0, min(room, at_once))
     coming = [start for start in gate.starts if start[0] > now] if room >= 0 else []
     for moment in wanted[len(tokens) :]:
         position = max(0, bisect_right(coming, (moment, math.inf)) - 1)

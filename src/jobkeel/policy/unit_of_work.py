@@ -6,7 +6,7 @@ Lanes and searches can only be read that way, as no store can check that nothing
 """
 
 import random
-from collections.abc import Callable, Iterable, Iterator, Sequence, Set
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
 from itertools import islice
 from operator import attrgetter
 from typing import Any, TypeVar
@@ -220,6 +220,14 @@ class UnitOfWork:
             self.reads += 1
             self._stored_cells.update(dict.fromkeys(unread))
             self._stored_cells.update((cell.key, cell) for cell in self._reader.cells(unread))
+
+    @property
+    def loaded_cells(self) -> Mapping[str, Cell | None]:
+        return self._stored_cells
+
+    def assume_cells(self, cells: Mapping[str, Cell | None]) -> None:
+        """Take an earlier read of these keys for a new one."""
+        self._stored_cells.update(cells)
 
     def expect_new_cell(self, key: str) -> None:
         """Skip the read of a key that was just generated."""

@@ -79,7 +79,8 @@ class Task(ABC):
             self._rest = SHORTEST_PAUSE
             return
         rest = max(CLAIM_FIRST, began + self._rest - monotonic())
-        self._rest = min(1.25 * self._rest, BUSY_PAUSE) if rest > CLAIM_FIRST else SHORTEST_PAUSE
+        is_busy = monotonic() - began < 2 * BUSY_PAUSE
+        self._rest = min(1.5 * self._rest, BUSY_PAUSE) if is_busy else SHORTEST_PAUSE
         self.services.closing.wait(max(0, min(began + until_due - monotonic(), rest)))
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from itertools import filterfalse
+from time import monotonic
 
 from jobkeel.errors import Conflict, SchemaError, StoreError, StoreUnavailable
 from jobkeel.model.plans import Outcome
@@ -13,6 +14,7 @@ from jobkeel.worker.services.threads import Services
 from jobkeel.worker.shared.connection_state import ClaimedJob
 
 LARGEST_WRITE = 2000
+GATHER, FEW = 0.06, 20  # the seconds for which outcomes gather while there are few
 PATIENCE = 0.5  # after this long in conflict over some jobs, the others get a turn
 TEMPORARY = (StoreUnavailable, SchemaError, Conflict)  # errors that are no outcome's fault
 Rule = Callable[[UnitOfWork, ClaimedJob], object]
@@ -22,13 +24,16 @@ class Writer:
     def __init__(self, services: Services, functions: FailureFunctions) -> None:
         self._services = services
         self._functions = functions
+        self._gather_until = 0.0
 
     def step(self) -> None:
         state, worker = self._services.state, self._services.worker
         if not state.finished and not state.progressed:
             state.to_write.wait(self._functions.next_look)
         state.to_write.clear()
+        self._gather()
         jobs, unrecorded = state.begin_write(LARGEST_WRITE)
+        self._gather_until = monotonic() + GATHER if len(jobs) < FEW else 0.0
         unwritten = set(jobs)
         try:
             jobs = self._functions.writable(jobs)
@@ -49,6 +54,18 @@ class Writer:
             if not state.held and (worker.stop_reason or worker.options.stop_when_empty):
                 worker.wake_claimers()
                 worker.wake()
+
+    def _gather(self) -> None:
+        """Behind a backlog, let outcomes that no other job waits for share a write."""
+        state, worker = self._services.state, self._services.worker
+        while (pause := self._gather_until - monotonic()) > 0:
+            finished = state.finished[:FEW]
+            if len(finished) == FEW or not state.has_more or worker.stop_reason:
+                return
+            if any(job.record.places or job.record.key or job.is_exclusive for job in finished):
+                return
+            state.to_write.wait(pause)
+            state.to_write.clear()
 
     def _write_outcomes(self, jobs: list[ClaimedJob], unwritten: set[ClaimedJob]) -> None:
         """If the write is refused, halve the batch, so that one bad outcome blocks no other."""
