@@ -126,9 +126,9 @@ class Permits:
                 share.verdicts.append((ending in _FAILURES, has_permit))
             if has_permit:
                 share = self._shares[limit.gate]
-                share.busy -= 1
+                share.busy, share.freed = share.busy - 1, self._connection.clock.now()
                 if limit.kind == "rate":
-                    share.tokens.insert(0, self._connection.clock.now())
+                    share.tokens.insert(0, share.freed)
 
     def open_lines(self, now: float) -> dict[str, tuple[str, int]]:
         """The lines that it has permits for, each with its gate and how many it can take there."""

@@ -13,7 +13,8 @@ from jobkeel.policy.unit_of_work import UnitOfWork
 
 SHARES = "shares:"  # for each worker, the gates at which it holds any
 LINGER = 0.4  # how long spare permits are kept while no job waits for them
-AT_ONCE = 0.03
+HANDOVER = 0.05  # and while jobs do, if this worker may be about to claim one of them
+AT_ONCE = 0.03  # a start within this time does not count as a wait
 LATEST_START = 0.5  # a job that has its permits starts within this time, or not at all
 
 
@@ -28,6 +29,7 @@ class Share(Struct):
     verdicts: list[tuple[bool, bool]] = []  # for a breaker: whether a run failed, and was the trial
     peak: int = 0  # the most that were in use at once since `reviewed`
     reviewed: float = 0.0
+    freed: float = 0.0  # when a job last gave one back
     # As of the latest visit
     lines: tuple[str, ...] = ()  # the ready lanes whose waiters it may claim
     room: int = 0
@@ -61,7 +63,9 @@ class Share(Struct):
             return 0.0 if is_spent and self.is_wanted else min(moments, default=math.inf)
         if self.count <= self.busy:
             return math.inf
-        return 0.0 if self.is_wanted else self.reviewed + LINGER
+        if self.is_wanted:
+            return self.freed + HANDOVER if self.lines else 0.0
+        return self.reviewed + LINGER
 
 
 def borrow(gate: Gate, now: float, wanted: list[float], horizon: float) -> list[float]:

@@ -11,7 +11,7 @@ from jobkeel.model.lanes import is_line, line_of, ready_lane_of
 from jobkeel.model.records import Limit, Record, State
 from jobkeel.policy import gates, lifecycle, lines, shares, turns
 from jobkeel.policy.gates import Gate, Invitation
-from jobkeel.policy.shares import LATEST_START, LINGER, SHARES, Held, Share
+from jobkeel.policy.shares import HANDOVER, LATEST_START, LINGER, SHARES, Held, Share
 from jobkeel.policy.turns import Turn
 from jobkeel.policy.unit_of_work import UnitOfWork
 
@@ -75,6 +75,7 @@ class _Stop:
         self.share = share = share.copy() if share else Share(limit, reviewed=unit.now)
         self.is_changed = bool(gate.lines) and limit.count != gate.limit.count
         self.granted_lane: str | None = None
+        self.has_refused = False
         gate.limit = share.limit = limit
         for failed, is_trial in share.verdicts:
             self.is_changed |= gate.count_verdict(unit.now, failed=failed, is_trial=is_trial)
@@ -205,6 +206,7 @@ class _Visit:
             elif stop.gate.invited.pop(job.id, None):
                 stop.is_changed = True
         refusing.is_changed |= not gate.lines.get(lane)
+        refusing.has_refused |= is_line(job.lane) or gate.limit.is_exclusive
         lines.park(self._unit, gate, job)
         ahead = self._ahead_of(job, gate) if gate.limit.is_exclusive else None
         is_elsewhere = ahead is not None and ahead.job not in self._unit.after
@@ -242,8 +244,11 @@ class _Visit:
         """Give back what others may want. While there is plenty, keep some for the next jobs."""
         gate, share, now = stop.gate, stop.share, self._now
         count, room = share.count, gate.unpromised_room(now)
-        if not self._keeps_spare or gate.lines or room <= 0 or gate.limit.kind == "breaker":
+        if not self._keeps_spare or gate.limit.kind == "breaker":
             count = min(count, share.busy)
+        elif gate.lines or room <= 0:
+            is_handing_over = now < share.freed + HANDOVER and not stop.has_refused
+            count = count if is_handing_over and self._own_lines(gate) else min(count, share.busy)
         elif stop.is_changed and stop.granted_lane is not None:
             count += max(0, min(share.busy, room // 4, self._visitor.slots - count))
         elif now >= share.reviewed + LINGER:
