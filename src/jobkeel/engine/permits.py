@@ -16,7 +16,7 @@ from jobkeel.policy.unit_of_work import UnitOfWork
 from jobkeel.policy.visits import Request, Result, Visitor
 
 Decide = Callable[[UnitOfWork], Result]
-TRUSTED_FOR = 0.2  # seconds for which a worker spends its share without reading the gate again
+TRUSTED_FOR = 0.3  # seconds for which a worker spends its share without reading the gate again
 _FAILURES = (Ending.FAILED, Ending.TIMED_OUT)
 
 

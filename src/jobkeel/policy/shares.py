@@ -14,7 +14,7 @@ from jobkeel.policy.unit_of_work import UnitOfWork
 SHARES = "shares:"  # for each worker, the gates at which it holds any
 LINGER = 0.4  # how long spare permits are kept while no job waits for them
 HANDOVER = 0.05  # and while jobs do, if this worker may be about to claim one of them
-AT_ONCE = 0.03  # a start within this time does not count as a wait
+AT_ONCE = 0.02  # a start within this time does not count as a wait
 LATEST_START = 0.5  # a job that has its permits starts within this time, or not at all
 
 

@@ -79,7 +79,8 @@ class Claimer:
         is_last_look = worker.options.stop_when_empty and completed is not None
         is_last_look = is_last_look and state.kept_up.is_set() and not self._is_work_coming()
         self._looked = monotonic()
-        lifetime = ROUTINE_LOOK if self.limits.has_lines else LANES_LIFETIME
+        has_only_lines = self.limits.has_lines and not self._lanes.heads.groups()
+        lifetime = min(worker.options.sleep, 1.0) if has_only_lines else LANES_LIFETIME
         is_outdated = now - self._read_lanes > (lifetime if state.has_more else 0.0)
         if is_outdated or is_last_look or state.hinted >= self._read_lanes - SECOND_LOOK:
             self._read_lanes = self._looked

@@ -19,7 +19,7 @@ from jobkeel.worker.services.threads import Services
 from jobkeel.worker.shared.connection_state import ClaimedJob
 from jobkeel.worker.shared.worker_state import Served
 
-START_MARGIN = 0.04  # a job's own code may begin this long after its child has begun it
+START_MARGIN = 0.03  # a job's own code may begin this long after its child has begun it
 OTHERS_LIFETIME = 0.5
 MOST_SORTED = 500
 

@@ -30,8 +30,9 @@ class Writer:
         state, worker = self._services.state, self._services.worker
         if not state.finished and not state.progressed:
             state.to_write.wait(self._functions.next_look)
-        state.to_write.clear()
         self._gather()
+        state.to_write.clear()
+        was_behind = state.unwritten_bytes > 0 or len(state.finished) >= FEW
         jobs, unrecorded = state.begin_write(LARGEST_WRITE)
         self._gather_until = monotonic() + GATHER if len(jobs) < FEW else 0.0
         unwritten = set(jobs)
@@ -49,7 +50,7 @@ class Writer:
         finally:
             self._functions.forget(jobs, unwritten)
             state.end_write(jobs, unwritten, unrecorded)
-            if state.has_more or state.released:
+            if (state.has_more and (was_behind or not state.held)) or state.released:
                 state.to_claim.set()
             if not state.held and (worker.stop_reason or worker.options.stop_when_empty):
                 worker.wake_claimers()
@@ -58,14 +59,10 @@ class Writer:
     def _gather(self) -> None:
         """Behind a backlog, let outcomes that no other job waits for share a write."""
         state, worker = self._services.state, self._services.worker
-        while (pause := self._gather_until - monotonic()) > 0:
-            finished = state.finished[:FEW]
-            if len(finished) == FEW or not state.has_more or worker.stop_reason:
-                return
-            if any(job.record.places or job.record.key or job.is_exclusive for job in finished):
-                return
-            state.to_write.wait(pause)
-            state.to_write.clear()
+        pause = self._gather_until - monotonic()
+        if pause > 0 and state.has_more and len(state.finished) < FEW and not worker.stop_reason:
+            state.to_write_now.wait(pause)
+        state.to_write_now.clear()
 
     def _write_outcomes(self, jobs: list[ClaimedJob], unwritten: set[ClaimedJob]) -> None:
         """If the write is refused, halve the batch, so that one bad outcome blocks no other."""

@@ -74,6 +74,7 @@ class ConnectionState:
         self._lock = lock
         self.to_claim = threading.Event()  # each of these wakes one service
         self.to_write = threading.Event()
+        self.to_write_now = threading.Event()  # other jobs may be waiting for an outcome
         self.to_rekey = threading.Event()
         self.to_upkeep: list[threading.Event] = []
         self.lease = Lease()

@@ -260,6 +260,9 @@ class WorkerState:
         if job.limits and not job.is_exclusive:
             job.source.released.append(job)
             job.source.to_claim.set()
+        is_awaited = job.record.places or job.record.key or (job.limits and job.is_exclusive)
+        if is_awaited and not job.source.to_write_now.is_set():
+            job.source.to_write_now.set()
         if outcome.ending is Ending.RETURNED:
             self._allowance += 1
             for field in outcome.unknown_fields:  # a lane's name does not show every field
