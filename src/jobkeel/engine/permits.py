@@ -26,7 +26,7 @@ class Permits:
         self._visitor = visitor
         self._shares: dict[str, Share] = {}
         self._in_doubt: dict[str, Limit] = {}  # gates that a commit with no reply may have changed
-        self._seen: dict[str, Cell | None] = {}  # what the latest visit read, if it wrote nothing
+        self._seen: dict[str, Cell | None] = {}  # as the latest visit to the store left them
         self._seen_until = 0.0
         # By job and claim: its limits, each with whether it has a permit of it
         self._granted: dict[tuple[str, int], dict[Limit, bool]] = {}
@@ -93,8 +93,7 @@ class Permits:
     def _from_store(self, decide: Decide) -> Result:
         self._seen, self._seen_until = {}, time.monotonic() + TRUSTED_FOR
         result, unit = self._connection.transact(lambda unit: (decide(unit), unit))
-        if not unit.changed_cells:
-            self._seen = dict(unit.loaded_cells)
+        self._seen = unit.known_cells()
         return result
 
     def _remember(self, result: Result) -> None:

@@ -29,6 +29,8 @@ class Share(Struct):
     verdicts: list[tuple[bool, bool]] = []  # for a breaker: whether a run failed, and was the trial
     peak: int = 0  # the most that were in use at once since `reviewed`
     reviewed: float = 0.0
+    has_run_out: bool = False  # of a rate's permits, while jobs wait for more
+    lane: str = ""  # of the latest job to get one
     freed: float = 0.0  # when a job last gave one back
     # As of the latest visit
     lines: tuple[str, ...] = ()  # the ready lanes whose waiters it may claim
@@ -54,7 +56,7 @@ class Share(Struct):
 
     def visit_by(self) -> float:
         """When the gate must hear from this worker, even if it claims nothing."""
-        if self.verdicts:
+        if self.verdicts or self.has_run_out:
             return 0.0
         if self.limit.kind == "rate":
             moments = [start + self.horizon for start in self.starts[:1]]

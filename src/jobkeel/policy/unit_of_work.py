@@ -221,12 +221,13 @@ class UnitOfWork:
             self._stored_cells.update(dict.fromkeys(unread))
             self._stored_cells.update((cell.key, cell) for cell in self._reader.cells(unread))
 
-    @property
-    def loaded_cells(self) -> Mapping[str, Cell | None]:
-        return self._stored_cells
+    def known_cells(self) -> dict[str, Cell | None]:
+        """The cells that it has read, as its commit leaves them, but for their versions."""
+        saved = {key: self._values[key] for key in self._dues}
+        return self._stored_cells | {k: v and new_cell(k, v, None) for k, v in saved.items()}
 
     def assume_cells(self, cells: Mapping[str, Cell | None]) -> None:
-        """Take an earlier read of these keys for a new one."""
+        """Take these for what the store has, in a decision that will not be committed."""
         self._stored_cells.update(cells)
 
     def expect_new_cell(self, key: str) -> None:

@@ -194,7 +194,7 @@ class _Visit:
             del share.tokens[0]
         share.busy += 1
         share.peak = share.peak + 1 if is_rate else max(share.peak, share.busy)
-        stop.granted_lane = ready_lane_of(job.lane)
+        stop.granted_lane = share.lane = ready_lane_of(job.lane)
 
     def _park(self, job: Record, stops: list[_Stop], refusing: _Stop) -> None:
         lane, gate = ready_lane_of(job.lane), refusing.gate
@@ -263,7 +263,11 @@ class _Visit:
         """Report the starts, give back the spare permits, and borrow those for the next jobs."""
         gate, share, now = stop.gate, stop.share, self._now
         own_lines = self._own_lines(gate)
-        has_run_out = bool(own_lines) and stop.granted_lane is not None and not share.tokens
+        has_run_out, share.has_run_out = share.has_run_out, False
+        if stop.granted_lane is not None and self._keeps_spare and not stop.is_changed:
+            # The job should not wait for a write, so that is left to a visit of its own.
+            share.has_run_out = has_run_out or (bool(own_lines) and not share.tokens)
+            return
         is_due = now >= share.visit_by() or (not self._keeps_spare and share.count > share.busy)
         if not (stop.is_changed or is_due or (has_run_out and self._can_borrow(stop))):
             return
@@ -274,11 +278,12 @@ class _Visit:
             gate.occupy_until(moment)
         gate.hold(self._visitor.id, share.busy)
         wanted: list[float] = []
-        if self._keeps_spare and not is_idle and (own_lines or stop.granted_lane):
+        lane, spent = own_lines[0] if own_lines else share.lane, len(share.starts) + share.busy
+        if self._keeps_spare and not is_idle and lane:
             # It plans for less than it could do, as a permit that waits for a slot is partly lost.
-            speed = 0.7 * self._visitor.jobs_per_second(stop.granted_lane or own_lines[0])
+            speed = 0.5 * self._visitor.jobs_per_second(lane)
             count = min(int(speed * share.horizon) + 1, MOST_BORROWED)
-            count = count if own_lines else min(count, 2 * (share.peak - 1), gate.room(now) // 4)
+            count = count if own_lines else min(count, 2 * (spent - 1), gate.room(now) // 4)
             wanted = [now + number / speed for number in range(count)]
         promised = gate.room(now) - gate.unpromised_room(now)
         gate.hold("", promised)
