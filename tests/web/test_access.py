@@ -121,3 +121,18 @@ def test_every_answer_has_a_strict_content_policy(operator):
         assert "default-src 'none'" in headers["content-security-policy"]
         assert "unsafe" not in headers["content-security-policy"]
         assert headers["x-content-type-options"] == "nosniff"
+
+
+def test_metrics_count_the_apis_requests_and_refusals(app, jobs, serve):
+    api = serve(app, rate_limit=1)
+    api.get("/api/v1/jobs", headers=bearer("wrong"))
+    statuses = [api.submit().status_code for _ in range(3)]
+    lines = api.get("/metrics").text.splitlines()
+    assert statuses.count(429) >= 1
+    assert {
+        'jobkeel_api_requests_total{method="GET",status="401"} 1.0',
+        f'jobkeel_api_requests_total{{method="POST",status="201"}} {statuses.count(201)}.0',
+        f'jobkeel_api_refusals_total{{reason="rate_limited"}} {statuses.count(429)}.0',
+        'jobkeel_api_refusals_total{reason="unauthenticated"} 1.0',
+        'jobkeel_api_refusals_total{reason="too_large"} 0.0',
+    } <= set(lines)

@@ -5,6 +5,7 @@ a message is therefore left out of the comparison only if it is likely to be an 
 """
 
 import re
+from functools import lru_cache
 
 from jobkeel.model.ids import digest
 from jobkeel.model.records import ErrorRecord, Record
@@ -34,6 +35,7 @@ def place_of(error: ErrorRecord) -> str:
     return "{}:{} in {}".format(*frame.groups()) if frame else ""
 
 
+@lru_cache(maxsize=64)  # in an outage, most jobs fail with one of a few messages
 def without_ids(message: str) -> str:
     timeless = re.sub(_TIME, VARIES, message)
     return re.sub(_WORD, lambda word: VARIES if _varies(word) else word[0], timeless)

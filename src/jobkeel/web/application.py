@@ -79,7 +79,9 @@ def readyz(site: TheSite) -> dict[str, str]:
 
 @probes.get("/metrics")
 def metrics(site: TheSite) -> Response:
+    from jobkeel.telemetry import api_metrics
     from jobkeel.telemetry.metrics import render
 
     body, content_type = render(site.app)
+    body += api_metrics.render(site.answered())
     return Response(body, headers={"Content-Type": content_type})

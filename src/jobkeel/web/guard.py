@@ -47,8 +47,17 @@ class Guard:
             header("x-correlation-id"), correlation_id.get(), header("x-request-id")
         )
 
+        is_uncounted = local_path(request).startswith(API)
+
+        def count(status: int) -> None:
+            nonlocal is_uncounted
+            if is_uncounted:
+                self._site.count_answer(request.method, status)
+            is_uncounted = False
+
         async def send_with_headers(message: Message) -> None:
             if message["type"] == "http.response.start":
+                count(message["status"])
                 headers = MutableHeaders(scope=message)
                 for name, value in {**SAFE_HEADERS, "x-correlation-id": chosen}.items():
                     headers.setdefault(name, value)
@@ -59,6 +68,7 @@ class Guard:
             answer = await self._refusal(request) or self._inner
             await answer(scope, self._limited(request, receive), send_with_headers)
         finally:
+            count(500)  # if no answer began, an exception is on its way to the server
             correlation_id.reset(reset)
 
     async def _refusal(self, request: Request) -> Response | None:

@@ -1,6 +1,7 @@
 """What the routes share: the App, the settings and the caller."""
 
 import threading
+from collections import Counter
 from typing import Annotated
 from urllib.parse import quote
 
@@ -33,6 +34,18 @@ class Site:
             uploads.storage(app, settings.uploads)  # a wrong URL should stop the start
         self.count_cache = CountCache(app)
         self.quota_lock = threading.Lock()
+        self._answered: Counter[tuple[str, int]] = Counter()
+        self._counting = threading.Lock()
+
+    def count_answer(self, method: str, status: int) -> None:
+        # A caller chooses the method, and must not be able to add series without end.
+        with self._counting:
+            self._answered[method if method in ("GET", "POST") else "other", status] += 1
+
+    def answered(self) -> dict[tuple[str, int], int]:
+        """This process's answers to API requests, by method and status."""
+        with self._counting:
+            return dict(self._answered)
 
     def logged_in(self, session: str) -> Caller | None:
         caller = self.tokens.session_caller(session)
