@@ -29,11 +29,19 @@ SHOWN = 5  # violations of each rule
 @click.option("--faults", default=0, help="Go on until each store has had this many faults.")
 @click.option("--workers", type=click.IntRange(2, 32), default=4)
 @click.option("--hosts", is_flag=True, help="Workers in network namespaces. Needs root.")
+@click.option(
+    "--latency",
+    type=click.FloatRange(0, 100),
+    default=0.0,
+    help="Milliseconds between each worker and its servers. SQLite has no server.",
+)
 @click.option("--only", type=click.Choice(list(WEIGHTS)), multiple=True, help="Kinds of fault.")
 @click.option("--sabotage", type=click.Choice(["token", "renewal"]), help="Break a safeguard.")
 def main(stores, only, **options):
     """Run a mixed workload under real faults, on private servers, and check the outcome."""
     settings = Settings(only=only or None, **options)
+    if settings.hosts and settings.latency:
+        raise click.UsageError("--latency does not work with --hosts, whose workers have no proxy.")
     possible = [
         name for name in SERVERS if not settings.hosts or name not in ("sqlite", "rabbitmq")
     ]

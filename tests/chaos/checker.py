@@ -10,7 +10,7 @@ from msgspec import json
 
 from jobkeel.handles.info import BatchInfo
 from jobkeel.model.records import Record
-from jobkeel.policy import gates, groups, keys
+from jobkeel.policy import gates, groups, keys, shares, staging, turns
 from jobkeel.policy.unit_of_work import cell_value
 from tests.chaos.terms import RATE, RATE_WINDOW, SLOTS, TICK
 
@@ -246,9 +246,20 @@ class Checker:
 
     def _nothing_is_left_held(self):
         for key, cell in self.cells.items():
-            if key.startswith(keys.KEY):
+            if key.startswith((keys.KEY, turns.TURN, staging.STAGED, staging.PIECE)):
                 yield f"{key} is still held"
             elif key.startswith(gates.GATE):
                 gate = cell_value(cell, gates.Gate)
-                if gate.holders or gate.waiters:
-                    yield f"{gate.limit.label} has {gate.holders} holders, {gate.waiters} waiters"
+                for worker, count in gate.shares.items():
+                    if not self._will_be_taken_back(key, worker):
+                        yield f"{worker} still has {count} permits of {gate.limit.label}"
+
+    def _will_be_taken_back(self, gate, worker):
+        """The run may end before the lease of a worker that a fault hit."""
+        listed = self.cells.get(shares.SHARES + worker)
+        return (
+            any(fault.worker == _pid(worker) for fault in self._faults)
+            and listed is not None
+            and listed.due is not None
+            and gate in cell_value(listed, shares.Held).gates
+        )

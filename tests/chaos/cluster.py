@@ -67,7 +67,8 @@ class Cluster:
             seat.host = host
         for seat in self.producers + ([] if hosts else self.workers):
             urls = [each.url for each in (self.server, self.broker) if each]
-            seat.proxies = [stack.enter_context(Proxy(each)) for each in urls]
+            latency = settings.latency / 1000 if seat in self.workers else 0.0
+            seat.proxies = [stack.enter_context(Proxy(each, latency)) for each in urls]
         stack.callback(self._kill_all)
 
     def query(self, sql):

@@ -26,6 +26,7 @@ class Settings:
     workers: int = 4
     producers: int = 2
     hosts: bool = False
+    latency: float = 0.0  # milliseconds, added to each request from a worker to a server
     only: tuple[str, ...] | None = None  # kinds of fault
     sabotage: str | None = None
 

@@ -31,6 +31,12 @@ def test_a_seeded_run_has_no_violations(tmp_path):
 
 
 @pytest.mark.parametrize("store", chosen(["postgres", "redis"]))
+def test_workers_at_a_distance_from_the_store_have_no_violations(store, tmp_path):
+    result = run(store, Settings(seconds=3, jobs=500, faults=4, latency=2, **SMALL), tmp_path)
+    assert result.violations == []
+
+
+@pytest.mark.parametrize("store", chosen(["postgres", "redis"]))
 def test_hosts_with_partitions_and_a_shifted_clock_have_no_violations(store, tmp_path):
     settings = Settings(seconds=6, faults=2, hosts=True, only=("partition",), **SMALL)
     result = run(store, settings, tmp_path)

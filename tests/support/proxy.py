@@ -1,7 +1,8 @@
-"""A loopback proxy that can cut connections, go silent, or drop a reply."""
+"""A loopback proxy that can add latency, cut connections, go silent, or drop a reply."""
 
 import socket
 import threading
+import time
 from contextlib import contextmanager, suppress
 from urllib.parse import urlsplit
 
@@ -9,7 +10,8 @@ from urllib.parse import urlsplit
 class Proxy:
     """Stands before the server of `url`. Clients use `self.url`."""
 
-    def __init__(self, url):
+    def __init__(self, url, latency=0.0):
+        self.latency = latency  # seconds that each request is held for
         parts = urlsplit(url)
         self._server = (parts.hostname, parts.port)
         self._listener = socket.create_server(("127.0.0.1", 0))
@@ -95,6 +97,8 @@ class Proxy:
                 if source is link.client and _holds(data, self.silence_trigger):
                     self.silence_trigger = None
                     self.silence()
+                if source is link.client and self.latency:
+                    time.sleep(self.latency)
                 if link.silent:
                     continue
                 if source is link.server and (link.doomed or self._is_doomed_reply(data)):
