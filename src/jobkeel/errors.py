@@ -82,6 +82,28 @@ class JobFailed(JobkeelError):
         return super().__reduce__()
 
 
+class IncompleteSearch(JobkeelError):
+    """Some encrypted jobs could not be searched. All the others were.
+
+    `found` is what the call would have returned for those: the jobs, or how many it acted on.
+    """
+
+    def __init__(self, unsearched: int, found: Any) -> None:
+        super().__init__(unsearched, found)
+        self.unsearched, self.found = unsearched, found
+
+    def __str__(self) -> str:
+        matched = (
+            f"{len(self.found):,} matched"
+            if isinstance(self.found, list)
+            else f"it was done to {self.found:,}"
+        )
+        return (
+            f"No key in JOBKEEL_KEYS decrypts {self.unsearched:,} of the jobs, so they were not "
+            f"searched. Of the others, {matched}. Set the key, or filter by name or queue too"
+        )
+
+
 class ResultTimeout(JobkeelError, TimeoutError):
     """The job had not ended when the caller stopped waiting."""
 

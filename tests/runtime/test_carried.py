@@ -25,6 +25,7 @@ def jobkeel_app():
     return app
 
 
+@pytest.mark.backends("sqlite", "postgres", "mysql", "redis")
 def test_context_reaches_all_that_follows_and_no_other_job(project, monkeypatch):
     monkeypatch.setenv("JOBKEEL_KEYS", Fernet.generate_key().decode())
     jobs = project.load("runtime/apps/carrying")

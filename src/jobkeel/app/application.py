@@ -26,12 +26,14 @@ from jobkeel.engine.clock import VirtualClock
 from jobkeel.engine.connection import DEFAULT, Connection
 from jobkeel.engine.extension import AfterCommit, Extension
 from jobkeel.errors import ConfigurationError
+from jobkeel.handles.selection import Filters
 from jobkeel.model import checks
 from jobkeel.model.checks import Duration
+from jobkeel.model.records import State
 from jobkeel.model.references import Orm
 from jobkeel.policy import groups, submission
 from jobkeel.policy.schedules import Missed
-from jobkeel.runtime.context import Context
+from jobkeel.runtime.context import Context, running
 from jobkeel.runtime.dependencies import Dependencies, Provider
 from jobkeel.runtime.execution import DirectCalls
 from jobkeel.stores import urls
@@ -329,6 +331,16 @@ class App(Operations):
         if connection.inline:
             connection.inline.run_submitted(added)
 
+    def erase(self, **filters: Unpack[Filters]) -> int:
+        """Stop and delete the matching jobs, with every copy of their data. Return how many."""
+        from jobkeel.client import erasing
+
+        erasing.require_filter(filters)
+        caller = running.get()
+        selections = self._select(filters, tuple(State))
+        return erasing.erase(selections, self.outboxes(), spared=caller.id if caller else "")
+
+    aerase = asyncify(erase)
     amigrate = asyncify(migrate)
     aclose = asyncify(close)
     aadd_to_batch = asyncify(add_to_batch)

@@ -61,9 +61,13 @@ def _ask(question: str) -> None:
     raise click.ClickException("Nothing was deleted. To delete without being asked, pass --yes.")
 
 
+def _count(app: App, filters: Filters) -> int:
+    return len(app.jobs(limit=MOST_COUNTED + 1, **filters))
+
+
 def _delete(app: App, filters: Filters, kind: str, yes: bool, delete: Callable[..., int]) -> None:
     if not yes:
-        count = len(app.jobs(limit=MOST_COUNTED + 1, **filters))
+        count = _count(app, filters)
         if not count:
             say(f"No {kind}s to delete.")
             return
@@ -164,3 +168,26 @@ def prune(invocation: Invocation, /, yes: bool, **flags: Any) -> None:
         say("Choosing jobs that ended over 24 hours ago. Change that with --older-than.", err=True)
     filters = filters_from(app, {**flags, "state": flags["state"] or PRUNABLE})
     _delete(app, filters, "finished job", yes, app.prune)
+
+
+@click.command()
+@state_option(tuple(State), "all")
+@filter_options
+@yes_option
+@pass_invocation
+def erase(invocation: Invocation, /, yes: bool, **flags: Any) -> None:
+    """Stop and delete jobs, with every copy of their data.
+
+    \b
+        jobkeel erase --context tenant=7
+    """
+    app = invocation.app
+    filters = filters_from(app, flags)
+    if not filters.keys() - {"connection"}:
+        raise click.UsageError("Give a filter, such as --context tenant=7.")
+    if not yes:
+        # It goes on even with none, as a hook may hold the copy of a job that is deleted.
+        count = _count(app, filters)
+        more = "more than " if count > MOST_COUNTED else ""
+        _ask(f"Erase {more}{counted(min(count, MOST_COUNTED), 'job')}, and every matching copy?")
+    say(f"Erased {counted(app.erase(**filters), 'job')}.")

@@ -10,6 +10,7 @@ from jobkeel.app.application import App
 from jobkeel.cli.output import say
 from jobkeel.cli.values import DURATION, QUEUE_NAMES, F
 from jobkeel.errors import BatchNotFound, ConfigurationError, JobNotFound
+from jobkeel.handles.criteria import words_by_name
 from jobkeel.handles.selection import Filters
 from jobkeel.model import checks
 from jobkeel.model.changes import Query
@@ -40,6 +41,12 @@ _FILTERS = (
     click.option("--batch", metavar="ID", help="Only members of this batch."),
     click.option("--chain", metavar="ID", help="Only steps of this chain."),
     click.option("--tag", help="Only jobs with this tag."),
+    click.option(
+        "--arg", "args", multiple=True, metavar="NAME=VALUE", help="Only with this argument."
+    ),
+    click.option("--context", multiple=True, metavar="NAME=VALUE", help="Only with this context."),
+    click.option("--correlation-id", metavar="ID", help="Only with this correlation id."),
+    click.option("--text", help="In the name, id, tags, arguments, context or error."),
     click.option("--older-than", type=DURATION, help="Ended, or else enqueued, this long ago."),
     click.option("--newer-than", type=DURATION, help="The opposite. Such as 90s, 2h or 7d."),
     connection_option,
@@ -66,6 +73,8 @@ def filters_from(app: App, flags: dict[str, Any]) -> Filters:
     given = {name: value for name, value in flags.items() if value not in (None, ())}
     if len(given.keys() & {"batch", "chain", "tag"}) > 1:
         raise click.UsageError("Give only one of --batch, --chain and --tag.")
+    for name in given.keys() & {"args", "context"}:
+        given[name] = words_by_name(given[name])
     if "batch" in given:
         given["batch"] = full_batch_id(app, given["batch"])
     if "name" in given and (names := names_ending_in(app, given["name"])):

@@ -1,8 +1,10 @@
 """The `enqueue` command."""
 
 import inspect
+import json
 import re
 from contextlib import suppress
+from contextvars import Context
 from difflib import get_close_matches
 from typing import Any, get_type_hints
 
@@ -17,6 +19,7 @@ from jobkeel.cli.values import DURATION, MOMENT, Parsed
 from jobkeel.definitions.call import Call
 from jobkeel.definitions.registry import AnyJob
 from jobkeel.errors import ConfigurationError, InvalidArguments
+from jobkeel.handles.criteria import words_by_name
 
 
 def _json_object(text: str) -> dict[str, msgspec.Raw]:
@@ -35,6 +38,7 @@ def _json_object(text: str) -> dict[str, msgspec.Raw]:
 @click.option("--delay", type=DURATION, help="Such as 90s, 10m or 2h.")
 @click.option("--at", type=MOMENT, help="Such as 2030-01-31T09:00Z.")
 @click.option("--tag", "tags", multiple=True, help="May be repeated.")
+@click.option("--context", multiple=True, metavar="NAME=VALUE", help="Set a carried variable.")
 @click.option("--id", "job_id", help="A second enqueue with the same id stores nothing.")
 @click.option("--connection", help="In place of the job's own.")
 @click.option("--wait", is_flag=True, help="Wait for the job, and print its result.")
@@ -47,6 +51,7 @@ def enqueue(
     name: str,
     words: tuple[str, ...],
     given: dict[str, Any] | None,
+    context: tuple[str, ...],
     job_id: str | None,
     wait: bool,
     timeout: float | None,
@@ -65,7 +70,7 @@ def enqueue(
     job = _job_named(invocation.app, name)
     call = Call(job, job.signature.from_json(_arguments(job, words, given or {})))
     chosen = {option: value for option, value in options.items() if value not in (None, ())}
-    handle = call.enqueue(id=job_id, **chosen)
+    handle = _carrying(invocation.app, context).run(call.enqueue, id=job_id, **chosen)
     if handle.duplicate:
         say("That job is there already, so nothing was stored.", err=True)
     if wait:
@@ -76,6 +81,18 @@ def enqueue(
         print_json({"id": handle.id, "duplicate": handle.duplicate})
     else:
         say(handle.id)
+
+
+def _carrying(app: App, pairs: tuple[str, ...]) -> Context:
+    """Each value is JSON if it can be read so and its variable takes that, and otherwise text."""
+    carried, values = app.registry.carried, {}
+    for name, word in words_by_name(pairs).items():
+        try:
+            values[name] = msgspec.json.decode(str(word), type=msgspec.Raw)
+            carried.given({name: values[name]})
+        except (ValueError, RecursionError, InvalidArguments):
+            values[name] = msgspec.Raw(json.dumps(word).encode())
+    return carried.given(values)
 
 
 def _job_named(app: App, name: str) -> AnyJob:

@@ -18,6 +18,7 @@ from jobkeel.cli.choosing import (
 from jobkeel.cli.output import Styled, json_option, local_time, relative, say, table
 from jobkeel.cli.root import Invocation, pass_invocation
 from jobkeel.engine.connection import DEFAULT
+from jobkeel.errors import IncompleteSearch
 from jobkeel.handles.info import HIDDEN, JobInfo
 from jobkeel.model.records import State
 from jobkeel.wording import duration, shorten
@@ -27,7 +28,13 @@ OTHER_COLUMNS = 56  # the width of a listing without its names
 
 def _listed(invocation: Invocation, limit: int, flags: dict[str, Any]) -> list[JobInfo]:
     app = invocation.app
-    found = app.jobs(limit=limit + 1 if limit else None, **filters_from(app, flags))
+    try:
+        found = app.jobs(limit=limit + 1 if limit else None, **filters_from(app, flags))
+    except IncompleteSearch as incomplete:
+        if not incomplete.found:
+            raise
+        found, warning = list[JobInfo](incomplete.found), str(incomplete)
+        click.get_current_context().call_on_close(lambda: say(warning, err=True))
     if limit and len(found) > limit:
         note = f"These are the newest {limit:,}. For all of them, add --limit 0"
         click.get_current_context().call_on_close(lambda: say(note, err=True))
@@ -137,6 +144,7 @@ def _facts(job: JobInfo, shown: dict[str, Any]) -> dict[str, object]:
         "due": job.state is State.SCHEDULED and f"{local_time(job.due)} ({relative(job.due)})",
         "finished": local_time(job.finished),
         "arguments": as_text("args"),
+        "context": shown["context"] and as_text("context"),
         "result": job.state is State.SUCCEEDED and as_text("result"),
         "error": shorten(job.public_error or "", 2000),
     }

@@ -18,7 +18,7 @@ COMMANDS = {
     "work": "work",
     "enqueue": "enqueue",
     "jobs": "jobs show failed",
-    "actions": "retry cancel forget flush clear prune",
+    "actions": "retry cancel forget flush clear prune erase",
     "queues": "status workers pause resume restart",
     "batches": "batches",
     "schedules": "schedules",
@@ -33,7 +33,7 @@ SECTIONS = {
     "Start": "init new-job migrate demo csv",
     "Run": "work serve restart pause resume",
     "Jobs": "enqueue jobs show cancel batches schedules",
-    "Failures and clean-up": "failed retry forget flush clear prune",
+    "Failures and clean-up": "failed retry forget flush clear prune erase",
     "Watch": "status workers monitor health doctor",
     "Deploy": "config backup restore",
 }

@@ -9,13 +9,13 @@ from typing import Unpack
 from jobkeel.definitions.registry import Registry
 from jobkeel.engine.asyncify import asyncify
 from jobkeel.engine.connection import Connection, distinct
-from jobkeel.errors import JobNotFound, WrongState
+from jobkeel.errors import ConfigurationError, JobNotFound, WrongState
 from jobkeel.handles import lookup
 from jobkeel.handles.info import BatchInfo, JobInfo
-from jobkeel.handles.selection import Action, Filters, Selection, cancel_matching
+from jobkeel.handles.selection import Action, Filters, Selection, cancel_selected, refuse_incomplete
 from jobkeel.model import checks
 from jobkeel.model.changes import NO_LIMIT, Cell
-from jobkeel.model.records import FINISHED, Record, State
+from jobkeel.model.records import FINISHED, UNFINISHED, Record, State
 from jobkeel.policy import groups, operations, retention
 from jobkeel.policy.leases import WORKER, WorkerRecord
 from jobkeel.policy.unit_of_work import UnitOfWork, cell_value
@@ -70,16 +70,21 @@ class Operations(ABC):
                 return info
         raise _not_found(job_id)
 
+    def _select(self, filters: Filters, default: tuple[State, ...]) -> list[Selection]:
+        if not isinstance(name := filters.get("connection"), str | None):
+            raise ConfigurationError(f"connection must be a connection's name, got {name!r:.80}")
+        return [Selection(filters, default, each) for each in distinct(self.connections(name))]
+
     def jobs(self, *, limit: int | None = 100, **filters: Unpack[Filters]) -> list[JobInfo]:
         """Matching jobs, newest first."""
         most = NO_LIMIT if limit is None else checks.whole_number(limit, "limit", 0)
         found = []
-        connections = distinct(self.connections(filters.get("connection")))
-        for connection in connections:
-            records = Selection(filters, tuple(State), connection).read(most)
-            found += [JobInfo(record, self.registry, connection.name) for record in records]
-        if len(connections) > 1:
+        selections = self._select(filters, tuple(State))
+        for each in selections:
+            found += [JobInfo(job, self.registry, each.connection.name) for job in each.read(most)]
+        if len(selections) > 1:
             found.sort(key=lambda info: info.created, reverse=True)
+        refuse_incomplete(selections, found[:most])
         return found[:most]
 
     def queues(self, connection: str | None = None) -> dict[str, dict[State, int]]:
@@ -115,8 +120,10 @@ class Operations(ABC):
         self._act(job_id, operations.delete)
 
     def _act_on_all(self, filters: Filters, default: tuple[State, ...], action: Action) -> int:
-        connections = distinct(self.connections(filters.get("connection")))
-        return sum(Selection(filters, default, each).act(action) for each in connections)
+        selections = self._select(filters, default)
+        count = sum(each.act(action) for each in selections)
+        refuse_incomplete(selections, count)
+        return count
 
     def retry_all(self, **filters: Unpack[Filters]) -> int:
         """Retry the matching failed jobs, and return how many."""
@@ -125,8 +132,10 @@ class Operations(ABC):
         return count
 
     def cancel_all(self, **filters: Unpack[Filters]) -> int:
-        connections = distinct(self.connections(filters.get("connection")))
-        return sum(cancel_matching(each, filters) for each in connections)
+        selections = self._select(filters, UNFINISHED)
+        count = sum(map(cancel_selected, selections))
+        refuse_incomplete(selections, count)
+        return count
 
     def forget_all(self, **filters: Unpack[Filters]) -> int:
         """Delete the matching jobs: by default, finished ones. Running ones are left."""

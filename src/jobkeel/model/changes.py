@@ -37,6 +37,13 @@ class KeyRange(NamedTuple):
     before: str | None = None
 
 
+class Fragment(NamedTuple):
+    """Bytes to look for in an encoded record. They hold no backslash and no percent sign."""
+
+    data: bytes
+    any_case: bool = False  # then it is ASCII in lower case
+
+
 class Query(Struct, frozen=True, kw_only=True):
     """Which jobs to find. Every field that is set must match."""
 
@@ -49,6 +56,10 @@ class Query(Struct, frozen=True, kw_only=True):
     finished_before: float | None = None
     before: int | None = None  # a serial: the cursor for the next page
     limit: int = 100
+    # These two only save work, so a store may ignore them. It may leave out the jobs whose serials
+    # are not above `after`, and those whose encoded records hold none of the fragments.
+    after: int = 0
+    fragments: tuple[Fragment, ...] = ()
 
     def matches(self, job: Record) -> bool:
         return (

@@ -24,6 +24,7 @@ _STATUSES: dict[type[Exception], int] = {
     errors.JobNotFound: 404,
     errors.BatchNotFound: 404,
     errors.WrongState: 409,
+    errors.IncompleteSearch: 409,
     errors.InvalidArguments: 422,
     errors.KeyReused: 422,
     errors.ConfigurationError: 422,

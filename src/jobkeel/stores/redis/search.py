@@ -61,20 +61,22 @@ def _newest(server: Server, query: Query) -> Iterator[list[Record]]:
     ranges = [] if _label_is_enough(query) else [_range(state, query) for state in states]
     # No serial is as long as the width allows, so a longer cursor is past them all.
     before = None if query.before is None or query.before >= 10**SERIAL_WIDTH else query.before
-    for size in _page_sizes(query.limit):
+    # Lua's MessagePack has no bytes. Only a last character that was cut in two can be lost.
+    fragments = [(each.data.decode(errors="ignore"), each.any_case) for each in query.fragments]
+    for size in _page_sizes(PAGE if fragments else query.limit):
         below = "+" if before is None else f"({before:0{SERIAL_WIDTH}}"
         left: list[list[str]] = ranges
         best: list[str] = []
         while True:
             sources = labels, _register(query), left, MOST_GROUPS
-            unread, *reply = server.run("newest", *sources, below, size, best)
+            unread, *reply = server.run("newest", *sources, below, size, best, fragments)
             if not unread:
                 break
             left = [[bound.decode() for bound in bounds] for bounds in unread]
             best = [entry.decode() for entry in reply[0]]
         before, jobs = reply
         yield load_jobs(*jobs)
-        if before is None:
+        if before is None or before <= query.after:
             return
 
 

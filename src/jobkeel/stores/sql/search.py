@@ -9,7 +9,7 @@ from collections import Counter
 from collections.abc import Sequence
 from operator import itemgetter
 
-from jobkeel.model.changes import Query
+from jobkeel.model.changes import Fragment, Query
 from jobkeel.model.records import FINISHED, UNFINISHED, State
 from jobkeel.stores.protocol import LAST_CHARACTER
 from jobkeel.stores.sql.database import (
@@ -24,6 +24,18 @@ from jobkeel.stores.sql.database import (
 
 LIVE_STATE = "CASE WHEN worker IS NULL THEN state ELSE 'running' END"
 WINDOW, LONGEST_PAGE, FEW_FINISHED = 200, 2000, 30_000
+# By dialect, the tests for an exact fragment and for one in any case. Each takes a pattern in hex.
+_HOLDS = {
+    "sqlite": ("CAST(body AS TEXT) LIKE CAST(X'{}' AS TEXT)",) * 2,
+    "postgres": (
+        "body LIKE decode('{}', 'hex')",
+        "lower(encode(body, 'escape') COLLATE \"C\") LIKE encode(decode('{}', 'hex'), 'escape')",
+    ),
+    "mysql": (
+        "body LIKE X'{}'",
+        "CONVERT(body USING latin1) LIKE CONVERT(X'{}' USING latin1)",
+    ),
+}
 
 
 def kinds(database: Database, session: Session, query: Query | None = None) -> list[Row]:
@@ -71,6 +83,13 @@ def _given(tests: dict[str, object]) -> dict[str, object]:
     return {test: value for test, value in tests.items() if value is not None}
 
 
+def _holds(database: Database, fragment: Fragment) -> str:
+    if database.dialect == "sqlite" and not fragment.data.isascii():
+        return f"instr(body, X'{fragment.data.hex()}')"  # its LIKE is quick only for ASCII
+    pattern = b"%" + fragment.data + b"%"
+    return _HOLDS[database.dialect][fragment.any_case].format(pattern.hex())
+
+
 class Search:
     def __init__(self, database: Database, session: Session, query: Query) -> None:
         self._database = database
@@ -81,6 +100,8 @@ class Search:
         query = self._query
         unfinished = [s for s in UNFINISHED if s in query.states and query.finished_before is None]
         finished = [s for s in FINISHED if s in query.states and query.worker is None]
+        if query.fragments and (query.label is not None or self._reads_in_order()):
+            return self._tables(unfinished, finished)
         if query.label is not None:
             return self._by_label(unfinished, finished)
         if query.id_prefix is not None:
@@ -89,6 +110,19 @@ class Search:
         rows = list(self._session.query(*self._table(unfinished))) if unfinished else []
         by_serial = {row[1]: row for row in rows + (self._by_kind() if finished else [])}
         return heapq.nlargest(query.limit, by_serial.values(), key=itemgetter(1))
+
+    def _reads_in_order(self) -> bool:
+        """Whether to read the finished jobs straight through: SQLite keeps them by serial."""
+        query = self._query
+        is_narrow = query.name or query.queue or State.SUCCEEDED not in query.states
+        return self._database.dialect == "sqlite" and not is_narrow
+
+    def _narrowing(self, order: str) -> dict[str, object]:
+        query = self._query
+        if not query.fragments:
+            return {f"{order} > ?": query.after} if query.after else {}
+        holds = " OR ".join(_holds(self._database, each) for each in query.fragments)
+        return {f"{order} > ? AND ({holds})": query.after}
 
     def _by_label(self, unfinished: list[State], finished: list[State]) -> list[Row]:
         """Reading through a large label looks up each of its jobs, so it is the last resort.
@@ -151,6 +185,7 @@ class Search:
                 "id < ?": None if query.id_prefix is None else query.id_prefix + LAST_CHARACTER,
             }
         )
+        tests = self._narrowing(order) | tests
         # As an expression, the state keeps the planner off the index of kinds.
         state = LIVE_STATE if is_live else "COALESCE(state, '')"
         where = " AND ".join([f"{state} IN ({_listed(states)})", *tests])
@@ -173,6 +208,7 @@ class Search:
                 has_label: query.label,
             }
         )
+        tests |= self._narrowing("serial")
         wanted = kinds(database, session, query)
         best = first_finished(database, session, wanted, tests, query.limit, newest=True)
         rows: list[Row] = []

@@ -10,8 +10,9 @@ from starlette.responses import Response
 
 from jobkeel.definitions.call import Call
 from jobkeel.errors import InvalidArguments, JobNotFound, WrongState
+from jobkeel.handles.criteria import words_by_name
 from jobkeel.model.records import State
-from jobkeel.web import access, intake, listing, problems
+from jobkeel.web import access, intake, listing, problems, searching
 from jobkeel.web.api import schemas
 from jobkeel.web.api.schemas import refusals
 from jobkeel.web.site import API, TheSite, site_of
@@ -19,6 +20,7 @@ from jobkeel.web.site import API, TheSite, site_of
 router = APIRouter(tags=["jobs"], responses=schemas.COMMON)
 DEFAULT_LIMIT = 50
 Limit = Annotated[Annotated[int, Query(ge=1, le=1000)] | Literal[""], Query()]
+Pairs = Annotated[list[str], Query(default_factory=list, description="NAME=VALUE; may be repeated")]
 IdempotencyKey = Annotated[str | None, Header(max_length=255)]
 SUBMISSION = {
     200: {
@@ -34,6 +36,8 @@ class NewJob(msgspec.Struct, forbid_unknown_fields=True):
     name: str
     args: dict[str, msgspec.Raw] = {}
     delay: float | None = None
+    tags: list[str] = []
+    context: dict[str, msgspec.Raw] = {}
 
 
 def as_json(document: object, status: int = 200, headers: dict[str, str] | None = None) -> Response:
@@ -62,10 +66,14 @@ def _submit(request: Request, body: bytes, key: str | None) -> Response:
     call: Call[Any] = Call(job, job.signature.from_json(new.args))
     if new.delay is not None:
         call = call.with_options(delay=new.delay)
-    content = msgspec.json.encode(
-        [_decode_exactly(body).get("args", {}), new.delay or 0.0], order="sorted"
-    )
-    return _accepted(request, intake.Intake(request, call, key, content.decode()).submit())
+    given = _decode_exactly(body)
+    compared = [given.get("args", {}), new.delay or 0.0]
+    if new.tags or new.context:
+        call = call.with_options(tags=new.tags)
+        compared += [sorted(set(new.tags)), given.get("context", {})]
+    content = msgspec.json.encode(compared, order="sorted").decode()
+    carrying = job.app.registry.carried.given(new.context)
+    return _accepted(request, carrying.run(intake.Intake, request, call, key, content).submit())
 
 
 @router.post(
@@ -95,18 +103,37 @@ async def import_csv(request: Request, idempotency_key: IdempotencyKey = None) -
 @router.get("/jobs", response_model=schemas.JobPage)
 def list_jobs(
     site: TheSite,
+    arg: Pairs,
+    context: Pairs,
     state: State | Literal[""] = "",
     queue: str = "",
     name: str = "",
     tag: str = "",
     batch: str = "",
+    correlation_id: str = "",
+    text: str = "",
     cursor: Annotated[str, Query(pattern=listing.CURSOR)] = "",
     limit: Limit = DEFAULT_LIMIT,
 ) -> Response:
     """Newest first. An empty parameter counts as absent."""
     filters = listing.filters_from(state=state, queue=queue, name=name, tag=tag, batch=batch)
+    content = listing.filters_from(correlation_id=correlation_id, text=text)
+    content["args"] = words_by_name(list(filter(None, arg))) or None
+    content["context"] = words_by_name(list(filter(None, context))) or None
+    if any(content.values()):
+        page = searching.page(site.app, filters | content, cursor, limit or DEFAULT_LIMIT)
+        items = [job.to_dict() for job in page.jobs]
+        return as_json(
+            {"items": items, "next_cursor": page.next_cursor, "unsearched": page.unsearched}
+        )
     jobs, next_cursor = listing.page(site.app, filters, cursor, limit or DEFAULT_LIMIT)
     return as_json({"items": [job.to_dict() for job in jobs], "next_cursor": next_cursor})
+
+
+@router.post("/erasures", response_model=schemas.Erased, responses=refusals(400, 409, 413))
+def erase_jobs(site: TheSite, filters: schemas.Erasure) -> Response:
+    """Stop and delete the matching jobs, with every copy of their data."""
+    return as_json({"erased": site.app.erase(**filters.model_dump(exclude_unset=True))})
 
 
 @router.get("/jobs/{id:jobkeel_name}", response_model=schemas.Job, responses=refusals(404))

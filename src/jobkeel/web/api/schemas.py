@@ -4,7 +4,7 @@ from collections.abc import Callable
 from datetime import datetime
 from typing import Any, Literal
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, ConfigDict, Field
 
 from jobkeel.handles.info import BatchInfo
 from jobkeel.model import checks
@@ -62,7 +62,29 @@ class DeletedJob(BaseModel):
 
 class JobPage(BaseModel):
     items: list[Job]
-    next_cursor: str | None
+    next_cursor: str | None = Field(description="A search's page may be empty and still have one")
+    unsearched: int = Field(0, description="In a search: encrypted jobs that it passed over")
+
+
+class Erasure(BaseModel):
+    """The filters of a listing. At least one is needed."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    state: State | None = None
+    queue: str | None = None
+    name: str | None = None
+    tag: str | None = None
+    batch: str | None = None
+    chain: str | None = None
+    args: dict[str, Any] | None = None
+    context: dict[str, Any] | None = None
+    correlation_id: str | None = None
+    text: str | None = None
+
+
+class Erased(BaseModel):
+    erased: int
 
 
 class BatchPage(BaseModel):
@@ -135,6 +157,8 @@ NEW_JOB = {
         "name": {"type": "string", "description": "A job that has http=True"},
         "args": {"type": "object", "description": "By name"},
         "delay": {"type": ["number", "null"], "minimum": 0, "maximum": checks.LONGEST},
+        "tags": {"type": "array", "items": {"type": "string"}},
+        "context": {"type": "object", "description": "Variables that the App carries, by name"},
     },
     "examples": [{"name": "noop", "args": {}}],
 }

@@ -1,7 +1,7 @@
 -- One page of candidates for a search, highest serial first. They come from the sets of a label,
 -- or from the groups in some ranges of a register. If those are more than `most` groups, the
 -- reply is the ranges that are left and the best entries so far, to be sent again.
-local labels, register, ranges, most, below, limit, best = unpack(given)
+local labels, register, ranges, most, below, limit, best, fragments = unpack(given)
 
 local function size(keys)
   local total = 0
@@ -36,6 +36,47 @@ local sources = labels and labels_or_groups() or take_groups()
 local entry_of, serials, floor, above = {}, {}, -1, '-'
 
 local function serial_of(entry) return tonumber(string.sub(entry, 1, SERIAL_WIDTH)) end
+
+local function with_a_fragment(entries)
+  if #fragments == 0 then return entries end
+  local kept, find, lower = {}, string.find, string.lower
+  for i, body in ipairs(read('job-bodies', ids_of(entries))) do
+    for j = 1, #fragments do
+      local fragment = fragments[j]
+      if find(fragment[2] and lower(body) or body, fragment[1], 1, true) then
+        kept[#kept + 1] = entries[i]
+        break
+      end
+    end
+  end
+  return kept
+end
+
+-- A search by content keeps few of its candidates. So it takes a whole span of serials from every
+-- source, which needs no merge, and sorts only those that it keeps.
+local function sift()
+  local top, left = 0, {}
+  for _, key in ipairs(sources) do
+    local entry = call('ZREVRANGEBYLEX', base .. key, below, '-', 'LIMIT', '0', '1')[1]
+    if entry then top, left[#left + 1] = math.max(top, serial_of(entry)), base .. key end
+  end
+  local function start(span) return string.format('[%013.0f', math.max(0, top + 1 - span)) end
+  local function count(span)
+    local total = 0
+    for _, key in ipairs(left) do total = total + call('ZLEXCOUNT', key, start(span), below) end
+    return total
+  end
+  local span, entries = limit, {}
+  while span <= top and count(4 * span) <= limit do span = 4 * span end
+  for _, key in ipairs(left) do
+    for _, entry in ipairs(call('ZRANGEBYLEX', key, start(span), below)) do entries[#entries + 1] = entry end
+  end
+  local kept = with_a_fragment(entries)
+  table.sort(kept, function(a, b) return serial_of(a) > serial_of(b) end)
+  return { {}, span < top and top + 1 - span, read_jobs(ids_of(kept)) }
+end
+
+if #fragments > 0 and #ranges == 0 and #best == 0 then return sift() end
 
 local function add(entry)
   local serial = serial_of(entry)
@@ -76,4 +117,4 @@ trim()
 best = {}
 for i, serial in ipairs(serials) do best[i] = entry_of[-serial] end
 if #ranges > 0 then return { ranges, best } end
-return { ranges, #best == limit and floor, read_jobs(ids_of(best)) }
+return { ranges, #best == limit and floor, read_jobs(ids_of(with_a_fragment(best))) }
