@@ -8,7 +8,9 @@ from tests.support import pooling
 from tests.support.backends import BACKENDS, chosen, open_backend
 from tests.support.project import Project
 
-MISSING = re.compile(r"Skipped: (?:no (.+?) at JOBKEEL_TEST_|(.+?) is not installed)")
+MISSING = re.compile(
+    r"Skipped: (?:no (.+?) at JOBKEEL_TEST_|(.+?) is not (?:installed|on PATH)|cannot make (a network namespace))"
+)
 
 
 @pytest.fixture(autouse=True, scope="session")
@@ -31,7 +33,7 @@ def pytest_unconfigure(config):
     """The run's last line says what was not tested for want of a server or a program."""
     reporter = config.pluginmanager.get_plugin("terminalreporter")
     skipped = [each.longrepr[-1] for each in reporter.stats.get("skipped", ())] if reporter else []
-    missing = [found[1] or found[2] for why in skipped if (found := MISSING.match(why))]
+    missing = [found[found.lastindex] for why in skipped if (found := MISSING.match(why))]
     if missing and not hasattr(config, "workerinput"):
         names = ", ".join(sorted(set(missing), key=str.lower))
         reporter.write_line(f"Not tested, as missing here: {names} ({len(missing):,} tests).")

@@ -8,10 +8,13 @@ from click.testing import CliRunner
 
 from jobkeel.cli import main
 
+# Before 8.2, click merges the two streams unless it is told otherwise.
+APART = {"mix_stderr": False} if hasattr(CliRunner(), "mix_stderr") else {}
+
 
 def invoke(*arguments, code=0, input=None, env=None):
     with mock.patch.object(sys, "path", list(sys.path)):
-        result = CliRunner().invoke(
+        result = CliRunner(**APART).invoke(
             main, list(map(str, arguments)), input=input, env=env, catch_exceptions=False
         )
     assert result.exit_code == code, result.output
