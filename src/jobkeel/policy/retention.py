@@ -55,6 +55,8 @@ def _can_go_on(unit: UnitOfWork, label: str) -> bool:
 
 def on_group_timers(unit: UnitOfWork, keys: list[str]) -> None:
     for key in keys:
+        if (unit.stale_due(key) or 0.0) > unit.now:
+            continue  # a group inside it came first, and has already fired its timer
         _on_group_timer(unit, key)
         if len(unit.after) >= CHUNK or unit.unsettled:
             return  # it has a chunk of jobs to move, and the others stay due
