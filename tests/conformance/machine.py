@@ -2,7 +2,6 @@
 
 import itertools
 import sys
-import time
 from collections import Counter
 from functools import partial
 
@@ -13,13 +12,14 @@ from msgspec import json
 
 from jobkeel import Breaker, Concurrency, Conflict, Debounce, Rate, WrongState
 from jobkeel.model.changes import Cell, Changes
-from jobkeel.model.lanes import gate_lane, parse_ready_lane
+from jobkeel.model.lanes import is_line, line_of, parse_ready_lane, ready_lane
 from jobkeel.model.plans import Addition, Outcome, Workflow
 from jobkeel.model.records import Ending, ErrorRecord, Record
-from jobkeel.policy import gates, groups, keys, leases, operations, runs, submission, timers
+from jobkeel.policy import gates, groups, keys, leases, operations, runs, submission, timers, turns
 from jobkeel.policy.cell_kinds import TIMED
 from jobkeel.policy.retry import Retry
 from jobkeel.policy.unit_of_work import cell_value
+from jobkeel.runtime.inline import InlineWorker
 from tests.conformance import reference
 from tests.conformance.reference import OPEN, Batch, Chain, Job
 from tests.support.policy import ManualClock
@@ -90,6 +90,14 @@ class Interrupted:
         return getattr(self.inner, name)
 
 
+class Worker(InlineWorker):
+    """It holds jobs and permits under one name, so that a rescue finds both."""
+
+    def __init__(self, app, name):
+        super().__init__(app, app.connection())
+        self.id = self.name = name
+
+
 class Machine(RuleBasedStateMachine):
     def __init__(self, app):
         super().__init__()
@@ -105,6 +113,7 @@ class Machine(RuleBasedStateMachine):
         self.model = reference.Reference(self.clock.now())
         self.numbers = itertools.count()
         self.running, self.stale = {}, []
+        self.workers = {name: Worker(app, name) for name in WORKERS}
         self.rated_starts, self.failures, self.open_until, self.trial = [], 0, None, None
 
     def read(self):
@@ -187,10 +196,9 @@ class Machine(RuleBasedStateMachine):
     def claim(self, worker, pick, count):
         lanes = sorted(head.lane for head in self.store.ready_heads())
         lanes = [lane for lane in lanes if parse_ready_lane(lane).name in RUNNABLE]
-        quotas = dict.fromkeys(among(lanes, pick) if pick % 3 == 2 else lanes, count)
-        claimed = self.store.claim(worker, quotas, time.time() + 3600) if quotas else []
-        for record in sorted(claimed, key=lambda record: record.serial):
-            if self.transact(partial(runs.recheck, claimed=record)):
+        for lane in among(lanes, pick) if pick % 3 == 2 else lanes:
+            for record in self.workers[worker].claim(lane, count):
+                self.workers[worker].started(record)
                 self.running[record.id] = record
                 self.check_start(self.model.jobs[record.id], json.decode(record.args))
 
@@ -224,7 +232,7 @@ class Machine(RuleBasedStateMachine):
     @rule(pick=picks, chosen=st.lists(endings, min_size=1, max_size=4), shape=inner)
     def write_outcomes(self, pick, chosen, shape):
         """Several in one commit, as a worker does."""
-        outcomes = {}
+        outcomes, claimed = {}, dict(self.running)
         for ending in chosen:
             for job in among(self.known_jobs("running"), pick):
                 kind = {"fatal": "failed"}.get(ending, ending)
@@ -244,6 +252,11 @@ class Machine(RuleBasedStateMachine):
                 runs.conclude(unit, current[job_id], outcome, RETRY)
 
         self.transact(conclude)
+        for job_id, outcome in outcomes.items():
+            self.free_permits(claimed[job_id], outcome.ending)
+
+    def free_permits(self, claimed, ending):
+        self.workers[claimed.worker].ended(claimed, ending)
 
     def add_from(self, job, where, shape):
         plans = self.prepare(shape).plans
@@ -279,6 +292,7 @@ class Machine(RuleBasedStateMachine):
         self.transact(partial(leases.renew, worker=record, lease=0))
         for rescued in self.transact(partial(leases.rescue, worker_id=worker)):
             self.end_run(self.model.jobs[rescued.id], rescued.attempts[-1].outcome)
+        self.workers[worker] = Worker(self.app, worker)
         assert worker not in [record.worker for record in self.running.values()]
 
     @precondition(lambda self: self.stale)
@@ -294,8 +308,8 @@ class Machine(RuleBasedStateMachine):
     def pass_time(self, seconds):
         self.clock.moment = self.model.now = self.clock.now() + seconds
         self.transact(timers.admit_due)
-        due = self.store.due_cells(self.clock.now(), 1000, TIMED)
-        self.transact(partial(timers.fire_timers, keys=[cell.key for cell in due]))
+        while due := self.store.due_cells(self.clock.now(), 1000, TIMED):
+            self.transact(partial(timers.fire_timers, keys=[cell.key for cell in due]))
 
     # Operators
 
@@ -357,6 +371,7 @@ class Machine(RuleBasedStateMachine):
 
             if self.transact(conclude):
                 self.end_run(job, ending)
+                self.free_permits(claimed, outcome.ending)
 
     def operation(self, name, pick, shape, subject):
         if name in KINDS:
@@ -431,8 +446,7 @@ class Machine(RuleBasedStateMachine):
             elif job.state == "pending" and job.due > self.model.now:
                 allowed = ["scheduled"]
             elif job.state == "pending":
-                is_parked = record.lane in [gate_lane(limit.gate) for limit in record.limits]
-                allowed = ["waiting" if is_parked else "ready"]
+                allowed = ["waiting" if is_line(record.lane) else "ready"]
             assert record.state in allowed and record.cancelling == job.cancelling, job
         follow_ups = Counter(
             (job.name, job.failure.id if job.name == "hook" else job.subject.partition(":")[2])
@@ -455,16 +469,20 @@ class Machine(RuleBasedStateMachine):
         assert holders == sorted(job.id for job in self.model.keys.values())
 
     def check_gates(self, jobs, cells):
-        for key in {limit.gate for job in jobs for limit in job.limits}:
-            holders = [job for job in jobs if key in job.permits]
-            waiters = [job for job in jobs if job.lane == gate_lane(key)]
-            if key not in cells:
-                assert not holders and not waiters
-                continue
-            gate = cell_value(cells[key], gates.Gate)
-            assert (gate.holders, gate.waiters) == (len(holders), len(waiters))
-            assert all(job.state in ("waiting", "ready", "running") for job in holders)
-            assert not waiters or gate.room(self.model.now) <= 0, "a job waits for nothing"
+        turn_cells = {key for key in cells if key.startswith(turns.TURN)}
+        assert turn_cells == {key for job in jobs for key in job.turns}
+        rechecks = [c for key, c in cells.items() if key.startswith(gates.RECHECK)]
+        rechecked = {key for cell in rechecks for key in cell_value(cell, gates.Recheck).gates}
+        for key, limit in {limit.gate: limit for job in jobs for limit in job.limits}.items():
+            gate = cell_value(cells[key], gates.Gate) if key in cells else gates.Gate(limit)
+            under = [job for job in jobs if key in [each.gate for each in job.limits]]
+            if limit.kind == "concurrency":
+                assert gate.shares == Counter(job.worker for job in under if job.worker)
+            if key not in rechecked:
+                waiting = {ready_lane(j) for j in under if j.lane == line_of(key, ready_lane(j))}
+                assert waiting <= gate.lines.keys(), "a line is forgotten"
+                will_move = gate.shares or (key in cells and cells[key].due is not None)
+                assert not waiting or will_move, "a job waits for nothing"
 
     def finish(self):
         """Every job ends, and in time nothing at all is left."""

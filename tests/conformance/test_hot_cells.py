@@ -12,9 +12,12 @@ from jobkeel import Concurrency, Debounce
 from jobkeel.model.lanes import parse_ready_lane
 from jobkeel.model.plans import Outcome
 from jobkeel.model.records import Ending
-from jobkeel.policy import keys, runs, submission
+from jobkeel.policy import gates, keys, runs, submission, timers
+from jobkeel.policy.cell_kinds import TIMED
 from jobkeel.policy.retry import Retry
+from jobkeel.runtime.inline import InlineWorker
 from tests.support.backends import STORES
+from tests.support.waiting import wait_until
 
 pytestmark = pytest.mark.backends(*STORES)
 THREADS, PATIENCE = 4, 120
@@ -37,6 +40,11 @@ def define(app, name, **options):
     return app.job(work, name=name, **options)
 
 
+def fire_timers(connection):
+    due = [cell.key for cell in connection.store.due_cells(connection.clock.now(), 100, TIMED)]
+    connection.transact(partial(timers.fire_timers, keys=due), patience=PATIENCE)
+
+
 def work(app, is_over, on_run=lambda job: None):
     """Play a worker for the jobs named "member"."""
     connection, deadline = app.connection(), time.monotonic() + PATIENCE
@@ -45,16 +53,20 @@ def work(app, is_over, on_run=lambda job: None):
         for job in unit.jobs(job.id for job in claimed).values():
             runs.conclude(unit, job, Outcome(Ending.SUCCEEDED), Retry())
 
+    worker = InlineWorker(app, connection)
     while not is_over():
         assert time.monotonic() < deadline
         lanes = [head.lane for head in connection.store.ready_heads()]
-        quotas = {lane: 3 for lane in lanes if parse_ready_lane(lane).name == "member"}
-        claimed = connection.store.claim("w", quotas, time.time() + 3600) if quotas else []
+        lanes = [lane for lane in lanes if parse_ready_lane(lane).name == "member"]
+        claimed = [job for lane in lanes for job in worker.claim(lane, 3)]
         for job in claimed:
             on_run(job)
         if claimed:
             connection.transact(partial(succeed, claimed=claimed), patience=PATIENCE)
+            for job in claimed:
+                worker.ended(job, Ending.SUCCEEDED)
         else:
+            fire_timers(connection)
             time.sleep(0.005)
 
 
@@ -86,14 +98,15 @@ def test_a_gate_loses_no_waiter_between_racing_producers_and_workers(app):
     member, ran = define(app, "member", limits=[Concurrency("one")]), []
 
     def check_alone(job):
-        assert [other.id for other in app.jobs(state=["ready", "running"])] == [job.id]
+        assert app.counts()["succeeded"] == len(ran)  # so the one before it has ended
         ran.append(job.id)
 
     produce = lambda: [member.enqueue(n).id for n in range(15)]  # noqa: E731
     consume = partial(work, app, lambda: len(ran) == 30, check_alone)
     for sent in together(produce, produce, consume, consume)[:2]:
         assert [job_id for job_id in ran if job_id in sent] == sent
-    assert app.connection().store.scan_cells("gate:", 10) == []
+    connection = app.connection()
+    wait_until(lambda: fire_timers(connection) or not connection.store.scan_cells(gates.GATE, 1))
 
 
 def test_a_batch_is_cancelled_whole_under_busy_workers(app):

@@ -43,7 +43,9 @@ def test_the_policy_agrees_with_the_reference():
     explore(App("sync://"), LONG_RUN or 40)
 
 
-@pytest.mark.parametrize("rule", ["keys.free", "gates.leave", "chains._resume"])
+@pytest.mark.parametrize(
+    "rule", ["keys.free", "turns.give_up", "lines.invite_and_save", "chains._resume"]
+)
 def test_the_machine_notices_a_broken_rule(rule, monkeypatch):
     monkeypatch.setattr(f"jobkeel.policy.{rule}", lambda *_: None)
     with pytest.raises(AssertionError):

@@ -138,13 +138,14 @@ def test_jobs_that_disagree_on_the_order_of_limits_do_not_wait_for_each_other(be
     assert [bench.run() for _ in range(3)] == [[0, 0], [1], [2]]
 
 
-def test_the_newest_job_brings_new_settings_even_through_a_delay(bench):
-    old = bench.job("old", limits=[Concurrency("{key}", 1)])
-    new = bench.job("new", limits=[Concurrency(lambda key: key, 3)])
+@pytest.mark.parametrize("before", [1, 2, 5])
+def test_the_workers_code_brings_new_settings_even_through_a_delay(bench, before):
+    old = bench.job(limits=[Concurrency("{key}", before)])
     bench.app.enqueue_many(map(old.bind, range(5)))
+    old.bind(5).enqueue(delay=1)
     bench.wait(1)
-    new.bind(5).enqueue(delay=1)
-    bench.wait(1)
+    bench.deploy()
+    bench.job(limits=[Concurrency("{key}", 3)])
     assert bench.run("released") == [0, 1, 2]
     bench.wait(1)
     assert bench.run() == [3, 4, 5]
@@ -175,7 +176,8 @@ def test_a_crowd_moves_between_gates_a_chunk_at_a_time(bench):
     sizes = []
     bench.connection.extensions.append(AfterCommit(lambda unit: sizes.append(len(unit.after))))
     bench.run("failed")
-    bench.wait(0)
+    while bench.store.ready_heads():
+        assert bench.run() == []
     assert {job.waiting_for for job in bench.app.jobs(state="waiting")} == {"the breaker 'psp'"}
     bench.wait(60)
     assert bench.run() == [2]
@@ -193,8 +195,7 @@ def test_a_callers_transaction_leaves_the_gate_to_a_worker(bench):
         return unit.changed_cells
 
     assert [bench.transact(partial(join, n=n)) for n in range(2)] == [[], []]
-    bench.wait(0)
-    assert bench.states() == ["ready", "waiting"]
+    assert (len(bench.claim()), bench.states()) == (1, ["running", "waiting"])
 
 
 @pytest.mark.parametrize("unique", [True, "{x}"])

@@ -34,6 +34,13 @@ class Bench:
         self.store, self.transact = self.connection.store, self.connection.transact
         self.worker = InlineWorker(self.app, self.connection)
 
+    def deploy(self):
+        """Go on with code that has no jobs yet. Those of the old code can still be enqueued."""
+        store, clock = self.store, self.clock
+        self.__init__()
+        self.store = self.connection.store = store
+        self.clock = self.connection.clock = clock
+
     def job(self, name="job", **options):
         def work(n: int = 0, key: str = "") -> int: ...
 

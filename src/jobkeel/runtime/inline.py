@@ -78,6 +78,7 @@ class InlineWorker:
     """Claims jobs and their permits for the caller, and keeps no permit between jobs."""
 
     lease, slots = None, 1
+    name = WORKER  # on the jobs that it claims
 
     def __init__(self, app: Host, connection: Connection) -> None:
         self.id = f"{WORKER}-{new_id()}"
@@ -107,7 +108,7 @@ class InlineWorker:
     def claim(self, lane: str, count: int = 1) -> list[Record]:
         """Those of the lane's first jobs that may start."""
         connection, registry = self._connection, self._app.registry
-        claimed = connection.store.claim(WORKER, {lane: count}, math.inf)
+        claimed = connection.store.claim(self.name, {lane: count}, math.inf)
         claimed.sort(key=lambda job: (job.rank, job.serial))
         requests = [Request(j, registry[j.name].own_limits(j)) for j in claimed if j.limits]
         granted = self._permits.visit(requests, count, keeps_spare=False).granted

@@ -1,11 +1,12 @@
 from collections import Counter
+from types import SimpleNamespace
 
 import pytest
 
 from jobkeel.model.changes import Position
-from jobkeel.model.lanes import parse_ready_lane, ready_lane
+from jobkeel.model.lanes import PRIME_SUSPECT, parse_ready_lane, ready_lane
 from jobkeel.model.records import NULL, Record
-from jobkeel.worker.services.choice import QueueOrder, choose, depth_for
+from jobkeel.worker.services.choice import CLAIM_BYTES, QueueOrder, choose, depth_for
 from jobkeel.worker.shared.pool import LARGEST_CLAIM, Room
 
 A, B, C = (ready_lane(Record("", "job", NULL, queue=queue)) for queue in "abc")
@@ -14,6 +15,15 @@ IDLE = Room(free=2, flowing=2, queued=0)
 
 def positions(*lanes, rank=0):
     return [Position(rank, serial, lane) for serial, lane in enumerate(lanes)]
+
+
+def served(quick, single=(), size=0):
+    return {
+        lane: SimpleNamespace(
+            quick=lane in quick, size=size, isolation=PRIME_SUSPECT if lane in single else 0
+        )
+        for lane in (A, B, C)
+    }
 
 
 def queues(lanes):
@@ -40,13 +50,11 @@ def test_a_claim_is_the_free_slots_and_for_quick_jobs_a_short_line(room, pace, s
 def test_without_named_queues_priority_comes_before_arrival():
     order = QueueOrder((), ())
     assert queues(order.merge(positions(B, A, B) + positions(C, rank=-1))) == "cbab"
-    assert order.serves("any")
 
 
 def test_a_strict_order_comes_before_priority():
     order = QueueOrder(("b", "a"), ())
     assert queues(order.merge(positions(A, A, rank=-9) + positions(B, B))) == "bbaa"
-    assert not order.serves("c")
 
 
 def test_weights_give_exact_shares_evenly_spread():
@@ -61,16 +69,16 @@ def test_weights_hold_across_claims_of_any_size(size):
     order, taken = QueueOrder(("a", "b", "c"), (4, 2, 1)), Counter()
     for _ in range(70 // size):
         merged = order.merge(positions(*[A, B, C] * 10))
-        taken.update(queues(choose(merged, IDLE, size, 10, {A, B, C}, set())))
+        taken.update(queues(choose(merged, IDLE, size, 10, served({A, B, C}))))
     assert taken == {"a": 40, "b": 20, "c": 10}
 
 
 def test_a_slow_queue_keeps_its_turn_until_a_slot_is_free():
     order, heads = QueueOrder(("a", "b"), (3, 1)), positions(*[A, B] * 10)
     busy = Room(free=0, flowing=1, queued=0)
-    claims = [queues(choose(order.merge(heads), busy, 9, 10, {A}, set())) for _ in range(3)]
+    claims = [queues(choose(order.merge(heads), busy, 9, 10, served({A}))) for _ in range(3)]
     assert claims[1:] == ["", ""]
-    assert choose(order.merge(heads), Room(1, 1, 0), 9, 10, {A}, set()) == [B]
+    assert choose(order.merge(heads), Room(1, 1, 0), 9, 10, served({A})) == [B]
 
 
 @pytest.mark.parametrize(
@@ -84,7 +92,12 @@ def test_a_slow_queue_keeps_its_turn_until_a_slot_is_free():
     ],
 )
 def test_a_claim_ends_where_the_next_job_could_be_wrong(lanes, room, depth, single, chosen):
-    assert queues(choose(iter(lanes), room, 5, depth, {A, C}, single)) == chosen
+    assert queues(choose(iter(lanes), room, 5, depth, served({A, C}, single))) == chosen
+
+
+def test_a_claim_of_large_jobs_ends_at_its_bytes():
+    large = served({A, B}, size=CLAIM_BYTES // 3 + 1)
+    assert queues(choose(iter([A, B] * 5), IDLE, 9, 9, large)) == "aba"
 
 
 def test_a_look_into_many_lanes_stays_small():

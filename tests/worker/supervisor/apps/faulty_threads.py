@@ -29,11 +29,11 @@ if "work" in sys.argv:
     store = app.connection().store
     ready_heads = store.ready_heads
 
-    def exit_once():
+    def exit_once(*args, **kwargs):
         if exits:
             raise exits.pop()
         mark("look")
-        return ready_heads()
+        return ready_heads(*args, **kwargs)
 
     store.ready_heads = exit_once
     app.connection().extensions.append(BeforeCommit(faulty_finisher))
