@@ -10,17 +10,17 @@ def test_a_slot_outlasts_every_timer_and_is_freed_by_its_holders_death(project):
     jobs = project.load("faults/apps/slot_holder")
     app = jobs.app
     handles = [jobs.exclusive.enqueue(n) for n in range(3)]
-    tokens = [handle.info().record.token for handle in handles[1:]]
     workers = {worker.pid: worker for worker in (project.worker(), project.worker())}
     holder = project.wait_for_marks("start")[0]["worker"]
 
     def lease():
         return next(worker for worker in app.workers() if worker.id == holder)
 
+    tokens = [project.wait_for_state(handle, "waiting").record.token for handle in handles[1:]]
     first = lease()
     jobs.plain.enqueue().result(30)  # the parked jobs take no slot from it
     wait_until(lambda: lease().renewed > first.expires + 0.5)
-    assert [handle.info().record.token for handle in handles[1:]] == tokens  # never claimed
+    assert [handle.info().record.token for handle in handles[1:]] == tokens  # left alone since
     workers[first.pid].crash()
     project.wait_for_marks("start", 2)
     for n in range(3):

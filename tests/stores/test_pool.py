@@ -99,6 +99,6 @@ def test_many_threads_share_a_few_connections(backend):
             with store.database.reading() as session:
                 return session.query(sql)[0][0]
 
-        assert len(set(together(40, use))) <= 2
+        assert len(set(together(100, use))) <= 2
         for _ in store.snapshot():  # which holds one of the two
             assert len(store.search(Query(limit=1))) == 1
