@@ -9,7 +9,8 @@ from tests.support.backends import BACKENDS, chosen, open_backend
 from tests.support.project import Project
 
 MISSING = re.compile(
-    r"Skipped: (?:no (.+?) at JOBKEEL_TEST_|(.+?) is not (?:installed|on PATH)|cannot make (a network namespace))"
+    r"Skipped: (?:no (.+?) at JOBKEEL_TEST_|(.+?) is not (?:installed|on PATH)"
+    r"|cannot make (a network namespace))"
 )
 
 
