@@ -1,11 +1,13 @@
 """Erasing jobs, shown by a search of the whole store."""
 
+import io
 from contextvars import ContextVar
 
 import pytest
 from msgspec import json
 
 from jobkeel import App, ConfigurationError
+from jobkeel.csv_import import upload_cells, uploads
 from jobkeel.model.changes import Cell
 from jobkeel.policy import gates, staging, submission
 from tests.support.waiting import wait_until
@@ -73,6 +75,17 @@ def test_jobs_that_are_not_stored_yet_or_whose_worker_died(app, monkeypatch):
     assert app.erase(args={"to": GONE}) == 7
     assert holders(app, GONE) == []
     assert len(app.jobs()) == 6
+
+
+@pytest.mark.backends("sqlite")
+def test_an_uploaded_file_goes_with_its_job(app, tmp_path):
+    connection, place = app.connection(), tmp_path / "uploads"
+    uploads.save(connection, str(place), "import", io.BytesIO(GONE.encode()))
+    app.registry["csv-import"].bind(source="ann.csv", uploaded=True).enqueue(id="import")
+    connection.transact(lambda unit: upload_cells.adopt(unit, "import"))
+    assert len(list(place.iterdir())) == 1
+    assert app.erase(text="ann.csv") == 1
+    assert list(place.iterdir()) == holders(app, "import.csv") == []
 
 
 def test_a_job_can_erase_its_own_tenant_in_the_test_kit():

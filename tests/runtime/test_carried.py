@@ -8,6 +8,7 @@ import pytest
 from cryptography.fernet import Fernet
 
 from jobkeel import App, Concurrency, ConfigurationError, Debounce, InvalidArguments
+from jobkeel.telemetry import traces
 
 tenant = ContextVar("tenant")
 
@@ -102,6 +103,12 @@ def test_a_value_that_cannot_be_stored_is_refused(jobkeel_app, jobkeel_queue, va
     with pytest.raises(InvalidArguments, match=r"carried variable.*tenant"):
         as_tenant(value, jobkeel_app.job(lambda: None, name="job").enqueue)
     jobkeel_queue.assert_nothing_enqueued()
+
+
+def test_a_span_has_the_context(jobkeel_app, jobkeel_queue):
+    handle = as_tenant({"id": 7}, jobkeel_app.job(lambda: None, name="job").enqueue)
+    attributes = traces._attributes("process", [jobkeel_app.get(handle.id).record])
+    assert attributes["jobkeel.context.tenant"] == '{"id":7}'
 
 
 def test_bad_declarations_are_refused(jobkeel_app):
