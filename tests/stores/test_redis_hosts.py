@@ -125,8 +125,11 @@ def test_what_asks_for_tls_gets_it_or_nothing(tmp_path):
         options = ("--tls-port", sentinel_port, *tls, "--tls-replication", "yes")
         with PrivateSentinel(server, 1, (*options, "--tls-ca-cert-file", certificate)) as sentinel:
             server.port = plain_port
-            ask(sentinel, "ACL", "SETUSER", "default", ">s3cret")
             url = f"rediss+sentinel://{add_account(server)}127.0.0.1:{sentinel_port}/jobs/4?{trust}"
+            for _ in range(5):  # the session tickets race with the first command
+                with opened(url) as store:
+                    store.now()
+            ask(sentinel, "ACL", "SETUSER", "default", ">s3cret")
             with opened(url) as store, pytest.raises(StoreUnavailable, match="sentinel_password"):
                 store.now()
             with opened(f"{url}&sentinel_password=s3cret") as store:
@@ -155,7 +158,7 @@ def test_work_goes_on_when_sentinel_replaces_a_dead_primary(tmp_path):
                 old = group.primary
                 old.kill()
                 first_after = len(accepted) + 1  # one may have been on its way
-                wait_until(lambda: group.primary is not old)
+                group.replace_dead_primary(old)
                 wait_for_more(accepted)
             for number, handle in replicated + accepted[first_after:]:
                 assert handle.result(60) == number

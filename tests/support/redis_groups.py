@@ -9,6 +9,8 @@ from tests.support.servers import PrivateRedis, free_port, program
 from tests.support.waiting import wait_until
 
 SERVICE = "jobs"
+# Milliseconds until a silent primary is down. A busy machine must cause no failover of its own.
+PATIENT, IMPATIENT = 60_000, 500
 # No append-only file, so that only a replica makes the server durable.
 REPLICATED = ("--appendonly", "no", "--repl-diskless-sync-delay", 0)
 
@@ -33,9 +35,13 @@ class PrivateSentinel(PrivateRedis):
         super().__init__(options=options)
         (self.folder / "sentinel.conf").write_text(
             f"sentinel monitor {SERVICE} 127.0.0.1 {primary.port} {quorum}\n"
-            f"sentinel down-after-milliseconds {SERVICE} 1000\n"
+            f"sentinel down-after-milliseconds {SERVICE} {PATIENT}\n"
             f"sentinel failover-timeout {SERVICE} 3000\n"
         )
+
+    def view(self, part):
+        with self.client() as client:
+            return client.execute_command(f"SENTINEL {part}", SERVICE)
 
     def command(self):
         where = ["--bind", "127.0.0.1", "--port", str(self.port)]
@@ -46,11 +52,12 @@ class PrivateSentinel(PrivateRedis):
 class SentinelGroup(ExitStack):
     """A primary, its replica and their Sentinels."""
 
-    def __init__(self, sentinels=1):
+    def __init__(self, sentinels=1, options=REPLICATED):
         super().__init__()
+        self._options = options
         with ExitStack() as stack:
-            primary = stack.enter_context(PrivateRedis(options=REPLICATED))
-            following = (*REPLICATED, "--replicaof", "127.0.0.1", primary.port)
+            primary = stack.enter_context(PrivateRedis(options=options))
+            following = (*options, "--replicaof", "127.0.0.1", primary.port)
             self.servers = [primary, stack.enter_context(PrivateRedis(options=following))]
             wait_until(lambda: self._is_following(self.servers[1]))
             quorum = sentinels // 2 + 1
@@ -78,8 +85,9 @@ class SentinelGroup(ExitStack):
     def is_ready(self):
         """Whether a failover can begin."""
         for sentinel in self.sentinels:
-            with sentinel.client() as client:
-                primary, replicas = client.sentinel_master(SERVICE), client.sentinel_slaves(SERVICE)
+            primary, replicas = (sentinel.view(part) for part in ("MASTER", "SLAVES"))
+            if primary["port"] != self.primary.port:
+                return False
             if primary["num-other-sentinels"] < len(self.sentinels) - 1:
                 return False
             if [each["flags"] for each in (primary, *replicas)] != ["master", "slave"]:
@@ -90,6 +98,24 @@ class SentinelGroup(ExitStack):
         """Until it has all that was written so far."""
         written, replica = offset(self.primary), self.replica
         wait_until(lambda: offset(replica) >= written)
+
+    def replace_dead_primary(self, dead):
+        def have_all_switched():
+            return all(each.view("MASTER")["port"] != dead.port for each in self.sentinels)
+
+        self._set_patience(IMPATIENT)
+        wait_until(have_all_switched, what="the failover")
+        self._set_patience(PATIENT)
+
+    def _set_patience(self, milliseconds):
+        for sentinel in self.sentinels:
+            ask(sentinel, "SENTINEL", "SET", SERVICE, "down-after-milliseconds", milliseconds)
+
+    def rejoin(self, dead):
+        """Start the old primary as the new one's replica."""
+        dead.options = (*self._options, "--replicaof", "127.0.0.1", self.primary.port)
+        dead.start()
+        wait_until(self.is_ready, what="the old primary to follow the new one")
 
     def replace_living_primary(self):
         old = self.primary

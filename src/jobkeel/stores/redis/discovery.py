@@ -17,7 +17,7 @@ from redis.sentinel import Sentinel
 
 from jobkeel.stores.protocol import CONNECT_TIMEOUT
 from jobkeel.stores.redis.address import Address, Host
-from jobkeel.stores.redis.driver import ERRORS, PLAIN, code_of
+from jobkeel.stores.redis.driver import ERRORS, RESP2, code_of
 from jobkeel.stores.url_errors import scrub
 
 ASK_TIMEOUT = 1.0  # seconds for each host, so that a silent one leaves time for the others
@@ -31,8 +31,10 @@ class Discovery:
     def __init__(self, address: Address) -> None:
         self._address = address
         self._hosts = address.hosts  # whom to ask, the likeliest to answer first
+        # These clients keep their greeting. Without a first reply to read, redis-py's pool takes
+        # TLS's session tickets for stray data, and refuses the connection.
         self._options = {
-            **PLAIN,
+            **RESP2,
             **address.tls,
             **({"ssl": True} if address.tls else {}),
             "socket_connect_timeout": ASK_TIMEOUT,

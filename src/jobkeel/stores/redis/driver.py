@@ -9,13 +9,10 @@ from redis import exceptions
 from jobkeel.stores.redis.address import Address, Host
 
 _KNOWN = inspect.signature(redis.Redis.__init__).parameters
-_NO_GREETING = ("driver_info",) if "driver_info" in _KNOWN else ("lib_name", "lib_version")
-# RESP2, and no CLIENT SETINFO. Older versions know neither RESP3 nor that command.
-PLAIN: dict[str, Any] = {
-    name: value
-    for name, value in {"protocol": 2, **dict.fromkeys(_NO_GREETING)}.items()
-    if name in _KNOWN
-}
+# Older versions speak only RESP2, and do not greet the server with CLIENT SETINFO.
+RESP2: dict[str, Any] = {"protocol": 2} if "protocol" in _KNOWN else {}
+_GREETING = ("driver_info",) if "driver_info" in _KNOWN else ("lib_name", "lib_version")
+_PLAIN = RESP2 | {name: None for name in _GREETING if name in _KNOWN}
 # Some versions take the code off an error's message, and leave only the class to tell it by.
 _CODES = {
     exceptions.MovedError: "MOVED",
@@ -37,7 +34,7 @@ def code_of(error: BaseException) -> str:
 
 def connection(address: Address, host: Host | None, connecting: float, replying: float) -> Any:
     """A connection that opens at its first use, with these timeouts. A socket has no host."""
-    options = {**PLAIN, **address.account, "db": address.database, "socket_timeout": replying}
+    options = {**_PLAIN, **address.account, "db": address.database, "socket_timeout": replying}
     kind: Any = redis.UnixDomainSocketConnection
     if host is None:
         return kind(path=address.name, **options)
