@@ -42,9 +42,10 @@ def main(stores, only, **options):
     settings = Settings(only=only or None, **options)
     if settings.hosts and settings.latency:
         raise click.UsageError("--latency does not work with --hosts, whose workers have no proxy.")
-    possible = [
-        name for name in SERVERS if not settings.hosts or name not in ("sqlite", "rabbitmq")
-    ]
+    if "sentinel" in stores and settings.latency:
+        raise click.UsageError("--latency does not work with sentinel, which has no proxy.")
+    loopback_only = ("sqlite", "sentinel", "rabbitmq")
+    possible = [name for name in SERVERS if not settings.hosts or name not in loopback_only]
     if wrong := set(stores) - set(possible):
         raise click.UsageError(f"--hosts does not work with {min(wrong)}.")
     results = [result for store in stores or possible if (result := _run(store, settings, stores))]
@@ -72,6 +73,11 @@ def _run(store, settings, asked_for):
         f"short, {len(result.violations)} violations, in {time.monotonic() - began:.0f} s"
     )
     print("  " + ", ".join(f"{count} {kind}" for kind, count in kinds.most_common()), flush=True)
+    if result.undone_jobs:
+        print(
+            f"  Redis lost writes to {result.undone_jobs} jobs in failovers, which explains "
+            f"{result.excused} more findings"
+        )
     seen = Counter()
     for violation in result.violations:
         seen[rule := violation.partition(":")[0]] += 1

@@ -15,6 +15,7 @@ from tests.support.broker import PrivateRabbit
 from tests.support.mishaps import ShiftedClock
 from tests.support.project import Process
 from tests.support.proxy import Proxy
+from tests.support.redis_groups import SentinelGroup
 from tests.support.servers import PrivateMariaDB, PrivatePostgres, PrivateRedis
 
 ROOT = Path(__file__).parents[2]
@@ -23,6 +24,7 @@ SERVERS = {
     "postgres": PrivatePostgres,
     "mysql": PrivateMariaDB,
     "redis": PrivateRedis,
+    "sentinel": lambda addresses: SentinelGroup(3, ("--repl-diskless-sync-delay", 0)),
     "rabbitmq": PrivatePostgres,
 }
 SHAPES = (("--processes", "2"), ("--processes", "1", "--threads", "4"))
@@ -55,7 +57,8 @@ class Cluster:
         self.broker = stack.enter_context(PrivateRabbit()) if store == "rabbitmq" else None
         url = self.server.url if self.server else f"sqlite:///{folder}/jobs.db"
         self.backend = Backend(store, url, "chaos", self.broker and self.broker.url)
-        self.outbox = f"sqlite:///{folder}/orders.db" if store in ("sqlite", "redis") else None
+        has_outbox = store in ("sqlite", "redis", "sentinel")
+        self.outbox = f"sqlite:///{folder}/orders.db" if has_outbox else None
         self.orders = self.outbox or url
         self.app = App(url, prefix="chaos", outbox=self.outbox)
         stack.callback(self.app.close)
@@ -66,7 +69,7 @@ class Cluster:
         for seat, host in zip(self.workers, hosts, strict=False):
             seat.host = host
         for seat in self.producers + ([] if hosts else self.workers):
-            urls = [each.url for each in (self.server, self.broker) if each]
+            urls = [each.url for each in (self.server, self.broker) if each and store != "sentinel"]
             latency = settings.latency / 1000 if seat in self.workers else 0.0
             seat.proxies = [stack.enter_context(Proxy(each, latency)) for each in urls]
         stack.callback(self._kill_all)

@@ -33,6 +33,8 @@ WEIGHTS = {
     "restart-store": 1.5,
     "kill-store": 2.5,
     "kill-broker": 1.5,
+    "failover": 6,
+    "lagging-failover": 12,
 }
 
 
@@ -41,12 +43,15 @@ class Injector:
         self._cluster = cluster
         self._random = random.Random(seed)
         has_proxies = bool(cluster.workers[0].proxies)
+        has_sentinels = cluster.backend.name == "sentinel"
+        has_one_server = cluster.server and not has_sentinels
         possible = {
             "cut": has_proxies,
             "silence": has_proxies,
             "partition": cluster.workers[0].host,
             "lock-store": not cluster.server,
-            **dict.fromkeys(("cut-producer", "restart-store", "kill-store"), cluster.server),
+            **dict.fromkeys(("cut-producer", "restart-store", "kill-store"), has_one_server),
+            **dict.fromkeys(("failover", "lagging-failover"), has_sentinels),
             "kill-broker": cluster.broker,
         }
         self._kinds = [k for k in WEIGHTS if possible.get(k, True) and (only is None or k in only)]
@@ -60,6 +65,7 @@ class Injector:
         self._outages = []  # under way, or waiting for their turn
         self.faults = []
         self.problems = []
+        self.undone_jobs = 0  # jobs whose confirmed changes the server itself lost
 
     def inject(self):
         """Begin the next fault. It may overlap those before it."""
@@ -71,6 +77,10 @@ class Injector:
             return
         act = getattr(self, "_" + kind.replace("-", "_"))
         self._injections.append(self._threads.submit(act, random.Random(self._random.random())))
+
+    def is_excused(self, violation):
+        """Whether it follows from writes that the server itself lost."""
+        return False
 
     def finish(self):
         """Wait until all that was broken is mended."""

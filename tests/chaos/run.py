@@ -11,6 +11,7 @@ from jobkeel.model.records import UNFINISHED
 from tests.chaos import journal
 from tests.chaos.checker import Checker
 from tests.chaos.cluster import Cluster
+from tests.chaos.failovers import FailoverInjector
 from tests.chaos.faults import Injector
 from tests.chaos.terms import Fault
 
@@ -37,12 +38,15 @@ class Result:
     mishaps: int = 0  # runs that a fault cut short or made void
     faults: list[Fault] = field(default_factory=list)
     violations: list[str] = field(default_factory=list)
+    undone_jobs: int = 0  # jobs whose confirmed changes the server itself lost
+    excused: int = 0  # findings that follow from those losses
 
 
 def run(store, settings, folder):
     with ExitStack() as stack:
         cluster = Cluster(stack, folder, store, settings)
-        injector = Injector(cluster, settings.seed, settings.only)
+        kind = FailoverInjector if store == "sentinel" else Injector
+        injector = kind(cluster, settings.seed, settings.only)
         try:
             with ThreadPoolExecutor(settings.workers) as starter:
                 list(starter.map(injector.start_worker, cluster.workers))
@@ -67,8 +71,11 @@ def run(store, settings, folder):
         for job in checker.jobs.values()
         for attempt in job.attempts
     )
-    violations = checker.violations() + [f"process: {problem}" for problem in problems]
-    return Result(len(checker.jobs), mishaps, injected, violations)
+    found = checker.violations()
+    violations = [each for each in found if not injector.is_excused(each)]
+    excused = len(found) - len(violations)
+    violations += [f"process: {problem}" for problem in problems]
+    return Result(len(checker.jobs), mishaps, injected, violations, injector.undone_jobs, excused)
 
 
 def _stored(cluster):
