@@ -167,9 +167,11 @@ def test_work_goes_on_when_sentinel_replaces_a_dead_primary(tmp_path):
         # The new primary has no replica. A new process uses it, past a Sentinel that is silent.
         url = group.url.replace("//", f"//127.0.0.1:{silent.getsockname()[1]},")
         with closing(App(url)) as app:
-            (finding,) = (each for each in examine(app, 60) if each.check == "redis")
-        assert finding.level == "warning"
-        assert "replica" in finding.message
+            for has_file, risk in (("no", "a crash loses jobs"), ("yes", "cannot replace it")):
+                ask(group.primary, "CONFIG", "SET", "appendonly", has_file)
+                (finding,) = (each for each in examine(app, 60) if each.check == "redis")
+                assert finding.level == "warning"
+                assert risk in finding.message
         with (
             opened(group.url.replace(SERVICE, "other")) as store,
             pytest.raises(StoreUnavailable, match="no service named other"),

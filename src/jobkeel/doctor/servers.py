@@ -98,9 +98,14 @@ def _database_server(database: Database, long_transaction: float) -> Iterator[Fi
 def _redis(server: Any) -> Iterator[Finding]:
     """Lesser risks. The store itself already refuses a server that may evict jobs."""
     info = dict(re.findall(r"(\w+):(\S*)", server.ask("INFO").decode(errors="replace")))
-    if info.get("aof_enabled") != "1" and info.get("connected_slaves", "0") == "0":
-        message = "It has neither AOF nor a replica, so a crash loses jobs. Set appendonly yes."
-        yield Finding("redis", "warning", message)
+    if info.get("connected_slaves", "0") == "0":
+        if info.get("aof_enabled") != "1":
+            cure = "Set appendonly yes, or bring up a replica."
+            message = f"It has neither AOF nor a replica, so a crash loses jobs. {cure}"
+            yield Finding("redis", "warning", message)
+        elif server.address.way == "sentinel":
+            message = "It has no replica, so Sentinel cannot replace it. Bring one up."
+            yield Finding("redis", "warning", message)
     if info.get("aof_last_write_status", "ok") != "ok":
         yield Finding("redis", "trouble", "It cannot write its append-only file. Check its disk.")
     used, most = int(info.get("used_memory", 0)), int(info.get("maxmemory", 0))

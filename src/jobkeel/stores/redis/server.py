@@ -68,7 +68,7 @@ class Client:
 
 class Server:
     def __init__(self, url: str, prefix: str) -> None:
-        self._address = address = parse(url)
+        self.address = address = parse(url)
         self.url, self.description = address.url, redact(address.url)
         self.base = f"{{{prefix}}}:"
         self._discovery: Discovery | None = None
@@ -89,15 +89,15 @@ class Server:
 
     def connect(self, timeout: float = REPLY_TIMEOUT) -> Client:
         deadline = time.monotonic() + CONNECT_TIMEOUT
-        host = self._discovery.find() if self._discovery else next(iter(self._address.hosts), None)
+        host = self._discovery.find() if self._discovery else next(iter(self.address.hosts), None)
         left = max(deadline - time.monotonic(), ASK_TIMEOUT)
-        client = Client(driver.connection(self._address, host, left, timeout), host)
+        client = Client(driver.connection(self.address, host, left, timeout), host)
         try:
             # It reads INFO, as managed servers often forbid CONFIG.
             info = dict(re.findall(r"(\w+):(\S*)", client.ask("INFO").decode(errors="replace")))
             if info.get("loading") == "1":  # a loading server reports no append-only file
                 raise exceptions.BusyLoadingError("it is loading its data")
-            if self._address.way == "sentinel" and info.get("role") != "master":
+            if self.address.way == "sentinel" and info.get("role") != "master":
                 raise exceptions.ConnectionError("the primary that Sentinel named is a replica")
             keys = (self.base + name for name in ("format", "migrating", "durable"))
             found, migrating, has_passed = client.ask("MGET", *keys)
@@ -224,8 +224,8 @@ class Server:
                 f"{where} is full. Delete finished jobs ({command('prune')}), or raise its "
                 f"maxmemory. ({message.partition(' script:')[0]})"
             )
-        if code == "MOVED" and self._address.way != "cluster":
-            scheme = "rediss" if self._address.tls else "redis"
+        if code == "MOVED" and self.address.way != "cluster":
+            scheme = "rediss" if self.address.tls else "redis"
             return StoreUnavailable(
                 f"{where} is in a cluster. Start its URL with {scheme}+cluster://"
             )
