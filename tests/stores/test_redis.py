@@ -130,12 +130,13 @@ def test_a_server_that_is_loading_is_unavailable_and_not_misconfigured(server):
 @pytest.mark.backends("redis")
 def test_no_script_runs_twice_when_its_reply_is_lost(backend, store):
     writes = {"commit": lambda store: add(store, job()), "claim": lambda store: claim(store, 1)}
+    reads = READS | {"failures": lambda store: store.failure_counts(5)}
     others = "shared", "migrate", "snapshot"  # the last two are safe to run twice
-    assert {path.stem for path in SCRIPTS.iterdir()} == {*others, *writes, *READS}
+    assert {path.stem for path in SCRIPTS.iterdir()} == {*others, *writes, *reads}
     store.commit(Changes(added=[job(), job()], new_cells=[cell("a", due=1.0)]))
     with Proxy(backend.url) as proxy:
         distant = another_store(backend, proxy.url)
-        for name, use in (writes | READS).items():
+        for name, use in (writes | reads).items():
             answer = use(distant)
             source = (SCRIPTS / "shared.lua").read_bytes() + (SCRIPTS / f"{name}.lua").read_bytes()
             proxy.drop_reply_to(sha1(source).hexdigest().encode())
