@@ -8,6 +8,7 @@ or run again.
 import re
 import shutil
 import time
+from collections import defaultdict
 from contextlib import closing
 from time import monotonic
 
@@ -30,6 +31,11 @@ UNDONE = re.compile(
 MISSING = re.compile(r"stored: .*(; 0 of \d+ are stored|is not stored)$")
 # A permit that was given in a lost write is given again.
 OVER_LIMIT = re.compile(r"(concurrency|rate): .* (at|from) (?P<time>[\d.]+)$")
+
+
+def _unit_of(job):
+    args = json.decode(job.args)
+    return args.get("label", args.get("unit", job.id)).partition("/")[0]
 
 
 class FailoverInjector(Injector):
@@ -72,13 +78,17 @@ class FailoverInjector(Injector):
             return {item.id: item for item in store.snapshot() if isinstance(item, Record)}
 
     def _compare(self, confirmed, kept, span):
+        steps = defaultdict(set)  # by chain
+        for job in confirmed.values():
+            if job.name in ("step", "doomed"):
+                steps[_unit_of(job)].add(job.id)
         for job in confirmed.values():
             if job.id in kept and kept[job.id].token == job.token:
                 continue
-            args = json.decode(job.args)
-            names = {job.id, args.get("label", args.get("unit", job.id)).partition("/")[0]}
+            names = {job.id, _unit_of(job)}
             self.undone_jobs += 1
-            self._undone |= names
+            # A later step may get the result of either run of this one.
+            self._undone |= names | steps[_unit_of(job)]
             if job.id not in kept:
                 self._missing |= names
             if job.name in ("limited", "throttled"):
