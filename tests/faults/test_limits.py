@@ -16,7 +16,9 @@ def test_a_slot_outlasts_every_timer_and_is_freed_by_its_holders_death(project):
     def lease():
         return next(worker for worker in app.workers() if worker.id == holder)
 
-    tokens = [project.wait_for_state(handle, "waiting").record.token for handle in handles[1:]]
+    store, ids = app.connection().store, [handle.id for handle in handles[1:]]
+    wait_until(lambda: all(job.state == "waiting" for job in store.jobs(ids)))
+    tokens = [handle.info().record.token for handle in handles[1:]]
     first = lease()
     jobs.plain.enqueue().result(30)  # the parked jobs take no slot from it
     wait_until(lambda: lease().renewed > first.expires + 0.5)
