@@ -42,3 +42,16 @@ def test_a_paused_unserved_or_unknown_job_holds_no_permit(project):
     app.resume("paused")
     wait_until(lambda: app.counts()["succeeded"] == 16)
     assert len(app.jobs(state="ready")) == 12
+
+
+def test_waiters_do_not_sit_out_a_window_or_a_cooldown_of_older_code(project):
+    jobs = project.load_version(APP, 1)
+    app = jobs.app
+    for job in (jobs.eased, jobs.cooled, jobs.dropped):
+        app.enqueue_many([job.bind()] * 5)
+    assert project.worker("--stop-when-empty", **LONG_LEASE).wait(60) == 0
+    before = app.counts()
+    assert before["succeeded"] == 4 and before["waiting"] >= 7
+    project.load_version(APP, 2)
+    project.worker(**LONG_LEASE)
+    wait_until(lambda: app.counts()["succeeded"] == 15 - before["failed"], 15)

@@ -126,6 +126,8 @@ class Fleet:
         assert sum(start > now - RATE.per for start in self.rated) <= RATE.limit
         assert all(numbers == sorted(numbers) for numbers in self.order.values())
         worker.permits.visit()
+        worker.permits.visit()  # the first may leave borrowing to the next
+        assert worker.permits.next_moment(now) > now, "the claimer would never sleep"
 
     def look_through_a_fault(self, worker):
         """Its next commit fails, before or after the store has applied it."""

@@ -77,6 +77,18 @@ class Gate(Struct, omit_defaults=True):
             self.room(now) > 0 or self.next_opening(now) is not None
         )
 
+    def adopt(self, limit: Limit, now: float) -> None:
+        """Take this code's settings. A shorter window or cooldown also cuts the current one."""
+        if limit.seconds < self.limit.seconds and limit.source == self.limit.source:
+            latest = now + limit.seconds
+            late = sum(count for until, count in self.starts if until >= latest)
+            self.starts = [start for start in self.starts if start[0] < latest]
+            if late:
+                self.starts.append((latest, late))
+            if self.open_until is not None:
+                self.open_until = min(self.open_until, latest)
+        self.limit = limit
+
     def hold(self, worker: str, count: int) -> None:
         if count:
             self.shares[worker] = count

@@ -73,10 +73,12 @@ class _Stop:
     def __init__(self, unit: UnitOfWork, worker: str, limit: Limit, share: Share | None) -> None:
         self.gate = gate = gates.look(unit, limit)
         self.share = share = share.copy() if share else Share(limit, reviewed=unit.now)
-        self.is_changed = bool(gate.lines) and limit.count != gate.limit.count
+        is_same = limit.count == gate.limit.count and limit.seconds == gate.limit.seconds
+        self.is_changed = not is_same and bool(gate.lines)
         self.granted_lane: str | None = None
         self.has_refused = False
-        gate.limit = share.limit = limit
+        gate.adopt(limit, unit.now)
+        share.limit = limit
         for failed, is_trial in share.verdicts:
             self.is_changed |= gate.count_verdict(unit.now, failed=failed, is_trial=is_trial)
         share.verdicts = []

@@ -43,7 +43,8 @@ class Rekeying:
         registry = services.worker.app.registry
         while cells := services.store.scan_cells(gates.GATE, PAGE, before):
             before = cells[-1].key
-            keys = [c.key for c in cells if _bring_up_to_date(registry, cell_value(c, gates.Gate))]
+            now, found = services.connection.clock.now(), (cell_value(c, gates.Gate) for c in cells)
+            keys = [gate.key for gate in found if _bring_up_to_date(registry, gate, now)]
             if keys:
                 services.connection.transact(partial(_apply, registry=registry, keys=keys))
 
@@ -51,10 +52,11 @@ class Rekeying:
 def _apply(unit: UnitOfWork, registry: Registry, keys: list[str]) -> None:
     unit.load_cells(keys)
     found = filter(None, (unit.cell(key, gates.Gate) for key in keys))
-    lines.invite_and_save(unit, [gate for gate in found if _bring_up_to_date(registry, gate)])
+    changed = [gate for gate in found if _bring_up_to_date(registry, gate, unit.now)]
+    lines.invite_and_save(unit, changed)
 
 
-def _bring_up_to_date(registry: Registry, gate: gates.Gate) -> bool:
+def _bring_up_to_date(registry: Registry, gate: gates.Gate, now: float) -> bool:
     """Return whether this code has other settings for the gate, or drops a limit of its waiters."""
     before = gate.limit, dict(gate.lines)
     for name in gate.lines:
@@ -63,7 +65,7 @@ def _bring_up_to_date(registry: Registry, gate: gates.Gate) -> bool:
             continue
         if own := job.limit_sources.get(gate.limit.source):
             count, seconds = own.settings()
-            gate.limit = replace(gate.limit, count=count, seconds=seconds)
+            gate.adopt(replace(gate.limit, count=count, seconds=seconds), now)
         elif not lane.sources <= job.limit_sources.keys():
             gate.lines[name] = False
     return (gate.limit, gate.lines) != before
