@@ -18,6 +18,7 @@ def advance(unit: UnitOfWork, key: str, batch: Batch) -> None:
         # Workers add members without writing the batch. Once the cancel is stored they see it, so
         # only a later commit's search is sure to find them all.
         unit.moved[key] = CHUNK
+        unit.hints = True  # members go on starting until a worker fires the batch's timer
     if batch.sweep is not None and (members := sweep(unit, key, batch, UNFINISHED)):
         # A member that comes later finds the batch cancelled, so the search need not be current.
         for member in members:
