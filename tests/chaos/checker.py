@@ -6,9 +6,10 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass
 from itertools import pairwise
 
-from msgspec import json
+from msgspec import Raw, json
 
 from jobkeel.handles.info import BatchInfo
+from jobkeel.model import parts
 from jobkeel.model.records import Record
 from jobkeel.policy import gates, groups, keys, shares, staging, turns
 from jobkeel.policy.unit_of_work import cell_value
@@ -43,12 +44,15 @@ class Checker:
                 self.jobs[item.id] = item
             else:
                 self.cells[item.key] = item
+        self._parts = {part.cell for job in self.jobs.values() for part in parts.parts_of(job)}
+        values = {k: bytes(cell_value(self.cells[k], Raw)) for k in self._parts & self.cells.keys()}
+        self.jobs = {job.id: parts.attached(job, values) for job in self.jobs.values()}
         self._read_journal(entries)
         self.members, self.callbacks = defaultdict(list), defaultdict(list)  # by unit
         self.by_name = defaultdict(list)
         for job in self.jobs.values():
             self.by_name[job.name].append(job)
-            args = json.decode(job.args)
+            args = json.decode(job.args) or {}
             if "label" in args:
                 unit, _, position = args["label"].partition("/")
                 self.members[unit].append((int(position), job))
@@ -82,10 +86,12 @@ class Checker:
             "delay": self._no_job_started_early,
             "unique": self._unique_jobs_did_not_overlap,
             "concurrency": self._no_slot_was_shared,
+            "turns": self._a_limit_of_one_kept_its_order,
             "rate": self._no_window_was_overfull,
             "chain": self._chains_ran_in_order,
             "batch": self._batches_add_up,
             "schedule": self._each_tick_has_one_job,
+            "parts": self._each_part_has_its_job,
             "keys": self._nothing_is_left_held,
         }
         return [f"{name}: {found}" for name, rule in rules.items() for found in rule()]
@@ -194,6 +200,31 @@ class Checker:
             running += change
             if running > SLOTS:
                 yield f"{running} jobs ran at {at:.2f}"
+
+    def _a_limit_of_one_kept_its_order(self):
+        counted, by_key = set(map(id, self._runs_under_limit("in_turn"))), defaultdict(list)
+        for _, jobs in self._units("in_turn"):
+            runs = [
+                (position, run, job.id)
+                for position, job in enumerate(jobs)
+                for run in self.runs.get(job.id, {}).values()
+                if id(run) in counted
+            ]
+            runs.sort(key=lambda each: each[1].start)
+            for (before, _, first), (after, _, second) in pairwise(runs):
+                if after < before:
+                    yield f"{first} started before {second}, which came first"
+            by_key[json.decode(jobs[0].args)["key"]] += runs
+        for runs in by_key.values():
+            runs.sort(key=lambda each: each[1].start)
+            for (_, earlier, first), (_, later, second) in pairwise(runs):
+                if later.start < earlier.last:
+                    yield f"{second} started while {first} ran"
+
+    def _each_part_has_its_job(self):
+        stored = {key for key in self.cells if key.startswith(parts.PART)}
+        yield from (f"{key} belongs to no job" for key in stored - self._parts)
+        yield from (f"{key} is missing" for key in self._parts - stored)
 
     def _no_window_was_overfull(self):
         starts = sorted(run.start for run in self._runs_under_limit("throttled"))

@@ -30,6 +30,7 @@ class Producer:
             kinds = [self.delayed, self.unique, self.chain, self.batch, self.order, self.order]
             kinds += [self.slow, self.waiting]
             kinds += [self.limited] * (chance() < 0.3) + [self.throttled] * (chance() < 0.08)
+            kinds += [self.in_turn] * (chance() < 0.3) + [self.large] * (chance() < 0.3)
             self._random.shuffle(kinds)
             for kind in kinds:
                 with suppress(StoreError):  # it may or may not have been stored
@@ -64,6 +65,13 @@ class Producer:
     def limited(self):
         steps = self._random.randint(1, 4)
         self._many("limited", 4, lambda label: workload.limited.bind(label, steps))
+
+    def in_turn(self):
+        key = self._random.randrange(2)
+        self._many("in_turn", 4, lambda label: workload.in_turn.bind(label, key))
+
+    def large(self):
+        self._many("large", 2, lambda label: workload.large.bind(label, "x" * 10_000))
 
     def throttled(self):
         self._many("throttled", 8, workload.throttled.bind)

@@ -77,6 +77,22 @@ def limited(label: str, steps: int) -> str:
         return value
 
 
+@app.job(name="in_turn", limits=[Concurrency("turns:{key}")])
+def in_turn(label: str, key: int) -> str:
+    with run() as value:
+        time.sleep(0.01)
+        return value
+
+
+@app.job(name="large", backoff=0.1)
+def large(label: str, padding: str) -> str:
+    """Its argument and its first run's error are too large for its record."""
+    with run() as value:
+        if current().attempt == 1:
+            raise ValueError(padding)
+        return value
+
+
 @app.job(name="throttled", limits=[Rate("rate", RATE, per=RATE_WINDOW)])
 def throttled(label: str) -> str:
     with run() as value:
