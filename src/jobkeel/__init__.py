@@ -5,12 +5,14 @@ from jobkeel.client.listeners import Event
 from jobkeel.definitions.call import Call
 from jobkeel.definitions.job import AsyncJob, Job
 from jobkeel.definitions.limits import Breaker, Concurrency, Debounce, Rate
+from jobkeel.definitions.step import Step
 from jobkeel.definitions.workflows import Batch, Chain
 from jobkeel.errors import (
     BatchNotFound,
     ConfigurationError,
     Conflict,
     Fail,
+    IncompleteSearch,
     InvalidArguments,
     InvalidResult,
     JobFailed,
@@ -21,14 +23,19 @@ from jobkeel.errors import (
     Release,
     ResultTimeout,
     SchemaError,
+    SignalTimeout,
     Skip,
+    StepChanged,
+    StepFailed,
     StoreError,
     StoreFull,
     StoreUnavailable,
     WrongState,
 )
 from jobkeel.handles.handles import BatchHandle, ChainHandle, Handle
-from jobkeel.handles.info import AttemptInfo, BatchInfo, ErrorInfo, JobInfo
+from jobkeel.handles.info import AttemptInfo, BatchInfo, JobInfo
+from jobkeel.handles.showing import ErrorInfo
+from jobkeel.handles.steps import StepInfo
 from jobkeel.model.records import State
 from jobkeel.runtime.context import Context, current
 from jobkeel.runtime.dependencies import Depends
@@ -56,6 +63,7 @@ __all__ = [
     "Event",
     "Fail",
     "Handle",
+    "IncompleteSearch",
     "InvalidArguments",
     "InvalidResult",
     "Job",
@@ -69,8 +77,13 @@ __all__ = [
     "Release",
     "ResultTimeout",
     "SchemaError",
+    "SignalTimeout",
     "Skip",
     "State",
+    "Step",
+    "StepChanged",
+    "StepFailed",
+    "StepInfo",
     "Store",
     "StoreError",
     "StoreFull",

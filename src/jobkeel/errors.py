@@ -142,3 +142,15 @@ class Release(JobkeelError):
     def __init__(self, delay: float | timedelta = 0) -> None:
         super().__init__(delay)
         self.delay = delay
+
+
+class StepChanged(Fail):
+    """A step that is saved was reached with other arguments, or its result no longer fits."""
+
+
+class StepFailed(JobkeelError):
+    """Stands in for a step's saved exception, where that cannot be made again."""
+
+
+class SignalTimeout(JobkeelError, TimeoutError):
+    """No signal came within the timeout of a `receive`."""

@@ -14,18 +14,22 @@ from jobkeel.app import extensions, settings
 from jobkeel.client.listeners import Listener, Listeners
 from jobkeel.client.operations import Operations
 from jobkeel.client.producer import Producer
+from jobkeel.client.signals import Signals
 from jobkeel.definitions import schedules
 from jobkeel.definitions.call import Call
 from jobkeel.definitions.enqueueable import Enqueueable, PlanBuilder, enqueueables
 from jobkeel.definitions.job import AsyncJob, Hook, Job, Runner
+from jobkeel.definitions.limits import KeySource
 from jobkeel.definitions.options import CallOptions, JobOptions, Middleware
 from jobkeel.definitions.registry import Registry, Route
+from jobkeel.definitions.step import Step
 from jobkeel.definitions.workflows import Batch, Chain, parts
 from jobkeel.engine.asyncify import asyncify, complete_in_thread
 from jobkeel.engine.clock import VirtualClock
 from jobkeel.engine.connection import DEFAULT, Connection
 from jobkeel.engine.extension import AfterCommit, Extension
 from jobkeel.errors import ConfigurationError
+from jobkeel.handles.known import Sent
 from jobkeel.handles.selection import Filters
 from jobkeel.model import checks
 from jobkeel.model.checks import Duration
@@ -96,6 +100,10 @@ class App(Operations):
             extensions.framework_transaction,
             self.registry.carried,
         )
+        self._signals = self.registry.signals = Signals(
+            self.producer, self.connections, self.max_size
+        )
+        self.registry.connection = self.connection
         self.runner: Runner = DirectCalls(self)
         self.middleware: list[Middleware[Context]] = []  # around every job, outside its own
         self.schedules = schedules.Schedules()
@@ -244,6 +252,28 @@ class App(Operations):
         register = partial(self.registry.add, self, options=options)
         return register if function is None else register(function)
 
+    @overload
+    def step(
+        self, function: Callable[P, R], /, *, name: str | None = None, key: KeySource | None = None
+    ) -> Step[P, R]: ...
+
+    @overload
+    def step(
+        self, /, *, name: str | None = None, key: KeySource | None = None
+    ) -> Callable[[Callable[P, R]], Step[P, R]]: ...
+
+    def step(
+        self,
+        function: Callable[..., Any] | None = None,
+        /,
+        *,
+        name: str | None = None,
+        key: KeySource | None = None,
+    ) -> object:
+        """Make a function a step. A job saves its result, and no later run calls it again."""
+        define = partial(Step, self, name=name, key=key)
+        return define if function is None else define(function)
+
     def carry(self, *variables: ContextVar[Any], type: Any = Any) -> None:
         """Store these variables at each enqueue, and set them again in the job.
 
@@ -341,6 +371,30 @@ class App(Operations):
         return erasing.erase(selections, self.outboxes(), spared=caller.id if caller else "")
 
     aerase = asyncify(erase)
+
+    def signal(
+        self,
+        job_id: str,
+        name: str,
+        value: object = None,
+        *,
+        tx: object = None,
+        key: str | None = None,
+    ) -> None:
+        """Send a value to a job's `receive`. For 24 hours, the same `key` sends nothing more."""
+        self._signals.send(Sent(job_id, name, value, key), tx)
+
+    async def asignal(
+        self,
+        job_id: str,
+        name: str,
+        value: object = None,
+        *,
+        tx: object = None,
+        key: str | None = None,
+    ) -> None:
+        await self._signals.asend(Sent(job_id, name, value, key), tx)
+
     amigrate = asyncify(migrate)
     aclose = asyncify(close)
     aadd_to_batch = asyncify(add_to_batch)

@@ -11,6 +11,7 @@ from jobkeel.app.matching import Expected, Where
 from jobkeel.definitions.call import Call
 from jobkeel.definitions.job import Job
 from jobkeel.definitions.options import several
+from jobkeel.definitions.step import AnyStep
 from jobkeel.definitions.workflows import Composite
 from jobkeel.engine.clock import VirtualClock
 from jobkeel.engine.connection import DEFAULT
@@ -20,10 +21,12 @@ from jobkeel.handles.info import JobInfo
 from jobkeel.model import checks
 from jobkeel.model.checks import Duration
 from jobkeel.model.plans import Plan, Submission, Workflow
-from jobkeel.model.records import Record
+from jobkeel.model.records import Ending, Record
 from jobkeel.policy.submission import group_key
 from jobkeel.policy.unit_of_work import UnitOfWork
 from jobkeel.runtime import inline
+from jobkeel.runtime.context import current
+from jobkeel.runtime.failures import Suspended
 
 if TYPE_CHECKING:
     from jobkeel.app.application import App
@@ -40,6 +43,7 @@ class FakeQueue(Extension):
         self._jobs: dict[str, Record] = {}
         self._workflows: dict[str, Workflow] = {}
         self._sent: dict[str, Workflow] = {}  # by key; a caller's transaction may yet roll back
+        self._mishaps: dict[str, Ending] = {}  # by step: what happens once it is next saved
         self._clock = VirtualClock()
         self.connection = app._open(DEFAULT, "sync://")
         self.connection.clock, self.connection.inline = self._clock, None
@@ -58,6 +62,15 @@ class FakeQueue(Extension):
         for plan in matching.workflows(submission.plans):
             if group_key(plan) not in self._workflows:
                 self._sent[group_key(plan)] = plan
+
+    @contextmanager
+    def around_step(self, job: Record, step: str) -> Iterator[None]:
+        yield
+        if (ending := self._mishaps.pop(step, None)) is Ending.INTERRUPTED:
+            current().stopping = True
+        elif ending is not None and (run := current().durable):
+            run.end_as(ending, "the test simulated a crash")
+            raise Suspended
 
     def clear(self) -> None:
         """Make the assertions forget what was enqueued so far. The jobs stay in the queue."""
@@ -176,6 +189,20 @@ class FakeQueue(Extension):
     def set_time(self, moment: datetime) -> None:
         """Set the clock and run nothing, as if no worker were up in between."""
         self._clock.set(checks.timestamp(moment, "The time"))
+
+    def crash_after(self, step: AnyStep | str) -> None:
+        """The next job to save this step dies right afterwards, and is rescued."""
+        self._mishaps[self._step_name(step)] = Ending.LOST
+
+    def stop_after(self, step: AnyStep | str) -> None:
+        """The worker of the next job to save this step stops, so the job is handed back."""
+        self._mishaps[self._step_name(step)] = Ending.INTERRUPTED
+
+    def _step_name(self, step: AnyStep | str) -> str:
+        name = step if isinstance(step, str) else step.name
+        if name not in self._registry.steps:
+            raise ConfigurationError(f"There is no step {name!r}")
+        return name
 
     def drain(self) -> list[JobInfo]:
         """Run jobs until none is left, skipping every wait. Return the job after each run."""

@@ -11,7 +11,8 @@ from jobkeel.definitions.job import Job
 from jobkeel.definitions.registry import Registry
 from jobkeel.definitions.workflows import Composite
 from jobkeel.errors import ConfigurationError
-from jobkeel.handles.info import HIDDEN, JobInfo
+from jobkeel.handles.info import JobInfo
+from jobkeel.handles.showing import HIDDEN
 from jobkeel.model.codec import Unstorable
 from jobkeel.model.encryption import unseal
 from jobkeel.model.plans import Plan, Workflow

@@ -19,7 +19,8 @@ from jobkeel.cli.output import Styled, json_option, local_time, relative, say, t
 from jobkeel.cli.root import Invocation, pass_invocation
 from jobkeel.engine.connection import DEFAULT
 from jobkeel.errors import IncompleteSearch
-from jobkeel.handles.info import HIDDEN, JobInfo
+from jobkeel.handles.info import JobInfo
+from jobkeel.handles.showing import HIDDEN
 from jobkeel.model.records import State
 from jobkeel.wording import duration, shorten
 

@@ -12,7 +12,7 @@ from jobkeel.cli.choosing import connection_option, queues_argument
 from jobkeel.cli.output import Styled, json_option, say, span, table
 from jobkeel.cli.root import Invocation, pass_invocation
 from jobkeel.client.backlog import queue_summaries
-from jobkeel.handles.info import moment
+from jobkeel.handles.showing import moment
 from jobkeel.model.records import State
 from jobkeel.wording import command, counted
 

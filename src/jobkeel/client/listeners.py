@@ -9,7 +9,8 @@ from typing import Any
 from jobkeel.engine.asyncify import complete_in_thread
 from jobkeel.engine.connection import Connection
 from jobkeel.errors import ConfigurationError
-from jobkeel.handles.info import JobInfo, KnownJobs
+from jobkeel.handles.info import JobInfo
+from jobkeel.handles.known import KnownJobs
 from jobkeel.model.records import Record
 from jobkeel.policy.events import EVENTS, events
 from jobkeel.policy.unit_of_work import UnitOfWork

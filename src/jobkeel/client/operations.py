@@ -16,7 +16,7 @@ from jobkeel.handles.selection import Action, Filters, Selection, cancel_selecte
 from jobkeel.model import checks
 from jobkeel.model.changes import NO_LIMIT, Cell
 from jobkeel.model.records import FINISHED, UNFINISHED, Record, State
-from jobkeel.policy import groups, operations, retention
+from jobkeel.policy import groups, journals, operations, retention
 from jobkeel.policy.leases import WORKER, WorkerRecord
 from jobkeel.policy.unit_of_work import UnitOfWork, cell_value
 
@@ -106,9 +106,19 @@ class Operations(ABC):
     def _act(self, job_id: str, action: Action) -> None:
         lookup.act_on_job(self._find(job_id)[0], job_id, action)
 
-    def retry(self, job_id: str) -> None:
-        """Run a failed or cancelled job again, with all its tries. Its chain or batch resumes."""
-        self._act(job_id, operations.retry)
+    def retry(self, job_id: str, *, from_step: str | int | None = None) -> None:
+        """Run a failed or cancelled job again, with all its tries. Its chain or batch resumes.
+
+        Its saved steps stay saved, except `from_step` (a name, or a step's number) and later ones.
+        """
+        if from_step is None:
+            self._act(job_id, operations.retry)
+        else:
+            connection, job = self._find(job_id)
+            number = connection.read(lambda store: journals.find_step(store, job, from_step))
+            retry = partial(operations.retry_from, number=number)
+            while not lookup.act_on_job(connection, job_id, retry):
+                pass
         self.run_inline_jobs()
 
     def cancel(self, job_id: str) -> None:

@@ -64,9 +64,9 @@ class Producer:
         held = hold_back(submission.plans) if response and not response.is_sent else None
         if self._extensions:  # an App that has none is spared the cost of a `with`
             with self.wrapped(submission):
-                receipts, is_stored = self._store(connection, submission, tx, run)
+                receipts, is_stored = self.store(connection, submission, tx, run)
         else:
-            receipts, is_stored = self._store(connection, submission, tx, run)
+            receipts, is_stored = self.store(connection, submission, tx, run)
         if is_stored and connection.inline:
             connection.inline.run_submitted(submission)
         if response and held is not None and not any(each.duplicate for each in receipts):
@@ -77,6 +77,11 @@ class Producer:
         self, items: Items[H], options: CallOptions, tx: object, id: str | None, hold: bool
     ) -> list[H]:
         send = partial(self.send, items, options, given_id=id, hold=hold)
+        sent: list[H] = await self.in_sync_code(send, tx)
+        return sent
+
+    async def in_sync_code(self, send: Callable[..., H], tx: object) -> H:
+        """Call `send` with the transaction to join, without blocking the event loop."""
         transaction = self._transaction(tx, lambda each: each.open_transactions())
         if transaction is None or transaction.is_bound_to_thread:
             refusal = None
@@ -85,14 +90,15 @@ class Producer:
             except ConfigurationError as error:
                 refusal = error  # unless sync code finds a transaction that it can join
 
-            def in_sync_code() -> list[H]:
+            def in_other_thread() -> H:
                 found = self._transaction(tx, lambda each: each.thread_transactions())
                 if found is None and refusal is not None:
                     raise refusal
                 return send(found or False)
 
             offload = next((each.offload for each in self._extensions if each.offload), None)
-            return await (offload(in_sync_code) if offload else in_thread(in_sync_code))
+            sent: H = await (offload or in_thread)(in_other_thread)
+            return sent
         from jobkeel.transactions import async_bridge
 
         return await async_bridge.serve(transaction, lambda run: send(transaction, run=run))
@@ -105,7 +111,7 @@ class Producer:
                     stack.enter_context(manager)
             yield
 
-    def _store(
+    def store(
         self, connection: Connection, submission: Submission, tx: object, run: Run | None
     ) -> tuple[list[Receipt], bool]:
         """Return the receipts, and whether it is stored already."""
@@ -131,6 +137,9 @@ class Producer:
     def close(self) -> None:
         for joiner in list(self._joiners.values()):
             joiner.close()
+
+    def has_transaction(self, tx: object) -> bool:
+        return self._to_join(tx) is not None
 
     def _to_join(self, tx: object) -> Transaction | None:
         found = self._transaction(tx, lambda e: (*e.open_transactions(), *e.thread_transactions()))

@@ -31,6 +31,7 @@ from jobkeel.policy.keys import KEY
 
 if TYPE_CHECKING:
     from jobkeel.definitions.registry import Registry
+    from jobkeel.definitions.step import Step
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -39,6 +40,8 @@ Hook = TypeVar("Hook", bound="Callable[[JobInfo], object]")
 
 class Runner(Protocol):
     def call_directly(self, job: "Job[..., Any]", args: Any, kwargs: dict[str, Any]) -> Any: ...
+
+    def call_step(self, step: "Step[..., Any]", args: Any, kwargs: dict[str, Any]) -> Any: ...
 
     def current_failure(self) -> JobInfo | None: ...
 

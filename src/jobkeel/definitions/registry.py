@@ -13,10 +13,13 @@ from jobkeel.definitions.identity import Definition, name_for
 from jobkeel.definitions.job import AsyncJob, Job, Owner
 from jobkeel.definitions.limits import DeclaredLimits
 from jobkeel.definitions.options import JobOptions
+from jobkeel.engine.connection import Connection
 from jobkeel.errors import ConfigurationError, JobkeelError
+from jobkeel.handles.known import SignalSender
 from jobkeel.model.carried import Carried
 from jobkeel.model.lanes import ReadyLane
 from jobkeel.model.records import Record
+from jobkeel.model.signature import Signature
 from jobkeel.policy import lifecycle
 
 AnyJob = Job[..., Any]
@@ -28,8 +31,12 @@ class Route(NamedTuple):
 
 
 class Registry:
+    signals: SignalSender  # its App sets these two, for handles and snapshots
+    connection: Callable[[str | None], Connection]
+
     def __init__(self) -> None:
         self.by_name: dict[str, AnyJob] = {}  # aliases too
+        self.steps: dict[str, Signature] = {}  # to show their results with their types
         self.built_in: set[str] = set()
         self.hooks: list[str] = []  # for every job
         self.get = self.by_name.get

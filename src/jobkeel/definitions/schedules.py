@@ -9,7 +9,7 @@ from jobkeel.definitions.enqueueable import Enqueueable
 from jobkeel.definitions.workflows import Composite
 from jobkeel.engine.connection import Connection
 from jobkeel.errors import ConfigurationError
-from jobkeel.handles.info import moment
+from jobkeel.handles.showing import moment
 from jobkeel.model import checks
 from jobkeel.model.checks import Duration
 from jobkeel.model.ids import digest

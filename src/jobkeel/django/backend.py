@@ -14,7 +14,8 @@ from django.utils import timezone
 
 from jobkeel.django.application import app
 from jobkeel.errors import ConfigurationError, JobNotFound, Release
-from jobkeel.handles.info import ErrorInfo, JobInfo
+from jobkeel.handles.info import JobInfo
+from jobkeel.handles.showing import ErrorInfo
 from jobkeel.model.records import State
 from jobkeel.runtime.context import current
 

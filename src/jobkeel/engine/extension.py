@@ -9,6 +9,7 @@ from msgspec import Raw
 
 from jobkeel.engine.transaction import Transaction
 from jobkeel.model.plans import Submission
+from jobkeel.model.records import Record
 from jobkeel.policy.unit_of_work import UnitOfWork
 
 if TYPE_CHECKING:
@@ -76,6 +77,10 @@ class Extension:
     offload: Callable[[Callable[[], Any]], Awaitable[Any]] | None = None  # in place of `in_thread`
 
     def around_enqueue(self, submission: Submission) -> AbstractContextManager[object] | None:
+        return None
+
+    def around_step(self, job: Record, step: str) -> AbstractContextManager[object] | None:
+        """For a step that runs and is saved. One that is saved already only returns."""
         return None
 
     def open_transactions(self) -> Iterable[Transaction]:

@@ -8,7 +8,8 @@ from jobkeel.engine.asyncify import asyncify, in_thread
 from jobkeel.engine.connection import Connection
 from jobkeel.errors import BatchNotFound, JobFailed, JobNotFound, ResultTimeout, StoreUnavailable
 from jobkeel.handles import lookup
-from jobkeel.handles.info import BatchInfo, JobInfo, KnownJob, KnownJobs
+from jobkeel.handles.info import BatchInfo, JobInfo
+from jobkeel.handles.known import KnownJob, KnownJobs, Sent
 from jobkeel.handles.results import BatchResults
 from jobkeel.handles.selection import cancel_matching
 from jobkeel.model import checks, parts
@@ -127,6 +128,20 @@ class Handle(BaseHandle, Generic[R]):
 
     def cancel(self) -> None:
         lookup.act_on_job(self.connection, self.info().id, operations.cancel)
+
+    def signal(
+        self, name: str, value: object = None, *, tx: object = None, key: str | None = None
+    ) -> None:
+        """Send a value to the job's `receive`. For 24 hours, the same `key` sends nothing more."""
+        self._registry.signals.send(self._sent(name, value, key), tx)
+
+    async def asignal(
+        self, name: str, value: object = None, *, tx: object = None, key: str | None = None
+    ) -> None:
+        await self._registry.signals.asend(self._sent(name, value, key), tx)
+
+    def _sent(self, name: str, value: object, key: str | None) -> Sent:
+        return Sent(self.id, name, value, key, self.connection, self._job.encrypted)
 
     def result(self, timeout: Duration | None = None) -> R:
         """Wait for the job. Raises `JobFailed` unless it succeeds, or `TimeoutError`."""

@@ -4,63 +4,23 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import asdict, dataclass
 from datetime import UTC, datetime
-from typing import Any, Protocol, Self
+from functools import cached_property
+from typing import Any, Self
 
 from msgspec import Raw, json
 
+from jobkeel.engine.asyncify import in_thread
 from jobkeel.engine.connection import DEFAULT
 from jobkeel.errors import JobkeelError
-from jobkeel.model.carried import Carried, public_context
-from jobkeel.model.encryption import unseal, unseal_text
+from jobkeel.handles.known import KnownJobs
+from jobkeel.handles.showing import HIDDEN, ErrorInfo, Reveal, as_json, decrypt, hide, moment
+from jobkeel.handles.steps import StepInfo, Timeline
+from jobkeel.model.carried import public_context
+from jobkeel.model.encryption import unseal
 from jobkeel.model.lanes import line_of, parameter_names
-from jobkeel.model.records import NULL, Ending, ErrorRecord, Limit, Record, State
-from jobkeel.model.signature import Signature
+from jobkeel.model.records import NULL, Ending, Limit, Record, State, Wait
 from jobkeel.policy import groups
-
-HIDDEN = "<encrypted>"
-_SEALED = "gAAAAA"  # how every Fernet token starts
-Reveal = Callable[[str], str]
-
-
-class KnownJob(Protocol):
-    signature: Signature
-
-
-class KnownJobs(Protocol):
-    """The registry, as far as it is needed to decode arguments and results."""
-
-    carried: Carried
-
-    @property
-    def get(self) -> Callable[[str], KnownJob | None]: ...
-
-
-def moment(timestamp: float | None) -> datetime | None:
-    return None if timestamp is None else datetime.fromtimestamp(timestamp, UTC)
-
-
-def _plain(value: object) -> Any:
-    return json.decode(json.encode(value))
-
-
-class ErrorInfo(str):
-    """An error as text, "ValueError: why", with its parts as attributes."""
-
-    type: str
-    message: str
-    traceback: str
-
-    @classmethod
-    def of(cls, error: ErrorRecord | None, reveal: Reveal) -> Self | None:
-        if error is None:
-            return None
-        message = reveal(error.message)
-        info = cls(ErrorRecord(error.type, message))
-        info.type, info.message, info.traceback = error.type, message, reveal(error.traceback)
-        return info
-
-    def to_dict(self) -> dict[str, str]:
-        return {"type": self.type, "message": self.message, "traceback": self.traceback}
+from jobkeel.policy.waits import wait_of
 
 
 @dataclass(frozen=True)
@@ -82,7 +42,7 @@ class AttemptInfo:
         times = {"started": self.started, "finished": self.finished}
         fields = {"number": self.number, "outcome": self.outcome, "worker": self.worker}
         error = self.error.to_dict() if self.error else None
-        return {**_plain(fields | times), "error": error}
+        return {**as_json(fields | times), "error": error}
 
 
 class JobInfo:
@@ -113,6 +73,7 @@ class JobInfo:
         self.finished = moment(record.finished)
         latest = record.attempts[-1].started if record.attempts and not record.worker else None
         self.started = moment(record.started or latest)
+        self.parent_id = record.parent and record.parent.job
         self.batch_id = _group_id(record, groups.BATCH)
         self.chain_id = _group_id(record, groups.CHAIN)
 
@@ -178,11 +139,24 @@ class JobInfo:
         """The runs that have ended, oldest first: the latest 100."""
         return self._attempts(self._decrypt)
 
+    @cached_property
+    def steps(self) -> list[StepInfo]:
+        """Its steps, waits and children, in order. They are read when this is first used."""
+        if self._record.journal is None:
+            return []
+        connection = self._registry.connection(self.connection)
+        return Timeline(self._record, connection, self._registry).read()
+
+    async def asteps(self) -> list[StepInfo]:
+        return await in_thread(lambda: self.steps)
+
     @property
     def waiting_for(self) -> str | None:
         """Why a waiting job waits."""
         if self.state is not State.WAITING:
             return None
+        if wait := wait_of(self._record):
+            return _describe(wait)
         for limit in self._record.limits:
             if limit == self._waits_at or self._record.lane.startswith(line_of(limit.gate, "")):
                 what = "breaker" if limit.kind == "breaker" else f"{limit.kind} limit"
@@ -203,13 +177,10 @@ class JobInfo:
         ]
 
     def _hide(self, text: str) -> str:
-        return HIDDEN if self.record.encrypted and text.startswith(_SEALED) else text
+        return hide(text) if self.record.encrypted else text
 
     def _decrypt(self, text: str) -> str:
-        if self._hide(text) is HIDDEN:
-            with suppress(JobkeelError):
-                return unseal_text(text).decode()
-        return self._hide(text)
+        return decrypt(text) if self.record.encrypted else text
 
     def _shown(self, data: Raw) -> Any:
         return HIDDEN if self.record.encrypted and bytes(data) != b"null" else json.decode(data)
@@ -229,11 +200,11 @@ class JobInfo:
         """Plain JSON for listings."""
         names = (
             "id name queue connection priority state tags worker created due started finished "
-            "progress waiting_for batch_id chain_id correlation_id"
+            "progress waiting_for batch_id chain_id parent_id correlation_id"
         )
         error, message = self.public_error, self.record.progress_message
         return {
-            **_plain({name: getattr(self, name) for name in names.split()}),
+            **as_json({name: getattr(self, name) for name in names.split()}),
             "progress_message": message and self._hide(message),
             "args": self._shown(self.record.args),
             "context": self.public_context,
@@ -241,6 +212,15 @@ class JobInfo:
             "error": error.to_dict() if error else None,
             "attempts": [attempt.to_dict() for attempt in self._attempts(self._hide)],
         }
+
+
+def _describe(wait: Wait) -> str:
+    reasons = [f"the signal {name!r}" for name in wait.signals]
+    reasons += ["its child jobs"] if wait.children else []
+    until = f"{moment(wait.until):%Y-%m-%d %H:%M:%S} UTC" if wait.until else ""
+    if not reasons:
+        return f"the end of its sleep, at {until}"
+    return " or ".join(reasons) + (f", until {until}" if until else "")
 
 
 def _group_id(record: Record, prefix: str) -> str | None:
@@ -289,5 +269,5 @@ class BatchInfo:
         )
 
     def to_dict(self) -> dict[str, Any]:
-        plain: dict[str, Any] = _plain(asdict(self))
+        plain: dict[str, Any] = as_json(asdict(self))
         return plain

@@ -1,24 +1,28 @@
 """Finding one job or batch. Only the given connections are searched, as ids may repeat."""
 
+from collections.abc import Callable
 from functools import partial
+from typing import TypeVar
 
 from jobkeel.engine.connection import Connection
 from jobkeel.errors import BatchNotFound, JobNotFound
-from jobkeel.handles.info import BatchInfo, JobInfo, KnownJobs
-from jobkeel.handles.selection import Action
+from jobkeel.handles.info import BatchInfo, JobInfo
+from jobkeel.handles.known import KnownJobs
 from jobkeel.model import checks
-from jobkeel.model.records import State
+from jobkeel.model.records import Record, State
 from jobkeel.policy import groups, operations, turns
 from jobkeel.policy.unit_of_work import UnitOfWork
 
+T = TypeVar("T")
 
-def act_on_job(connection: Connection, job_id: str, action: Action) -> None:
-    def decide(unit: UnitOfWork) -> None:
+
+def act_on_job(connection: Connection, job_id: str, action: Callable[[UnitOfWork, Record], T]) -> T:
+    def decide(unit: UnitOfWork) -> T:
         if (record := unit.job(job_id)) is None:
             raise JobNotFound(f"Job {job_id!r} has just been deleted.")
-        action(unit, record)
+        return action(unit, record)
 
-    connection.transact(decide)
+    return connection.transact(decide)
 
 
 def find_job(connection: Connection, registry: KnownJobs, job_id: str) -> JobInfo | None:

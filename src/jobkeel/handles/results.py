@@ -10,7 +10,7 @@ from jobkeel.engine.asyncify import in_thread
 from jobkeel.engine.connection import Connection
 from jobkeel.errors import BatchNotFound, JobNotFound
 from jobkeel.handles import lookup
-from jobkeel.handles.info import KnownJobs
+from jobkeel.handles.known import KnownJobs
 from jobkeel.model.changes import Query
 from jobkeel.model.encryption import unseal
 from jobkeel.model.records import Part, Previous, Record, State

@@ -15,7 +15,7 @@ from jobkeel.handles.info import JobInfo
 from jobkeel.model import checks
 from jobkeel.model.changes import CHUNK, Query, Reader
 from jobkeel.model.checks import Duration
-from jobkeel.model.records import UNFINISHED, Part, Record, State, tag_label
+from jobkeel.model.records import UNFINISHED, Part, Record, State, parent_label, tag_label
 from jobkeel.policy import groups, lifecycle, operations
 from jobkeel.policy.unit_of_work import UnitOfWork
 
@@ -37,6 +37,7 @@ class Filters(TypedDict, total=False):
     tag: str | None
     batch: str | None
     chain: str | None
+    parent: str | None
     older_than: Duration | None  # since it finished or, if it has not, since it was enqueued
     newer_than: Duration | None
     connection: str | None
@@ -67,15 +68,16 @@ def _states(given: str | Iterable[str] | None, default: tuple[State, ...]) -> tu
 def query_for(filters: Filters, default: tuple[State, ...], connection: Connection) -> Query:
     if unknown := filters.keys() - Filters.__annotations__.keys():
         raise ConfigurationError(f"Unknown filter {min(unknown)!r}")
-    for key in ("queue", "tag", "batch", "chain"):
+    for key in ("queue", "tag", "batch", "chain", "parent"):
         if not isinstance(value := filters.get(key), str | None):
             raise ConfigurationError(f"{key} must be a string, got {value!r:.80}")
     name = next(iter(_names(filters.get("name"))), None)
     tag, batch, chain = filters.get("tag"), filters.get("batch"), filters.get("chain")
     given = {tag_label(""): tag, groups.BATCH: batch, groups.CHAIN: chain}
+    given[parent_label("")] = filters.get("parent")
     labels = [prefix + value for prefix, value in given.items() if value is not None]
     if len(labels) > 1:
-        raise ConfigurationError("Filter by one of tag, batch and chain")
+        raise ConfigurationError("Filter by one of tag, batch, chain and parent")
     texts = [text for text in (filters.get("queue"), name, *labels) if text is not None]
     age = filters.get("older_than")
     before = None if age is None else connection.clock.now() - checks.seconds(age, "older_than")

@@ -14,6 +14,7 @@ SEPARATOR = "\x1f"
 READY_PREFIX = "r"
 READY_END = "s"  # ready lanes, and no others, sort from READY_PREFIX up to this
 SCHEDULED = "t"
+SUSPENDED = "z"  # those that also wait for a time stand in SCHEDULED
 LINE_PREFIX = "l"
 LONGEST_PARAMETERS = 1000  # bytes; they are part of a lane, which stores index
 

@@ -5,7 +5,7 @@ from typing import Literal
 
 from msgspec import Raw, Struct
 
-from jobkeel.model.records import NULL, Ending, ErrorRecord, Record
+from jobkeel.model.records import NULL, Ending, ErrorRecord, Record, Wait
 
 
 class Inherited(Struct, frozen=True, omit_defaults=True):
@@ -64,6 +64,13 @@ def drafts(plans: list[Plan]) -> Iterator[Record]:
             yield from drafts(plan.members)
 
 
+class Signal(Struct, frozen=True):
+    job: str
+    name: str
+    value: Raw
+    encrypted: bool
+
+
 class Submission(Struct, omit_defaults=True):
     """Everything that one enqueue stores. It can be encoded, to wait in an outbox."""
 
@@ -72,6 +79,7 @@ class Submission(Struct, omit_defaults=True):
     key: str | None = None  # for 24 hours, a submission with the same key stores nothing
     fingerprint: str = ""  # tells a replay of the key from its reuse for something else
     keep_duplicates: bool = False  # store them as skipped, as the caller already has their ids
+    signal: Signal | None = None  # in place of plans
 
 
 class Receipt(Struct, array_like=True, gc=False):
@@ -98,3 +106,5 @@ class Outcome(Struct, array_like=True, omit_defaults=True, gc=False):
     progress: tuple[float, str | None] | None = None
     additions: tuple[Addition, ...] = ()
     unknown_fields: tuple[str, ...] = ()  # why it was returned: this worker's code lacks them
+    wait: Wait | None = None
+    has_saved: bool = False  # the run wrote to the store itself, so its record may have changed

@@ -37,6 +37,7 @@ class Ending(StrEnum):
     FAILED = "failed"
     TIMED_OUT = "timed_out"
     RELEASED = "released"
+    SUSPENDED = "suspended"  # it waits for a time, a signal or its children
     SKIPPED = "skipped"
     CANCELLED = "cancelled"
     CRASHED = "crashed"  # its process died, and ran nothing else
@@ -123,6 +124,39 @@ class Previous(Struct, frozen=True, array_like=True, omit_defaults=True, gc=Fals
     batch: str | None = None  # the key of a batch, whose members' results stand for the result
 
 
+class Awaited(Struct, frozen=True, array_like=True, gc=False):
+    """The children of one `gather`. The parent watches one at a time, so few endings write it."""
+
+    watched: str
+    numbers: tuple[tuple[int, int], ...]  # runs of their entries' numbers: the first and the last
+
+
+class Wait(Struct, frozen=True, omit_defaults=True, gc=False):
+    """What a suspended job waits for. Any one of these wakes it."""
+
+    until: float | None = None
+    signals: tuple[str, ...] = ()
+    children: tuple[Awaited, ...] = ()
+
+
+class Journal(Struct, frozen=True, omit_defaults=True, gc=False):
+    """What a job's record says of its steps, signals and children. They are kept in cells."""
+
+    id: str
+    wait: Wait | None = None
+    has_children: bool = False
+    child_broke: bool = False  # during the present run, so it must not wait without looking
+    unreceived: int = 0  # signals
+    last_signal: int = 0  # the place in line of the latest
+    retried: float = 0.0  # when it was last retried by hand
+
+
+class Parent(Struct, frozen=True, array_like=True, gc=False):
+    job: str
+    journal: str
+    number: int  # of the child's entry there
+
+
 class Record(
     Struct, omit_defaults=True, forbid_unknown_fields=True, gc=False, tag="job", tag_field="is"
 ):
@@ -144,6 +178,7 @@ class Record(
     hooks: tuple[str, ...] = ()
     places: tuple[Place, ...] = ()  # outermost first
     workflow: str | None = None  # for a callback: the outermost group, whose results it may read
+    parent: Parent | None = None
     own_options: tuple[str, ...] = ()  # until it is stored: those that beat its workflow's
 
     # What the job learns through current()
@@ -178,6 +213,7 @@ class Record(
     progress_message: str | None = None
 
     # Its history
+    journal: Journal | None = None
     result: Raw = NULL
     error: ErrorRecord | None = None
     attempts: tuple[Attempt, ...] = ()
@@ -197,12 +233,14 @@ class Record(
 
     @property
     def has_labels(self) -> bool:
-        return bool(self.places or self.tags or self.workflow or self.failure_group)
+        return bool(self.places or self.tags or self.workflow or self.failure_group or self.parent)
 
     @property
     def labels(self) -> list[str]:
         """The names under which a search finds it. Only that of its failure ever changes."""
         labels = [place.group for place in self.places] + [tag_label(tag) for tag in self.tags]
+        if self.parent:
+            labels.append(parent_label(self.parent.job))
         if self.failure_group:
             labels.append(failure_label(self.failure_group))
         return [*labels, callback_label(self.workflow)] if self.workflow else labels
@@ -214,6 +252,10 @@ def callback_label(workflow: str) -> str:
 
 def failure_label(group: str) -> str:
     return f"failure:{group}"
+
+
+def parent_label(job_id: str) -> str:
+    return f"parent:{job_id}"
 
 
 def tag_label(tag: str) -> str:

@@ -9,14 +9,16 @@ from typing import NamedTuple
 
 from msgspec import Raw
 
-from jobkeel.model import parts
+from jobkeel.model import entries, parts
 from jobkeel.model.plans import Submission
 from jobkeel.model.records import Previous, Record
 from jobkeel.policy import (
+    children,
     early,
     gates,
     groups,
     http_quota,
+    journals,
     keys,
     leases,
     lines,
@@ -26,6 +28,7 @@ from jobkeel.policy import (
     rollups,
     schedules,
     shares,
+    signals,
     staging,
     submission,
     turns,
@@ -62,6 +65,10 @@ KINDS = (
     CellKind(groups.STEPS, dict[int, groups.Step]),
     CellKind(groups.CALLBACKS, dict[str, Record]),
     CellKind(groups.PREVIOUS, Previous),
+    CellKind(entries.ENTRY, entries.Entry),
+    CellKind(journals.SWEEP, str, journals.on_sweep_timers, is_slow=True),
+    CellKind(signals.NOTICE, signals.Notice, signals.on_notices),
+    CellKind(children.FAMILY, children.Sweep, children.on_family_timers, is_slow=True),
     CellKind(submission.ONCE, submission.Once, expire),
     CellKind(submission.DEFERRED, Submission, submission.on_deferred_timers, is_slow=True),
     CellKind(schedules.SCHEDULE, schedules.Cursor, schedules.on_cursor_timers),

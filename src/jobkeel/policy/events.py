@@ -7,12 +7,14 @@ from jobkeel.policy.unit_of_work import UnitOfWork
 
 EVENTS = frozenset(
     {"enqueued", "started", "retrying", "released", "rescued", "interrupted", "queue_busy"}
+    | {"suspended"}
     | {state.value for state in FINISHED}
 )
 _BY_ENDING = {
     Ending.FAILED: "retrying",
     Ending.TIMED_OUT: "retrying",
     Ending.RELEASED: "released",
+    Ending.SUSPENDED: "suspended",
     Ending.CRASHED: "rescued",
     Ending.LOST: "rescued",
     Ending.INTERRUPTED: "interrupted",

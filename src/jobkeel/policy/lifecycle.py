@@ -99,6 +99,9 @@ def finish(unit: UnitOfWork, job: Record, state: State, error: ErrorRecord | Non
     job.lane, job.rank, job.worker, job.cancelling = "", 0, None, False
     if job.places:
         groups.count(unit, job, pending=-1, ended=+1)
+    if job.parent or job.journal:
+        unit.relatives.append(job.id)
+        job.journal = job.journal and replace(job.journal, wait=None, child_broke=False)
     if state is _FAILED:
         job.failure_group = failures.group_of(job)
         for hook in unit.hooks_for(job):
@@ -167,5 +170,8 @@ def reopen(unit: UnitOfWork, stored: Record) -> Record:
     job.finished = job.expires = job.error = job.abandoned_by = job.retrying_since = None
     job.progress = job.progress_message = job.retry_until = None
     job.permits = ()
+    if job.journal:
+        unit.relatives.append(job.id)
+        job.journal = replace(job.journal, retried=unit.now)
     job.failures = job.releases = job.crashes = job.lost_runs = 0
     return job

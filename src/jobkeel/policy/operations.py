@@ -4,7 +4,7 @@ from msgspec import Struct
 
 from jobkeel.errors import BatchNotFound, WrongState
 from jobkeel.model.records import BROKEN, FINISHED, Record, State
-from jobkeel.policy import groups, keys, lifecycle
+from jobkeel.policy import groups, journals, keys, lifecycle
 from jobkeel.policy.unit_of_work import UnitOfWork
 
 CONTROL, RESTORE = "control", "restore"
@@ -95,6 +95,14 @@ def retry(unit: UnitOfWork, stored: Record) -> None:
     if retakes_key:
         keys.take(unit, job)
     lifecycle.admit(unit, job)
+
+
+def retry_from(unit: UnitOfWork, stored: Record, number: int) -> bool:
+    """Forget a chunk of the steps from this one on. After the last, retry and return True."""
+    is_last = stored.state not in BROKEN or journals.forget_from(unit, stored, number)
+    if is_last:
+        retry(unit, stored)
+    return is_last
 
 
 def cancel(unit: UnitOfWork, stored: Record) -> None:

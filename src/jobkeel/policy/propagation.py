@@ -1,14 +1,17 @@
-"""What follows from changed chains and batches, within the same atomic step."""
+"""What follows from changed chains, batches, parents and children, within the same atomic step."""
 
 from jobkeel.model.records import DEFAULT_KEEP
-from jobkeel.policy import batches, chains, groups, staging
+from jobkeel.policy import batches, chains, children, groups, journals, staging
 from jobkeel.policy.unit_of_work import UnitOfWork
 
 
 def propagate(unit: UnitOfWork) -> None:
     if unit.put_off:
         staging.write_pieces(unit)
-    while unit.unsettled:
+    while unit.unsettled or unit.relatives or unit.watching:
+        if unit.relatives or unit.watching:
+            children.settle(unit)
+            continue
         # Inner groups go first. So a batch queues its `then` before the chain around it moves on,
         # and a chain skips its later steps before the batch around it cancels what is left.
         deepest = max(unit.unsettled.values())
@@ -18,6 +21,8 @@ def propagate(unit: UnitOfWork) -> None:
                 groups.settle_counts(unit, key)
             else:
                 _settle_group(unit, key)
+    if unit.deleted:
+        journals.delete_with_jobs(unit, (unit.after[job_id] for job_id in unit.deleted))
 
 
 def _settle_group(unit: UnitOfWork, key: str) -> None:

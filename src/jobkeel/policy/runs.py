@@ -5,7 +5,7 @@ from msgspec.structs import replace
 from jobkeel.model.lanes import LONGEST_PARAMETERS, parameter_names
 from jobkeel.model.plans import Outcome
 from jobkeel.model.records import Attempt, Ending, ErrorRecord, Previous, Record, State
-from jobkeel.policy import groups, keys, lifecycle, submission
+from jobkeel.policy import children, groups, keys, lifecycle, submission, waits
 from jobkeel.policy.retry import CRASH_BUDGET, Retry
 from jobkeel.policy.unit_of_work import UnitOfWork
 
@@ -64,7 +64,10 @@ def conclude(unit: UnitOfWork, claimed: Record, outcome: Outcome, retry: Retry) 
             submission.add_from_job(unit, job, outcome.additions)
         _complete(unit, job, _SUCCEEDED, None)
     elif job.cancelling or ending is Ending.CANCELLED:
-        lifecycle.finish(unit, job, State.CANCELLED)
+        is_for_parent = job.parent is not None and job.error == children.PARENT_ENDED
+        lifecycle.finish(unit, job, State.CANCELLED, job.error if is_for_parent else None)
+    elif outcome.wait is not None:
+        waits.suspend(unit, job, outcome.wait)
     elif ending is Ending.SKIPPED:
         _complete(unit, job, State.SKIPPED, outcome.error)
     elif ending in _FAILURES:

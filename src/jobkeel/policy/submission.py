@@ -8,7 +8,7 @@ from jobkeel.errors import BatchNotFound, KeyReused
 from jobkeel.model.ids import digest
 from jobkeel.model.plans import Addition, Plan, Receipt, Submission, Workflow, drafts, inherit
 from jobkeel.model.records import Place, Previous, Record, State
-from jobkeel.policy import groups, keys, lifecycle, staging
+from jobkeel.policy import groups, keys, lifecycle, signals, staging
 from jobkeel.policy.groups import Batch, Chain, Step
 from jobkeel.policy.unit_of_work import UnitOfWork
 
@@ -45,6 +45,8 @@ def submit(unit: UnitOfWork, submission: Submission) -> list[Receipt]:
     lifecycle.preload(unit, islice(drafts(submission.plans), staging.MOST_AT_ONCE))
     taken = set() if submission.fresh else _taken_ids(unit, submission.plans)
     receipts = []
+    if submission.signal is not None:
+        signals.send(unit, submission.signal, is_accepted=submission.keep_duplicates)
     for plan in submission.plans:
         if plan.id in taken or plan.id in unit.after:
             receipts.append(Receipt(plan.id, duplicate=True))

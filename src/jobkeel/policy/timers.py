@@ -4,7 +4,7 @@ from msgspec import Raw
 
 from jobkeel.model.changes import CHUNK
 from jobkeel.model.lanes import SCHEDULED
-from jobkeel.policy import lifecycle
+from jobkeel.policy import lifecycle, waits
 from jobkeel.policy.cell_kinds import TIMERS
 from jobkeel.policy.operations import RESTORE, RestoreMarker
 from jobkeel.policy.unit_of_work import UnitOfWork
@@ -14,7 +14,10 @@ WHILE_RESTORING = 2.0
 
 def admit_due(unit: UnitOfWork, most: int = CHUNK) -> None:
     for stored in unit.stale_lane(SCHEDULED, most, until=unit.now):  # the next round gets the rest
-        lifecycle.make_ready(unit, unit.edit(stored))
+        if stored.journal and stored.journal.wait:
+            waits.wake(unit, stored)
+        else:
+            lifecycle.make_ready(unit, unit.edit(stored))
 
 
 def fire_timers(unit: UnitOfWork, keys: list[str]) -> None:

@@ -81,6 +81,8 @@ class UnitOfWork:
         self.hints = False  # workers should hear of it
         self.hooks_for: HooksFor = lambda job: job.hooks
         self.unsettled: dict[str, int] = {}  # cells whose changes may move jobs, with their depth
+        self.relatives: list[str] = []  # parents and children that it has ended or reopened
+        self.watching: list[str] = []  # jobs that it has suspended until their children end
         self.moved: dict[str, int] = {}  # by gate or group: each may move one chunk of jobs
         self.open_workflows: dict[str, bool] = {}  # answers that cost a search
         self.recheck: str | None = None  # the cell that lists the gates to look at again
@@ -150,6 +152,10 @@ class UnitOfWork:
 
     def job(self, job_id: str) -> Record | None:
         return self.jobs([job_id]).get(job_id)
+
+    def expect_job(self, known: Record) -> None:
+        """Have the commit check a job that was read earlier, or by a search."""
+        self._read_jobs.setdefault(known.id, self.before.get(known.id, known).token)
 
     def stale_jobs(self, ids: Iterable[str]) -> dict[str, Record]:
         wanted = list(ids)

@@ -1,5 +1,6 @@
 """What a running job knows about itself."""
 
+import os
 from collections.abc import Awaitable, Callable, Iterable
 from contextvars import ContextVar
 from datetime import datetime
@@ -8,44 +9,56 @@ from typing import Any, Literal, Protocol
 
 from jobkeel.client.listeners import Listeners
 from jobkeel.definitions.enqueueable import Enqueueable
-from jobkeel.definitions.job import Owner
 from jobkeel.definitions.options import Middleware, several
 from jobkeel.definitions.workflows import parts
 from jobkeel.engine.asyncify import asyncify
-from jobkeel.engine.connection import DEFAULT, Connection
+from jobkeel.engine.connection import DEFAULT
 from jobkeel.errors import ConfigurationError, JobkeelError
 from jobkeel.handles import lookup
-from jobkeel.handles.info import BatchInfo, JobInfo, moment
+from jobkeel.handles.info import BatchInfo, JobInfo
 from jobkeel.handles.results import BatchResults, decode_result
+from jobkeel.handles.showing import moment
 from jobkeel.model.encryption import seal_text
 from jobkeel.model.plans import Addition, Outcome
 from jobkeel.model.records import Previous, Record
 from jobkeel.policy import groups
 from jobkeel.policy.unit_of_work import cell_value
 from jobkeel.runtime.dependencies import Dependencies
+from jobkeel.runtime.failures import NotInJob
+from jobkeel.runtime.steps.durable import Durable
+from jobkeel.runtime.steps.run import RunsJobs, inside_step
 
 LONGEST_MESSAGE = 500
 running: "ContextVar[Context | None]" = ContextVar("jobkeel_running", default=None)
 
 
-class Host(Owner, Protocol):
+def _leave_steps_to_parent() -> None:
+    if running.get() is not None:
+        inside_step.set(True)
+
+
+if hasattr(os, "register_at_fork"):  # in a process that a job forks, steps are plain calls
+    os.register_at_fork(after_in_child=_leave_steps_to_parent)
+
+
+class Host(RunsJobs, Protocol):
     """What running a job needs of its App."""
 
     middleware: "list[Middleware[Context]]"
     dependencies: Dependencies
     listeners: Listeners
 
-    def connection(self, name: str | None = None) -> Connection: ...
-
     def complete(self, function: Callable[[], Awaitable[Outcome]]) -> Outcome: ...
 
 
-class Context:
+class Context(Durable):
     # Class-level defaults keep a context cheap to make, as there is one for every run.
     stopping = False  # the worker is shutting down, or is about to stop this job
     latest_progress: tuple[float, str | None] | None = None
     additions: tuple[Addition, ...] = ()
     arguments: dict[str, Any] | None = None
+
+    app: Host
 
     def __init__(
         self,
@@ -155,6 +168,11 @@ class Context:
     def add(
         self, where: Literal["batch", "prepend", "append"], items: Iterable[Enqueueable[Any]]
     ) -> None:
+        if inside_step.get():
+            raise ConfigurationError(
+                "A step cannot add to a chain or a batch, as a later run would not add it again. "
+                "Return what to add, and add it in the job's own code"
+            )
         connection, submission = self.app.producer.prepare(parts(items), {})
         own = self.app.connection(self.connection)
         if connection.name != DEFAULT and connection.address != own.address:
@@ -212,10 +230,6 @@ class CurrentBatch:
     ainfo = asyncify(info)
     aresults = results
     acancel = asyncify(cancel)
-
-
-class NotInJob(JobkeelError, LookupError):
-    """`current()` was called where no job is running."""
 
 
 def current() -> Context:

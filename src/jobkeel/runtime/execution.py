@@ -1,9 +1,8 @@
 """Running one job's code, and turning whatever it does into an outcome."""
 
-import traceback
-from collections.abc import Awaitable, Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from contextlib import AsyncExitStack, ExitStack, contextmanager
-from pathlib import Path
+from functools import partial
 from types import CoroutineType
 from typing import Any
 
@@ -12,27 +11,24 @@ from msgspec import Raw
 from jobkeel.definitions.calling import afinish, finish, refuse_generator
 from jobkeel.definitions.enqueueable import correlation_id
 from jobkeel.definitions.registry import AnyJob
+from jobkeel.definitions.step import AnyStep
 from jobkeel.engine.connection import DEFAULT
 from jobkeel.errors import Fail, JobkeelError, Release, Skip
 from jobkeel.handles.info import JobInfo
 from jobkeel.handles.results import NewerResult
 from jobkeel.model import checks
-from jobkeel.model.encryption import seal, seal_text, unseal
+from jobkeel.model.encryption import seal, unseal
 from jobkeel.model.plans import Outcome
-from jobkeel.model.records import NULL, Ending, ErrorRecord, Record
+from jobkeel.model.records import NULL, Ending, Record
 from jobkeel.model.references import ModelParameter
-from jobkeel.model.signature import UnknownFields
+from jobkeel.model.signature import Dependency, UnknownFields
 from jobkeel.runtime.context import Context, Host, current, running
 from jobkeel.runtime.context_managers import aenter, enter
+from jobkeel.runtime.failures import describe, leaves_of
+from jobkeel.runtime.steps.effects import aperform, perform
 
-LONGEST_MESSAGE, LONGEST_TRACEBACK = 2_000, 16_000
 _NOTHING: dict[str, Any] = {}
 _SUCCEEDED = Ending.SUCCEEDED  # before Python 3.12, looking up a member is slow
-_PACKAGE = str(Path(__file__).parent.parent)
-
-
-class Stopped(BaseException):
-    """Raised in a job that must stop now. It is not an `Exception`, so few handlers catch it."""
 
 
 def run(job: AnyJob, context: Context) -> Outcome:
@@ -58,9 +54,10 @@ def run(job: AnyJob, context: Context) -> Outcome:
             value = job.caller.call(arguments, _NOTHING, context.record.parameters)
             value = None if value is None else finish(value)
         final = True
-        return _success(job, context, value)
+        outcome = _success(job, context, value)
     except BaseException as error:
-        return _from_exception(job, context, error, final)
+        outcome = _from_exception(job, context, error, final)
+    return outcome if context.durable is None else perform(context.durable.end(outcome))
 
 
 async def arun(job: AnyJob, context: Context) -> Outcome:
@@ -86,9 +83,12 @@ async def arun(job: AnyJob, context: Context) -> Outcome:
         else:
             value = await afinish(job.caller.call(arguments, _NOTHING, context.record.parameters))
         final = True
-        return _success(job, context, value)
+        outcome = _success(job, context, value)
     except BaseException as error:
-        return _from_exception(job, context, error, final)
+        outcome = _from_exception(job, context, error, final)
+    if context.durable is not None:
+        return await aperform(context.durable.end(outcome))
+    return outcome
 
 
 def _wanted_models(
@@ -144,6 +144,22 @@ class DirectCalls:
 
         return within_context()
 
+    def call_step(self, step: AnyStep, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        invoke = partial(step.function, *args, **kwargs)
+        if needs := step.signature.dependencies:
+            needs = {name: need for name, need in needs.items() if name not in kwargs}
+            invoke = partial(self._ainject if step.is_async else self._inject, invoke, needs)
+        context = running.get()
+        return invoke() if context is None else context.call_step(step, args, kwargs, invoke)
+
+    def _inject(self, function: Callable[..., Any], needs: dict[str, Dependency]) -> Any:
+        with ExitStack() as stack:
+            return function(**self._app.dependencies.resolve(needs, stack, {}))
+
+    async def _ainject(self, function: Callable[..., Any], needs: dict[str, Dependency]) -> Any:
+        async with AsyncExitStack() as stack:
+            return await function(**await self._app.dependencies.aresolve(needs, stack, {}))
+
     async def _await_later(self, job: AnyJob, coroutine: Awaitable[Any], stack: ExitStack) -> Any:
         """Keep a sync job's context and dependencies for the coroutine that it returned."""
         with self._some_context(job), stack:
@@ -181,7 +197,7 @@ def _from_exception(job: AnyJob, context: Context, error: BaseException, final: 
     if isinstance(error, UnknownFields) and context.arguments is None:
         return Outcome(Ending.RETURNED, unknown_fields=error.paths)
     outcome = Outcome(Ending.FAILED, progress=context.latest_progress)
-    causes = _leaves(error)
+    causes = leaves_of(error)
     if newer := next((each for each in causes if isinstance(each, NewerResult)), None):
         return Outcome(Ending.RETURNED, unknown_fields=newer.paths)
     fatal: tuple[type[BaseException], ...] = (Fail, *job.fail_on)
@@ -202,49 +218,3 @@ def _from_exception(job: AnyJob, context: Context, error: BaseException, final: 
     outcome.final = final or isinstance(cause, fatal) or isinstance(error, fatal)
     outcome.error = describe(error, secret=context.record.encrypted, cause=cause)
     return outcome
-
-
-def _leaves(error: BaseException) -> list[BaseException]:
-    """The exceptions in a group, however deeply it is nested, or the one that is no group."""
-    leaves, pending = [], [error]
-    while pending:
-        if isinstance(each := pending.pop(), BaseExceptionGroup):
-            pending += reversed(each.exceptions)
-        else:
-            leaves.append(each)
-    return leaves
-
-
-def describe(
-    error: BaseException, *, secret: bool, cause: BaseException | None = None
-) -> ErrorRecord:
-    """The error as text that every store takes, whatever the exception does when it is shown.
-
-    A group is named after `cause` or its first exception, and its traceback shows them all.
-    """
-    leaves = _leaves(error)
-    cause = leaves[0] if cause is None else cause
-    kind, message, trace = _shorten(type(cause).__name__, 200), "", ""
-    try:
-        frames = error.__traceback__
-        while frames and frames.tb_frame.f_code.co_filename.startswith(_PACKAGE) and frames.tb_next:
-            frames = frames.tb_next
-        trace = "".join(traceback.format_exception(type(error), error, frames))
-        message = str(cause)
-        if len(leaves) > 1:
-            message = f"{message} (and {len(leaves) - 1} more)".lstrip()
-    except BaseException:
-        message = "(its message cannot be shown)"
-    message, trace = _shorten(message, LONGEST_MESSAGE), _shorten(trace, LONGEST_TRACEBACK)
-    if secret:
-        try:
-            message, trace = seal_text(message), seal_text(trace)
-        except JobkeelError as problem:
-            message, trace = str(problem), ""
-    return ErrorRecord(kind, message, trace)
-
-
-def _shorten(text: str, longest: int) -> str:
-    if len(text) > longest:
-        text = f"{text[: longest // 2]}\n[...]\n{text[-longest // 2 :]}"
-    return text.encode(errors="backslashreplace").decode()

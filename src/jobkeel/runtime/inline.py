@@ -25,6 +25,7 @@ from jobkeel.policy.unit_of_work import UnitOfWork
 from jobkeel.policy.visits import Request
 from jobkeel.runtime import execution, rekeying
 from jobkeel.runtime.context import Context, Host
+from jobkeel.runtime.steps.run import inside_step
 
 MOST_RERUNS = 100
 WORKER = "inline"
@@ -53,7 +54,7 @@ class Inline:
                 break
             time.sleep(0.001)  # another thread's drain took it
         for job in [*connection.whole(own), *ran]:
-            if job.state is State.FAILED:
+            if job.state is State.FAILED and job.parent is None:  # a parent may catch that
                 raise failure_of(JobInfo(job, app.registry, connection.name))
 
 
@@ -158,7 +159,8 @@ def _run(app: Host, connection: Connection, worker: InlineWorker, claimed: Recor
         worker.ended(claimed, stopped.ending)
         raise
     outcome.started, outcome.finished = started, connection.clock.now()
-    if claimed.runs >= MOST_RERUNS and outcome.ending in (Ending.FAILED, Ending.RELEASED):
+    is_endless = claimed.failures + claimed.releases >= MOST_RERUNS
+    if is_endless and outcome.ending in (Ending.FAILED, Ending.RELEASED):
         endless = ErrorRecord("TooManyRuns", f"still not done after {MOST_RERUNS} reruns")
         outcome.ending, outcome.final, outcome.error = Ending.FAILED, True, outcome.error or endless
     retry = options.retry_policy(job.options, options.Defaults())
@@ -176,6 +178,7 @@ def _conclude(unit: UnitOfWork, claimed: Record, outcome: Outcome, retry: Retry)
 def _execute(job: AnyJob, context: Context, connection: Connection) -> Outcome:
     _draining.set((*_draining.get(), connection))
     execution.enter_context(context)
+    inside_step.set(False)  # a step's code may be waiting for this job
     if job.is_async:
         outcome = context.app.complete(partial(execution.arun, job, context))
     else:

@@ -18,6 +18,7 @@ from jobkeel.policy.unit_of_work import UnitOfWork
 from jobkeel.runtime import execution
 from jobkeel.runtime.context import Context, Host
 from jobkeel.runtime.context_managers import enter
+from jobkeel.runtime.failures import describe
 
 PAGE = 200
 
@@ -67,7 +68,7 @@ def _make(
     except StoreError:
         raise
     except Exception as error:
-        return Outcome(Ending.FAILED, error=execution.describe(error, secret=record.encrypted))
+        return Outcome(Ending.FAILED, error=describe(error, secret=record.encrypted))
 
 
 def _from_arguments(context: Context, job: AnyJob) -> tuple[Limit, ...]:

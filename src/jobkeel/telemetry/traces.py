@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 from msgspec import json
@@ -17,7 +17,7 @@ from jobkeel.model.carried import public_context
 from jobkeel.model.plans import Plan, Submission
 from jobkeel.model.records import Record
 from jobkeel.runtime.context import Context
-from jobkeel.runtime.execution import Stopped, describe
+from jobkeel.runtime.failures import Stopped, Suspended, describe, leaves_of
 
 FLUSH_PATIENCE = 0.5  # well within the time that a stopped job has before it is killed
 _tracer = trace.get_tracer("jobkeel")
@@ -41,6 +41,10 @@ class Tracing(Extension):
         with _span(SpanKind.PRODUCER, attributes, secret=any(draft.encrypted for draft in drafts)):
             _hand_on(drafts)
             yield
+
+    def around_step(self, job: Record, step: str) -> AbstractContextManager[None]:
+        attributes = {"jobkeel.job.name": job.name, "jobkeel.step.name": step}
+        return _span(SpanKind.INTERNAL, attributes, secret=job.encrypted, name=f"step {step}")
 
 
 @contextmanager
@@ -107,11 +111,16 @@ def _attributes(operation: str, jobs: list[Record]) -> dict[str, Any]:
 
 @contextmanager
 def _span(
-    kind: SpanKind, attributes: dict[str, Any], *, secret: bool, links: Sequence[Link] = ()
+    kind: SpanKind,
+    attributes: dict[str, Any],
+    *,
+    secret: bool,
+    links: Sequence[Link] = (),
+    name: str = "",
 ) -> Iterator[None]:
     queue = attributes.get("messaging.destination.name", "")
     with _tracer.start_as_current_span(
-        f"{attributes['messaging.operation.name']} {queue}".rstrip(),
+        name or f"{attributes['messaging.operation.name']} {queue}".rstrip(),
         kind=kind,
         attributes=attributes,
         links=links,
@@ -125,7 +134,10 @@ def _span(
             span.set_attribute("jobkeel.job.outcome", outcome)
             raise
         except BaseException as error:
-            _record_failure(span, error, secret=secret)
+            if any(isinstance(each, Suspended) for each in leaves_of(error)):
+                span.set_attribute("jobkeel.job.outcome", "suspended")
+            else:
+                _record_failure(span, error, secret=secret)
             raise
 
 

@@ -16,7 +16,7 @@ from jobkeel.app.application import App
 from jobkeel.model.records import Record
 from jobkeel.runtime import execution
 from jobkeel.runtime.context import running
-from jobkeel.runtime.execution import Stopped
+from jobkeel.runtime.failures import Stopped
 from jobkeel.worker import protocol
 from jobkeel.worker.child.leftovers import Leftovers
 from jobkeel.worker.child.process_parts import of_loop

@@ -26,7 +26,7 @@ from jobkeel.model.plans import Outcome
 from jobkeel.model.records import Ending, Record
 from jobkeel.runtime import execution
 from jobkeel.runtime.context import Context, running
-from jobkeel.runtime.execution import Stopped
+from jobkeel.runtime.failures import Stopped, describe
 from jobkeel.worker import monkey_patching, protocol
 from jobkeel.worker.child.leftovers import Guard, Leftovers
 from jobkeel.worker.protocol import Assign, Message, Order, Report, Setup, frame
@@ -203,7 +203,7 @@ def _exit_code(outcome: Outcome) -> int:
 
 
 def failure(error: BaseException, record: Record) -> Outcome:
-    return Outcome(Ending.FAILED, error=execution.describe(error, secret=record.encrypted))
+    return Outcome(Ending.FAILED, error=describe(error, secret=record.encrypted))
 
 
 class SyncRunner(Runner):

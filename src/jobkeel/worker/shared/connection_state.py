@@ -103,6 +103,10 @@ class ConnectionState:
         self.to_claim.set()
         self.wake_upkeep()
 
+    def hurry_write(self) -> None:
+        if not self.to_write_now.is_set():  # asking is much cheaper than setting
+            self.to_write_now.set()
+
     def upkeep_event(self) -> threading.Event:
         """A new event, which every hint sets."""
         with self._lock:

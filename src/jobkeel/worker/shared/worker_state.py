@@ -251,6 +251,8 @@ class WorkerState:
         """A job has left the pools. Queue its outcome for its connection's writer."""
         job.outcome = outcome
         job.source.finished.append(job)
+        if outcome.has_saved:
+            job.outdated = True
         if outcome.error or len(outcome.result) > LARGE:
             job.weight = len(outcome.result)
             if outcome.error:  # a failure's hooks get a copy of the whole job
@@ -260,9 +262,10 @@ class WorkerState:
         if job.limits and not job.is_exclusive:
             job.source.released.append(job)
             job.source.to_claim.set()
-        is_awaited = job.record.places or job.record.key or (job.limits and job.is_exclusive)
-        if is_awaited and not job.source.to_write_now.is_set():
-            job.source.to_write_now.set()
+        record = job.record
+        is_awaited = record.places or record.key or record.parent or outcome.wait
+        if is_awaited or (job.limits and job.is_exclusive):
+            job.source.hurry_write()
         if outcome.ending is Ending.RETURNED:
             self._allowance += 1
             for field in outcome.unknown_fields:  # a lane's name does not show every field

@@ -18,7 +18,7 @@ from jobkeel.handles.info import JobInfo
 from jobkeel.policy.cell_kinds import QUICK_TIMERS, SLOW_TIMERS
 from jobkeel.policy.events import events
 from jobkeel.policy.unit_of_work import UnitOfWork
-from jobkeel.stores import pool
+from jobkeel.stores.pool import WORKER_SIZE, set_default_size
 from jobkeel.worker import monkey_patching, output
 from jobkeel.worker.logs import log_event
 from jobkeel.worker.options import WorkerOptions
@@ -47,7 +47,7 @@ class Supervisor:
     def __init__(self, app: App, options: WorkerOptions) -> None:
         monkey_patching.refuse_monkey_patching()
         output.drop_what_cannot_be_written()
-        pool.set_default_size(pool.WORKER_SIZE)
+        set_default_size(WORKER_SIZE)
         names = options.connections or (None,)
         connections = distinct(each for name in names for each in app.connections(name))
         if not (served := [each for each in connections if not each.inline]):

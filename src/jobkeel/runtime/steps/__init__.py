@@ -1,0 +1,1 @@
+"""Durable steps, as a running job meets them."""

@@ -1,0 +1,154 @@
+"""Writing to journals from the process that runs the jobs. Steps of many jobs share a commit."""
+
+import logging
+import threading
+import time
+from collections.abc import Callable
+from contextvars import Context
+from functools import partial
+from queue import SimpleQueue
+from typing import Any
+
+from jobkeel.engine.connection import Connection
+from jobkeel.errors import Conflict, SchemaError, StoreUnavailable
+from jobkeel.model import entries, parts
+from jobkeel.model.changes import CHUNK, CHUNK_BYTES
+from jobkeel.model.entries import Entry
+from jobkeel.model.records import Record
+from jobkeel.policy import journals, runs
+from jobkeel.policy.unit_of_work import UnitOfWork
+
+log = logging.getLogger("jobkeel")
+RETRY_PAUSE = 0.2
+Rule = Callable[[UnitOfWork, Record], list[Entry]]
+
+
+class Claim:
+    """One run's hold on its job."""
+
+    def __init__(self, record: Record) -> None:
+        self.claimed = record
+        self.journal = entries.journal_id(record)
+        # As the store has it. A record with large values came with those filled in.
+        self.stored: Record | None = None if parts.may_have_parts(record) else record
+        self.is_lost = False
+        self.is_over = False  # the run has ended, so nobody waits for its writes
+
+
+class Write:
+    """`numbers` are those of the entries that the rule saves, if it saves any."""
+
+    __slots__ = ("claim", "error", "numbers", "rule", "saved", "size", "waiter")
+
+    def __init__(self, claim: Claim, rule: Rule, numbers: list[int], size: int = 0) -> None:
+        self.claim, self.rule, self.numbers, self.size = claim, rule, numbers, size
+        self.saved: list[Entry] = []
+        self.error: Exception | None = None
+        self.waiter: Any = None  # a lock to release, or an asyncio future
+
+
+def commit(connection: Connection, writes: list[Write]) -> None:
+    """It waits through an outage, as the work of the steps would be lost otherwise."""
+    is_in_doubt = False
+    while writes := [write for write in writes if not write.claim.is_over]:
+        try:
+            decide = partial(_decide, writes=writes, is_in_doubt=is_in_doubt)
+            for claim, stored in connection.transact(decide)():
+                claim.stored, claim.is_lost = stored, stored is None
+            return
+        except (StoreUnavailable, SchemaError, Conflict) as error:
+            if not is_in_doubt:
+                log.warning("A step is not saved yet. %s Trying again.", error)
+            is_in_doubt = True
+            time.sleep(RETRY_PAUSE)
+        except Exception as error:
+            if len(writes) == 1:
+                writes[0].error = error
+            for write in writes if len(writes) > 1 else ():  # so that one spoils no other
+                commit(connection, [write])
+            return
+
+
+def _decide(
+    unit: UnitOfWork, writes: list[Write], is_in_doubt: bool
+) -> Callable[[], list[tuple[Claim, Record | None]]]:
+    is_again = is_in_doubt or unit.conflicts > 0
+    known = {write.claim: None if is_again else write.claim.stored for write in writes}
+    # The commit checks the jobs that are still claimed, and a lost claim stays lost.
+    current = unit.stale_jobs(claim.claimed.id for claim, job in known.items() if job is None)
+    for claim, job in known.items():
+        if job is None and runs.is_same_run(claim.claimed, job := current.get(claim.claimed.id)):
+            known[claim] = job
+    if is_again:  # an earlier try may have lost only its reply
+        unit.load_cells(_keys(write)[0] for write in writes if write.numbers)
+    for write in writes:
+        if (job := known[write.claim]) is None:
+            continue
+        first = unit.stale_cell(_keys(write)[0], Entry) if is_again and write.numbers else None
+        if first is not None:
+            unit.load_cells(keys := _keys(write))
+            write.saved = [each for key in keys if (each := unit.stale_cell(key, Entry))]
+        else:
+            unit.expect_job(job)
+            write.saved = write.rule(unit, unit.after.get(job.id, job))
+    return lambda: [(claim, job and unit.after.get(job.id, job)) for claim, job in known.items()]
+
+
+def _keys(write: Write) -> list[str]:
+    return [entries.entry_key(write.claim.journal, number) for number in write.numbers]
+
+
+class Saver:
+    """A thread that commits whatever has gathered while its last commit was under way."""
+
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
+        self._writes: SimpleQueue[Write] = SimpleQueue()
+        self.put = self._writes.put
+        thread = threading.Thread(target=self._serve, name="jobkeel-steps", daemon=True)
+        Context().run(thread.start)  # it belongs to no job
+
+    def _serve(self) -> None:
+        while True:
+            writes = [self._writes.get()]
+            size, count = writes[0].size, len(writes[0].numbers)
+            while not self._writes.empty() and size < CHUNK_BYTES and count < CHUNK:
+                writes.append(write := self._writes.get())
+                size, count = size + write.size, count + len(write.numbers)
+            commit(self._connection, writes)
+            _wake(writes)
+
+
+def _wake(writes: list[Write]) -> None:
+    futures: dict[Any, list[Any]] = {}
+    for write in writes:
+        if hasattr(write.waiter, "release"):
+            write.waiter.release()
+        else:
+            futures.setdefault(write.waiter.get_loop(), []).append(write.waiter)
+    for loop, waiting in futures.items():
+        try:
+            loop.call_soon_threadsafe(_resolve, waiting)
+        except RuntimeError:  # the loop was a job's own, and has closed
+            continue
+
+
+def _resolve(futures: list[Any]) -> None:
+    for future in futures:
+        if not future.done():
+            future.set_result(None)
+
+
+_savers: dict[Connection, Saver] = {}
+_starting = threading.Lock()
+
+
+def saver_for(connection: Connection) -> Saver:
+    with _starting:
+        if connection not in _savers:
+            _savers[connection] = Saver(connection)
+        return _savers[connection]
+
+
+def saving(saved: list[Entry]) -> Rule:
+    return partial(journals.save, saved=saved)
