@@ -40,6 +40,7 @@ class Claimer:
         self.limits = Limits(services, self._lanes.served)
         self._began = services.connection.clock.now()
         self._pause = self._reconcile_at = self._looked = self._read_lanes = 0.0
+        self._reconciled = monotonic()
         self._claimed = self._fell_short = False
         self._run_times: dict[Pool, float | None] = {}  # of the pools that last had work
 
@@ -49,7 +50,9 @@ class Claimer:
         state.to_claim.clear()
         now = monotonic()
         self._pause = 0.0  # if this fails, the next try need not wait
-        if state.doubt_until is not None and now >= self._reconcile_at:
+        # A failover can undo a stored outcome. The job is then this worker's again, unknown to it.
+        is_routine = now - self._reconciled > self._worker.app.lease
+        if is_routine or (state.doubt_until is not None and now >= self._reconcile_at):
             self._return_unknown_claims()
         looked = None
         try:
@@ -195,6 +198,7 @@ class Claimer:
         disown = partial(leases.disown, worker_id=self._worker.worker_id)
         state.connection.transact(partial(disown, known=state.known_claims()))
         state.end_doubt(began)
+        self._reconciled = began
         self._reconcile_at = min(state.doubt_until or 0.0, began + 1.0)
 
 
