@@ -20,7 +20,9 @@ EXPECTED = json.loads("""{"rows": 2, "columns": [
   {"name": "day", "type": "date", "non_empty": 2, "empty": 0,
    "min": "2026-01-31", "max": "2026-02-01"},
   {"name": "city", "type": "text", "non_empty": 1, "empty": 1,
-   "min_length": 6, "max_length": 6}]}""")
+   "min_length": 6, "max_length": 6}],
+  "read_as": {"encoding": "utf-8", "delimiter": ",",
+   "header_line": 1, "first_line": 2, "last_line": 3}}""")
 
 
 @pytest.fixture(autouse=True)
@@ -50,11 +52,12 @@ def test_results_come_in_the_order_of_the_files_and_failures_spare_the_rest():
 def test_the_table_shows_exact_figures_and_takes_flags():
     Path("a.csv").write_text("Title\n[red]n\tblank\n10000000000000000,01\t\n1\t\nfooter\n")
     flags = ["--delimiter", "tab", "--decimal-mark", ",", "--header-line", "2", "--last-line", "4"]
-    title, _, number, blank = invoke("csv", "a.csv", *flags).stdout.splitlines()
+    title, _, number, blank, how = invoke("csv", "a.csv", *flags).stdout.splitlines()
     assert title == "a.csv: 2 rows"
     exact = ["1", "10000000000000000.01", "10000000000000001.01"]
     assert number.split()[:6] == ["[red]n", "number", "0", *exact]
     assert blank.split() == ["blank", "text", "2"]
+    assert how.endswith("tab, with the header on line 2 and data on lines 3 to 4.")
 
 
 def test_each_option_is_a_flag_and_a_bad_one_is_wrong_usage():

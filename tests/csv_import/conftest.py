@@ -9,12 +9,17 @@ from jobkeel.csv_import.statistics import summarize
 
 @pytest.fixture(params=[blocks.BLOCK_BYTES, 1], ids=["one-block", "block-per-row"])
 def read(request, monkeypatch):
-    """Summarizes text or bytes. Where the blocks are cut must never change the outcome."""
+    """Summarizes text or bytes. Where the blocks are cut must never change the outcome.
+
+    `read_as` differs between files with the same statistics, so it is set aside as `read.how`.
+    """
     monkeypatch.setattr(blocks, "BLOCK_BYTES", request.param)
 
     def read(content, **options):
         data = content.encode() if isinstance(content, str) else content
-        return summarize(lambda: io.BytesIO(data), CsvOptions(**options))
+        result = summarize(lambda: io.BytesIO(data), CsvOptions(**options))
+        read.how = result.pop("read_as")
+        return result
 
     return read
 

@@ -1,6 +1,7 @@
 """The `csv` command."""
 
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -20,6 +21,7 @@ from jobkeel.app.application import App
 from jobkeel.cli import csv_app, output
 from jobkeel.cli.output import Styled, say
 from jobkeel.csv_import.options import CsvOptionError, CsvOptions
+from jobkeel.csv_import.wording import how_read
 from jobkeel.errors import JobkeelError, MissingExtra
 from jobkeel.handles.info import JobInfo
 from jobkeel.model.ids import new_id
@@ -41,6 +43,7 @@ POLL_INTERVAL = 0.03
 @click.option("--header-line", type=int, help="The line that names the columns; 0 for none.")
 @click.option("--first-line", type=int, help="Where the data starts.")
 @click.option("--last-line", type=int, help="Where the data ends.")
+@click.option("--totals", type=click.Choice(["skip", "count"]), help="For rows that hold sums.")
 @click.option("--max-columns", type=int, help="[default: 1000]")
 @click.option("--max-field-bytes", type=int, help="[default: 1048576]")
 @click.option("--processes", type=click.IntRange(1, 1000), help="[default: one for each core]")
@@ -89,7 +92,7 @@ def _in_flags(message: str) -> str:
     for name in CsvOptions.__struct_fields__:
         if "_" in name:
             message = message.replace(name, f"--{name.replace('_', '-')}")
-    return message
+    return re.sub(r"\b(totals)(?= to ')", r"--\1", message)
 
 
 def _store_url(folder: Path) -> str:
@@ -168,6 +171,7 @@ def _report(file: str, job: JobInfo, *, as_json: bool, is_first: bool) -> None:
         title = Styled(f"{file}: {counted(job.result['rows'], 'row')}", "bold cyan")
         headers = ["Column~", "Type", ">Empty", ">Min~", ">Max~", ">Sum~", ">Mean"]
         output.draw(output.plain(title), output.table(headers, map(_row, job.result["columns"])))
+        say(how_read(job.result["read_as"]))
 
 
 def _row(column: dict[str, Any]) -> list[object]:

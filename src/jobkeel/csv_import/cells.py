@@ -1,5 +1,6 @@
 """One block's cells of one column, with quick tests on all of them at once."""
 
+import re
 from collections.abc import Iterator
 from functools import cached_property
 from typing import Any, Self
@@ -7,12 +8,20 @@ from typing import Any, Self
 import pyarrow
 from pyarrow import compute
 
-MISSING = frozenset(
+_MISSING = frozenset(
     {"na", "n/a", "n.a.", "nan", "null", "none", "nil", "<na>", "\\n", "-", "--", "\N{EM DASH}"}
-    | {"\N{EN DASH}", "#n/a", "#div/0!", "#value!", "#ref!", "#num!", "#name?", "#null!"}
+    | {"\N{EN DASH}", "#n/a"}
 )
+_MISSING_ARRAY = pyarrow.array(sorted(_MISSING))
+# Spreadsheets translate their errors, but keep the shape: #DIV/0!, #WERT!, #¿NOMBRE?, #NV, Err:502.
+_ERROR = re.compile(r"#[¡¿]?[^\W\d_](?:[^\W\d]|[/. ]|/0)+[!?]?")
+_NUMBERED_ERROR = re.compile(r"[^\W\d]{3,} ?:5\d\d")
 
-_MISSING = pyarrow.array(sorted(MISSING))
+
+def is_missing(cell: str) -> bool:
+    if _ERROR.fullmatch(cell) and (cell.endswith(("!", "?")) or cell == cell.upper()):
+        return True
+    return cell.lower() in _MISSING or bool(_NUMBERED_ERROR.fullmatch(cell))
 
 
 class Cells:
@@ -98,7 +107,11 @@ class Cells:
     def without_missing(self) -> "Cells":
         if self.are_digits_and(".,-") and not (self.contain("-") and self._has_dashes()):
             return self
-        missing = compute.is_in(compute.ascii_lower(self.array), value_set=_MISSING)
+        missing = compute.is_in(compute.ascii_lower(self.array), value_set=_MISSING_ARRAY)
+        if self.contain("#") or self.contain(":"):
+            suspects = self.array.filter(compute.match_substring_regex(self.array, r"^#|:5\d\d$"))
+            if errors := list(filter(is_missing, Cells(suspects.unique()))):
+                missing = compute.or_(missing, compute.is_in(self.array, pyarrow.array(errors)))
         return Cells(self.array.filter(compute.invert(missing)))
 
     def _has_dashes(self) -> bool:

@@ -36,6 +36,11 @@ class Column:
     def proven_mark(self) -> DecimalMark | None:
         return self._marks[0] if len(self._numbers) == 1 else None
 
+    @property
+    def reading(self) -> tuple[DecimalMark, Numbers] | None:
+        """A way to read the column as numbers, if there is one."""
+        return next(iter(self._numbers.items()), None)
+
     def add(self, cells: Cells) -> None:
         cells = cells.without_blanks()
         if not cells:

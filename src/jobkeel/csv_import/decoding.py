@@ -12,9 +12,12 @@ from jobkeel.csv_import.options import CsvError
 
 CHUNK_BYTES = 128 * 1024
 SAMPLE_BYTES = 10 * 1024 * 1024
-# Given more code pages, chardet takes many Windows-1252 tables for one of them.
+# Unicode, and the code pages that Excel saves in. Each further one makes chardet misread more.
 # With "ascii" among them, a first accent beyond the sample is refused instead of misread.
-ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252")
+ENCODINGS = (
+    *("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be"),
+    *("cp1250", "cp1251", "cp1252", "cp1253", "cp1254", "gb18030", "cp932", "cp949", "big5"),
+)
 
 
 def detect_encoding(open_file: Callable[[], BinaryIO]) -> str:

@@ -7,7 +7,12 @@ from itertools import islice
 from typing import TextIO
 
 from jobkeel.csv_import.blocks import oversized_field, unclosed_quote
-from jobkeel.csv_import.header import find_header, is_value, refuse_second_header
+from jobkeel.csv_import.header import (
+    could_name_columns,
+    find_header,
+    is_value,
+    refuse_second_header,
+)
 from jobkeel.csv_import.options import CsvError, CsvOptions, is_delimiter
 from jobkeel.csv_import.records import Record, split_records
 
@@ -147,7 +152,7 @@ def _rank(records: list[Record]) -> tuple[int, ...] | None:
     is_table = mostly_fits and (fitting > 1 or start == 1 or table[0].after_blank)
     if not is_table and len(records[0].cells) == 1:
         return None
-    has_names = not all(map(is_value, table[0].filled))
+    has_names = could_name_columns(table[0])
     body = table[1:] or table
     is_clean = 2 * sum(map(_has_misplaced_marks, body)) < len(body)
     return mostly_fits, has_names, fitting > 1, is_clean, -start, fitting, width

@@ -18,17 +18,28 @@ _LONGEST = 100
 _LARGEST_EXPONENT = 307
 # Wide enough that no sum of numbers within the two bounds above is ever rounded.
 _EXACT = Context(prec=1000)
-_CURRENCIES = "$€£¥₹"
 _SPACES = " \N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}\N{THIN SPACE}"
 _APOSTROPHES = "'\N{RIGHT SINGLE QUOTATION MARK}"
 _MINUS = "\\-\N{MINUS SIGN}\N{EN DASH}"
+_SYMBOL = r"(?:R|US|CA?|AU?|NZ|HK|NT|MX)?\$|[€£¥￥₹₽₩₺₪₴₫฿₱₦元円원]|zł|Kč|руб\.?|грн\.?|лв\.?"  # noqa: RUF001
+# These count only with a space beside the number: "EUR100" is more likely a code.
+_ABBREVIATION = (
+    r"kr\.?|Fr\.|Ft|lei|TL|Rp|USD|EUR|GBP|CHF|JPY|CNY|INR|CAD|AUD|NZD|SEK|NOK|DKK|PLN|CZK|HUF|RON"
+    r"|RUB|UAH|TRY|BRL|MXN|ZAR|KRW|HKD|SGD"
+)
+# An accounting format pads the number with spaces, and shows zero as a dash beside the currency.
+_GAP = f"[{_SPACES}]*+"
+_BEFORE = rf"{_SYMBOL}|(?:{_ABBREVIATION})(?=[{_SPACES}])"
+_AFTER = rf"{_SYMBOL}|(?<=[{_SPACES}])(?:{_ABBREVIATION})"
+_DASH = f"[{_MINUS}\N{EM DASH}]"
+_ACCOUNTING_ZERO = re.compile(rf"({_BEFORE}){_GAP}{_DASH}|{_DASH}{_GAP}({_AFTER})")
 
 
 def _grammar(mark: str, group: str) -> re.Pattern[str]:
     return re.compile(
         rf"""
-        (?P<bracket>\()? (?P<sign>[+{_MINUS}])?
-        (?:[{_CURRENCIES}][{_SPACES}]?(?P<inner_sign>[{_MINUS}])?)?
+        (?P<bracket>\()? (?:(?P<sign>[+{_MINUS}]){_GAP})?
+        (?:(?P<before>{_BEFORE}){_GAP} (?:(?P<inner_sign>[{_MINUS}]){_GAP}|(?P<inner_bracket>\())?)?
         (?=[{mark}]?\d)
         (?P<whole>
             0 | (?!0)\d*
@@ -36,8 +47,9 @@ def _grammar(mark: str, group: str) -> re.Pattern[str]:
               (?:\d{{3}}(?P=group))* \d{{3}}
             | (?!0)\d\d? (?:[{group}]\d\d)+ ,\d{{3}} (?<=[{group}]\d{{3}})  # Indian: 12,34,567
         )
-        (?:[{mark}](?P<fraction>\d*))? (?:[eE](?P<exponent>[+-]?\d{{1,3}}))?
-        (?:[{_SPACES}]?(?P<unit>[%‰{_CURRENCIES}]))?
+        (?:[{mark}](?:{_DASH}{{1,2}}|(?P<fraction>\d*)))?  # 12,- is a whole amount
+        (?:[eE](?P<exponent>[+-]?\d{{1,3}}))? (?(inner_bracket)\))
+        (?:{_GAP}(?:(?P<unit>[%‰])|(?P<after>{_AFTER})))?
         (?P<trailing_sign>[{_MINUS}])? (?(bracket)\))
         """,
         re.VERBOSE | re.ASCII,
@@ -47,6 +59,7 @@ def _grammar(mark: str, group: str) -> re.Pattern[str]:
 _GRAMMARS = {".": _grammar(".", ","), ",": _grammar(",", ".")}
 _NOT_DIGIT = re.compile(r"\D")
 _FULL_WIDTH = {ord(character) + 0xFEE0: character for character in "0123456789+-."}
+_SIGNS = ("bracket", "sign", "inner_sign", "inner_bracket", "trailing_sign")
 _SHIFTS = {"%": 2, "‰": 3}
 
 
@@ -80,19 +93,29 @@ class Numbers:
 
 
 def parse_number(text: str, mark: DecimalMark) -> Decimal | None:
+    amount = _parse_amount(text, mark)
+    return amount[0] if amount else None
+
+
+def _parse_amount(text: str, mark: DecimalMark) -> tuple[Decimal, str | None] | None:
+    """The number and its currency."""
+    if len(text) > _LONGEST:
+        return None
     if not text.isascii():
         text = text.translate(_FULL_WIDTH)
-    match = _GRAMMARS[mark].fullmatch(text) if len(text) <= _LONGEST else None
+    match = _GRAMMARS[mark].fullmatch(text)
     if match is None:
-        return None
-    signs = "".join(filter(None, match.group("bracket", "sign", "inner_sign", "trailing_sign")))
-    if len(signs) > 1:
+        zero = _ACCOUNTING_ZERO.fullmatch(text)
+        return (Decimal(0), zero[1] or zero[2]) if zero else None
+    signs = "".join(filter(None, match.group(*_SIGNS)))
+    before, after = match.group("before", "after")
+    if len(signs) > 1 or (before and after and before != after):
         return None
     whole = match["whole"] if match["whole"].isdigit() else _NOT_DIGIT.sub("", match["whole"])
     exponent = int(match["exponent"] or 0) - _SHIFTS.get(match["unit"], 0)
     sign = "" if signs in ("", "+") else "-"
     number = Decimal(f"{sign}{whole}.{match['fraction'] or ''}e{exponent}")
-    return number if abs(number.adjusted()) <= _LARGEST_EXPONENT else None
+    return (number, before or after) if abs(number.adjusted()) <= _LARGEST_EXPONENT else None
 
 
 def read_numbers(cells: Cells, mark: DecimalMark) -> Numbers | None:
@@ -149,15 +172,17 @@ def _has_leading_zero(cells: Cells) -> bool:
 
 
 def _read_one_by_one(cells: Cells, mark: DecimalMark) -> Numbers | None:
-    numbers = []
+    numbers, currencies = [], set()
     total = Decimal(0)
     for text in cells:
-        number = parse_number(text, mark)
-        if number is None:
+        amount = _parse_amount(text, mark)
+        if amount is None:
             return None
+        number, currency = amount
         numbers.append(number)
         total = _EXACT.add(total, number)
-    currencies = frozenset(filter(cells.contain, _CURRENCIES))
+        if currency:
+            currencies.add(currency)
     if len(currencies) > 1:
         return None
-    return Numbers(len(numbers), min(numbers), max(numbers), total, currencies)
+    return Numbers(len(numbers), min(numbers), max(numbers), total, frozenset(currencies))

@@ -8,6 +8,7 @@ from jobkeel.errors import JobkeelError
 
 DecimalMark = Literal[".", ","]
 DateOrder = Literal["dmy", "mdy", "ymd"]
+TotalsRule = Literal["skip", "count"]
 
 
 class CsvError(JobkeelError):
@@ -19,7 +20,10 @@ class CsvOptionError(CsvError, ValueError):
     """An option has a value that no file could be read with."""
 
 
-class CsvOptions(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+# Without its defaults, a job's arguments also suit a worker that does not know a newer option.
+class CsvOptions(
+    msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, omit_defaults=True
+):
     """None means: work it out from the file. Lines are physical lines, counted from 1."""
 
     delimiter: str | None = None
@@ -29,6 +33,7 @@ class CsvOptions(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_field
     header_line: int | None = None
     first_line: int | None = None
     last_line: int | None = None
+    totals: TotalsRule | None = None
     max_columns: int = 1000
     max_field_bytes: int = 1024 * 1024
 
@@ -41,6 +46,8 @@ class CsvOptions(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_field
             raise self._invalid("decimal_mark", "'.' or ','")
         if self.date_order not in (None, "dmy", "mdy", "ymd"):
             raise self._invalid("date_order", "'dmy', 'mdy' or 'ymd'")
+        if self.totals not in (None, "skip", "count"):
+            raise self._invalid("totals", "'skip' or 'count'")
         header_line = self.header_line or 0
         for name, least in (
             ("header_line", 0),

@@ -11,7 +11,7 @@ from jobkeel.csv_import.blocks import Block, oversized_field
 from jobkeel.csv_import.cells import Cells
 from jobkeel.csv_import.layout import Layout
 from jobkeel.csv_import.options import CsvError
-from jobkeel.csv_import.records import split_records
+from jobkeel.csv_import.records import count_lines, split_records
 
 
 def parse_block(block: Block, layout: Layout, max_field_bytes: int) -> list[Cells]:
@@ -27,6 +27,26 @@ def parse_block(block: Block, layout: Layout, max_field_bytes: int) -> list[Cell
         has_value = reduce(compute.or_, (column.filled_mask() for column in columns))
         return [Cells(column.array.filter(has_value)) for column in columns]
     return columns
+
+
+def row_lines(block: Block, delimiter: str, rows: int) -> list[range]:
+    """The physical lines of each of the block's rows."""
+    if last_row_line(block, delimiter) == block.line + rows - 1:
+        return [range(line, line + 1) for line in range(block.line, block.line + rows)]
+    records = split_records(block.data.decode(), delimiter, block.line)
+    return [range(record.line, record.next_line) for record in records]
+
+
+def last_row_line(block: Block, delimiter: str) -> int:
+    """The line on which the block's last row ends."""
+    data, end = block.data, len(block.data)
+    while end > 0:
+        line_feed = data.rfind(b"\n", 0, end)
+        start = max(line_feed, data.rfind(b"\r", line_feed + 1, end)) + 1
+        if data[start:end].decode().replace('""', "").replace(delimiter, "").strip():
+            break
+        end = start - 1
+    return block.line + count_lines(data[: max(end, 0)])
 
 
 def _as_array(column: Any) -> Any:
