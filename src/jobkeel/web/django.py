@@ -1,7 +1,7 @@
 """The dashboard and the API as a Django view, under WSGI or ASGI."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import chain
 from typing import Unpack
@@ -20,6 +20,7 @@ from jobkeel.web.application import create_app
 from jobkeel.web_settings import WebOptions
 
 CHUNK = 64 * 1024
+_ESCAPES = str.maketrans({'"': "%22", "\r": "%0D", "\n": "%0A"})  # as browsers write them
 
 
 def urls(
@@ -39,7 +40,7 @@ def urls(
         if isinstance(verdict, HttpResponse):
             return verdict
         response = HttpResponse()
-        chunks = chain(iter(partial(request.read, CHUNK), b""), [b""])
+        chunks = chain(filter(None, _body(request)), [b""])
 
         async def receive() -> Message:
             if (body := next(chunks, None)) is None:
@@ -79,3 +80,31 @@ def urls(
         transaction.non_atomic_requests(alias)(view)
     # The dashboard checks a CSRF token of its own.
     return [re_path(r"^(?P<rest>.*)\Z", csrf_exempt(view), name="jobkeel")]
+
+
+def _body(request: HttpRequest) -> Iterator[bytes]:
+    start = request.read(CHUNK)
+    if start or request.content_type != "multipart/form-data":
+        yield start
+        yield from iter(partial(request.read, CHUNK), b"")
+    else:
+        yield from _multipart_body(request)
+
+
+def _multipart_body(request: HttpRequest) -> Iterator[bytes]:
+    """The body, written anew. Django does not keep it once a middleware has read request.POST."""
+    boundary = (request.content_params or {}).get("boundary", "")
+
+    def head(**names: str) -> bytes:
+        pairs = "; ".join(f'{key}="{name.translate(_ESCAPES)}"' for key, name in names.items())
+        return f"--{boundary}\r\nContent-Disposition: form-data; {pairs}\r\n\r\n".encode()
+
+    for name, values in request.POST.lists():
+        for value in values:
+            yield head(name=name) + value.encode() + b"\r\n"
+    for name, files in request.FILES.lists():
+        for file in files:
+            yield head(name=name, filename=file.name or "")
+            yield from file.chunks(CHUNK)
+            yield b"\r\n"
+    yield f"--{boundary}--\r\n".encode()

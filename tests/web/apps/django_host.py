@@ -23,12 +23,24 @@ settings.configure(
         }
     },
     MIDDLEWARE=[
+        f"{__name__}.read_the_form",
         "django.middleware.common.CommonMiddleware",
         "django.middleware.csrf.CsrfViewMiddleware",
     ],
 )
 django.setup()
 from jobkeel.django import app  # noqa: E402 (it reads the settings)
+
+
+def read_the_form(get_response):
+    """As an audit log does. Under /ops/jobs/api it leaves the body unread."""
+
+    def middleware(request):
+        if "/api/" not in request.path:
+            request.POST.get("action")
+        return get_response(request)
+
+    return middleware
 
 
 def authorize(request):
