@@ -1,9 +1,11 @@
 import re
 import sys
+from pathlib import Path
 
 import pytest
 from fastapi import FastAPI, HTTPException
 
+from jobkeel.csv_import import uploads
 from jobkeel.web import Caller, create_app
 from tests.support.project import copy_module
 from tests.support.waiting import wait_until
@@ -39,7 +41,11 @@ def check_mounted(address, app):
         assert client.get(address + created.headers["location"]).json()["name"] == "noop"
         file = {"file": ("large.csv", b"n\n" + b"1\n" * 100_000)}
         page = client.post("/csv", data={"csrf": client.csrf()}, files=file, follow_redirects=True)
-        assert "large.csv" in page.text and page.url.path.startswith("/ops/jobs/jobs/")
+        assert "large.csv" in page.text and page.url.path.startswith("/ops/jobs/csv/")
+        upload = uploads.location(app.connection(), page.url.path.rpartition("/")[2])
+        assert Path(upload).read_bytes() == file["file"][1]
+        sent = client.post("/api/v1/jobs/csv", files=file, headers={"X-CSRF-Token": client.csrf()})
+        assert sent.status_code == 201
         assert client.get("/api/v1/openapi.json").json()["servers"] == [{"url": "/ops/jobs"}]
 
 

@@ -14,7 +14,9 @@ from jobkeel.csv_import import upload_cells as ownership
 from jobkeel.csv_import import uploads
 from jobkeel.csv_import.options import CsvOptions
 from jobkeel.definitions.call import Call
+from jobkeel.definitions.job import Job
 from jobkeel.errors import ConfigurationError, InvalidArguments, JobFailed, MissingExtra, StoreError
+from jobkeel.handles.info import JobInfo
 from jobkeel.model import checks
 from jobkeel.model.ids import digest
 from jobkeel.model.plans import Receipt
@@ -95,9 +97,7 @@ class Intake:
 
 def import_csv(request: Request, form: FormData, key: str | None) -> Accepted:
     site = site_of(request)
-    job = site.app.registry.get(CSV_IMPORT)
-    if job is None:
-        raise HTTPException(501, str(MissingExtra("CSV import", "csv")))
+    job = _import_job(request)
     upload = form.get("file")
     if not isinstance(upload, UploadFile):
         raise InvalidArguments("Send the file as the multipart part 'file'.")
@@ -108,11 +108,47 @@ def import_csv(request: Request, form: FormData, key: str | None) -> Accepted:
     upload.file.seek(0)
     shown = "".join(filter(str.isprintable, upload.filename or ""))[-200:] or "upload.csv"
     call = job.bind(source=shown, options=options, uploaded=True)
-    return Intake(request, call, key, f"{content} {options}").submit_with(upload.file)
+    content = f"{content} {options}"
+    return Intake(request, call, key or _form_key(form, content), content).submit_with(upload.file)
+
+
+def import_again(request: Request, form: FormData, earlier: JobInfo) -> Accepted:
+    """A new import of an earlier one's file. An upload is copied, so that each job owns a file."""
+    site, job, arguments = site_of(request), _import_job(request), earlier.to_dict()["args"]
+    is_upload = arguments.get("uploaded", False)
+    # A program that named its own file also chose its limits.
+    limits = site.settings if is_upload else CsvOptions(**arguments.get("options", {}))
+    options = _options(form, limits.max_columns, limits.max_field_bytes)
+    call = job.bind(source=arguments["source"], options=options, uploaded=is_upload)
+    content = f"{earlier.id} {options}"
+    submission = Intake(request, call, _form_key(form, content), content)
+    if not is_upload:
+        return submission.submit()
+    url = uploads.location(site.app.connection(earlier.connection), earlier.id)
+    with ExitStack() as stack:
+        try:
+            file = stack.enter_context(uploads.open_file(url)) if url else None
+        except FileNotFoundError:
+            file = None
+        if file is None:
+            raise InvalidArguments("The file of this import is no longer stored. Upload it again.")
+        return submission.submit_with(file)
+
+
+def _import_job(request: Request) -> Job[..., Any]:
+    job = site_of(request).app.registry.get(CSV_IMPORT)
+    if job is None:
+        raise HTTPException(501, str(MissingExtra("CSV import", "csv")))
+    return job
+
+
+def _form_key(form: FormData, content: str) -> str | None:
+    """One showing of a form makes one job for the same file and options, however often sent."""
+    return digest("form", str(once), content) if (once := form.get("once")) else None
 
 
 def _options(form: FormData, max_columns: int, max_field_bytes: int) -> CsvOptions:
-    if unknown := form.keys() - {"file", "csrf", *CSV_OPTIONS}:
+    if unknown := form.keys() - {"file", "csrf", "once", *CSV_OPTIONS}:
         raise InvalidArguments(
             f"Unknown part {min(unknown)!r:.80}. Beside 'file' there are: {', '.join(CSV_OPTIONS)}"
         )
