@@ -247,6 +247,7 @@ class Machine(RuleBasedStateMachine):
                 self.end_run(job, ending)
 
         def conclude(unit):
+            unit.writer = WORKERS[pick % 2]
             current = unit.jobs(outcomes)
             for job_id, outcome in outcomes.items():
                 runs.conclude(unit, current[job_id], outcome, RETRY)
@@ -365,6 +366,7 @@ class Machine(RuleBasedStateMachine):
             claimed, outcome = self.running[job.id], Outcome(Ending(ending), error=ErrorRecord("E"))
 
             def conclude(unit, claimed=claimed, outcome=outcome):
+                unit.writer = claimed.worker
                 if is_own := runs.is_same_run(claimed, current := unit.job(claimed.id)):
                     runs.conclude(unit, current, outcome, RETRY)
                 return is_own
@@ -414,10 +416,16 @@ class Machine(RuleBasedStateMachine):
 
     # What must always hold
 
+    def finish_cancels(self):
+        """A wide batch's members are cancelled by its timer, which is due at once."""
+        while due := self.store.due_cells(self.clock.now(), 1000, [groups.BATCH]):
+            self.transact(partial(timers.fire_timers, keys=[cell.key for cell in due]))
+
     def settle(self):
         """Apply the reference's rules, and learn the ids of the `then` jobs that those queue."""
         model = self.model
         model.settle()
+        self.finish_cancels()
         records = self.read()[0].values() if model.unnamed else ()
         new = [job for job in records if job.name == "then" and job.id not in model.jobs]
         for batch, then in model.unnamed:
@@ -498,6 +506,7 @@ class Machine(RuleBasedStateMachine):
         self.agrees_with_the_reference()
         self.app.forget_all(state=["ready", "succeeded", "failed", "cancelled"])
         self.pass_time(4 * 86400)
+        self.pass_time(5)  # for the timers that those timers set
         self.transact(lambda unit: [*map(unit.delete, self.store.expired(unit.now, 1000))])
         jobs, cells = self.read()
         assert not jobs

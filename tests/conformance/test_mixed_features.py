@@ -8,6 +8,7 @@ from hypothesis.stateful import run_state_machine_as_test
 
 from jobkeel import App
 from jobkeel.model.changes import Changes
+from jobkeel.policy import groups
 from jobkeel.policy.unit_of_work import UnitOfWork
 from tests.support.backends import STORES
 
@@ -39,8 +40,10 @@ def test_every_store_agrees_with_the_reference(app):
 
 
 @pytest.mark.timeout(0 if LONG_RUN else 180)
-def test_the_policy_agrees_with_the_reference():
-    explore(App("sync://"), LONG_RUN or 40)
+@pytest.mark.parametrize("wide", [0, groups.WIDE], ids=["wide batches", "narrow batches"])
+def test_the_policy_agrees_with_the_reference(wide, monkeypatch):
+    monkeypatch.setattr(groups, "WIDE", wide)
+    explore(App("sync://"), LONG_RUN or 20)
 
 
 @pytest.mark.parametrize(
