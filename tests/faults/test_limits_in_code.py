@@ -4,6 +4,7 @@ from itertools import accumulate
 
 import pytest
 
+from jobkeel.runtime.inline import InlineWorker
 from tests.faults.workload import LONG_LEASE
 from tests.support.waiting import wait_until
 
@@ -55,3 +56,22 @@ def test_waiters_do_not_sit_out_a_window_or_a_cooldown_of_older_code(project):
     project.load_version(APP, 2)
     project.worker(**LONG_LEASE)
     wait_until(lambda: app.counts()["succeeded"] == 15 - before["failed"], 15)
+
+
+def test_jobs_that_older_code_parks_during_a_deploy_go_on_once_it_has_left(project):
+    jobs = project.load_version(APP, 1)
+    app = jobs.app
+    app.enqueue_many([jobs.dropped.bind()] * 2)
+    old = project.worker("--queue", "default")
+    wait_until(lambda: app.counts()["succeeded"] == 2)
+    project.load_version(APP, 2)
+    app.pause("new")
+    project.worker("--queue", "new,probe")
+    jobs.mail.bind("a").enqueue(queue="probe").result(30)  # so it is past its start
+    # The test parks them as the older code would, so that the newer cannot claim them first.
+    inline = InlineWorker(app, app.connection())
+    app.enqueue_many([jobs.dropped.bind().with_options(queue="new")] * 3)
+    wait_until(lambda: not [inline.claim(head.lane, 3) for head in inline.open_heads()])
+    app.resume("new")
+    old.terminate()
+    wait_until(lambda: app.counts()["succeeded"] == 6, 15)

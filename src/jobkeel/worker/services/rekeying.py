@@ -5,13 +5,15 @@ It may call the app's key functions, so only the jobs that need their keys wait 
 
 import random
 from functools import partial
+from time import monotonic
 
 from msgspec.structs import replace
 
 from jobkeel.definitions.registry import Registry
 from jobkeel.errors import Conflict
+from jobkeel.model.changes import NO_LIMIT
 from jobkeel.model.lanes import parse_ready_lane
-from jobkeel.policy import gates, lines
+from jobkeel.policy import gates, leases, lines
 from jobkeel.policy.unit_of_work import UnitOfWork, cell_value
 from jobkeel.runtime.rekeying import rekey_front
 from jobkeel.worker.services.threads import Services
@@ -22,20 +24,32 @@ PAGE = 200
 class Rekeying:
     def __init__(self, services: Services) -> None:
         self._services = services
-        self._has_seen_gates = False
+        self._older: set[str] | None = None  # the workers that were here first, and still are
+        self._look_at = 0.0
 
     def step(self) -> None:
         services, state, app = self._services, self._services.state, self._services.worker.app
-        if not self._has_seen_gates:
-            self._apply_settings()
-            self._has_seen_gates = True
-        state.to_rekey.wait()
+        if self._older != set() and monotonic() >= self._look_at:
+            self._follow_older_workers()
+            self._look_at = monotonic() + app.lease / 2
+        if not state.to_rekey.wait(app.lease / 2 if self._older else None):
+            return
         try:
             for lane, name in state.take_lanes_without_keys().items():
                 rekey_front(app, services.connection, app.registry[name], lane)
         except Conflict:  # another worker is at it
             services.closing.wait(random.uniform(0.1, 1.0))
         state.hint()
+
+    def _follow_older_workers(self) -> None:
+        """Apply the settings at the start, and again when a worker that may undo them has left."""
+        cells = self._services.store.scan_cells(leases.WORKER, NO_LIMIT)
+        workers = (cell_value(cell, leases.WorkerRecord) for cell in cells)
+        others = {each.id for each in workers if not each.lost} - {self._services.worker.worker_id}
+        older = others if self._older is None else others & self._older
+        if older != self._older:
+            self._apply_settings()
+            self._older = older
 
     def _apply_settings(self) -> None:
         """Waiters must not sit out an hour that only the older code asked for."""
