@@ -27,6 +27,7 @@ _STATUSES: dict[type[Exception], int] = {
     errors.IncompleteSearch: 409,
     errors.InvalidArguments: 422,
     errors.KeyReused: 422,
+    errors.MissingExtra: 500,  # the server lacks a package, whatever the request was
     errors.ConfigurationError: 422,
     CsvOptionError: 422,
     TooFast: 429,
