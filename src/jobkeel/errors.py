@@ -144,6 +144,17 @@ class Release(JobkeelError):
         self.delay = delay
 
 
+class Retry(JobkeelError):
+    """Raise in a job to spend a try and run again after `delay`, or else after its backoff."""
+
+    def __init__(self, delay: float | timedelta | None = None) -> None:
+        super().__init__(delay)
+        self.delay = delay
+
+    def __str__(self) -> str:
+        return "the job asked for another try"
+
+
 class StepChanged(Fail):
     """A step that is saved was reached with other arguments, or its result no longer fits."""
 

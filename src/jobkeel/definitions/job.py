@@ -93,6 +93,7 @@ class Job(Generic[P, R]):
         if len(",".join(listed).encode()) > LONGEST_PARAMETERS:
             raise ConfigurationError(f"{self.name}: too many parameters. Group them in a dataclass")
         self.fail_on: tuple[type[BaseException], ...] = several(options.get("fail_on", ()))
+        self.retry_on = option_rules.retry_on(options)
         self.middleware: tuple[Middleware[Any], ...] = several(options.get("middleware", ()))
         self.limits: tuple[LimitOption, ...] = several(options.get("limits", ()))
         self.limit_sources = {limit.source: limit for limit in self.limits}
@@ -174,6 +175,8 @@ class Job(Generic[P, R]):
             args=NULL,
             queue=route.queue or self.options.get("queue", "default"),
             priority=self.options.get("priority", 0),
+            delay=option_rules.default_delay(self.options),
+            expiry=option_rules.expiry(self.options.get("expires")),
             keep=option_rules.keep(self.options),
             encrypted=self.encrypted,
             tags=option_rules.tags(self.options.get("tags", ())),

@@ -12,13 +12,14 @@ from jobkeel.definitions.limits import Debounce, KeySource, LimitOption
 from jobkeel.errors import ConfigurationError
 from jobkeel.model import checks
 from jobkeel.model.checks import Duration
-from jobkeel.model.records import DEFAULT_KEEP, Record
+from jobkeel.model.records import DEFAULT_KEEP, Expiry, Record
 from jobkeel.policy.retry import DEFAULT_TRIES, Retry, default_backoff
 
 log = logging.getLogger("jobkeel")
 DEFAULT_TIMEOUT = 3600.0
 MOST_TAGS = 50
 Backoff = Duration | Sequence[Duration] | Callable[[int], Duration]
+ExceptionTypes = type[BaseException] | Sequence[type[BaseException]]
 C = TypeVar("C")  # a running job's `Context`, which is in a higher layer
 Middleware = Callable[[C], AbstractContextManager[Any] | AbstractAsyncContextManager[Any]]
 
@@ -28,11 +29,14 @@ class JobOptions(TypedDict, Generic[C], total=False):
     aliases: Sequence[str]
     queue: str
     priority: int
+    delay: Duration | None
+    expires: Duration | datetime | None
     tries: int | None
     backoff: Backoff
     retry_for: Duration | datetime | None
+    retry_on: ExceptionTypes | None
     max_releases: int | None
-    fail_on: type[BaseException] | Sequence[type[BaseException]]
+    fail_on: ExceptionTypes
     timeout: Duration | None
     fail_on_timeout: bool
     keep: Duration
@@ -51,6 +55,7 @@ class JobOptions(TypedDict, Generic[C], total=False):
 class CallOptions(TypedDict, total=False):
     delay: Duration | None
     at: datetime | None
+    expires: Duration | datetime | None
     queue: str | None
     priority: int | None
     connection: str | None
@@ -88,6 +93,23 @@ def priority(value: int) -> int:
     return checks.whole_number(value, "priority", -(2**31))
 
 
+def default_delay(options: JobOptions[Any]) -> float:
+    given = options.get("delay")
+    return 0.0 if given is None else checks.seconds(given, "delay")
+
+
+def expiry(expires: Duration | datetime | None) -> Expiry | None:
+    if isinstance(expires, datetime):
+        return Expiry(at=checks.timestamp(expires, "expires"))
+    return None if expires is None else Expiry(checks.seconds(expires, "expires", positive=True))
+
+
+def retry_on(options: JobOptions[Any]) -> tuple[type[BaseException], ...] | None:
+    """None if every exception is retried."""
+    given = options.get("retry_on")
+    return None if given is None else several(given)
+
+
 def apply_call_options(draft: Record, options: CallOptions) -> None:
     if unknown := options.keys() - CallOptions.__annotations__.keys():
         raise ConfigurationError(f"Unknown enqueue option {min(unknown)!r}")
@@ -98,6 +120,8 @@ def apply_call_options(draft: Record, options: CallOptions) -> None:
         draft.delay, draft.due = checks.seconds(delay, "delay"), 0.0
     if at is not None:
         draft.delay, draft.due = 0.0, checks.timestamp(at, "at")
+    if (expires := options.get("expires")) is not None:
+        draft.expiry = expiry(expires)
     if (queue := options.get("queue")) is not None:
         draft.queue = checks.queue_name(queue)
     if (rank := options.get("priority")) is not None:
@@ -140,13 +164,15 @@ def retry_policy(options: JobOptions[Any], defaults: Defaults) -> Retry:
         deadline = checks.timestamp(retry_for, "retry_for")
     elif retry_for is not None:
         period = checks.seconds(retry_for, "retry_for", positive=True)
+    listed = retry_on(options)
+    omits_timeouts = listed is not None and not issubclass(TimeoutError, listed)
     return Retry(
         tries=None if tries is None else checks.whole_number(tries, "tries", 1),
         backoff=_backoff(options.get("backoff", defaults.backoff)),
         period=period,
         deadline=deadline,
         max_releases=None if releases is None else checks.whole_number(releases, "max_releases", 0),
-        fail_on_timeout=options.get("fail_on_timeout", False),
+        fail_on_timeout=options.get("fail_on_timeout", omits_timeouts),
     )
 
 
@@ -164,7 +190,11 @@ def check(options: JobOptions[Any]) -> None:
         raise ConfigurationError(f"unknown option {min(unknown)!r}")
     for option, value in options.items():
         _refuse_generator(option, value)
+    _check_exception_types("fail_on", several(options.get("fail_on", ())))
+    _check_exception_types("retry_on", retry_on(options) or ())
     retry_policy(options, Defaults())
+    default_delay(options)
+    expiry(options.get("expires"))
     keep(options)
     priority(options.get("priority", 0))
     tags(options.get("tags", ()))
@@ -176,9 +206,6 @@ def check(options: JobOptions[Any]) -> None:
             raise ConfigurationError(f"{flag} must be True or False, got {options.get(flag)!r}")
     if timeout(options, Defaults()) is None and options.get("fail_on_timeout"):
         raise ConfigurationError("fail_on_timeout needs a timeout")
-    for kind in several(options.get("fail_on", ())):
-        if not (isinstance(kind, type) and issubclass(kind, BaseException)):
-            raise ConfigurationError(f"fail_on takes exception types, got {kind!r}")
     for limit in several(options.get("limits", ())):
         if not isinstance(limit, LimitOption):
             raise ConfigurationError(f"limits takes Concurrency, Rate and Breaker, got {limit!r}")
@@ -189,6 +216,12 @@ def check(options: JobOptions[Any]) -> None:
             f"on_missing must be 'fail' or 'skip', got {options['on_missing']!r}"
         )
     _check_uniqueness(options)
+
+
+def _check_exception_types(option: str, kinds: tuple[object, ...]) -> None:
+    for kind in kinds:
+        if not (isinstance(kind, type) and issubclass(kind, BaseException)):
+            raise ConfigurationError(f"{option} takes exception types, got {kind!r}")
 
 
 def _check_uniqueness(options: JobOptions[Any]) -> None:

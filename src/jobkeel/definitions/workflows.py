@@ -88,7 +88,8 @@ class Composite(Enqueueable[H]):
                 member.with_defaults(untimed if position and self.kind == "chain" else options)
                 for position, member in enumerate(members)
             ]
-            callbacks = {when: call.with_defaults(untimed) for when, call in callbacks.items()}
+            lasting: CallOptions = {**untimed, "expires": None}  # callbacks must hear of the end
+            callbacks = {when: call.with_defaults(lasting) for when, call in callbacks.items()}
         if connection := options.get("connection"):
             builder.connections.setdefault(connection, f"the {self.kind}")
         return Workflow(

@@ -44,7 +44,9 @@ def isolation_for(job: Record) -> str:
 
 def needs_recheck(job: Record) -> bool:
     """Whether the store must be consulted between the job's claim and its start."""
-    return job.retry_until is not None or (job.key is not None and job.key.mode == "started")
+    if job.retry_until is not None or job.expiry is not None:
+        return True
+    return job.key is not None and job.key.mode == "started"
 
 
 def ready_lane(job: Record) -> str:

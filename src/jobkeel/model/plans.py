@@ -107,4 +107,5 @@ class Outcome(Struct, array_like=True, omit_defaults=True, gc=False):
     additions: tuple[Addition, ...] = ()
     unknown_fields: tuple[str, ...] = ()  # why it was returned: this worker's code lacks them
     wait: Wait | None = None
+    has_delay: bool = False  # `delay` takes the place of the backoff after this failure
     has_saved: bool = False  # the run wrote to the store itself, so its record may have changed

@@ -107,6 +107,16 @@ class Key(Struct, frozen=True, array_like=True, omit_defaults=True, gc=False):
         return self.cell, *self.other_cells
 
 
+class Expiry(Struct, frozen=True, omit_defaults=True, gc=False):
+    """When a job that has not begun is skipped: this long after its enqueue, or at a time."""
+
+    after: float = 0.0
+    at: float | None = None
+
+    def deadline(self, enqueued: float) -> float:
+        return enqueued + self.after if self.at is None else self.at
+
+
 class Place(Struct, frozen=True, array_like=True, gc=False):
     """A job's position in one chain or batch."""
 
@@ -169,6 +179,7 @@ class Record(
     queue: str = "default"
     priority: int = 0
     delay: float = 0.0  # counts from the moment that the job's turn comes
+    expiry: Expiry | None = None  # the option `expires`, until its first run has ended
     keep: float = DEFAULT_KEEP
     encrypted: bool = False
     tags: tuple[str, ...] = ()

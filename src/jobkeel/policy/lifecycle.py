@@ -168,7 +168,7 @@ def reopen(unit: UnitOfWork, stored: Record) -> Record:
     groups.count(unit, job, pending=+1, ended=-1)
     job.state, job.failure_group = State.WAITING, ""
     job.finished = job.expires = job.error = job.abandoned_by = job.retrying_since = None
-    job.progress = job.progress_message = job.retry_until = None
+    job.progress = job.progress_message = job.retry_until = job.expiry = None
     job.permits = ()
     if job.journal:
         unit.relatives.append(job.id)

@@ -33,9 +33,18 @@ def recheck(unit: UnitOfWork, claimed: Record) -> bool:
         late = ErrorRecord("RetryTimeOver", "released, but retry_for ended before its next run")
         lifecycle.finish(unit, job, State.FAILED, job.error or late)
         return False
+    if claimed.expiry is not None and unit.now > claimed.expiry.deadline(claimed.created):
+        _expire(unit, claimed)
+        return False
     if claimed.key is not None and claimed.key.mode == "started":
         keys.free(unit, claimed)
     return True
+
+
+def _expire(unit: UnitOfWork, claimed: Record) -> None:
+    job = unit.edit(claimed)
+    job.claim = 0
+    _complete(unit, job, State.SKIPPED, ErrorRecord("Expired", "it had not begun when it expired"))
 
 
 def record_progress(
@@ -80,7 +89,7 @@ def conclude(unit: UnitOfWork, claimed: Record, outcome: Outcome, retry: Retry) 
 
 def _record_attempt(unit: UnitOfWork, job: Record, outcome: Outcome) -> None:
     finished = outcome.finished or unit.now
-    job.runs += 1
+    job.runs, job.expiry = job.runs + 1, None
     attempt = Attempt(
         job.runs,
         outcome.ending,
@@ -106,9 +115,11 @@ def _after_failure(unit: UnitOfWork, job: Record, outcome: Outcome, retry: Retry
     job.failures += 1
     job.error = outcome.error
     is_final = outcome.final or (outcome.ending is Ending.TIMED_OUT and retry.fail_on_timeout)
-    may_retry = not is_final and retry.has_tries(job)
-    if not (may_retry and _run_again(unit, job, retry.backoff(job.failures), retry)):
-        lifecycle.finish(unit, job, State.FAILED, outcome.error)
+    if not is_final and retry.has_tries(job):
+        delay = outcome.delay if outcome.has_delay else retry.backoff(job.failures)
+        if _run_again(unit, job, delay, retry):
+            return
+    lifecycle.finish(unit, job, State.FAILED, outcome.error)
 
 
 def _after_release(unit: UnitOfWork, job: Record, delay: float, retry: Retry) -> None:

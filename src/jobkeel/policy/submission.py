@@ -7,7 +7,7 @@ from msgspec import Struct
 from jobkeel.errors import BatchNotFound, KeyReused
 from jobkeel.model.ids import digest
 from jobkeel.model.plans import Addition, Plan, Receipt, Submission, Workflow, drafts, inherit
-from jobkeel.model.records import Place, Previous, Record, State
+from jobkeel.model.records import Expiry, Place, Previous, Record, State
 from jobkeel.policy import groups, keys, lifecycle, signals, staging
 from jobkeel.policy.groups import Batch, Chain, Step
 from jobkeel.policy.unit_of_work import UnitOfWork
@@ -110,6 +110,7 @@ def _absorb(unit: UnitOfWork, held: keys.Holder, draft: Record, wait: float) -> 
     job = unit.edit(stored)
     job.args, job.parameters, job.encrypted = draft.args, draft.parameters, draft.encrypted
     job.args_part = None
+    job.expiry = draft.expiry and Expiry(at=draft.expiry.deadline(unit.now))
     job.correlation_id, job.trace, job.context = draft.correlation_id, draft.trace, draft.context
     if held.until is not None and held.until <= unit.now and job.limits == draft.limits:
         # It is overdue, so it keeps its turn. If it was parked, a worker parks it again.

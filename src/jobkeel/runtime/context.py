@@ -57,6 +57,7 @@ class Context(Durable):
     latest_progress: tuple[float, str | None] | None = None
     additions: tuple[Addition, ...] = ()
     arguments: dict[str, Any] | None = None
+    on_error: Callable[[BaseException, Outcome], None] | None = None  # told of a run that fails
 
     app: Host
 

@@ -13,7 +13,7 @@ from jobkeel.definitions.enqueueable import correlation_id
 from jobkeel.definitions.registry import AnyJob
 from jobkeel.definitions.step import AnyStep
 from jobkeel.engine.connection import DEFAULT
-from jobkeel.errors import Fail, JobkeelError, Release, Skip
+from jobkeel.errors import Fail, JobkeelError, Release, Retry, Skip
 from jobkeel.handles.info import JobInfo
 from jobkeel.handles.results import NewerResult
 from jobkeel.model import checks
@@ -200,21 +200,42 @@ def _from_exception(job: AnyJob, context: Context, error: BaseException, final: 
     causes = leaves_of(error)
     if newer := next((each for each in causes if isinstance(each, NewerResult)), None):
         return Outcome(Ending.RETURNED, unknown_fields=newer.paths)
-    fatal: tuple[type[BaseException], ...] = (Fail, *job.fail_on)
     # In a group, an error outweighs a Release, and a Release outweighs a Skip.
     errors = [each for each in causes if not isinstance(each, Release | Skip)]
     releases = [each for each in causes if isinstance(each, Release)]
-    if releases and not errors:
-        try:
+    delays = [each.delay for each in errors if isinstance(each, Retry) and each.delay is not None]
+    try:
+        if releases and not errors:
             outcome.delay = max(checks.seconds(each.delay, "Release's delay") for each in releases)
-        except JobkeelError as wrong:
-            error, errors, final = wrong, [wrong], True
-        else:
             outcome.ending = Ending.RELEASED
             return outcome
+        if delays:
+            outcome.delay = max(checks.seconds(delay, "Retry's delay") for delay in delays)
+            outcome.has_delay = True
+    except JobkeelError as wrong:
+        error, errors, final = wrong, [wrong], True
     if not errors:
         outcome.ending = Ending.SKIPPED
-    cause = next((each for each in errors if isinstance(each, fatal)), (errors or causes)[0])
-    outcome.final = final or isinstance(cause, fatal) or isinstance(error, fatal)
+    fatal = [each for each in errors if _is_fatal(job, each)]
+    is_fatal_group = isinstance(error, BaseExceptionGroup) and isinstance(error, job.fail_on)
+    outcome.final = final or bool(fatal) or is_fatal_group
+    cause = (fatal or errors or causes)[0]
+    if isinstance(cause, Retry) and (handled := _handled_by(cause)):
+        error, cause = handled if error is cause else error, leaves_of(handled)[0]
     outcome.error = describe(error, secret=context.record.encrypted, cause=cause)
+    if errors and context.on_error is not None:
+        context.on_error(error, outcome)
     return outcome
+
+
+def _is_fatal(job: AnyJob, error: BaseException) -> bool:
+    if isinstance(error, Retry):
+        return False
+    if isinstance(error, (Fail, *job.fail_on)):
+        return True
+    return job.retry_on is not None and not isinstance(error, job.retry_on)
+
+
+def _handled_by(retry: Retry) -> BaseException | None:
+    """The exception that the job answered with `Retry`. It says more, so it is the one stored."""
+    return retry.__cause__ if retry.__suppress_context__ else retry.__context__

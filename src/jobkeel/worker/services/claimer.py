@@ -172,8 +172,8 @@ class Claimer:
         return jobs
 
     def _recheck(self, records: list[Record]) -> list[Record]:
-        """Leave out the jobs that a key or an earlier run does not let start now."""
-        unsure = [r for r in records if (r.key or r.runs) and needs_recheck(r)]
+        """Leave out the jobs that a key, an expiry or an earlier run does not let start now."""
+        unsure = [r for r in records if (r.key or r.runs or r.expiry) and needs_recheck(r)]
         if not unsure:
             return records
         refused = self._services.connection.transact(partial(_refused, claimed=unsure))
