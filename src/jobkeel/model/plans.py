@@ -71,6 +71,23 @@ class Signal(Struct, frozen=True):
     encrypted: bool
 
 
+class Timing(Struct, frozen=True):
+    when: str | float  # a cron line, or an interval
+    zone: str | float  # a name, or a fixed offset
+    missed: Literal["skip", "latest", "all"]
+
+
+class ScheduleChange(Struct, frozen=True, omit_defaults=True):
+    """The saving of a stored schedule or, with no timing, its deletion."""
+
+    name: str
+    at: float
+    timing: Timing | None = None
+    title: str = ""
+    work: Raw = NULL  # a plan
+    first_tick: float | None = None  # None if it is paused
+
+
 class Submission(Struct, omit_defaults=True):
     """Everything that one enqueue stores. It can be encoded, to wait in an outbox."""
 
@@ -80,6 +97,7 @@ class Submission(Struct, omit_defaults=True):
     fingerprint: str = ""  # tells a replay of the key from its reuse for something else
     keep_duplicates: bool = False  # store them as skipped, as the caller already has their ids
     signal: Signal | None = None  # in place of plans
+    schedule: ScheduleChange | None = None  # in place of plans
 
 
 class Receipt(Struct, array_like=True, gc=False):

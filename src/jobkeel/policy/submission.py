@@ -13,6 +13,7 @@ from jobkeel.policy.groups import Batch, Chain, Step
 from jobkeel.policy.unit_of_work import UnitOfWork
 
 ONCE, DEFERRED = "once:", "deferred:"
+SCHEDULE_CHANGE = "schedule-change:"
 IDEMPOTENCY_PERIOD = 24 * 3600.0
 
 
@@ -47,6 +48,10 @@ def submit(unit: UnitOfWork, submission: Submission) -> list[Receipt]:
     receipts = []
     if submission.signal is not None:
         signals.send(unit, submission.signal, is_accepted=submission.keep_duplicates)
+    if submission.schedule is not None:  # a cell of its own, which locks nothing that others use
+        unit.expect_new_cell(key := SCHEDULE_CHANGE + unit.new_id())
+        unit.save_cell(key, submission.schedule, unit.now)
+        unit.hints = True
     for plan in submission.plans:
         if plan.id in taken or plan.id in unit.after:
             receipts.append(Receipt(plan.id, duplicate=True))

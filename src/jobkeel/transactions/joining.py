@@ -58,7 +58,8 @@ class Joiner:
         self, transaction: Transaction, run: Run, submission: Submission
     ) -> list[Receipt] | None:
         connection, session = self.connection, CallerSession(run)
-        if not transaction.is_open or not (submission.plans or submission.signal):
+        is_empty = not (submission.plans or submission.signal or submission.schedule)
+        if not transaction.is_open or is_empty:
             return None
         if transaction.has_hook and (self._is_in_memory() or not transaction.is_durable):
             later = replace(submission, keep_duplicates=True)
