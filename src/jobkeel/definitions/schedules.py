@@ -79,14 +79,7 @@ class Schedule:
 def _zone(tz: str | tzinfo | None) -> tzinfo:
     if tz is None or isinstance(tz, tzinfo):
         return UTC if tz is None else zones.standard(tz)
-    from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
-
-    try:
-        return ZoneInfo(tz)
-    except (ZoneInfoNotFoundError, TypeError, ValueError, OSError):
-        raise ConfigurationError(
-            f"There is no time zone {tz!r}. Use a name such as 'Europe/Madrid'"
-        ) from None
+    return zones.named(tz)
 
 
 def _fingerprint(work: Enqueueable[Any]) -> str:

@@ -2,9 +2,34 @@
 
 from datetime import UTC, datetime, timedelta, timezone, tzinfo
 
+from jobkeel.errors import ConfigurationError
 from jobkeel.model.values.moments import zone_name
 
 DAY = timedelta(days=1)
+
+
+def named(name: str) -> tzinfo:
+    from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
+
+    try:
+        return ZoneInfo(name)
+    except (ZoneInfoNotFoundError, TypeError, ValueError, OSError):
+        raise ConfigurationError(
+            f"There is no time zone {name!r:.80}. Use a name such as 'Europe/Madrid'"
+        ) from None
+
+
+def storable(zone: tzinfo) -> str | float:
+    """The name or the fixed offset of a zone that `standard` gave."""
+    if not isinstance(zone, AdaptedZone) and (name := getattr(zone, "key", None)):
+        return str(name)
+    offset = (zone.wrapped if isinstance(zone, AdaptedZone) else zone).utcoffset(None)
+    if offset is None:
+        raise ConfigurationError(
+            f"The time zone {zone} has no standard name, so it cannot be stored. "
+            "Use a name such as 'Europe/Madrid'"
+        )
+    return offset.total_seconds()
 
 
 def standard(zone: tzinfo) -> tzinfo:
@@ -24,17 +49,17 @@ class AdaptedZone(tzinfo):
     """Wraps a zone, and uses only its conversion from UTC, which every library does alike."""
 
     def __init__(self, zone: tzinfo) -> None:
-        self._zone = zone
+        self.wrapped = zone
 
     def __str__(self) -> str:
         """Part of a schedule's identity, so it must be the same in every process."""
-        if " at 0x" not in (text := str(self._zone)):
+        if " at 0x" not in (text := str(self.wrapped)):
             return text
         offsets = (self._offset_at(datetime(2025, month, 1)) for month in (1, 7))  # noqa: DTZ001
-        return " ".join([type(self._zone).__name__, *(str(timezone(each)) for each in offsets)])
+        return " ".join([type(self.wrapped).__name__, *(str(timezone(each)) for each in offsets)])
 
     def _offset_at(self, utc: datetime) -> timedelta:
-        return utc.replace(tzinfo=UTC).astimezone(self._zone).replace(tzinfo=None) - utc
+        return utc.replace(tzinfo=UTC).astimezone(self.wrapped).replace(tzinfo=None) - utc
 
     def utcoffset(self, moment: datetime | None) -> timedelta | None:
         if moment is None:

@@ -11,11 +11,13 @@ from jobkeel.errors import StoreUnavailable
 from jobkeel.model.changes import CHUNK
 from jobkeel.policy.schedules import cursor_key
 from jobkeel.policy.unit_of_work import UnitOfWork
+from jobkeel.worker.services.stored_schedules import StoredScheduler
 from jobkeel.worker.services.threads import Services
 
 MOST_AT_ONCE = 200
 LONGEST_PAUSE = 1.0  # the store's clock may jump
 AFTER_FAILURE = 1.0
+STORED_ONES = 0  # stands for them among the ids of the lists of schedules
 FIRST_ROUND_WAIT = 10.0  # for a time zone, before --stop-when-empty may stop the worker
 
 
@@ -84,15 +86,15 @@ def start(services: Services) -> None:
     own = [each for each in services.worker.app.schedules if each.connection.address == address]
     apart = [each for each in own if each.has_custom_zone]
     sets = [[each for each in own if not each.has_custom_zone], apart]
-    untried = {id(schedules) for schedules in sets if schedules}
+    untried = {id(schedules) for schedules in sets if schedules} | {STORED_ONES}
 
-    def tried(key: int | None) -> None:
-        untried.discard(key or 0)
+    def tried(key: int) -> None:
+        untried.discard(key)
         if not untried and not services.state.kept_up.is_set():
             services.state.kept_up.set()
             services.state.to_claim.set()
 
-    tried(None)
+    services.start("stored schedules", StoredScheduler(services, partial(tried, STORED_ONES)).step)
     for schedules in filter(None, sets):
         step = Scheduler(services, schedules, partial(tried, id(schedules))).step
         services.start("schedules", step, awaited=not schedules[0].has_custom_zone)

@@ -111,12 +111,15 @@ class Timers(Task):
         first = min(cells, key=lambda cell: dues[cell.key], default=None)
         return ((first.key, first.version), dues[first.key]) if first else (None, math.inf)
 
+    def fire(self, unit: UnitOfWork, keys: list[str]) -> None:
+        timers.fire_timers(unit, keys)
+
     def act(self) -> bool:
         if not self._due:  # the first has come due since the look
             return True
 
         def fire(unit: UnitOfWork) -> bool:
-            timers.fire_timers(unit, self._due)
+            self.fire(unit, self._due)
             return bool(unit.changed_cells)
 
         try:
