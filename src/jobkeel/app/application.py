@@ -15,6 +15,7 @@ from jobkeel.client.listeners import Listener, Listeners
 from jobkeel.client.operations import Operations
 from jobkeel.client.producer import Producer
 from jobkeel.client.signals import Signals
+from jobkeel.client.stored_schedules import StoredSchedules
 from jobkeel.definitions import schedules
 from jobkeel.definitions.call import Call
 from jobkeel.definitions.enqueueable import Enqueueable, PlanBuilder, enqueueables
@@ -63,7 +64,7 @@ class JobDecorator(Protocol):
     def __call__(self, function: Callable[P, R], /) -> Job[P, R]: ...
 
 
-class App(Operations):
+class App(Operations, StoredSchedules):
     """Creating one opens nothing. An argument that is absent comes from `JOBKEEL_<NAME>`."""
 
     def __init__(

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from jobkeel.app import matching
 from jobkeel.app.matching import Expected, Where
+from jobkeel.client import stored_schedules
 from jobkeel.definitions.call import Call
 from jobkeel.definitions.job import Job
 from jobkeel.definitions.options import several
@@ -219,7 +220,10 @@ class FakeQueue(Extension):
         while True:
             fires = [partial(each.fire, watched_since=began) for each in self._app.schedules]
             tick = min(map(self.connection.transact, fires), default=float("inf"))
-            ran += inline.drain(self._app, self.connection, until=min(tick, end))
+            tick = min(tick, stored_schedules.fire_due(self.connection, began))
+            ran += (more := inline.drain(self._app, self.connection, until=min(tick, end)))
+            if more and self._clock.now() < end:
+                continue  # one of them may have saved a schedule
             self._clock.advance_to(min(tick, end))
             if tick > end:
                 return self._infos(ran)

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from msgspec import Raw
 
 from jobkeel.model import entries, parts
-from jobkeel.model.plans import Submission
+from jobkeel.model.plans import ScheduleChange, Submission
 from jobkeel.model.records import Previous, Record
 from jobkeel.policy import (
     children,
@@ -30,6 +30,7 @@ from jobkeel.policy import (
     shares,
     signals,
     staging,
+    stored_schedules,
     submission,
     turns,
     upgrade,
@@ -72,6 +73,9 @@ KINDS = (
     CellKind(submission.ONCE, submission.Once, expire),
     CellKind(submission.DEFERRED, Submission, submission.on_deferred_timers, is_slow=True),
     CellKind(schedules.SCHEDULE, schedules.Cursor, schedules.on_cursor_timers),
+    CellKind(stored_schedules.STORED, stored_schedules.Stored),  # fired with the other schedules
+    CellKind(stored_schedules.DELETED, float, expire),
+    CellKind(submission.SCHEDULE_CHANGE, ScheduleChange, stored_schedules.on_change_timers),
     CellKind(leases.WORKER, leases.WorkerRecord, in_backup=False),
     CellKind(operations.CONTROL, operations.Control),
     CellKind(operations.RESTORE, operations.RestoreMarker, expire, in_backup=False),
