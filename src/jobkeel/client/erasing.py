@@ -6,6 +6,7 @@ from functools import partial
 from itertools import islice
 from typing import Protocol, TypeVar
 
+from jobkeel.client import stored_schedules
 from jobkeel.engine.connection import Connection
 from jobkeel.errors import ConfigurationError, WrongState
 from jobkeel.handles.selection import Selection, pieces, refuse_incomplete
@@ -80,6 +81,7 @@ class Erasure:
         self.running: set[str] = set()  # those that did not stop in time
 
     def run(self) -> None:
+        stored_schedules.erase_matching(self._selection)  # first, so that they enqueue no more
         # Until a job has stopped, it can enqueue others, which only a further pass finds.
         for _ in range(MOST_PASSES):
             if not self._one_pass() or self.running:
