@@ -2,6 +2,8 @@
 
 from jobkeel.app.application import App
 from jobkeel.client.listeners import Event
+from jobkeel.client.quotas import LimitInfo
+from jobkeel.definitions.bulk import BulkJob
 from jobkeel.definitions.call import Call
 from jobkeel.definitions.job import AsyncJob, Job
 from jobkeel.definitions.limits import Breaker, Concurrency, Debounce, Rate
@@ -51,6 +53,7 @@ __all__ = [
     "BatchInfo",
     "BatchNotFound",
     "Breaker",
+    "BulkJob",
     "Call",
     "Chain",
     "ChainHandle",
@@ -73,6 +76,7 @@ __all__ = [
     "JobNotFound",
     "JobkeelError",
     "KeyReused",
+    "LimitInfo",
     "MissingExtra",
     "Rate",
     "Release",

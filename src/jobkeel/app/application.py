@@ -2,13 +2,13 @@
 
 import sys
 import threading
-from collections.abc import Awaitable, Callable, Coroutine, Iterable, Mapping
+from collections.abc import Awaitable, Callable, Coroutine, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, suppress
 from contextvars import ContextVar
 from datetime import tzinfo
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ParamSpec, Protocol, TypeVar, Unpack, overload
+from typing import TYPE_CHECKING, Any, ParamSpec, Protocol, TypeVar, Unpack, cast, overload
 
 from jobkeel.app import extensions, settings
 from jobkeel.client.listeners import Listener, Listeners
@@ -17,6 +17,7 @@ from jobkeel.client.producer import Producer
 from jobkeel.client.signals import Signals
 from jobkeel.client.stored_schedules import StoredSchedules
 from jobkeel.definitions import schedules
+from jobkeel.definitions.bulk import BulkJob
 from jobkeel.definitions.call import Call
 from jobkeel.definitions.enqueueable import Enqueueable, PlanBuilder, enqueueables
 from jobkeel.definitions.job import AsyncJob, Hook, Job, Runner
@@ -62,6 +63,24 @@ class JobDecorator(Protocol):
 
     @overload
     def __call__(self, function: Callable[P, R], /) -> Job[P, R]: ...
+
+
+class BulkDecorator(Protocol):
+    @overload
+    def __call__(self, function: Callable[[list[H]], Awaitable[None]], /) -> BulkJob[H, None]: ...
+
+    @overload
+    def __call__(
+        self, function: Callable[[list[H]], Awaitable[Sequence[R | Exception]]], /
+    ) -> BulkJob[H, R]: ...
+
+    @overload
+    def __call__(
+        self, function: Callable[[list[H]], Sequence[R | Exception]], /
+    ) -> BulkJob[H, R]: ...
+
+    @overload
+    def __call__(self, function: Callable[[list[H]], None], /) -> BulkJob[H, None]: ...
 
 
 class App(Operations, StoredSchedules):
@@ -252,6 +271,13 @@ class App(Operations, StoredSchedules):
         """Make a function a job."""
         register = partial(self.registry.add, self, options=options)
         return register if function is None else register(function)
+
+    def bulk(
+        self, *, size: int = 100, wait: Duration = 0.5, **options: Unpack[Options]
+    ) -> BulkDecorator:
+        """Make a function of a list a job that is enqueued item by item."""
+        add = partial(self.registry.add_bulk, self, options=options, size=size, wait=wait)
+        return cast(BulkDecorator, add)
 
     @overload
     def step(

@@ -222,6 +222,7 @@ class Loader:
                 group.sweep = sys.maxsize  # from the top, as its jobs have new serials
         orders, saved = operations.control(unit), marker.orders or Control()
         orders.all_paused, orders.paused = saved.all_paused, saved.paused
+        orders.until = saved.until
         unit.save_cell(CONTROL, orders)
         marker.done = True  # and kept, in case this dies before another connection is done
         unit.save_cell(RESTORE, marker, unit.now + REMEMBER_FOR)

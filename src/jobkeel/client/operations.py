@@ -6,6 +6,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Unpack
 
+from jobkeel.client.quotas import LimitInfo, limits_named, read
 from jobkeel.definitions.registry import Registry
 from jobkeel.engine.asyncify import asyncify
 from jobkeel.engine.connection import Connection, distinct
@@ -15,8 +16,9 @@ from jobkeel.handles.info import BatchInfo, JobInfo
 from jobkeel.handles.selection import Action, Filters, Selection, cancel_selected, refuse_incomplete
 from jobkeel.model import checks
 from jobkeel.model.changes import NO_LIMIT, Cell
-from jobkeel.model.records import FINISHED, UNFINISHED, Record, State
-from jobkeel.policy import groups, journals, operations, retention
+from jobkeel.model.checks import Duration
+from jobkeel.model.records import FINISHED, UNFINISHED, Limit, Record, State
+from jobkeel.policy import groups, journals, operations, quotas, retention
 from jobkeel.policy.leases import WORKER, WorkerRecord
 from jobkeel.policy.unit_of_work import UnitOfWork, cell_value
 
@@ -183,13 +185,49 @@ class Operations(ABC):
         for each in self.connections(connection):
             each.transact(give)
 
-    def pause(self, queue: str | None = None, connection: str | None = None) -> None:
-        """Stop workers from starting jobs of a queue, or of all. Enqueues go on."""
-        name = None if queue is None else checks.queue_name(queue)
-        self._order(partial(operations.pause, queue=name), connection)
+    def pause(
+        self,
+        queue: str | None = None,
+        connection: str | None = None,
+        *,
+        limit: str | None = None,
+        duration: Duration | None = None,
+    ) -> None:
+        """Start no more jobs of a queue, of a limit's key, or at all. Enqueues go on."""
+        seconds = None if duration is None else checks.seconds(duration, "duration")
+        if limit is not None:
+            limits = self._limits_named(limit, queue)
+            self._order(partial(quotas.pause, limits=limits, seconds=seconds), connection)
+        else:
+            name = None if queue is None else checks.queue_name(queue)
+            self._order(partial(operations.pause, queue=name, seconds=seconds), connection)
 
-    def resume(self, queue: str | None = None, connection: str | None = None) -> None:
-        self._order(partial(operations.resume, queue=queue), connection)
+    def resume(
+        self, queue: str | None = None, connection: str | None = None, *, limit: str | None = None
+    ) -> None:
+        if limit is not None:
+            self._order(partial(quotas.resume, limits=self._limits_named(limit, queue)), connection)
+            self.run_inline_jobs()
+        else:
+            self._order(partial(operations.resume, queue=queue), connection)
+
+    def _limits_named(self, key: str, queue: str | None = None) -> list[Limit]:
+        if queue is not None:
+            raise ConfigurationError("Give queue or limit, not both")
+        return limits_named(key, self.registry.limits)
+
+    def set_limit(self, key: str, count: int | None, connection: str | None = None) -> None:
+        """Give a key's concurrency limit or rate another count than the code's, until None."""
+        count = None if count is None else checks.whole_number(count, "A limit's count", 0)
+        self._order(
+            partial(quotas.override, limits=self._limits_named(key), count=count), connection
+        )
+        self.run_inline_jobs()
+
+    def limits(self, connection: str | None = None) -> list[LimitInfo]:
+        """Each key that is in use or has orders, those with the most waiters first."""
+        found = [info for each in distinct(self.connections(connection)) for info in read(each)]
+        return sorted(found, key=lambda info: (-info.waiting, info.key, info.kind or ""))
 
     def restart(self) -> None:
         """Have every worker finish its jobs and start again, on the code that is there now."""
@@ -198,7 +236,8 @@ class Operations(ABC):
     def paused(self, connection: str | None = None) -> operations.Control:
         orders = [operations.control(each.unit_of_work()) for each in self.connections(connection)]
         queues = {queue for order in orders for queue in order.paused}
-        return operations.Control(queues, any(order.all_paused for order in orders))
+        until = {queue: at for order in orders for queue, at in order.until.items()}
+        return operations.Control(queues, any(order.all_paused for order in orders), until=until)
 
     def workers(self, connection: str | None = None) -> list[WorkerRecord]:
         """The workers whose leases are live."""
@@ -226,6 +265,8 @@ class Operations(ABC):
     aretry_batch = asyncify(retry_batch)
     apause = asyncify(pause)
     aresume = asyncify(resume)
+    aset_limit = asyncify(set_limit)
+    alimits = asyncify(limits)
     arestart = asyncify(restart)
     apaused = asyncify(paused)
     aworkers = asyncify(workers)

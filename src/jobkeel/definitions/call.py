@@ -12,7 +12,7 @@ from jobkeel.engine.connection import Connection
 from jobkeel.handles.handles import Handle
 from jobkeel.model.encryption import seal
 from jobkeel.model.plans import Receipt
-from jobkeel.model.records import Record
+from jobkeel.model.records import NULL, Bulk, Record
 from jobkeel.model.signature import Arguments
 
 if TYPE_CHECKING:
@@ -64,6 +64,9 @@ class Call(Enqueueable[Handle[R]]):
         if template is not self._template:  # a route or a hook was declared after `bind`
             draft.hooks = template.hooks
             draft.queue = draft.queue if "queue" in draft.own_options else template.queue
+        if draft.bulk and builder.context is not NULL:  # one call has one context
+            group = self.job.digests(bytes(builder.context).decode())[0][:12]
+            draft.bulk = Bulk(draft.bulk.size, group)
         if self._for_keys is not None:
             carried = self.sender.carried.for_keys(builder.context)
             self.job.make_keys(draft, carried | self._for_keys)

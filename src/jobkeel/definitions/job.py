@@ -15,16 +15,24 @@ from jobkeel.definitions.call import Call
 from jobkeel.definitions.calling import Caller, PassedByPosition
 from jobkeel.definitions.enqueueable import Sender
 from jobkeel.definitions.identity import Definition
-from jobkeel.definitions.limits import KeyMaker, LimitOption, in_gate_order
+from jobkeel.definitions.limits import (
+    KeyMaker,
+    KeySource,
+    LimitOption,
+    Rate,
+    cost_maker,
+    in_gate_order,
+)
 from jobkeel.definitions.options import CallOptions, JobOptions, Middleware, several
 from jobkeel.errors import ConfigurationError, InvalidArguments
 from jobkeel.handles.handles import Handle
 from jobkeel.handles.info import JobInfo
 from jobkeel.model import checks
+from jobkeel.model.bulk_signature import ItemSignature
 from jobkeel.model.encryption import has_keys, keyed_digests
 from jobkeel.model.ids import digest
 from jobkeel.model.lanes import LONGEST_PARAMETERS
-from jobkeel.model.records import NULL, Key, Limit, Record
+from jobkeel.model.records import NULL, Bulk, Fair, Key, Limit, Record
 from jobkeel.model.references import Orm
 from jobkeel.model.signature import Arguments, Signature
 from jobkeel.policy.keys import KEY
@@ -60,6 +68,7 @@ class Owner(Protocol):
 
 class Job(Generic[P, R]):
     __name__ = identity.GuardedName()
+    bulk_size, bulk_wait = 0, 0.0  # only a bulk job has others
 
     def __init__(
         self,
@@ -85,7 +94,8 @@ class Job(Generic[P, R]):
         self.is_hook = False
         self.encrypted = options.get("encrypt", False)
         described = wrappers.stand_in(function)
-        self.signature = Signature(self.name, described, secret=self.encrypted, orms=app.orms)
+        kind = ItemSignature if self.bulk_size else Signature
+        self.signature = kind(self.name, described, secret=self.encrypted, orms=app.orms)
         self.caller = Caller(function, self.signature.parameters)
         listed = list(self.signature.parameters)
         if self.caller.is_decorated:
@@ -112,7 +122,19 @@ class Job(Generic[P, R]):
         source = debounce.key if debounce else unique
         self._has_key = source is not False
         self._key = None if isinstance(source, bool) else key_maker(source)
-        self.keys_use_context = any(key and key.carried for key in (self._key, *self._limit_keys))
+        self._fair = None if (fair := options.get("fair")) is None else key_maker(fair)
+        makers = [self._key, self._fair, *self._limit_keys]
+
+        def cost_text(source: KeySource) -> KeyMaker:
+            makers.append(maker := key_maker(source))
+            return maker
+
+        self._costs = {
+            limit.source: cost_maker(limit, self.name, self.signature, cost_text)
+            for limit in self.limits
+            if isinstance(limit, Rate) and limit.cost is not None
+        }
+        self.keys_use_context = any(maker and maker.carried for maker in makers)
 
     def __repr__(self) -> str:
         return f"<Job {self.name}>"
@@ -182,6 +204,8 @@ class Job(Generic[P, R]):
             tags=option_rules.tags(self.options.get("tags", ())),
             hooks=self.hooks,
             sources="+".join(sorted(self.limit_sources)),
+            fair=Fair() if self._fair else None,
+            bulk=Bulk(self.bulk_size) if self.bulk_size else None,
         )
         return record, route.connection
 
@@ -196,7 +220,7 @@ class Job(Generic[P, R]):
         """
         if type(arguments) is PassedByPosition:
             draft.parameters += f",{arguments.last}"
-        if not self._has_key and not self.limits:
+        if not (self._has_key or self.limits or self._fair):
             return None
         arguments = self._with_defaults(arguments)
         if self.keys_use_context:
@@ -207,6 +231,8 @@ class Job(Generic[P, R]):
     def make_keys(self, draft: Record, values: Arguments) -> None:
         """`values` are the arguments, and the carried variables if a key uses any."""
         draft.limits = self._limits_for(values)
+        if self._fair and draft.fair:
+            draft.fair = Fair(self.digests(self._fair(values))[0][:12], draft.fair.weight)
         if self._has_key:
             if self._key:
                 text = self._key(values)
@@ -223,9 +249,11 @@ class Job(Generic[P, R]):
 
     def _limits_for(self, arguments: Arguments) -> tuple[Limit, ...]:
         pairs = zip(self.limits, self._limit_keys, strict=True)
-        return in_gate_order(
-            [g for limit, key in pairs for g in self._gates(limit, key(arguments))]
-        )
+        limits = [g for limit, key in pairs for g in self._gates(limit, key(arguments))]
+        if self._costs:
+            costs = {source: cost(arguments) for source, cost in self._costs.items()}
+            limits = [replace(limit, cost=costs.get(limit.source)) for limit in limits]
+        return in_gate_order(limits)
 
     def make_limits(self, arguments: Arguments | None, context: Raw = NULL) -> tuple[Limit, ...]:
         """For a stored job. Its arguments may be None if no key uses any."""

@@ -1,6 +1,7 @@
 """Limits, debouncing, and the keys that they are applied by."""
 
 import inspect
+import math
 import re
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
@@ -106,9 +107,7 @@ class KeyMaker:
             if isinstance(source, str):
                 key = _FORMATTER.vformat(source, (), arguments)
             else:
-                names = arguments if self._wanted is None else self._wanted
-                made = source(**{name: arguments[name] for name in names})
-                key = _FORMATTER.convert_field(made, "s")
+                key = _FORMATTER.convert_field(self._call(source, arguments), "s")
         except Exception as error:
             if self._secret:  # the error may quote an argument, and its caller may store it
                 raise InvalidArguments(
@@ -123,6 +122,36 @@ class KeyMaker:
                 "process to process. Use a field, as in '{user.id}'"
             )
         return key
+
+    def _call(self, function: Callable[..., object], arguments: Arguments) -> object:
+        names = arguments if self._wanted is None else self._wanted
+        return function(**{name: arguments[name] for name in names})
+
+
+def cost_maker(
+    rate: "Rate", job: str, signature: Signature, key_maker: Callable[[KeySource], KeyMaker]
+) -> Callable[[Arguments], int]:
+    source, names = rate.cost, list(signature.parameters)
+    if callable(source) and len(names) == len(inspect.signature(source).parameters) == 1:
+        as_text: KeyMaker = key_maker(lambda **arguments: source(arguments[names[0]]))
+    else:
+        as_text = key_maker(f"{{{source}}}" if isinstance(source, str) else source or "")
+
+    def cost(arguments: Arguments) -> int:
+        try:
+            number = float(as_text(arguments))
+        except ValueError:
+            number = math.nan
+        if not number >= 0:
+            raise InvalidArguments(f"{job}: the cost {source!r} must be a number, 0 or more")
+        if number > rate.limit:
+            raise InvalidArguments(
+                f"{job}: this call costs {number:,.0f}, so it can never fit the rate {rate.key!r} "
+                f"of {rate.limit:,}. Split the work, or raise the rate"
+            )
+        return math.ceil(number)
+
+    return cost
 
 
 def _recipe(key: object) -> str:
@@ -152,6 +181,10 @@ class LimitOption:
         if not isinstance(self.key, str):
             return bool(inspect.signature(self.key).parameters)
         return any(field is not None for _, field, _, _ in Formatter().parse(self.key))
+
+    @property
+    def needs_arguments(self) -> bool:
+        return self.uses_arguments or getattr(self, "cost", None) is not None
 
     @property
     def is_exclusive(self) -> bool:
@@ -195,11 +228,20 @@ class Concurrency(LimitOption):
 
 @dataclass(frozen=True)
 class Rate(LimitOption):
-    """At most `limit` jobs with this key start in any window of `per`."""
+    """At most `limit` jobs with this key start in any window of `per`.
+
+    With `cost`, an argument's name or a function of arguments, each job counts as that many.
+    """
 
     limit: int
     per: Duration = 1.0
+    cost: KeySource | None = None
     kind = "rate"
+
+    @cached_property
+    def source(self) -> str:
+        plain = super().source
+        return plain if self.cost is None else digest(plain, _recipe(self.cost))[:6]
 
     def settings(self) -> tuple[int, float]:
         per = checks.seconds(self.per, "Rate's per", positive=True)

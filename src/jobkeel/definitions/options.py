@@ -12,7 +12,7 @@ from jobkeel.definitions.limits import Debounce, KeySource, LimitOption
 from jobkeel.errors import ConfigurationError
 from jobkeel.model import checks
 from jobkeel.model.checks import Duration
-from jobkeel.model.records import DEFAULT_KEEP, Expiry, Record
+from jobkeel.model.records import DEFAULT_KEEP, Expiry, Fair, Record
 from jobkeel.policy.retry import DEFAULT_TRIES, Retry, default_backoff
 
 log = logging.getLogger("jobkeel")
@@ -45,6 +45,7 @@ class JobOptions(TypedDict, Generic[C], total=False):
     unique_until: Literal["finished", "started"]
     debounce: Debounce | None
     limits: Sequence[LimitOption]
+    fair: KeySource | None
     middleware: Sequence[Middleware[C]]
     tags: Sequence[str]
     on_missing: Literal["fail", "skip"]
@@ -59,6 +60,7 @@ class CallOptions(TypedDict, total=False):
     queue: str | None
     priority: int | None
     connection: str | None
+    fair_weight: float | None
     tags: Sequence[str]
 
 
@@ -126,6 +128,14 @@ def apply_call_options(draft: Record, options: CallOptions) -> None:
         draft.queue = checks.queue_name(queue)
     if (rank := options.get("priority")) is not None:
         draft.priority = priority(rank)
+    if (weight := options.get("fair_weight")) is not None:
+        if (
+            isinstance(weight, bool)
+            or not isinstance(weight, int | float)
+            or not 0.001 <= weight <= 1000
+        ):
+            raise ConfigurationError(f"fair_weight must be from 0.001 to 1000, got {weight!r}")
+        draft.fair = draft.fair and Fair(draft.fair.key, weight)  # other jobs take no turns
     if "tags" in options:
         _refuse_generator("tags", options["tags"])
         draft.tags = tags(draft.tags + several(options["tags"]))

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from msgspec.structs import replace
 
 from jobkeel.definitions import calling, pickling, wrappers
+from jobkeel.definitions.bulk import BulkJob
 from jobkeel.definitions.identity import Definition, name_for
 from jobkeel.definitions.job import AsyncJob, Job, Owner
 from jobkeel.definitions.limits import DeclaredLimits
@@ -17,6 +18,7 @@ from jobkeel.engine.connection import Connection
 from jobkeel.errors import ConfigurationError, JobkeelError
 from jobkeel.handles.known import SignalSender
 from jobkeel.model.carried import Carried
+from jobkeel.model.checks import Duration
 from jobkeel.model.lanes import ReadyLane
 from jobkeel.model.records import Record
 from jobkeel.model.signature import Signature
@@ -62,6 +64,17 @@ class Registry:
     def add(self, app: Owner, function: Callable[..., Any], options: JobOptions[Any]) -> AnyJob:
         function = _plain(function)
         return self._register(_make(app, function, options, Definition(function)))
+
+    def add_bulk(
+        self,
+        app: Owner,
+        function: Callable[..., Any],
+        options: JobOptions[Any],
+        size: int,
+        wait: Duration,
+    ) -> AnyJob:
+        function = _plain(function)
+        return self._register(BulkJob(app, function, options, Definition(function), size, wait))
 
     def _register(self, job: AnyJob) -> AnyJob:
         for name in job.names:

@@ -44,7 +44,7 @@ class Permits:
     ) -> Result:
         """Get permits for claimed jobs, and tell the gates whatever is due."""
         now = self._connection.clock.now()
-        needed = {limit.gate: limit for job, own in requests for limit in (*job.limits, *own)}
+        needed = {limit.gate: limit for job, own, _ in requests for limit in (*job.limits, *own)}
         known = {key: Share(limit) for key, limit in self._in_doubt.items()} | {
             key: share
             for key, share in self._shares.items()
@@ -78,6 +78,10 @@ class Permits:
         self._remember(result)
         return result
 
+    def forget_seen(self, before: float) -> None:
+        if self._seen_until - TRUSTED_FOR < before:
+            self._seen = {}
+
     def _from_memory(self, decide: Decide, limits: list[Limit]) -> Result | None:
         """The result, if the gates as lately seen let the visit go by without a write."""
         if time.monotonic() > self._seen_until or any(
@@ -97,7 +101,7 @@ class Permits:
         return result
 
     def _remember(self, result: Result) -> None:
-        for job, limits in result.granted:
+        for job, limits, _ in result.granted:
             self._granted[job.id, job.claim] = {
                 limit: limit.kind != "breaker" or result.shares[limit.gate].busy > 0
                 for limit in limits
@@ -111,9 +115,10 @@ class Permits:
         held = self._granted.get((job.id, job.claim), {})
         for limit in [limit for limit in held if limit.kind == "rate"]:
             del held[limit]
-            share = self._shares[limit.gate]
-            share.busy -= 1
-            share.starts.append(moment)
+            share = self._shares.setdefault(limit.gate, Share(limit))
+            cost = 1 if limit.cost is None else limit.cost
+            share.busy -= cost
+            share.starts.append((moment, cost))
 
     def ended(self, job: Record, ending: Ending, started_by: float) -> None:
         """Free the job's permits, and note its verdict for its breakers."""
@@ -123,7 +128,11 @@ class Permits:
             if limit.kind == "breaker" and (ending is Ending.SUCCEEDED or ending in _FAILURES):
                 share = self._shares.setdefault(limit.gate, Share(limit))
                 share.verdicts.append((ending in _FAILURES, has_permit))
-            if has_permit:
+            if limit.cost is not None:  # it never started; reporting no cost gives the room back
+                share = self._shares.setdefault(limit.gate, Share(limit))
+                share.busy -= limit.cost
+                share.starts.append((self._connection.clock.now(), 0))
+            elif has_permit:
                 share = self._shares[limit.gate]
                 share.busy, share.freed = share.busy - 1, self._connection.clock.now()
                 if limit.kind == "rate":

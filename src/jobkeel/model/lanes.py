@@ -7,8 +7,9 @@ chooses among lanes, and never reads past jobs that are not for it.
 from functools import lru_cache
 from typing import NamedTuple
 
+from jobkeel.model.ids import digest
 from jobkeel.model.parts import LARGE, input_size
-from jobkeel.model.records import Record
+from jobkeel.model.records import Fair, Record
 
 SEPARATOR = "\x1f"
 READY_PREFIX = "r"
@@ -32,6 +33,8 @@ class ReadyLane(NamedTuple):
     isolation: str  # any isolation means that a job is claimed only for a slot that is free now
     sources: frozenset[str] = frozenset()  # the definitions of limits that its jobs have keys for
     size: int = 0  # about how many bytes each job has, if that is a lot
+    fair: Fair | None = None
+    call_size: int = 0  # the most of its jobs that may share a bulk call, if they say
 
 
 def isolation_for(job: Record) -> str:
@@ -51,11 +54,19 @@ def needs_recheck(job: Record) -> bool:
 
 def ready_lane(job: Record) -> str:
     lane = SEPARATOR.join((READY_PREFIX, job.queue, job.name, job.parameters, isolation_for(job)))
-    if job.sources or len(job.args) > LARGE or job.args_part or job.failure or job.failure_part:
-        size = input_size(job)
-        power = size.bit_length() if size > LARGE else 0
-        return SEPARATOR.join((lane, job.sources, str(power))) if job.sources or power else lane
-    return lane
+    may_be_large = len(job.args) > LARGE or job.args_part or job.failure or job.failure_part
+    if not (may_be_large or job.sources or job.fair or job.bulk):
+        return lane
+    size = input_size(job)
+    more = [job.sources, str(size.bit_length() if size > LARGE else 0), "", ""]
+    if job.fair and job.fair.key:
+        more[2] = f"{job.fair.key}:{job.fair.weight:g}"
+    if job.bulk:
+        group = digest(job.bulk.group, *(limit.gate for limit in job.limits))[:12]
+        more[3] = f"{job.bulk.size}:{group}"
+    if any(more[2:]):
+        return SEPARATOR.join((lane, *more))
+    return lane if more[:2] == ["", "0"] else SEPARATOR.join((lane, *more[:2]))
 
 
 def lanes_of_queue(queue: str) -> str:
@@ -71,9 +82,18 @@ def parameter_names(parameters: str) -> frozenset[str]:
 @lru_cache(maxsize=32768)
 def parse_ready_lane(lane: str) -> ReadyLane:
     _, queue, name, parameters, isolation, *more = lane.split(SEPARATOR)
-    sources, power = more or ("", "0")
-    names, size = parameter_names(parameters), 1 << int(power) if int(power) else 0
-    return ReadyLane(queue, name, names, isolation, frozenset(sources.split("+")) - {""}, size)
+    sources, power, fair, bulk = [*more, *["", "0", "", ""][len(more) :]][:4]
+    key, _, weight = fair.partition(":")
+    return ReadyLane(
+        queue,
+        name,
+        parameter_names(parameters),
+        isolation,
+        frozenset(sources.split("+")) - {""},
+        1 << int(power) if int(power) else 0,
+        Fair(key, float(weight)) if fair else None,
+        int(bulk.partition(":")[0] or 0),
+    )
 
 
 def step_lane(chain: str, step: int) -> str:

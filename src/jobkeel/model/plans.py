@@ -126,4 +126,6 @@ class Outcome(Struct, array_like=True, omit_defaults=True, gc=False):
     unknown_fields: tuple[str, ...] = ()  # why it was returned: this worker's code lacks them
     wait: Wait | None = None
     has_delay: bool = False  # `delay` takes the place of the backoff after this failure
+    others: "tuple[Outcome, ...]" = ()  # of the other jobs in a bulk call
+    bulk_size: int = 0  # the call failed, so the job is to run in one of at most this size
     has_saved: bool = False  # the run wrote to the store itself, so its record may have changed

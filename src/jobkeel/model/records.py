@@ -81,6 +81,7 @@ class Limit(Struct, frozen=True, array_like=True, omit_defaults=True, gc=False):
     fixed: bool = False  # its key is the same for every call of the job
     source: str = ""  # names the definition that its key was made by
     in_turn: bool = False  # its jobs start strictly in order of arrival
+    cost: int | None = None  # what this job counts as, at a rate that counts costs
 
     @property
     def narrowness(self) -> tuple[bool, int, int]:
@@ -132,6 +133,20 @@ class Previous(Struct, frozen=True, array_like=True, omit_defaults=True, gc=Fals
     encrypted: bool
     cell: str | None = None  # holds the result instead, if it is large
     batch: str | None = None  # the key of a batch, whose members' results stand for the result
+
+
+class Fair(Struct, frozen=True, array_like=True, gc=False):
+    """Jobs of one queue and priority take turns by this key."""
+
+    key: str = ""  # a digest; empty until the enqueue has made it
+    weight: float = 1.0
+
+
+class Bulk(Struct, frozen=True, array_like=True, gc=False):
+    """Says which other jobs may share this job's call."""
+
+    size: int  # the most in one call. It is halved after a call has failed
+    group: str = ""  # a digest of its context
 
 
 class Awaited(Struct, frozen=True, array_like=True, gc=False):
@@ -190,6 +205,8 @@ class Record(
     places: tuple[Place, ...] = ()  # outermost first
     workflow: str | None = None  # for a callback: the outermost group, whose results it may read
     parent: Parent | None = None
+    fair: Fair | None = None
+    bulk: Bulk | None = None
     own_options: tuple[str, ...] = ()  # until it is stored: those that beat its workflow's
 
     # What the job learns through current()

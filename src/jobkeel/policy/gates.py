@@ -13,12 +13,13 @@ from bisect import bisect_left
 from msgspec import Struct
 
 from jobkeel.model.changes import Cell
-from jobkeel.model.records import Limit
+from jobkeel.model.records import Limit, Record
 from jobkeel.policy.unit_of_work import UnitOfWork, cell_value
 
 GATE, RECHECK = "gate:", "recheck:"
 BUCKETS_PER_WINDOW = 200  # bounds the size of a gate whose rate is high
 BREAKER_MEMORY = 86400.0
+FOR_EVER = 1e18  # as the end of a pause
 RECHECK_AFTER = 0.2
 LONGEST_PAUSE = 300.0  # between looks at an invited job that nobody takes
 
@@ -27,6 +28,7 @@ class Invitation(Struct, array_like=True, omit_defaults=True):
     lane: str
     until: float  # room is kept for the job until then, and afterwards its line waits for it
     parked: bool = False  # it waits at a wider limit
+    cost: int = 1
 
 
 class Gate(Struct, omit_defaults=True):
@@ -38,6 +40,8 @@ class Gate(Struct, omit_defaults=True):
     failures: int = 0
     open_until: float | None = None
     remember_until: float = 0.0
+    override: int | None = None  # an operator's count, in place of the code's
+    paused_until: float | None = None
 
     @property
     def key(self) -> str:
@@ -45,19 +49,38 @@ class Gate(Struct, omit_defaults=True):
 
     @property
     def is_closed_breaker(self) -> bool:
-        return self.limit.kind == "breaker" and self.open_until is None
+        return self.limit.kind == "breaker" and self.open_until is None and not self.paused_until
+
+    @property
+    def count(self) -> int:
+        return self.limit.count if self.override is None else self.override
+
+    @property
+    def is_exclusive(self) -> bool:
+        return self.limit.is_exclusive and self.count == 1
+
+    def cost_of(self, job: Record) -> int:
+        """A job that costs more than a lowered rate allows goes through alone."""
+        costs = (each.cost for each in job.limits if each.gate == self.key)
+        return 1 if (cost := next(costs, None)) is None else min(cost, max(1, self.count))
+
+    def end_lapsed_pause(self, now: float) -> None:
+        if self.paused_until is not None and self.paused_until <= now:
+            self.paused_until = None
 
     def room(self, now: float) -> int:
-        """How many more permits it can give."""
+        """How many more permits it can give. Below 0, even spare ones may not be used."""
+        if self.paused_until:
+            return -1
         held = sum(self.shares.values())
         if self.limit.kind != "breaker":
-            return self.limit.count - held - sum(n for until, n in self.starts if until > now)
+            return self.count - held - sum(n for until, n in self.starts if until > now)
         if self.open_until is None:
             return sys.maxsize
         return 0 if now < self.open_until else 1 - held
 
     def unpromised_room(self, now: float) -> int:
-        return self.room(now) - sum(each.until > now for each in self.invited.values())
+        return self.room(now) - sum(e.cost for e in self.invited.values() if e.until > now)
 
     def moving_lines(self, now: float) -> list[str]:
         """The lanes whose waiters may be invited. The others wait for a job that already is."""
@@ -66,8 +89,10 @@ class Gate(Struct, omit_defaults=True):
 
     def next_opening(self, now: float) -> float | None:
         """When time alone will let a waiter pass."""
-        if not self.moving_lines(now):
+        if not self.moving_lines(now) or self.paused_until == FOR_EVER:
             return None
+        if self.paused_until:
+            return self.paused_until
         moments = [until for until, _ in self.starts] + [self.open_until or 0.0]
         moments += [each.until for each in self.invited.values()]
         return min((moment for moment in moments if moment > now), default=None)
@@ -119,7 +144,9 @@ class Gate(Struct, omit_defaults=True):
 
 def look(unit: UnitOfWork, limit: Limit) -> Gate:
     """Only a write gives permits, and a write is checked. Parking asks for a recheck instead."""
-    return unit.stale_cell(limit.gate, Gate) or Gate(limit)
+    gate = unit.stale_cell(limit.gate, Gate) or Gate(limit)
+    gate.end_lapsed_pause(unit.now)
+    return gate
 
 
 def save(unit: UnitOfWork, gate: Gate, *, has_more: bool = False, always: bool = True) -> None:
@@ -134,7 +161,9 @@ def save(unit: UnitOfWork, gate: Gate, *, has_more: bool = False, always: bool =
         for each in gate.invited.values()
     ]
     kept_until = max(gate.remember_until, gate.starts[-1][0] if gate.starts else 0.0)
-    is_in_use = gate.shares or gate.lines or gate.invited
+    kept_until = max(kept_until, gate.paused_until or 0.0)
+    is_ordered = gate.override is not None or gate.paused_until == FOR_EVER
+    is_in_use = gate.shares or gate.lines or gate.invited or is_ordered
     if not is_in_use:
         moments.append(kept_until)
     value, due = gate if is_in_use or kept_until > now else None, min(moments)

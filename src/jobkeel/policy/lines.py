@@ -1,10 +1,12 @@
 """The lines at a gate: parking jobs in them, and inviting their first jobs when there is room."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from itertools import accumulate, zip_longest
+from operator import itemgetter
 
 from jobkeel.model.changes import CHUNK
-from jobkeel.model.lanes import is_line, line_of, ready_lane, ready_lane_of
+from jobkeel.model.lanes import is_line, line_of, parse_ready_lane, ready_lane, ready_lane_of
 from jobkeel.model.records import Record, State
 from jobkeel.policy import gates, lifecycle
 from jobkeel.policy.gates import Gate, Invitation, Recheck
@@ -12,6 +14,7 @@ from jobkeel.policy.unit_of_work import UnitOfWork
 
 PROMISE = 1.0  # how long room is kept for an invited job
 MOST_INVITED = 100
+MOST_FAIR_LINES = 32
 PASSED_OVER = 50  # waiters, for each conflict
 
 
@@ -39,12 +42,13 @@ def invite(unit: UnitOfWork, at: Iterable[Gate]) -> set[str]:
         is_open = gate.is_closed_breaker or not all(gate.lines.values())
         room = CHUNK if is_open else min(gate.unpromised_room(now), MOST_INVITED)
         if room > 0:
+            room *= max(_call_size(lane) for lane in gate.lines)
             by_depth[min(room, max(1, CHUNK // len(waited_at)))].append(gate)
     unfinished = set()
     for depth, alike in by_depth.items():
         # Workers that hold permits may take a line's front faster than this can commit.
         skip = PASSED_OVER * unit.conflicts * any(gate.shares for gate in alike)
-        wanted = [line_of(gate.key, lane) for gate in alike for lane in gate.moving_lines(now)]
+        wanted = [line_of(gate.key, lane) for gate in alike for lane in _lines_to_read(gate, now)]
         fronts = unit.stale_fronts(depth + skip + 1, wanted)
         for gate in alike:
             if _invite_at(unit, gate, fronts, depth, skip if gate.shares else 0):
@@ -52,25 +56,70 @@ def invite(unit: UnitOfWork, at: Iterable[Gate]) -> set[str]:
     return unfinished
 
 
+def _call_size(lane: str) -> int:
+    return parse_ready_lane(lane).call_size or 1
+
+
+def _lines_to_read(gate: Gate, now: float) -> list[str]:
+    """Fair lines take turns: one that has been served moves to the end."""
+    lanes = gate.moving_lines(now)
+    fair = [lane for lane in lanes if parse_ready_lane(lane).fair]
+    return [lane for lane in lanes if not parse_ready_lane(lane).fair] + fair[:MOST_FAIR_LINES]
+
+
+def _in_order(gate: Gate, lines: dict[str, list[Record]]) -> list[list[Record]]:
+    """The waiters, in the groups that would share a call."""
+    by_arrival, in_turn = [], []
+    for lane, jobs in lines.items():
+        size, fair = _call_size(lane), parse_ready_lane(lane).fair
+        calls = [jobs[n : n + size] for n in range(0, len(jobs), size)]
+        if fair is None:
+            by_arrival += calls
+        else:
+            in_turn += [(n / fair.weight, call) for n, call in enumerate(calls)]
+    by_arrival.sort(key=lambda call: (call[0].rank, call[0].serial))
+    if not in_turn:
+        return by_arrival
+    in_turn.sort(key=itemgetter(0))
+    kinds = [by_arrival, [call for _, call in in_turn]]
+    is_fair_first = parse_ready_lane(next(iter(gate.lines))).fair is not None
+    pairs = zip_longest(*(reversed(kinds) if is_fair_first else kinds))
+    return [call for pair in pairs for call in pair if call]
+
+
+def fitting(gate: Gate, call: Sequence[Record], room: int) -> tuple[int, int]:
+    """How many of a call's first jobs fit in this room, and what they count as together."""
+    if not any(limit.cost is not None for limit in call[0].limits if limit.gate == gate.key):
+        return (len(call), 1) if room > 0 else (0, 0)
+    totals = [total for total in accumulate(map(gate.cost_of, call)) if total <= room]
+    return len(totals), totals[-1] if totals else 0
+
+
 def _invite_at(
     unit: UnitOfWork, gate: Gate, fronts: dict[str, list[Record]], most: int, skip: int
 ) -> bool:
-    lines = {lane: fronts[line_of(gate.key, lane)] for lane in gate.moving_lines(unit.now)}
-    waiters = [job for jobs in lines.values() for job in jobs[min(skip, len(jobs) // 2) :]]
-    waiters.sort(key=lambda job: (job.rank, job.serial))
-    room, has_more = min(gate.unpromised_room(unit.now), MOST_INVITED, most), False
-    for stored in waiters:
-        lane = ready_lane_of(stored.lane)
+    lines = {lane: fronts[line_of(gate.key, lane)] for lane in _lines_to_read(gate, unit.now)}
+    waiters = {lane: jobs[min(skip, len(jobs) // 2) :] for lane, jobs in lines.items()}
+    has_fair = any(parse_ready_lane(lane).fair for lane in lines)
+    room, places, has_more = gate.unpromised_room(unit.now), min(MOST_INVITED, most), False
+    for call in _in_order(gate, waiters):
+        lane = ready_lane_of(call[0].lane)
         if gate.lines[lane] and not gate.is_closed_breaker:
-            if room <= 0:
+            count, cost = fitting(gate, call, room) if places else (0, 0)
+            if not count:
+                places = 0  # or cheap jobs would keep a costly one waiting for ever
                 continue
-            room -= 1
-            gate.invited[stored.id] = Invitation(lane, unit.now + PROMISE)
+            room, places, call = room - cost, places - 1, call[:count]
+            gate.invited[call[0].id] = Invitation(lane, unit.now + PROMISE, cost=cost)
+            if has_fair:
+                gate.lines[lane] = gate.lines.pop(lane)
         else:
-            has_more = len(lines[lane]) > most
-        lifecycle.make_ready(unit, unit.edit(stored))
+            has_more = len(lines[lane]) > most or len(lines) < len(gate.moving_lines(unit.now))
+        for stored in call:
+            lifecycle.make_ready(unit, unit.edit(stored))
+    has_more |= not any(lines.values()) and len(lines) < len(gate.moving_lines(unit.now))
     for lane, jobs in lines.items():
-        is_whole = len(jobs) <= most + skip and not has_more
+        is_whole = len(jobs) <= most + skip
         if is_whole and not any(is_line(unit.after.get(job.id, job).lane) for job in jobs):
             del gate.lines[lane]
             gates.recheck_soon(unit, gate.limit, lane)  # a job may have parked since the look
@@ -85,6 +134,8 @@ def invite_and_save(unit: UnitOfWork, at: list[Gate]) -> None:
 
 def on_gate_timers(unit: UnitOfWork, keys: list[str]) -> None:
     due = [gate for key in keys if (gate := unit.cell(key, Gate))]
+    for gate in due:
+        gate.end_lapsed_pause(unit.now)
     _forget_answered(unit, due)
     invite_and_save(unit, due)
 
@@ -104,7 +155,7 @@ def on_rechecks(unit: UnitOfWork, keys: list[str]) -> None:
             gate, lane = unlisted[line]
             gate.lines[lane] = True
     # A wide gate in use is written often enough without this, which would only lose races.
-    _forget_answered(unit, [g for g in at.values() if g.limit.count == 1 or not g.shares])
+    _forget_answered(unit, [g for g in at.values() if g.count == 1 or not g.shares])
     unfinished = invite(unit, at.values())
     for key, gate in at.items():
         gates.save(unit, gate, has_more=key in unfinished, always=key in unfinished)

@@ -18,6 +18,7 @@ class Control(Struct, omit_defaults=True):
     all_paused: bool = False
     restarts: int = 0
     restarted: float = 0.0  # when the latest restart was ordered
+    until: dict[str, float] = {}  # the ends of timed pauses, by queue. "" stands for all
 
     def is_paused(self, queue: str) -> bool:
         return self.all_paused or queue in self.paused
@@ -37,7 +38,12 @@ def is_restoring(unit: UnitOfWork) -> bool:
 
 
 def control(unit: UnitOfWork) -> Control:
-    return unit.cell(CONTROL, Control) or Control()
+    orders = unit.cell(CONTROL, Control) or Control()
+    for queue in [queue for queue, until in orders.until.items() if until <= unit.now]:
+        del orders.until[queue]
+        orders.paused.discard(queue)
+        orders.all_paused = orders.all_paused and bool(queue)
+    return orders
 
 
 def _edit_control(unit: UnitOfWork) -> Control:
@@ -47,11 +53,18 @@ def _edit_control(unit: UnitOfWork) -> Control:
     return orders
 
 
-def pause(unit: UnitOfWork, queue: str | None) -> None:
+def pause(unit: UnitOfWork, queue: str | None, seconds: float | None = None) -> None:
+    """A pause never shortens an earlier one."""
+    orders = _edit_control(unit)
+    was_paused = orders.all_paused if queue is None else queue in orders.paused
+    if seconds is None:
+        orders.until.pop(queue or "", None)
+    elif not was_paused or (queue or "") in orders.until:
+        orders.until[queue or ""] = max(unit.now + seconds, orders.until.get(queue or "", 0.0))
     if queue is None:
-        _edit_control(unit).all_paused = True
+        orders.all_paused = True
     else:
-        _edit_control(unit).paused.add(queue)
+        orders.paused.add(queue)
 
 
 def _edit_to_resume(unit: UnitOfWork) -> Control:
@@ -62,17 +75,20 @@ def _edit_to_resume(unit: UnitOfWork) -> Control:
 
 def end_pause_of_all(unit: UnitOfWork) -> None:
     """Queues that were paused on their own stay paused."""
-    _edit_to_resume(unit).all_paused = False
+    orders = _edit_to_resume(unit)
+    orders.all_paused = False
+    orders.until.pop("", None)
 
 
 def resume(unit: UnitOfWork, queue: str | None) -> None:
     orders = _edit_to_resume(unit)
     if queue is None:
-        orders.all_paused, orders.paused = False, set()
+        orders.all_paused, orders.paused, orders.until = False, set(), {}
     elif orders.all_paused:
         raise WrongState(f"All queues are paused, so {queue!r} cannot be resumed alone.")
     else:
         orders.paused.discard(queue)
+        orders.until.pop(queue, None)
 
 
 def restart(unit: UnitOfWork) -> None:

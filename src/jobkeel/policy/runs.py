@@ -4,7 +4,7 @@ from msgspec.structs import replace
 
 from jobkeel.model.lanes import LONGEST_PARAMETERS, parameter_names
 from jobkeel.model.plans import Outcome
-from jobkeel.model.records import Attempt, Ending, ErrorRecord, Previous, Record, State
+from jobkeel.model.records import Attempt, Bulk, Ending, ErrorRecord, Previous, Record, State
 from jobkeel.policy import children, groups, keys, lifecycle, submission, waits
 from jobkeel.policy.retry import CRASH_BUDGET, Retry
 from jobkeel.policy.unit_of_work import UnitOfWork
@@ -151,6 +151,8 @@ def _run_again(unit: UnitOfWork, job: Record, delay: float, retry: Retry) -> boo
 def _after_mishap(unit: UnitOfWork, job: Record, outcome: Outcome) -> None:
     """The run ended through no failure of the job's code. It keeps its turn."""
     job.lost_runs += outcome.lost_runs
+    if outcome.bulk_size:
+        job.bulk = Bulk(outcome.bulk_size, job.bulk.group if job.bulk else job.id)
     if outcome.ending is Ending.CRASHED:
         job.crashes += 1
         if job.crashes >= CRASH_BUDGET:

@@ -25,7 +25,7 @@ class Share(Struct):
     count: int = 0
     busy: int = 0  # with jobs: until they end or, for a rate, until they start
     tokens: list[float] = []  # a rate's spare permits, by the moment from which each is good
-    starts: list[float] = []  # a rate's permits that were spent, and are yet to be reported
+    starts: list[tuple[float, int]] = []  # when a rate's were spent and how many, until reported
     verdicts: list[tuple[bool, bool]] = []  # for a breaker: whether a run failed, and was the trial
     peak: int = 0  # the most that were in use at once since `reviewed`
     reviewed: float = 0.0
@@ -42,7 +42,7 @@ class Share(Struct):
 
     @property
     def is_empty(self) -> bool:
-        return not (self.count or self.busy or self.verdicts)
+        return not (self.count or self.busy or self.verdicts or self.starts)
 
     @property
     def horizon(self) -> float:
@@ -59,7 +59,7 @@ class Share(Struct):
         if self.verdicts or self.has_run_out:
             return 0.0
         if self.limit.kind == "rate":
-            moments = [start + self.horizon for start in self.starts[:1]]
+            moments = [start + self.horizon for start, _ in self.starts[:1]]
             moments += [token + self.horizon / 4 for token in self.tokens[:1]]
             is_spent = self.starts and not self.tokens and not self.lines and not self.busy
             return 0.0 if is_spent and self.is_wanted else min(moments, default=math.inf)

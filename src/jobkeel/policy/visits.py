@@ -7,6 +7,8 @@ under load, and it is why workers do not contend.
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple, Protocol
 
+from msgspec.structs import replace
+
 from jobkeel.model.lanes import is_line, line_of, ready_lane_of
 from jobkeel.model.records import Limit, Record, State
 from jobkeel.policy import gates, lifecycle, lines, shares, turns
@@ -43,6 +45,7 @@ class Visitor(Protocol):
 class Request(NamedTuple):
     job: Record  # as claimed
     limits: Sequence[Limit]  # as this worker's code has them, narrowest first
+    others: Sequence[Record] = ()  # those that share its bulk call
 
 
 class Result(NamedTuple):
@@ -100,14 +103,14 @@ class _Visit:
 
     def run(self, known: Mapping[str, Share], requests: Sequence[Request], places: int) -> Result:
         unit, worker = self._unit, self._visitor.id
-        limits = {limit.gate: limit for job, _ in requests for limit in job.limits}
-        own = {limit.gate: limit for _, each in requests for limit in each}
+        limits = {limit.gate: limit for job, *_ in requests for limit in job.limits}
+        own = {limit.gate: limit for _, each, _ in requests for limit in each}
         own = {key: share.limit for key, share in known.items()} | own
         unit.load_cells([*limits, *own, SHARES + worker])
         for key, limit in (limits | own).items():
             limit = limit if key in own else gates.look(unit, limit).limit
             self._stops[key] = _Stop(unit, worker, limit, known.get(key))
-        self._turns = turns.Fronts(unit, (job for job, each in requests if each))
+        self._turns = turns.Fronts(unit, (job for job, each, _ in requests if each))
         result = Result([], [], {})
         for request in sorted(requests, key=lambda request: request.job.arrived):
             self._decide(request, result, has_place=len(result.granted) < places)
@@ -123,20 +126,44 @@ class _Visit:
         refusing = next((stop for stop in stops if not self._may_pass(job, stop)), None)
         if refusing is not None:
             self._park(job, stops, refusing)
+            for other in request.others:
+                lines.park(self._unit, refusing.gate, other)
             if job.lane != self._unit.after[job.id].lane:
                 result.parked.append(job)
         elif has_place:
-            for stop in stops:
-                self._grant(job, stop)
-            result.granted.append(request)
-        elif is_line(job.lane):
-            back = lines.unclaim(self._unit, job)
-            back.state = State.WAITING
-            self._unit.place(back, job.lane, job.rank)
-            for limit in job.limits:
-                gates.recheck_soon(self._unit, limit, ready_lane_of(job.lane))
+            result.granted.append(self._grant_call(request, stops))
         else:
-            lifecycle.make_ready(self._unit, lines.unclaim(self._unit, job))
+            for each in (job, *request.others):
+                self._put_back(each)
+
+    def _grant_call(self, request: Request, stops: list[_Stop]) -> Request:
+        """The granted limits have the costs of the whole call, which is cut to what fits."""
+        job, call = request.job, [request.job, *request.others]
+        costed = [stop for stop, own in zip(stops, request.limits) if own.cost is not None]  # noqa: B905
+        for stop in costed:
+            count, _ = lines.fitting(stop.gate, call, self._room_for(job, stop.gate))
+            for other in call[count:]:
+                lines.park(self._unit, stop.gate, other)
+                stop.is_changed = True
+            del call[count:]
+        limits = []
+        for stop, limit in zip(stops, request.limits, strict=True):
+            cost = sum(map(stop.gate.cost_of, call)) if stop in costed else None
+            self._grant(job, stop, cost)
+            limits.append(limit if cost is None else replace(limit, cost=cost))
+            for other in call[1:]:
+                stop.is_changed |= stop.gate.invited.pop(other.id, None) is not None
+        return Request(job, limits, call[1:])
+
+    def _put_back(self, job: Record) -> None:
+        back = lines.unclaim(self._unit, job)
+        if not is_line(job.lane):
+            lifecycle.make_ready(self._unit, back)
+            return
+        back.state = State.WAITING
+        self._unit.place(back, job.lane, job.rank)
+        for limit in job.limits:
+            gates.recheck_soon(self._unit, limit, ready_lane_of(job.lane))
 
     def _open_lines_of_dropped_limits(self, job: Record, own: list[_Stop]) -> None:
         lane = ready_lane_of(job.lane)
@@ -149,7 +176,7 @@ class _Visit:
         gate, now = stop.gate, self._now
         if gate.is_closed_breaker:
             return True
-        if gate.limit.is_exclusive and any(e.in_turn for e in job.limits if e.gate == gate.key):
+        if gate.is_exclusive and any(e.in_turn for e in job.limits if e.gate == gate.key):
             return self._ahead_of(job, gate) is None and self._has_permit(stop, gate.room(now))
         lane, is_invited = ready_lane_of(job.lane), job.id in gate.invited
         if not is_invited:
@@ -158,11 +185,19 @@ class _Visit:
                     return False
             elif self._would_overtake(job, gate):
                 return False
-        return self._has_permit(stop, gate.room(now) if is_invited else gate.unpromised_room(now))
+        if any(each.cost is not None for each in job.limits if each.gate == gate.key):
+            return gate.cost_of(job) <= self._room_for(job, gate)
+        return self._has_permit(stop, self._room_for(job, gate))
+
+    def _room_for(self, job: Record, gate: Gate) -> int:
+        return gate.room(self._now) if job.id in gate.invited else gate.unpromised_room(self._now)
 
     def _has_permit(self, stop: _Stop, room: int) -> bool:
         # After the limit was lowered, a spare permit may be one too many.
-        is_valid = stop.gate.limit.kind == "rate" or stop.gate.room(self._now) >= 0
+        gate = stop.gate
+        is_valid = (gate.limit.kind == "rate" and not gate.paused_until) or gate.room(
+            self._now
+        ) >= 0
         return room > 0 or (is_valid and stop.share.spare(self._now) > 0)
 
     def _ahead_of(self, job: Record, gate: Gate) -> Turn | None:
@@ -177,13 +212,18 @@ class _Visit:
         heads = (head for line in foreign for head in self._fronts[line])
         return any(head.rank < job.arrived - OVERTAKING for head in heads)
 
-    def _grant(self, job: Record, stop: _Stop) -> None:
+    def _grant(self, job: Record, stop: _Stop, cost: int | None) -> None:
         gate, share, now = stop.gate, stop.share, self._now
+        if cost is not None:  # costs vary, so none is borrowed ahead
+            gate.invited.pop(job.id, None)
+            share.count, share.busy, stop.is_changed = share.count + cost, share.busy + cost, True
+            gate.hold(self._visitor.id, share.count)
+            return
         is_rate, invitation = gate.limit.kind == "rate", gate.invited.get(job.id)
         # A rate's room is lost while it is promised. A wide limit's can wait for the gate's timer.
         takes_room = invitation is not None and is_rate and gate.room(now) > 0
         takes_room |= not gate.is_closed_breaker and share.spare(now) <= 0
-        if invitation and (takes_room or is_rate or gate.limit.count == 1 or invitation.parked):
+        if invitation and (takes_room or is_rate or gate.count == 1 or invitation.parked):
             del gate.invited[job.id]
             stop.is_changed = True
         if gate.is_closed_breaker:
@@ -208,9 +248,9 @@ class _Visit:
             elif stop.gate.invited.pop(job.id, None):
                 stop.is_changed = True
         refusing.is_changed |= not gate.lines.get(lane)
-        refusing.has_refused |= is_line(job.lane) or gate.limit.is_exclusive
+        refusing.has_refused |= is_line(job.lane) or gate.is_exclusive
         lines.park(self._unit, gate, job)
-        ahead = self._ahead_of(job, gate) if gate.limit.is_exclusive else None
+        ahead = self._ahead_of(job, gate) if gate.is_exclusive else None
         is_elsewhere = ahead is not None and ahead.job not in self._unit.after
         if ahead and is_elsewhere and gate.room(self._now) + refusing.share.spare(self._now) > 0:
             # The room is for that job. Without this, the gate would invite this one again at once.
@@ -270,18 +310,19 @@ class _Visit:
             # The job should not wait for a write, so that is left to a visit of its own.
             share.has_run_out = has_run_out or (bool(own_lines) and not share.tokens)
             return
-        is_due = now >= share.visit_by() or (not self._keeps_spare and share.count > share.busy)
+        may_keep = self._keeps_spare and not gate.paused_until
+        is_due = now >= share.visit_by() or (not may_keep and share.count > share.busy)
         if not (stop.is_changed or is_due or (has_run_out and self._can_borrow(stop))):
             return
         is_idle = stop.granted_lane is None and bool(share.tokens) and not share.peak
-        for moment in share.starts:
-            gate.count_start(moment)
+        for moment, cost in share.starts:
+            gate.count_start(moment, cost)
         for moment in share.tokens:
             gate.occupy_until(moment)
         gate.hold(self._visitor.id, share.busy)
         wanted: list[float] = []
         lane, spent = own_lines[0] if own_lines else share.lane, len(share.starts) + share.busy
-        if self._keeps_spare and not is_idle and lane:
+        if may_keep and not is_idle and lane and gate.limit.cost is None:
             # It plans for less than it could do, as a permit that waits for a slot is partly lost.
             speed = 0.5 * self._visitor.jobs_per_second(lane)
             count = min(int(speed * share.horizon) + 1, MOST_BORROWED)

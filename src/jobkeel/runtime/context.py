@@ -1,7 +1,7 @@
 """What a running job knows about itself."""
 
 import os
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from contextvars import ContextVar
 from datetime import datetime
 from functools import cached_property, partial
@@ -56,6 +56,7 @@ class Context(Durable):
     stopping = False  # the worker is shutting down, or is about to stop this job
     latest_progress: tuple[float, str | None] | None = None
     additions: tuple[Addition, ...] = ()
+    others: Sequence[Record] = ()  # the jobs that share its bulk call
     arguments: dict[str, Any] | None = None
     on_error: Callable[[BaseException, Outcome], None] | None = None  # told of a run that fails
 

@@ -13,7 +13,7 @@ from jobkeel.definitions.enqueueable import correlation_id
 from jobkeel.definitions.registry import AnyJob
 from jobkeel.definitions.step import AnyStep
 from jobkeel.engine.connection import DEFAULT
-from jobkeel.errors import Fail, JobkeelError, Release, Retry, Skip
+from jobkeel.errors import Fail, InvalidResult, JobkeelError, Release, Retry, Skip
 from jobkeel.handles.info import JobInfo
 from jobkeel.handles.results import NewerResult
 from jobkeel.model import checks
@@ -26,6 +26,7 @@ from jobkeel.runtime.context import Context, Host, current, running
 from jobkeel.runtime.context_managers import aenter, enter
 from jobkeel.runtime.failures import describe, leaves_of
 from jobkeel.runtime.steps.effects import aperform, perform
+from jobkeel.runtime.steps.run import inside_step
 
 _NOTHING: dict[str, Any] = {}
 _SUCCEEDED = Ending.SUCCEEDED  # before Python 3.12, looking up a member is slow
@@ -36,7 +37,7 @@ def run(job: AnyJob, context: Context) -> Outcome:
     final = True  # no retry can mend arguments that do not decode, or a bad result
     signature = job.signature
     try:
-        arguments = context.arguments = _inputs(job, context.record)
+        arguments = context.arguments = _inputs(job, context)
         final, value = False, None
         if job.middleware or context.app.middleware or signature.dependencies or signature.models:
             with ExitStack() as stack:
@@ -54,7 +55,7 @@ def run(job: AnyJob, context: Context) -> Outcome:
             value = job.caller.call(arguments, _NOTHING, context.record.parameters)
             value = None if value is None else finish(value)
         final = True
-        outcome = _success(job, context, value)
+        outcome = (_bulk_outcome if job.bulk_size else _success)(job, context, value)
     except BaseException as error:
         outcome = _from_exception(job, context, error, final)
     return outcome if context.durable is None else perform(context.durable.end(outcome))
@@ -63,7 +64,7 @@ def run(job: AnyJob, context: Context) -> Outcome:
 async def arun(job: AnyJob, context: Context) -> Outcome:
     final, signature = True, job.signature
     try:
-        arguments = context.arguments = _inputs(job, context.record)
+        arguments = context.arguments = _inputs(job, context)
         final, value = False, None
         if job.middleware or context.app.middleware or signature.dependencies or signature.models:
             async with AsyncExitStack() as stack:
@@ -83,7 +84,7 @@ async def arun(job: AnyJob, context: Context) -> Outcome:
         else:
             value = await afinish(job.caller.call(arguments, _NOTHING, context.record.parameters))
         final = True
-        outcome = _success(job, context, value)
+        outcome = (_bulk_outcome if job.bulk_size else _success)(job, context, value)
     except BaseException as error:
         outcome = _from_exception(job, context, error, final)
     if context.durable is not None:
@@ -96,7 +97,9 @@ def _wanted_models(
 ) -> Iterator[tuple[str, ModelParameter, list[Any]]]:
     for name, model in job.signature.models.items():
         if arguments.get(name) is not None:
-            yield name, model, model.keys(arguments[name])
+            value = arguments[name]
+            items = value if job.bulk_size else [value]
+            yield name, model, [key for item in items for key in model.keys(item)]
 
 
 def _assemble(job: AnyJob, model: ModelParameter, keys: list[Any], found: list[Any]) -> object:
@@ -104,7 +107,7 @@ def _assemble(job: AnyJob, model: ModelParameter, keys: list[Any], found: list[A
         if instance is None:
             ending = Skip if job.options.get("on_missing") == "skip" else Fail
             raise ending(f"{model.model.__name__} {key} does not exist")
-    return model.assemble(found)
+    return found if job.bulk_size else model.assemble(found)
 
 
 def enter_context(context: Context) -> None:
@@ -176,11 +179,38 @@ class DirectCalls:
             running.reset(token)
 
 
-def _inputs(job: AnyJob, record: Record) -> dict[str, Any]:
+def _inputs(job: AnyJob, context: Context) -> dict[str, Any]:
     """Set the carried variables, and return the arguments."""
+    record = context.record
     if record.context is not NULL:
         job.app.registry.carried.enter(record.context)
-    return job.signature.decode(unseal(record.args, True) if record.encrypted else record.args)
+    if not job.bulk_size:
+        return job.signature.decode(unseal(record.args, True) if record.encrypted else record.args)
+    inside_step.set(True)  # its jobs may meet again in other calls, so nothing can be saved
+    [name], records = job.signature.parameters, (record, *context.others)
+    return {name: [job.signature.decode(unseal(r.args, r.encrypted))[name] for r in records]}
+
+
+def _bulk_outcome(job: AnyJob, context: Context, values: object) -> Outcome:
+    """An exception among the results is that item's alone."""
+    records = (context.record, *context.others)
+    values = [None] * len(records) if values is None else values
+    if not isinstance(values, list | tuple) or len(values) != len(records):
+        got = len(values) if isinstance(values, list | tuple) else type(values).__name__
+        raise InvalidResult(f"{job.name}: expected a list of {len(records)} result(s), got {got}")
+    outcomes = []
+    for record, value in zip(records, values, strict=True):
+        own = Context(context.app, record, context.connection)
+        own.arguments = context.arguments
+        if isinstance(value, Exception):
+            outcomes.append(_from_exception(job, own, value, final=False))
+            continue
+        try:
+            outcomes.append(_success(job, own, value))
+        except InvalidResult as error:
+            outcomes.append(_from_exception(job, own, error, final=True))
+    outcomes[0].others = tuple(outcomes[1:])
+    return outcomes[0]
 
 
 def _success(job: AnyJob, context: Context, value: object) -> Outcome:

@@ -3,6 +3,7 @@
 import contextvars
 import math
 import time
+from collections.abc import Sequence
 from functools import partial
 
 from jobkeel.definitions import options
@@ -14,11 +15,12 @@ from jobkeel.handles.handles import failure_of
 from jobkeel.handles.info import JobInfo
 from jobkeel.model.changes import CHUNK, Position
 from jobkeel.model.ids import new_id
-from jobkeel.model.lanes import SCHEDULED, parameter_names, parse_ready_lane
+from jobkeel.model.lanes import SCHEDULED, parameter_names, parse_ready_lane, ready_lane_of
 from jobkeel.model.plans import Outcome, Submission, drafts
 from jobkeel.model.records import Ending, ErrorRecord, Record, State
-from jobkeel.policy import gates, runs, timers
+from jobkeel.policy import bulk, gates, runs, timers
 from jobkeel.policy.cell_kinds import TIMED
+from jobkeel.policy.fairness import Fairness, fair_of
 from jobkeel.policy.retry import Retry
 from jobkeel.policy.turns import Turn
 from jobkeel.policy.unit_of_work import UnitOfWork
@@ -66,9 +68,9 @@ def drain(app: Host, connection: Connection, until: float = math.inf) -> list[Re
     while True:
         if due := connection.store.due_cells(connection.clock.now(), CHUNK, TIMED):
             connection.transact(partial(timers.fire_timers, keys=[cell.key for cell in due]))
-        elif position := min(worker.open_heads(), default=None):
-            for claimed in worker.claim(position.lane):
-                ran.append(_run(app, connection, worker, claimed))
+        elif lane := worker.next_lane():
+            for claimed in worker.claim(lane):
+                ran += _run(app, connection, worker, claimed)
         elif _skip_ahead(connection, until):
             connection.transact(timers.admit_due)  # late, so a released job runs after the rest
         else:
@@ -85,6 +87,8 @@ class InlineWorker:
         self.id = f"{WORKER}-{new_id()}"
         self._app, self._connection = app, connection
         self._permits = Permits(connection, self)
+        self._fairness = Fairness()
+        self.others: dict[str, Sequence[Record]] = {}  # by the job that leads a bulk call
 
     def serves(self, lane: str) -> bool:
         return self._app.registry.able_to_run(parse_ready_lane(lane)) is not None
@@ -106,21 +110,37 @@ class InlineWorker:
                 return self.open_heads()
         return heads
 
+    def next_lane(self) -> str | None:
+        heads = self.open_heads()
+        fair = self._fairness.in_turn(head for head in heads if fair_of(head.lane))
+        others = [head for head in heads if not fair_of(head.lane)]
+        if (first := min(self._fairness.alternate(fair, others), default=None)) is None:
+            return None
+        self._fairness.charge(first.lane, first.rank, 1)
+        return first.lane
+
     def claim(self, lane: str, count: int = 1) -> list[Record]:
-        """Those of the lane's first jobs that may start."""
+        """Those of the lane's first jobs that may start. A bulk call counts as one."""
         connection, registry = self._connection, self._app.registry
-        claimed = connection.store.claim(self.name, {lane: count}, math.inf)
+        parsed = parse_ready_lane(ready_lane_of(lane))
+        size = bulk.call_size(registry[parsed.name].bulk_size, parsed)
+        claimed = connection.store.claim(WORKER, {lane: count * size}, math.inf)
         claimed.sort(key=lambda job: (job.rank, job.serial))
-        requests = [Request(j, registry[j.name].own_limits(j)) for j in claimed if j.limits]
-        granted = self._permits.visit(requests, count, keeps_spare=False).granted
-        refused = {job.id for job, _ in requests} - {job.id for job, _ in granted}
-        allowed = []
-        for job in (job for job in claimed if job.id not in refused):
-            if connection.transact(partial(runs.recheck, claimed=job)):
-                allowed.append(job)
-            else:
-                self.ended(job, Ending.RETURNED)
-        return allowed
+        calls = [[job] for job in claimed]
+        if size > 1:
+            calls = bulk.calls([job for job in claimed if self._may_start(job)], size)
+        requests = [Request(j, registry[j.name].own_limits(j), rest) for j, *rest in calls]
+        limited = [request for request in requests if request.job.limits]
+        granted = self._permits.visit(limited, len(limited), keeps_spare=False).granted
+        granted += [request for request in requests if not request.job.limits]
+        self.others |= {each.job.id: each.others for each in granted if each.others}
+        allowed = [each.job for each in granted if size > 1 or self._may_start(each.job)]
+        return sorted(allowed, key=lambda job: (job.rank, job.serial))
+
+    def _may_start(self, job: Record) -> bool:
+        if not (may_start := self._connection.transact(partial(runs.recheck, claimed=job))):
+            self.ended(job, Ending.RETURNED)
+        return may_start
 
     def started(self, job: Record) -> None:
         self._permits.started(job, self._connection.clock.now())
@@ -146,27 +166,37 @@ def _skip_ahead(connection: Connection, until: float) -> bool:
     return True
 
 
-def _run(app: Host, connection: Connection, worker: InlineWorker, claimed: Record) -> Record:
-    job, [whole] = app.registry[claimed.name], connection.whole([claimed])
+def _run(app: Host, connection: Connection, worker: InlineWorker, claimed: Record) -> list[Record]:
+    job, call = app.registry[claimed.name], [claimed, *worker.others.pop(claimed.id, ())]
+    whole, *others = connection.whole(call)
     context = Context(app, whole, connection.name)
-    started = connection.clock.now()
+    context.others, started = others, connection.clock.now()
     try:
-        app.listeners.emit_started(context.record, context.connection)
-        outcome = app.registry.carried.without().run(_execute, job, context, connection)
+        for each in (whole, *others):
+            app.listeners.emit_started(each, context.connection)
+        outcome = contextvars.copy_context().run(_execute, job, context, connection)
     except KeyboardInterrupt:
         stopped = Outcome(Ending.CANCELLED, started)
-        connection.transact(partial(_conclude, claimed=claimed, outcome=stopped, retry=Retry()))
+        for each in call:
+            connection.transact(partial(_conclude, claimed=each, outcome=stopped, retry=Retry()))
         worker.ended(claimed, stopped.ending)
         raise
     outcome.started, outcome.finished = started, connection.clock.now()
-    is_endless = claimed.failures + claimed.releases >= MOST_RERUNS
+    retry, ran = options.retry_policy(job.options, options.Defaults()), []
+    outcomes = bulk.outcomes(outcome, len(call)) if others else [outcome]
+    for each, its_outcome in zip(call, outcomes, strict=True):
+        _stop_if_endless(each, its_outcome)
+        conclude = partial(_conclude, claimed=each, outcome=its_outcome, retry=retry)
+        ran.append(connection.transact(conclude))
+    worker.ended(claimed, Ending.INTERRUPTED if outcomes[0].bulk_size else outcome.ending)
+    return [next(connection.whole([after]), after) for after in ran]
+
+
+def _stop_if_endless(job: Record, outcome: Outcome) -> None:
+    is_endless = job.failures + job.releases >= MOST_RERUNS
     if is_endless and outcome.ending in (Ending.FAILED, Ending.RELEASED):
         endless = ErrorRecord("TooManyRuns", f"still not done after {MOST_RERUNS} reruns")
         outcome.ending, outcome.final, outcome.error = Ending.FAILED, True, outcome.error or endless
-    retry = options.retry_policy(job.options, options.Defaults())
-    after = connection.transact(partial(_conclude, claimed=claimed, outcome=outcome, retry=retry))
-    worker.ended(claimed, outcome.ending)
-    return next(connection.whole([after]), after)
 
 
 def _conclude(unit: UnitOfWork, claimed: Record, outcome: Outcome, retry: Retry) -> Record:

@@ -33,7 +33,7 @@ def rekey_front(app: Host, connection: Connection, job: AnyJob, lane: str) -> in
     They are not claimed, so that two workers cannot put them out of order.
     """
     stored = connection.read(lambda store: store.lane(lane, PAGE))
-    needs_arguments = any(limit.uses_arguments for limit in job.limits)
+    needs_arguments = any(limit.needs_arguments for limit in job.limits)
     loaded = connection.whole(stored, parts.inputs_of) if needs_arguments else stored
     fresh = app.registry.carried.without
     made = {each.id: fresh().run(_make, app, connection, job, each) for each in loaded}
@@ -60,7 +60,7 @@ def _make(
 ) -> tuple[Limit, ...] | Outcome:
     """The job's limits, or else its failure: to run it without them would exceed them."""
     try:
-        if not any(limit.uses_arguments for limit in job.limits):
+        if not any(limit.needs_arguments for limit in job.limits):
             return job.make_limits(None)
         return _from_arguments(Context(app, record, connection.name), job)
     except UnknownFields as unknown:

@@ -37,6 +37,7 @@ class Assign(Message):
     clock_offset: float  # from the monotonic clock to the store's
     connection: str
     records: list[Record]
+    others: dict[int, list[Record]] = {}  # by number: the jobs that share its bulk call
 
 
 class Stop(Message):

@@ -115,8 +115,8 @@ class Durable(RunningJob):
         if inside_step.get():
             run.fail(
                 ConfigurationError(
-                    f"{what}() cannot be called inside a step, which runs whole or not at all. "
-                    "Call it in the job's own code, between two steps"
+                    f"{what}() cannot be called inside a step or a bulk job, which run whole or "
+                    "not at all. Call it in the job's own code, between two steps"
                 )
             )
         return run

@@ -148,11 +148,14 @@ class Runner(ABC):
     def begin(self, number: int, assign: Assign, record: Record) -> Context:
         context = Context(self.app, record, assign.connection, self._report_progress, number)
         self.contexts[number] = context
+        if assign.others:
+            context.others = assign.others.get(number, ())
         execution.enter_context(context)
         if self._decimal is not None:
             decimal.setcontext(self._decimal.copy())
         if self.app.listeners.by_kind:
-            self.app.listeners.emit_started(context.record, context.connection)
+            for each in (record, *context.others):
+                self.app.listeners.emit_started(each, context.connection)
         return context
 
     def _report_progress(self, context: Context) -> None:

@@ -1,19 +1,20 @@
 """The thread that claims jobs from one connection."""
 
 from collections import Counter, defaultdict
-from collections.abc import Hashable
+from collections.abc import Container, Hashable
 from functools import partial
 from operator import attrgetter
 from time import monotonic
 
 from jobkeel.model import parts
 from jobkeel.model.changes import Position
-from jobkeel.model.lanes import PRIME_SUSPECT, needs_recheck
+from jobkeel.model.lanes import PRIME_SUSPECT, is_line, needs_recheck
 from jobkeel.model.records import Record
-from jobkeel.policy import leases, runs
+from jobkeel.policy import bulk, leases, runs
 from jobkeel.policy.unit_of_work import UnitOfWork
 from jobkeel.stores.protocol import HINT_INTERVAL
 from jobkeel.worker.services import choice
+from jobkeel.worker.services.bulk_calls import FillingCalls
 from jobkeel.worker.services.coming_work import is_work_coming
 from jobkeel.worker.services.limits import Limits
 from jobkeel.worker.services.open_lanes import OpenLanes
@@ -28,6 +29,7 @@ ROUTINE_LOOK = 0.25  # the longest pause while jobs are known to wait
 LANES_LIFETIME = 0.1  # while no hint comes and claims are filled, the lanes are read this seldom
 _IN_ORDER = attrgetter("rank", "serial")
 Lanes = dict[str, Served]
+Others = dict[str, list[Record]]  # by the job that leads a bulk call: the rest of the call
 
 
 class Claimer:
@@ -37,11 +39,12 @@ class Claimer:
         self._state = services.state
         self._order = choice.QueueOrder(worker.options.queues, worker.options.weights)
         self._lanes = OpenLanes(services)
-        self.limits = Limits(services, self._lanes.served)
+        self.limits = Limits(services, self._lanes.served, self._lanes.fairness)
+        self._filling = FillingCalls(services.store)
         self._began = services.connection.clock.now()
         self._pause = self._reconcile_at = self._looked = self._read_lanes = 0.0
         self._reconciled = monotonic()
-        self._claimed = self._fell_short = False
+        self._claimed = self._fell_short = self._has_fair_lanes = False
         self._run_times: dict[Pool, float | None] = {}  # of the pools that last had work
 
     def step(self) -> None:
@@ -68,7 +71,7 @@ class Claimer:
         self._pause = SECOND_LOOK if now < state.hinted + SECOND_LOOK else options.sleep
         if state.has_more or state.doubt_until is not None or options.stop_when_empty:
             self._pause = min(self._pause, ROUTINE_LOOK)
-        self._pause = min(self._pause, self.limits.pause())
+        self._pause = min(self._pause, self.limits.pause(), self._filling.pause())
 
     def _look(self, now: float) -> bool:
         """Claim for each pool. Return False if the worker can take no job now."""
@@ -136,6 +139,13 @@ class Claimer:
         self._run_times[pool] = run_time = choice.run_time_of(served.values())
         if (size := min(room.claim_size(run_time), may_take)) <= 0 or not served:
             return len(served)
+        ready = self._filling.calls_ready(served)
+        if filling := [lane for lane, calls in ready.items() if not calls]:
+            heads.update(filling, [])  # the next read of the lanes finds them again
+            self._read_lanes -= LANES_LIFETIME * (len(filling) == len(served))
+            served = {lane: each for lane, each in served.items() if lane not in filling}
+        if not served:
+            return 1
         if len(served) == 1 and not _prime_lanes(served):
             [(lane, only)] = served.items()
             order = [lane] * min(size, len(lines) or size, choice.most_by_bytes(only))
@@ -145,6 +155,8 @@ class Claimer:
             served = self._lanes.of(positions + lines)
             in_order = self._order.merge([p for p in positions + lines if p.lane in served])
             order = choice.choose(in_order, room, size, depth, served)
+        if ready or any(each.call_wait for each in served.values()):
+            order = _only_ready_calls(order, served, ready)
         if order:
             jobs = self._take(order, served)
             self._worker.accept(self._state, pool, jobs, _prime_lanes(served))
@@ -152,29 +164,42 @@ class Claimer:
 
     def _take(self, order: list[str], served: Lanes) -> list[ClaimedJob]:
         state, quotas = self._state, self.limits.with_extra(Counter(order))
+        sizes = {lane: served[lane].call_size for lane in quotas if served[lane].call_size > 1}
+        asked = {lane: count * sizes.get(lane, 1) for lane, count in quotas.items()}
         lease = state.begin_claim()
-        records = self._services.store.claim(self._worker.worker_id, quotas, lease.expires)
+        records = self._services.store.claim(self._worker.worker_id, asked, lease.expires)
         self._claimed |= bool(records)
         self._fell_short = 0 < len(records) < len(order)
-        if len(records) < quotas.total():
+        if len(records) < sum(asked.values()):
             got = Counter(record.lane for record in records)
-            self._lanes.heads.update([lane for lane in quotas if got[lane] < quotas[lane]], [])
+            self._lanes.heads.update([lane for lane in quotas if got[lane] < asked[lane]], [])
+        others: Others = {}
+        if sizes:
+            # A call must know its jobs before it asks for permits, so these are checked first.
+            in_bulk = self._recheck([record for record in records if record.lane in sizes])
+            leaders, others = _in_calls(in_bulk, sizes)
+            records = leaders + [record for record in records if record.lane not in sizes]
         records = _in_order(records, order)
-        passed = self.limits.admit(records, quotas, len(order))
+        passed = self.limits.admit(records, others, quotas, len(order))
         if passed:
             records = [record for record in records if passed.get(record.id, ()) is not None]
         jobs: list[ClaimedJob] = []
         try:
-            jobs = self._prepare(self._recheck(records), served)
+            jobs = self._prepare(self._recheck(records, sizes), served)
+            for job in jobs if others else ():
+                job.others = self._prepare(others.get(job.record.id, []), served)
         finally:
             if passed:
                 self.limits.hand_out(passed, records, jobs)
+        if self._has_fair_lanes or any(each.is_fair for each in served.values()):
+            self._has_fair_lanes = True
+            self._lanes.charge(records)
         return jobs
 
-    def _recheck(self, records: list[Record]) -> list[Record]:
+    def _recheck(self, records: list[Record], but: Container[str] = ()) -> list[Record]:
         """Leave out the jobs that a key, an expiry or an earlier run does not let start now."""
         unsure = [r for r in records if (r.key or r.runs or r.expiry) and needs_recheck(r)]
-        if not unsure:
+        if not (unsure := [record for record in unsure if record.lane not in but]):
             return records
         refused = self._services.connection.transact(partial(_refused, claimed=unsure))
         return [record for record in records if record.id not in refused]
@@ -204,6 +229,27 @@ class Claimer:
 
 def _prime_lanes(served: Lanes) -> set[str]:
     return {lane for lane, each in served.items() if each.isolation == PRIME_SUSPECT}
+
+
+def _only_ready_calls(order: list[str], served: Lanes, ready: dict[str, int]) -> list[str]:
+    taken: Counter[str] = Counter()
+    kept = []
+    for lane in order:
+        taken[lane] += 1
+        if not served[lane].call_wait or is_line(lane) or taken[lane] <= ready.get(lane, 0):
+            kept.append(lane)
+    return kept
+
+
+def _in_calls(records: list[Record], sizes: dict[str, int]) -> tuple[list[Record], Others]:
+    """One job for each call, and the jobs that it leads."""
+    by_lane: dict[str, list[Record]] = defaultdict(list)
+    for record in sorted(records, key=_IN_ORDER):
+        by_lane[record.lane].append(record)
+    calls = [
+        call for lane, jobs in by_lane.items() for call in bulk.calls(jobs, sizes[lane])
+    ]
+    return [call[0] for call in calls], {call[0].id: call[1:] for call in calls if call[1:]}
 
 
 def _refused(unit: UnitOfWork, claimed: list[Record]) -> set[str]:

@@ -32,9 +32,17 @@ class _Round:
 
 class Heads:
     def __init__(
-        self, store: Store, queues: Sequence[str], group_of: Callable[[str], Hashable | None]
+        self,
+        store: Store,
+        queues: Sequence[str],
+        group_of: Callable[[str], Hashable | None],
+        place: Callable[[Position], Position] = lambda head: head,
     ) -> None:
-        """`group_of` says which lanes compete with each other, or None for one to leave alone."""
+        """`group_of` says which lanes compete with each other, or None for one to leave alone.
+
+        `place` gives the position by which a head competes.
+        """
+        self._place = place
         self._store = store
         self._group_of = group_of
         prefixes = [lanes_of_queue(queue) for queue in queues] or [READY_PREFIX]
@@ -48,6 +56,9 @@ class Heads:
     @property
     def has_unread(self) -> bool:
         return any(each.after for each in self._rounds)
+
+    def __contains__(self, lane: str) -> bool:
+        return lane in self._known
 
     def groups(self) -> list[Hashable]:
         return [group for group in list(self._ordered) if self.first(group, 1)]
@@ -82,7 +93,7 @@ class Heads:
 
     def _add(self, heads: list[Position]) -> None:
         changed = set()
-        for head in heads:
+        for head in map(self._place, heads):
             if self._known.get(head.lane) != head and (group := self._group_of(head.lane)):
                 self._known[head.lane] = head
                 self._ordered[group].append(head)
@@ -112,6 +123,8 @@ class Heads:
         for lane in lanes:
             if (head := heads.get(lane)) is None:
                 self._known.pop(lane, None)
-            elif head != self._known.get(lane) and (group := self._group_of(lane)):
+            elif (head := self._place(head)) != self._known.get(lane) and (
+                group := self._group_of(lane)
+            ):
                 self._known[lane] = head
                 insort(self._ordered[group], head)

@@ -11,10 +11,12 @@ from jobkeel.model.changes import NO_LIMIT, Position
 from jobkeel.model.lanes import is_line, parameter_names
 from jobkeel.model.records import Ending, Limit, Record
 from jobkeel.policy import leases, operations
+from jobkeel.policy.fairness import Fairness, fair_of
 from jobkeel.policy.leases import WorkerRecord
 from jobkeel.policy.turns import Turn
 from jobkeel.policy.unit_of_work import cell_value
 from jobkeel.policy.visits import Request
+from jobkeel.worker.services.choice import FEW_LANES
 from jobkeel.worker.services.threads import Services
 from jobkeel.worker.shared.connection_state import ClaimedJob
 from jobkeel.worker.shared.worker_state import Served
@@ -27,7 +29,10 @@ MOST_SORTED = 500
 class Limits:
     """It is also the visitor that the gates see."""
 
-    def __init__(self, services: Services, served: Callable[[str], Served | None]) -> None:
+    def __init__(
+        self, services: Services, served: Callable[[str], Served | None], fairness: Fairness
+    ) -> None:
+        self._fairness = fairness
         self._services = services
         self._served = served
         self._connection = services.connection
@@ -78,7 +83,9 @@ class Limits:
             assert job.outcome is not None
             began = job.outcome.started or (job.began or monotonic()) + offset
             started_by = min(began + START_MARGIN, job.outcome.finished or math.inf)
-            self._permits.ended(job.record, job.outcome.ending, started_by)
+            # A bulk call that is split has started, though none of its jobs counts it as a run.
+            ending = Ending.INTERRUPTED if job.outcome.bulk_size else job.outcome.ending
+            self._permits.ended(job.record, ending, started_by)
         if self._unstarted:
             waiting, self._unstarted = self._unstarted, []
             for job in waiting:
@@ -97,11 +104,25 @@ class Limits:
         positions = []
         for gate, (lines, count) in by_gate.items():
             if len(lines) > 1:
-                lines = [head.lane for head in sorted(self._services.store.heads(count, lines))]
+                lines = [head.lane for head in sorted(self._fronts_of(lines, count))]
             rank, serial, _ = self._latest.get(gate, (-math.inf, 0, ""))
             order = lines[:count] if len(set(lines)) > 1 else lines[:1] * count
             positions += [Position(rank, serial + n, line) for n, line in enumerate(order)]
         return positions
+
+    def _fronts_of(self, lines: list[str], count: int) -> list[Position]:
+        """Waiters go in order of arrival, but fair ones in their keys' turns."""
+        fair = self._fairness.in_turn(Position(0, 0, line) for line in lines if fair_of(line))
+        read = [each.lane for each in sorted(fair)[: max(FEW_LANES, count)]]
+        others = [line for line in lines if not fair_of(line)]
+        found = self._services.store.heads(count, read + others)
+        if not fair:
+            return found
+        for line in set(read).difference(each.lane for each in found):
+            self._fairness.charge(line, 0, 1)  # or empty lines would keep the others from view
+        in_turn = self._fairness.in_turn(each for each in found if fair_of(each.lane))
+        by_arrival = enumerate(sorted(each for each in found if not fair_of(each.lane)))
+        return self._fairness.alternate(in_turn, [Position(0, n, e.lane) for n, e in by_arrival])
 
     def with_extra(self, quotas: Counter[str]) -> Counter[str]:
         """Where most jobs had to be parked, claim many more, to clear the lane in few commits."""
@@ -110,29 +131,44 @@ class Limits:
         return quotas
 
     def admit(
-        self, claimed: list[Record], quotas: Counter[str], places: int
+        self,
+        claimed: list[Record],
+        others: dict[str, list[Record]],
+        quotas: Counter[str],
+        places: int,
     ) -> dict[str, Sequence[Limit] | None]:
-        """For each job that has limits: those that it has passed, or None if it has gone back."""
+        """For each job that has limits: those that it has passed, or None if it has gone back.
+
+        Of the `others` in a bulk call, it leaves only those that may run.
+        """
         registry = self._services.worker.app.registry
-        requests = [Request(j, registry[j.name].own_limits(j)) for j in claimed if j.limits]
+        requests = [
+            Request(job, registry[job.name].own_limits(job), others.get(job.id, ()))
+            for job in claimed
+            if job.limits
+        ]
         if not requests and not self._asked:
             return {}
-        got = Counter(job.lane for job, _ in requests)
+        got = Counter(job.lane for job, *_ in requests)
         for line in self._asked.keys() & quotas.keys():
             if got[line] < quotas[line]:
                 self._permits.found_empty(self._asked[line])
         if len(self._latest) > 10_000:
             self._latest.clear()
-        for job, _ in requests:
+        for job, *_ in requests:
             if is_line(job.lane):
                 self._latest[self._asked[job.lane]] = Position(-job.priority, job.serial, "")
         with self._lock:
+            self._permits.forget_seen(before=self._services.state.hinted)  # it may be of a pause
             result = self._permits.visit(requests, places - (len(claimed) - len(requests)))
         for lane, count in Counter(job.lane for job in result.parked).items():
             if 2 * count >= got[lane] == quotas[lane]:
                 self._to_sort[lane] = min(4 * count, MOST_SORTED)
-        passed: dict[str, Sequence[Limit] | None] = {job.id: None for job, _ in requests}
-        return passed | {job.id: limits for job, limits in result.granted}
+        passed: dict[str, Sequence[Limit] | None] = {job.id: None for job, *_ in requests}
+        others |= {
+            each.job.id: list(each.others) for each in result.granted if each.job.id in others
+        }
+        return passed | {job.id: limits for job, limits, _ in result.granted}
 
     def hand_out(
         self,

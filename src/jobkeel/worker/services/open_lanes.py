@@ -1,11 +1,13 @@
 """The ready lanes that this worker may claim from now."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Hashable
 
 from jobkeel.model.changes import Position
 from jobkeel.model.lanes import PRIME_SUSPECT, parse_ready_lane, ready_lane_of
+from jobkeel.model.records import Record
 from jobkeel.policy import operations
+from jobkeel.policy.fairness import Fairness, fair_of
 from jobkeel.worker.services import choice
 from jobkeel.worker.services.heads import Heads
 from jobkeel.worker.services.threads import Services
@@ -24,7 +26,8 @@ class OpenLanes:
         self._control = operations.Control()
         self._is_control_outdated = True
         self._without_keys: dict[str, str] = {}  # the lanes, each with its job's name
-        self.heads = Heads(services.store, services.queues, self._group_of)
+        self.fairness = Fairness()
+        self.heads = Heads(services.store, services.queues, self._group_of, self._place)
 
     @property
     def has_more(self) -> bool:
@@ -67,7 +70,10 @@ class OpenLanes:
     def _group_of(self, lane: str) -> Hashable | None:
         """A pool's lanes compete by priority and arrival, unless their queues have an order."""
         served = self.served(lane)
-        return served and (served.pool, served.queue if self._queues else "")
+        return served and (served.pool, served.queue if self._queues else "", served.is_fair)
+
+    def _place(self, head: Position) -> Position:
+        return self.fairness.in_turn([head])[0] if fair_of(head.lane) else head
 
     def groups_by_pool(self) -> dict[Pool, list[Hashable]]:
         found = defaultdict(list)
@@ -90,10 +96,26 @@ class OpenLanes:
         windows = [self.heads.first(group, width + 1) for group in groups]
         lanes = [head.lane for window in windows for head in window[:width]]
         depth = choice.depth_for(size, len(lanes) or 1)
-        if not lanes or (depth == 1 and self.heads.is_fresh):
+        fair = {lane for lane in lanes if fair_of(lane)}
+        if not lanes or (depth == 1 and self.heads.is_fresh and not fair):
             return depth, [head for window in windows for head in window[:width]]
         found = self._services.store.heads(depth, lanes)
         self.heads.update(lanes, found)
+        if fair:
+            in_turn = self.fairness.in_turn(each for each in found if each.lane in fair)
+            found = [each for each in found if each.lane not in fair] + in_turn
         # A lane beyond a window may have jobs from its head on.
         ends = {head.lane: w[width] for w in windows if len(w) > width for head in w[:width]}
-        return depth, [each for each in found if each.lane not in ends or each < ends[each.lane]]
+        found = [each for each in found if each.lane not in ends or each < ends[each.lane]]
+        if fair:
+            in_turn = [each for each in found if each.lane in fair]
+            found = self.fairness.alternate(in_turn, [e for e in found if e.lane not in fair])
+        return depth, found
+
+    def charge(self, claimed: list[Record]) -> None:
+        """Move the keys of these jobs back in the order of turns."""
+        heads = {job.lane: Position(job.rank, job.serial, job.lane) for job in claimed}
+        for lane, count in Counter(job.lane for job in claimed).items():
+            self.fairness.charge(lane, heads[lane].rank, count)
+        moved = [lane for lane in heads if lane in self.heads and fair_of(lane)]
+        self.heads.update(moved, [heads[lane] for lane in moved])

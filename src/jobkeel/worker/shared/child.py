@@ -129,7 +129,14 @@ class Child:
         if self.solo and was_idle:
             jobs[0].began = now
         offset = source.connection.store_clock.offset
-        self.send(Assign(first, start_by, offset, source.connection.name, records))
+        assign = Assign(first, start_by, offset, source.connection.name, records)
+        if not jobs[0].quick:
+            for number, job in enumerate(jobs, first):
+                if job.others:
+                    assign.others[number] = [each.whole or each.record for each in job.others]
+                for other in job.others:
+                    other.whole = None
+        self.send(assign)
 
     def stop(self, job: ClaimedJob, why: Ending) -> None:
         """Interrupt a running job, and kill the process unless the job ends cleanly."""

@@ -32,6 +32,7 @@ class ClaimedJob(Struct, eq=False, gc=False):
     start_by: float
     whole: Record | None = None  # with its large values, until it is sent to a child
     limits: Sequence[Limit] = ()  # those that it has permits of
+    others: "Sequence[ClaimedJob]" = ()  # those that share its bulk call
     began: float | None = None
     progress: tuple[float, str | None] | None = None
     progress_queued: bool = False  # the writer has been asked to record its start and progress

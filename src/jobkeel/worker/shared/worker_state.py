@@ -22,7 +22,7 @@ from jobkeel.model.lanes import PRIME_SUSPECT, SUSPECT, ReadyLane
 from jobkeel.model.parts import LARGE, parts_of
 from jobkeel.model.plans import Outcome
 from jobkeel.model.records import Ending
-from jobkeel.policy import leases
+from jobkeel.policy import bulk, leases
 from jobkeel.runtime.rekeying import lacks_keys
 from jobkeel.worker.background import BackgroundQueue
 from jobkeel.worker.options import WorkerOptions
@@ -49,6 +49,9 @@ class Served(NamedTuple):
     lacks_keys: bool = False  # for some of this code's limits
     has_breaker: bool = False  # it may open at any moment, so no job is claimed ahead
     is_exclusive: bool = False
+    is_fair: bool = False
+    call_size: int = 1  # how many of its jobs may share a call
+    call_wait: float = 0.0  # how long a call may wait to fill
 
     @property
     def run_time(self) -> float:
@@ -56,7 +59,8 @@ class Served(NamedTuple):
 
     @property
     def quick(self) -> bool:
-        return not self.isolation and not self.has_breaker and self.run_time < QUICK
+        is_plain = not self.isolation and not self.has_breaker and self.call_size == 1
+        return is_plain and self.run_time < QUICK
 
 
 class Capacity(NamedTuple):
@@ -169,6 +173,9 @@ class WorkerState:
             lacks_keys(job, lane),
             any(limit.kind == "breaker" for limit in job.limits),
             any(limit.is_exclusive for limit in job.limits),
+            lane.fair is not None,
+            bulk.call_size(job.bulk_size, lane),
+            job.bulk_wait if lane.call_size in (0, job.bulk_size) else 0.0,
         )
 
     def begin_look(
@@ -209,7 +216,7 @@ class WorkerState:
     ) -> None:
         """Pass the jobs of a claim to a pool. A prime suspect can only be the last of them."""
         with self.lock:
-            source.end_claim(jobs)
+            source.end_claim(jobs + [other for job in jobs for other in job.others])
             # A stop, or another connection's claim, may have come while this one was under way.
             kept = 0 if self.stop_reason else max(0, self._may_take)
             self._allowance -= len(jobs)
@@ -249,6 +256,12 @@ class WorkerState:
 
     def done(self, job: ClaimedJob, outcome: Outcome) -> None:
         """A job has left the pools. Queue its outcome for its connection's writer."""
+        if job.others:
+            others, job.others = job.others, ()
+            self._allowance -= len(others)
+            outcome, *rest = bulk.outcomes(outcome, 1 + len(others))
+            for other, its_outcome in zip(others, rest, strict=True):
+                self.done(other, its_outcome)
         job.outcome = outcome
         job.source.finished.append(job)
         if outcome.has_saved:

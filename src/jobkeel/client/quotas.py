@@ -1,0 +1,108 @@
+"""Looking at limits, and changing them while workers run."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass
+from datetime import datetime
+from typing import Any, get_args, get_type_hints
+
+from jobkeel.definitions.limits import DeclaredLimits
+from jobkeel.engine.connection import Connection
+from jobkeel.errors import ConfigurationError
+from jobkeel.handles.showing import as_json, moment
+from jobkeel.model.changes import CHUNK
+from jobkeel.model.encryption import has_keys, keyed_digests
+from jobkeel.model.ids import digest
+from jobkeel.model.lanes import line_of
+from jobkeel.model.records import Limit
+from jobkeel.policy.gates import FOR_EVER, GATE, Gate
+from jobkeel.policy.unit_of_work import cell_value
+
+KINDS = get_args(get_type_hints(Limit)["kind"])
+SHORT_LINE, MOST_COUNTED = 50, 100_000
+
+
+@dataclass(frozen=True)
+class LimitInfo:
+    key: str  # empty if it is an encrypted job's
+    kind: str | None  # None for a key that has orders, and that no job has reached yet
+    connection: str
+    limit: int | None  # in force
+    override: int | None
+    per: float | None  # a rate's window
+    used: int  # permits that workers hold, or what counts against a rate's window
+    waiting: int  # counted up to 100,000 for each kind of job
+    paused: bool
+    paused_until: datetime | None
+    opens: datetime | None  # when time alone lets a waiter pass
+
+    def to_dict(self) -> dict[str, Any]:
+        plain: dict[str, Any] = as_json(asdict(self))
+        return plain
+
+
+def limits_named(key: str, declared: DeclaredLimits) -> list[Limit]:
+    """One for each gate that a job with this key could meet."""
+    if not isinstance(key, str) or not key:
+        raise ConfigurationError(f"A limit's key is text such as 'webhook:7', got {key!r:.80}")
+    found = []
+    for kind in KINDS:
+        is_secret, plain = declared.may_be_secret(kind, key), digest(kind, key)
+        label = "" if is_secret else key[:200].encode(errors="replace").decode()
+        digests = [plain, *keyed_digests(plain)] if is_secret or has_keys() else [plain]
+        found += [Limit(kind, GATE + each, label, 0, 0.0) for each in digests]
+    return found
+
+
+def _pages(connection: Connection) -> Iterator[list[Gate]]:
+    before: str | None = None
+    while page := connection.read(lambda store: store.scan_cells(GATE, CHUNK, before)):  # noqa: B023
+        yield [cell_value(cell, Gate) for cell in page]
+        before = page[-1].key
+
+
+def _waiters(connection: Connection, gates: list[Gate]) -> Counter[str]:
+    owners = {line_of(gate.key, lane): gate.key for gate in gates for lane in gate.lines}
+    lines, lengths = list(owners), Counter[str]()
+    for first in range(0, len(lines), CHUNK):
+        heads = connection.store.heads(SHORT_LINE, lines[first : first + CHUNK])
+        lengths.update(head.lane for head in heads)
+    totals = Counter[str]()
+    for line, length in lengths.items():
+        is_long = length == SHORT_LINE
+        totals[owners[line]] += (
+            len(connection.store.heads(MOST_COUNTED, [line])) if is_long else length
+        )
+    return totals
+
+
+def read(connection: Connection) -> list[LimitInfo]:
+    now, reached, ordered = connection.clock.now(), list[LimitInfo](), dict[str, LimitInfo]()
+    for page in _pages(connection):
+        waiting = _waiters(connection, page)
+        for gate in page:
+            gate.end_lapsed_pause(now)
+            info = _info(gate, connection.name, waiting[gate.key], now)
+            if info.kind is not None:
+                reached.append(info)
+            elif info.override is not None or (info.paused and info.key not in ordered):
+                ordered[info.key] = info
+    keys = {info.key for info in reached}
+    return reached + [info for key, info in ordered.items() if key not in keys]
+
+
+def _info(gate: Gate, connection: str, waiting: int, now: float) -> LimitInfo:
+    limit, in_window = gate.limit, sum(count for until, count in gate.starts if until > now)
+    return LimitInfo(
+        key=limit.label,
+        kind=limit.kind if limit.count else None,
+        connection=connection,
+        limit=gate.count if limit.count else gate.override,
+        override=gate.override,
+        per=limit.seconds if limit.count and limit.kind == "rate" else None,
+        used=sum(gate.shares.values()) + in_window,
+        waiting=waiting,
+        paused=gate.paused_until is not None,
+        paused_until=moment(None if gate.paused_until == FOR_EVER else gate.paused_until),
+        opens=moment(gate.next_opening(now)),
+    )

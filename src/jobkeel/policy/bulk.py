@@ -1,0 +1,47 @@
+"""Bulk jobs: which jobs share a call, and what the call's outcome means for each."""
+
+from collections import defaultdict
+
+from msgspec.structs import replace
+
+from jobkeel.model.changes import CHUNK_BYTES
+from jobkeel.model.lanes import PRIME_SUSPECT, SUSPECT, ReadyLane
+from jobkeel.model.plans import Outcome
+from jobkeel.model.records import Ending, Record
+
+_FOR_ALL = (Ending.RELEASED, Ending.INTERRUPTED)
+_NOBODYS_FAULT = (Ending.RETURNED, Ending.CANCELLED)
+
+
+def call_size(own_size: int, lane: ReadyLane) -> int:
+    """`own_size` is as the worker's code says."""
+    if lane.isolation in (SUSPECT, PRIME_SUSPECT):
+        return 1
+    return max(1, min(own_size, lane.call_size or own_size, 2 * CHUNK_BYTES // (lane.size or 1)))
+
+
+def calls(claimed: list[Record], size: int) -> list[list[Record]]:
+    """Divide one lane's jobs. A job from a producer that did not know it as bulk has no group."""
+    alike: defaultdict[object, list[Record]] = defaultdict(list)
+    for job in claimed:
+        gates = tuple(limit.gate for limit in job.limits)
+        alike[job.bulk.group if job.bulk else bytes(job.context), gates].append(job)
+    return [jobs[n : n + size] for jobs in alike.values() for n in range(0, len(jobs), size)]
+
+
+def outcomes(outcome: Outcome, count: int) -> list[Outcome]:
+    """For each job of a call that had several, the first being the one that led it.
+
+    If the call fails as a whole, no job spends anything. Each comes back in a call of half the
+    size, until the one that is at fault runs alone.
+    """
+    if outcome.others:
+        times = {"started": outcome.started, "finished": outcome.finished}
+        return [replace(outcome, others=()), *(replace(e, **times) for e in outcome.others)]
+    if outcome.ending in _FOR_ALL or outcome.has_delay:
+        return [replace(outcome) for _ in range(count)]
+    if outcome.ending in _NOBODYS_FAULT:  # the first job was cancelled, or the call never began
+        return [outcome, *(Outcome(Ending.RETURNED) for _ in range(count - 1))]
+    half = (count + 1) // 2
+    split = Outcome(Ending.RETURNED, outcome.started, outcome.finished, bulk_size=half)
+    return [replace(split) for _ in range(count)]

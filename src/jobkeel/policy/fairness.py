@@ -1,0 +1,83 @@
+"""Letting the keys of fair jobs take turns.
+
+Each key has ready lanes of its own, so an enqueue costs nothing more. Each worker gives every key
+a time that advances by 1 / weight with each job that it takes, and serves the earliest. A key that
+has been away starts from the present, so it neither waits for others' backlogs nor saves up turns.
+"""
+
+import random
+from collections import defaultdict
+from collections.abc import Iterable
+
+from jobkeel.model.changes import Position
+from jobkeel.model.lanes import is_line, parse_ready_lane, ready_lane_of
+from jobkeel.model.records import Fair
+
+TURN = 1_000_000  # the time of one job of weight 1. Times stand in for serials, so they are whole
+MOST_KEYS = 200_000
+Among = float | None  # the rank at which keys compete; None for those that wait at limits
+
+
+def fair_of(lane: str) -> Fair | None:
+    return parse_ready_lane(ready_lane_of(lane)).fair
+
+
+def _among(position: Position) -> Among:
+    return None if is_line(position.lane) else position.rank
+
+
+class Fairness:
+    def __init__(self) -> None:
+        self._times: dict[tuple[Among, str], int] = {}
+        self._now: defaultdict[Among, int] = defaultdict(int)
+        self._fair_goes_first = True
+
+    def _time(self, among: Among, key: str) -> int:
+        time, now = self._times.get((among, key), -1), self._now[among]
+        if time < now:
+            # The offset keeps workers from all turning to the same key at once.
+            time = self._times[among, key] = now + random.randrange(TURN // 100)
+        return time
+
+    def in_turn(self, positions: Iterable[Position]) -> list[Position]:
+        """The positions of fair jobs, each with the time of its turn in place of its serial."""
+        ahead: dict[tuple[Among, str], int] = {}
+        found = []
+        for position in sorted(positions):
+            fair, among = fair_of(position.lane) or Fair(), _among(position)
+            time = ahead.get((among, fair.key)) or self._time(among, fair.key)
+            ahead[among, fair.key] = time + _length(fair)
+            found.append(Position(among or 0, time, position.lane))
+        return found
+
+    def charge(self, lane: str, rank: float, jobs: int) -> None:
+        if (fair := fair_of(lane)) is None:
+            self._fair_goes_first = True
+            return
+        self._fair_goes_first = False
+        among = None if is_line(lane) else rank
+        time = self._time(among, fair.key)
+        self._times[among, fair.key] = time + jobs * _length(fair)
+        self._now[among] = max(self._now[among], time - TURN // 100)
+        if len(self._times) > MOST_KEYS:
+            ahead = (item for item in self._times.items() if item[1] > self._now[item[0][0]] + TURN)
+            self._times = dict(ahead)
+
+    def alternate(self, fair: list[Position], others: list[Position]) -> list[Position]:
+        """At each priority, fair jobs and other jobs get every second place."""
+        if not fair or not others:
+            return fair or others
+        merged = []
+        for positions, offset in (
+            (fair, not self._fair_goes_first),
+            (others, self._fair_goes_first),
+        ):
+            counts: defaultdict[float, int] = defaultdict(int)
+            for rank, _, lane in sorted(positions):
+                merged.append(Position(rank, 2 * counts[rank] + offset, lane))
+                counts[rank] += 1
+        return merged
+
+
+def _length(fair: Fair) -> int:
+    return max(1, round(TURN / fair.weight))
