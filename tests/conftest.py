@@ -4,8 +4,10 @@ import signal
 
 import pytest
 
+from jobkeel import App
 from tests.support import pooling
 from tests.support.backends import BACKENDS, chosen, open_backend
+from tests.support.policy import Bench
 from tests.support.project import Project
 
 MISSING = re.compile(
@@ -70,3 +72,16 @@ def project(backend, tmp_path):
     made = Project(tmp_path, backend)
     yield made
     made.close()
+
+
+@pytest.fixture
+def bench():
+    return Bench()
+
+
+@pytest.fixture
+def kit():
+    """An App, and the fake queue that stands in for its store."""
+    app = App("sync://")
+    with app.fake() as queue:
+        yield app, queue

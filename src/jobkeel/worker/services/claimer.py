@@ -246,9 +246,7 @@ def _in_calls(records: list[Record], sizes: dict[str, int]) -> tuple[list[Record
     by_lane: dict[str, list[Record]] = defaultdict(list)
     for record in sorted(records, key=_IN_ORDER):
         by_lane[record.lane].append(record)
-    calls = [
-        call for lane, jobs in by_lane.items() for call in bulk.calls(jobs, sizes[lane])
-    ]
+    calls = [call for lane, jobs in by_lane.items() for call in bulk.calls(jobs, sizes[lane])]
     return [call[0] for call in calls], {call[0].id: call[1:] for call in calls if call[1:]}
 
 
