@@ -1,0 +1,8 @@
+import pytest
+
+from jobkeel import App
+
+
+@pytest.fixture
+def jobkeel_app():
+    return App("sync://")
