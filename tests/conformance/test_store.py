@@ -64,7 +64,7 @@ def test_jobs_and_cells_come_back_exactly(store):
     (read,) = store.jobs([written.id])
     assert read.serial > 0
     assert read == replace(written, serial=read.serial)
-    assert store.ready_heads() == [(written.rank, read.serial, LANE)]
+    assert store.ready_heads() == [(written.rank, read.serial, written.lane)]
     assert sorted(store.cells(["empty", "bytes"]), key=lambda each: each.key) == cells
 
 
