@@ -15,7 +15,7 @@ from jobkeel.web import problems
 from jobkeel.web.access import Authorize
 from jobkeel.web.api import jobs as job_routes
 from jobkeel.web.api import resources, schemas
-from jobkeel.web.dashboard import actions, imports, login, pages
+from jobkeel.web.dashboard import actions, imports, job_lists, login, pages
 from jobkeel.web.dashboard import jobs as job_pages
 from jobkeel.web.guard import Guard
 from jobkeel.web.site import API, Site, TheSite
@@ -53,7 +53,8 @@ def create_app(
         web.include_router(router, prefix=API)
     for router in (probes, login.router, pages.router, job_pages.router, actions.router):
         web.include_router(router, include_in_schema=False)
-    web.include_router(imports.router, include_in_schema=False)
+    for router in (job_lists.router, imports.router):
+        web.include_router(router, include_in_schema=False)
     web.mount("/static", StaticFiles(directory=Path(__file__).parent / "dashboard" / "static"))
     web.openapi = partial(schemas.complete, web.openapi)  # type: ignore[method-assign]
     return web
