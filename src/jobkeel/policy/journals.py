@@ -91,7 +91,7 @@ def whole(reader: Reader, entry: Entry) -> Entry:
 
 def delete_with_jobs(unit: UnitOfWork, deleted: Iterable[Record]) -> None:
     journals = [job.journal for job in deleted if job.journal]
-    unfinished = _sweep(unit, [journal.id for journal in journals])
+    unfinished = sweep(unit, [journal.id for journal in journals])
     for journal in journals:
         if journal.id in unfinished:
             sweep_later(unit, journal.id)
@@ -107,12 +107,12 @@ def sweep_later(unit: UnitOfWork, journal: str, delay: float = 0.0) -> None:
 
 def on_sweep_timers(unit: UnitOfWork, keys: list[str]) -> None:
     asked = {key: journal for key in keys if (journal := unit.cell(key, str))}
-    unfinished = _sweep(unit, list(set(asked.values())))
+    unfinished = sweep(unit, list(set(asked.values())))
     for key, journal in asked.items():
         unit.save_cell(key, journal if journal in unfinished else None, unit.now)
 
 
-def _sweep(unit: UnitOfWork, journals: list[str]) -> set[str]:
+def sweep(unit: UnitOfWork, journals: list[str]) -> set[str]:
     """Delete some cells of each journal. Return those that may have more."""
     most = max(16, 2 * CHUNK // max(1, len(journals)))
     pages = unit.stale_scan([KeyRange(entries.prefix(each)) for each in journals], most)
