@@ -1,6 +1,7 @@
 """Commands that retry, cancel and delete jobs."""
 
 from collections.abc import Callable, Iterable
+from functools import partial
 from typing import Any
 
 import click
@@ -10,8 +11,9 @@ from jobkeel.cli.choosing import filter_options, filters_from, full_job_id, stat
 from jobkeel.cli.output import say
 from jobkeel.cli.root import Invocation, pass_invocation
 from jobkeel.client.operations import PRUNABLE
-from jobkeel.errors import JobNotFound, WrongState
+from jobkeel.errors import ConfigurationError, JobNotFound, WrongState
 from jobkeel.handles.selection import Filters
+from jobkeel.handles.steps import name_or_number
 from jobkeel.model.records import BROKEN, FINISHED, State
 from jobkeel.wording import counted
 
@@ -43,7 +45,7 @@ def _act_on_each(ids: Iterable[str], action: Callable[[str], None], done: str) -
     for job_id in ids:
         try:
             action(job_id)
-        except (JobNotFound, WrongState) as error:
+        except (ConfigurationError, JobNotFound, WrongState) as error:
             say(f"Error: {error}", err=True)
             is_trouble = True
         else:
@@ -79,13 +81,21 @@ def _delete(app: App, filters: Filters, kind: str, yes: bool, delete: Callable[.
 @click.command()
 @ids_argument
 @state_option(BROKEN, "failed")
+@click.option(
+    "--from-step", metavar="NAME", help="Forget this step and later ones. Or give its number."
+)
 @filter_options
 @pass_invocation
-def retry(invocation: Invocation, /, ids: tuple[str, ...], **flags: Any) -> None:
+def retry(
+    invocation: Invocation, /, ids: tuple[str, ...], from_step: str | None, **flags: Any
+) -> None:
     """Run failed jobs again, with all their tries."""
     app = invocation.app
     if (filters := _bulk_filters(app, ids, flags)) is None:
-        _act_on_each(_full_ids(app, ids), app.retry, "Retrying")
+        step = None if from_step is None else name_or_number(from_step)
+        _act_on_each(_full_ids(app, ids), partial(app.retry, from_step=step), "Retrying")
+    elif from_step is not None:
+        raise click.UsageError("--from-step takes jobs by id, not by filters.")
     else:
         say(f"Retrying {counted(app.retry_all(**filters), 'job')}.")
 

@@ -40,6 +40,7 @@ _FILTERS = (
     click.option("--name", help="Only jobs of this name."),
     click.option("--batch", metavar="ID", help="Only members of this batch."),
     click.option("--chain", metavar="ID", help="Only steps of this chain."),
+    click.option("--parent", metavar="ID", help="Only children of this job."),
     click.option("--tag", help="Only jobs with this tag."),
     click.option(
         "--arg", "args", multiple=True, metavar="NAME=VALUE", help="Only with this argument."
@@ -71,12 +72,15 @@ def state_option(states: tuple[State, ...], default: str) -> Callable[[F], F]:
 
 def filters_from(app: App, flags: dict[str, Any]) -> Filters:
     given = {name: value for name, value in flags.items() if value not in (None, ())}
-    if len(given.keys() & {"batch", "chain", "tag"}) > 1:
-        raise click.UsageError("Give only one of --batch, --chain and --tag.")
+    if len(given.keys() & {"batch", "chain", "parent", "tag"}) > 1:
+        raise click.UsageError("Give only one of --batch, --chain, --parent and --tag.")
     for name in given.keys() & {"args", "context"}:
         given[name] = words_by_name(given[name])
     if "batch" in given:
         given["batch"] = full_batch_id(app, given["batch"])
+    if "parent" in given:
+        with suppress(JobNotFound):  # its children may outlast it
+            given["parent"] = full_job_id(app, given["parent"])
     if "name" in given and (names := names_ending_in(app, given["name"])):
         say(f"--name takes a job's whole name, such as {names[0]}", err=True)
     return cast(Filters, given)

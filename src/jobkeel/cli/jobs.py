@@ -21,10 +21,12 @@ from jobkeel.engine.connection import DEFAULT
 from jobkeel.errors import IncompleteSearch
 from jobkeel.handles.info import JobInfo
 from jobkeel.handles.showing import HIDDEN
+from jobkeel.handles.steps import StepInfo
 from jobkeel.model.records import State
 from jobkeel.wording import duration, shorten
 
 OTHER_COLUMNS = 56  # the width of a listing without its names
+MOST_STEPS = 40
 
 
 def _listed(invocation: Invocation, limit: int, flags: dict[str, Any]) -> list[JobInfo]:
@@ -97,17 +99,32 @@ def failed(invocation: Invocation, /, limit: int, as_json: bool, **flags: Any) -
 
 @click.command()
 @click.argument("job_id", metavar="ID")
+@click.option(
+    "--steps",
+    "most",
+    type=click.IntRange(0, 2**30),
+    help=f"The most steps to show; 0 for all. [default: {MOST_STEPS}; with --json, all]",
+)
 @json_option
 @pass_invocation
-def show(invocation: Invocation, job_id: str, as_json: bool) -> None:
-    """Show one job, with each of its runs."""
+def show(invocation: Invocation, job_id: str, most: int | None, as_json: bool) -> None:
+    """Show one job, with its steps and each of its runs."""
     job = invocation.app.get(full_job_id(invocation.app, job_id))
     shown = job.to_dict()
+    if most is None:
+        most = 0 if as_json else MOST_STEPS
+    steps, earlier = job.latest_steps(most) if most else (job.steps, None)
     if as_json:
-        output.print_json(shown)
+        output.print_json({**shown, "steps": [step.to_dict() for step in steps]})
         return
     facts = [(Styled(name, "dim"), fact) for name, fact in _facts(job, shown).items() if fact]
     output.draw(table(["", "~"], facts))
+    if steps:
+        click.echo()
+        if earlier:
+            say(f"These are its latest {len(steps):,} steps. For all of them, add --steps 0")
+        headers = [">#", "Kind", "Name~", "State", "Started", ">Took", "~"]
+        output.draw(table(headers, map(_step_row, steps)))
     for run, public in zip(job.attempts, shown["attempts"], strict=True):
         words = [f"Run {run.number}: {run.outcome}", local_time(run.finished), f"on {run.worker}"]
         if run.started and run.finished:
@@ -119,6 +136,14 @@ def show(invocation: Invocation, job_id: str, as_json: bool) -> None:
             text = error["traceback"] if has_trace else f"{error['type']}: {error['message']}"
             for line in text.rstrip().split("\n"):
                 say(f"  {line}")
+
+
+def _step_row(step: StepInfo) -> tuple[object, ...]:
+    took = "" if step.seconds is None else duration(step.seconds)
+    until = f"until {local_time(step.until)}" if step.until and step.state is State.WAITING else ""
+    detail = "  ".join(filter(None, [step.child_id, until, step.summary(60)]))
+    state, name = output.state_cell(step.state), "" if step.kind == "sleep" else step.name
+    return str(step.number), step.kind, name, state, local_time(step.started), took, detail
 
 
 def _facts(job: JobInfo, shown: dict[str, Any]) -> dict[str, object]:
@@ -139,6 +164,7 @@ def _facts(job: JobInfo, shown: dict[str, Any]) -> dict[str, object]:
         "tags": ", ".join(job.tags),
         "batch": job.batch_id,
         "chain": job.chain_id,
+        "parent": job.parent_id,
         "correlation": job.correlation_id,
         "worker": job.worker,
         "created": local_time(job.created),

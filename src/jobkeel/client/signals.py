@@ -3,11 +3,12 @@
 from collections.abc import Callable
 from functools import partial
 
-from msgspec import Raw
+from msgspec import DecodeError, Raw, json
 
 from jobkeel.client.producer import Producer
 from jobkeel.engine.connection import Connection
 from jobkeel.engine.transaction import Run
+from jobkeel.errors import InvalidArguments
 from jobkeel.handles.known import Sent
 from jobkeel.model import checks, loose_values
 from jobkeel.model.encryption import keyed_digests, seal
@@ -16,6 +17,17 @@ from jobkeel.model.plans import Signal, Submission
 from jobkeel.model.records import Record
 from jobkeel.policy import signals
 from jobkeel.policy.submission import replay
+
+
+def _checked(given: Raw, what: str) -> Raw:
+    """JSON as it was given, with its numbers exact, but without the spaces between its parts."""
+    try:
+        json.decode(given)
+        return Raw(json.format(bytes(given), indent=-1))
+    except (DecodeError, UnicodeError, RecursionError) as error:
+        raise InvalidArguments(
+            f'{what} needs JSON as its value, such as true, 7 or "text" in double quotes ({error})'
+        ) from None
 
 
 class Signals:
@@ -29,7 +41,8 @@ class Signals:
         connection, job = self._find(sent)
         is_secret = job.encrypted if job else sent.is_secret
         what = f"The signal {name!r}"
-        data = loose_values.encode(sent.value, what, self._max_size, secret=is_secret)
+        value = _checked(sent.value, what) if isinstance(sent.value, Raw) else sent.value
+        data = loose_values.encode(value, what, self._max_size, secret=is_secret)
         signal = Signal(sent.job, name, seal(data) if is_secret else Raw(data), is_secret)
         # Without a key of the sender's, a fresh one keeps a second try from sending it twice.
         key = digest(sent.job, name, checks.name(sent.key or new_id(), "A signal's key", 255))

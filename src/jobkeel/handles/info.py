@@ -14,7 +14,7 @@ from jobkeel.engine.connection import DEFAULT
 from jobkeel.errors import JobkeelError
 from jobkeel.handles.known import KnownJobs
 from jobkeel.handles.showing import HIDDEN, ErrorInfo, Reveal, as_json, decrypt, hide, moment
-from jobkeel.handles.steps import StepInfo, Timeline
+from jobkeel.handles.steps import StepInfo, StepPage, Timeline
 from jobkeel.model.carried import public_context
 from jobkeel.model.encryption import unseal
 from jobkeel.model.lanes import line_of, parameter_names
@@ -146,6 +146,13 @@ class JobInfo:
             return []
         connection = self._registry.connection(self.connection)
         return Timeline(self._record, connection, self._registry).read()
+
+    def latest_steps(self, limit: int, before: int | None = None) -> StepPage:
+        """A page of `steps`: the last `limit` of those whose number is below `before`."""
+        if self._record.journal is None:
+            return StepPage([], None)
+        connection = self._registry.connection(self.connection)
+        return Timeline(self._record, connection, self._registry).page(limit, before)
 
     async def asteps(self) -> list[StepInfo]:
         return await in_thread(lambda: self.steps)

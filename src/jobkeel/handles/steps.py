@@ -1,9 +1,9 @@
 """A job's timeline: its steps, waits and children, as users see them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from msgspec import json
 
@@ -15,9 +15,19 @@ from jobkeel.model import entries
 from jobkeel.model.changes import CHUNK, KeyRange
 from jobkeel.model.encryption import unseal
 from jobkeel.model.entries import Entry
-from jobkeel.model.records import Record, State
+from jobkeel.model.records import NULL, Record, State
 from jobkeel.model.signature import Signature
 from jobkeel.policy import journals
+from jobkeel.policy.unit_of_work import cell_value
+from jobkeel.stores.protocol import Store
+from jobkeel.wording import shorten
+
+UNLISTED = ("checkpoint", "gather")
+
+
+def name_or_number(text: str) -> str | int:
+    """A step as a command or a request gives it."""
+    return int(text) if text.isascii() and text.isdigit() and len(text) <= 10 else text
 
 
 class StepInfo:
@@ -56,6 +66,23 @@ class StepInfo:
         entry = self._values()
         return ErrorInfo.of(entry.error, decrypt if entry.encrypted else str)
 
+    @property
+    def seconds(self) -> float | None:
+        """How long it took, once it has ended."""
+        if self.started is None or self.finished is None:
+            return None
+        return max(0.0, (self.finished - self.started).total_seconds())
+
+    def summary(self, length: int) -> str:
+        """The start of its error or its result, as listings may show it."""
+        entry = self._values()
+        if error := ErrorInfo.of(entry.error, hide if entry.encrypted else str):
+            return shorten(str(error), length)
+        if entry.value == NULL:
+            return ""
+        start = bytes(memoryview(entry.value)[: 4 * length + 4]).decode(errors="ignore")
+        return HIDDEN if entry.encrypted else shorten(start, length)
+
     def to_dict(self) -> dict[str, Any]:
         entry, names = self._values(), "number kind name state child_id started finished until"
         error = ErrorInfo.of(entry.error, hide if entry.encrypted else str)
@@ -65,6 +92,15 @@ class StepInfo:
             "result": HIDDEN if is_hidden else json.decode(entry.value),
             "error": error.to_dict() if error else None,
         }
+
+
+class StepPage(NamedTuple):
+    steps: list[StepInfo]
+    earlier: int | None  # the `before` of the next page, if there is one
+
+
+def _may_be_replaced(entry: Entry) -> bool:
+    return entry.error is not None or (entry.kind == "signal" and entry.finished is None)
 
 
 class Timeline:
@@ -80,13 +116,55 @@ class Timeline:
         for entry in read(lambda store: list(journals.scan(store, keys))):
             if entry.kind == "result":
                 self._results[entry.child] = entry
-            elif entry.kind not in ("checkpoint", "gather"):
+            elif entry.kind not in UNLISTED:
                 latest.setdefault(entry.first or entry.number, entry)
-        ids = [e.child for e in latest.values() if e.child and e.child not in self._results]
+        return self._infos([latest[number] for number in sorted(latest)])
+
+    def page(self, limit: int, before: int | None) -> StepPage:
+        """Its cost does not grow with the journal, so a page can read it at each refresh."""
+        journal, read = entries.journal_id(self._job), self._connection.read
+        found = read(partial(self._last, limit + 1, before))
+        shown = found[-limit:]
+        keys = [entries.result_key(journal, entry.child) for entry in shown if entry.child]
+        for first in range(0, len(keys), CHUNK):
+            for cell in read(lambda store: store.cells(keys[first : first + CHUNK])):  # noqa: B023
+                result = cell_value(cell, Entry)
+                self._results[result.child] = result
+        steps = self._infos(shown)
+        return StepPage(steps, steps[0].number if len(found) > limit else None)
+
+    def _last(self, count: int, before: int | None, store: Store) -> list[Entry]:
+        """The latest entry of each of the last `count` calls that began below `before`."""
+        journal = entries.journal_id(self._job)
+        timeline = entries.timeline_prefix(journal)
+        end = None if before is None else entries.entry_key(journal, before)
+        latest: dict[int, Entry] = {}
+        begun = 0
+        for entry in journals.scan(store, KeyRange(timeline, end)):
+            if entry.kind not in UNLISTED:
+                number = entry.first or entry.number
+                latest.setdefault(number, entry)
+                if (begun := begun + (number == entry.number)) == count:
+                    break
+        latest = {number: latest[number] for number in sorted(latest)[-count:]}
+        # A wait or a failure may have been settled by an entry that is above this page.
+        unsettled = {number for number, entry in latest.items() if _may_be_replaced(entry)}
+        if before is not None and unsettled:
+            for entry in journals.scan(store, KeyRange(timeline)):
+                if entry.number < before or not unsettled:
+                    break
+                if entry.first in unsettled:
+                    latest[entry.first] = entry
+                    unsettled.remove(entry.first)
+        return list(latest.values())
+
+    def _infos(self, shown: Sequence[Entry]) -> list[StepInfo]:
+        read = self._connection.read
+        ids = [e.child for e in shown if e.child and e.child not in self._results]
         for first in range(0, len(ids), CHUNK):
             some = read(lambda store: store.jobs(ids[first : first + CHUNK]))  # noqa: B023
             self._children |= {child.id: child for child in some}
-        return [self._info(latest[number]) for number in sorted(latest)]
+        return [self._info(entry) for entry in shown]
 
     def _info(self, entry: Entry) -> StepInfo:
         if entry.kind == "child":

@@ -37,6 +37,12 @@ class Accepted(NamedTuple):
     allowance: Allowance
 
 
+def callers_key(request: Request, key: str) -> str:
+    """An idempotency key, bare or quoted, belongs to the caller that sent it."""
+    bare = key[1:-1] if len(key) > 2 and key[0] == key[-1] == '"' else key
+    return digest("http", (caller_of(request) or Caller()).name, bare)
+
+
 class Intake:
     """One request's submission."""
 
@@ -46,8 +52,7 @@ class Intake:
         self._call = call
         self._connection, self._submission = self._site.app.producer.prepare([call], {})
         if key:
-            bare = key[1:-1] if len(key) > 2 and key[0] == key[-1] == '"' else key
-            self._submission.key = digest("http", (caller_of(request) or Caller()).name, bare)
+            self._submission.key = callers_key(request, key)
             self._submission.fingerprint = " ".join(call.job.digests(call.job.name, content))
 
     def _submit_within_quota(self, unit: UnitOfWork) -> Accepted:

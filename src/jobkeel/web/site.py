@@ -90,7 +90,7 @@ TheSite = Annotated[Site, Depends(_site)]
 class _Name(PathConvertor):
     """An id or a name. It may hold slashes, so it must not match routes such as {id}/retry."""
 
-    regex = r".+(?<!/result)(?<!/retry)(?<!/cancel)(?<!/v1/jobs/csv)"
+    regex = r".+(?<!/result)(?<!/steps)(?<!/retry)(?<!/cancel)(?<!/v1/jobs/csv)"
 
 
 register_url_convertor("jobkeel_name", _Name())

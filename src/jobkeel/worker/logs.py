@@ -45,6 +45,9 @@ def log_event(event: str, info: JobInfo) -> None:
             words.append(printable("at {}:{}".format(*max(reversed(frames), key=_nearness))))
     if event in ("retrying", "released") and job.attempts:
         words.append(f"(again in {duration(max(0, job.due - job.attempts[-1].finished))})")
+    elif event == "suspended":
+        fields["waiting_for"] = reason = info.waiting_for
+        words.append(printable(f"(waits for {reason})") if reason else "(goes on at once)")
     elif event == "failed":
         words.append(f"(see: {command('show')} {job.id})")
     log.log(_LEVELS.get(event, logging.INFO), "%s", "  ".join(words), extra={"jobkeel": fields})

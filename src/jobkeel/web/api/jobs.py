@@ -11,6 +11,7 @@ from starlette.responses import Response
 from jobkeel.definitions.call import Call
 from jobkeel.errors import InvalidArguments, JobNotFound, WrongState
 from jobkeel.handles.criteria import words_by_name
+from jobkeel.handles.steps import name_or_number
 from jobkeel.model.records import State
 from jobkeel.web import access, intake, listing, problems, searching
 from jobkeel.web.api import schemas
@@ -21,6 +22,7 @@ router = APIRouter(tags=["jobs"], responses=schemas.COMMON)
 DEFAULT_LIMIT = 50
 Limit = Annotated[Annotated[int, Query(ge=1, le=1000)] | Literal[""], Query()]
 Pairs = Annotated[list[str], Query(default_factory=list, description="NAME=VALUE; may be repeated")]
+StepCursor = Annotated[str, Query(pattern="^[0-9]{0,10}$")]
 IdempotencyKey = Annotated[str | None, Header(max_length=255)]
 SUBMISSION = {
     200: {
@@ -44,12 +46,16 @@ def as_json(document: object, status: int = 200, headers: dict[str, str] | None 
     return Response(msgspec.json.encode(document), status, headers, "application/json")
 
 
+def _job_or_deleted(request: Request, id: str) -> dict[str, Any]:
+    try:
+        return site_of(request).app.get(id).to_dict()
+    except JobNotFound:
+        return {"id": id, "state": "deleted"}
+
+
 def _accepted(request: Request, accepted: intake.Accepted) -> Response:
     receipt = accepted.receipt
-    try:
-        document = site_of(request).app.get(receipt.id).to_dict()
-    except JobNotFound:
-        document = {"id": receipt.id, "state": "deleted"}
+    document = _job_or_deleted(request, receipt.id)
     location = f"{access.root_of(request)}{API}/jobs/{quote(receipt.id, safe='')}"
     headers = {"Location": location, **problems.rate_headers(accepted.allowance)}
     return as_json(document, 200 if receipt.duplicate else 201, headers)
@@ -110,6 +116,7 @@ def list_jobs(
     name: str = "",
     tag: str = "",
     batch: str = "",
+    parent: str = "",
     correlation_id: str = "",
     text: str = "",
     cursor: Annotated[str, Query(pattern=listing.CURSOR)] = "",
@@ -117,6 +124,7 @@ def list_jobs(
 ) -> Response:
     """Newest first. An empty parameter counts as absent."""
     filters = listing.filters_from(state=state, queue=queue, name=name, tag=tag, batch=batch)
+    filters |= listing.filters_from(parent=parent)
     content = listing.filters_from(correlation_id=correlation_id, text=text)
     content["args"] = words_by_name(list(filter(None, arg))) or None
     content["context"] = words_by_name(list(filter(None, context))) or None
@@ -152,9 +160,44 @@ def get_result(site: TheSite, id: str) -> Response:
     return as_json(job.record.result)
 
 
+@router.get("/jobs/{id:path}/steps", response_model=schemas.StepPage, responses=refusals(404))
+def list_steps(
+    site: TheSite, id: str, cursor: StepCursor = "", limit: Limit = DEFAULT_LIMIT
+) -> Response:
+    """The job's steps, waits and children, newest first."""
+    steps, earlier = site.app.get(id).latest_steps(
+        limit or DEFAULT_LIMIT, int(cursor) if cursor else None
+    )
+    items = [step.to_dict() for step in reversed(steps)]
+    return as_json({"items": items, "next_cursor": None if earlier is None else str(earlier)})
+
+
+def _signal(request: Request, id: str, name: str, body: bytes, key: str | None) -> Response:
+    key = intake.callers_key(request, key) if key else None
+    site_of(request).app.signal(id, name, msgspec.Raw(body or b"null"), key=key, tx=False)
+    return as_json(_job_or_deleted(request, id), 202)
+
+
+# This comes before the other actions, as a signal may be named "retry" or "cancel".
+@router.post(
+    "/jobs/{id:path}/signals/{name:path}",
+    status_code=202,
+    response_model=schemas.Job | schemas.DeletedJob,
+    responses=refusals(404, 409, 413),
+    openapi_extra=schemas.body("application/json", {}, required=False),
+)
+async def send_signal(
+    request: Request, id: str, name: str, idempotency_key: IdempotencyKey = None
+) -> Response:
+    """The body is the signal's value. An empty one is null."""
+    body = await request.body()
+    return await run_in_threadpool(_signal, request, id, name, body, idempotency_key)
+
+
 @router.post("/jobs/{id:path}/retry", **schemas.action(schemas.Job))
-def retry_job(site: TheSite, id: str) -> Response:
-    site.app.retry(id)
+def retry_job(site: TheSite, id: str, from_step: str = "") -> Response:
+    """`from_step` is a step's name or number. That step and later ones are forgotten first."""
+    site.app.retry(id, from_step=name_or_number(from_step) if from_step else None)
     return as_json(site.app.get(id).to_dict(), 202)
 
 

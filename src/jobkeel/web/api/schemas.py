@@ -45,12 +45,31 @@ class Job(BaseModel):
     waiting_for: str | None
     batch_id: str | None
     chain_id: str | None
+    parent_id: str | None
     correlation_id: str | None
     args: Any
     context: Any
     result: Any
     error: Error | None
     attempts: list[Attempt]
+
+
+class Step(BaseModel):
+    number: int
+    kind: Literal["step", "sleep", "signal", "child"]
+    name: str
+    state: State
+    child_id: str | None
+    started: datetime | None
+    finished: datetime | None
+    until: datetime | None = Field(description="A sleep's end, or a signal's timeout")
+    result: Any
+    error: Error | None
+
+
+class StepPage(BaseModel):
+    items: list[Step]
+    next_cursor: str | None
 
 
 class DeletedJob(BaseModel):
@@ -77,6 +96,7 @@ class Erasure(BaseModel):
     tag: str | None = None
     batch: str | None = None
     chain: str | None = None
+    parent: str | None = None
     args: dict[str, Any] | None = None
     context: dict[str, Any] | None = None
     correlation_id: str | None = None
@@ -204,8 +224,8 @@ def action(model: type) -> dict[str, Any]:
     return {"status_code": 202, "response_model": model, "responses": refusals(404, 409)}
 
 
-def body(media_type: str, schema: dict[str, Any]) -> dict[str, Any]:
-    return {"requestBody": {"required": True, "content": {media_type: {"schema": schema}}}}
+def body(media_type: str, schema: dict[str, Any], *, required: bool = True) -> dict[str, Any]:
+    return {"requestBody": {"required": required, "content": {media_type: {"schema": schema}}}}
 
 
 def complete(generate: Callable[[], dict[str, Any]]) -> dict[str, Any]:
