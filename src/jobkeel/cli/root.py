@@ -19,6 +19,7 @@ COMMANDS = {
     "enqueue": "enqueue",
     "jobs": "jobs show failed",
     "actions": "retry cancel forget flush clear prune erase",
+    "signals": "signal",
     "queues": "status workers pause resume restart",
     "batches": "batches",
     "schedules": "schedules",
@@ -32,7 +33,7 @@ COMMANDS = {
 SECTIONS = {
     "Start": "init new-job migrate demo csv",
     "Run": "work serve restart pause resume",
-    "Jobs": "enqueue jobs show cancel batches schedules",
+    "Jobs": "enqueue jobs show signal cancel batches schedules",
     "Failures and clean-up": "failed retry forget flush clear prune erase",
     "Watch": "status workers monitor health doctor",
     "Deploy": "config backup restore",
