@@ -102,7 +102,7 @@ class Outbox:
         condition = f"target IN ({marks(len(matches))}) AND serial > ?"
         passed, is_more = 0, bool(matches)
         while is_more and (rows := self._read(condition, (*matches, passed))):
-            own = [row for row in rows if self._is_own(row, matches)]
+            own = [row for row in rows if self._is_own(row, matches, connection)]
             staying = {row[0] for row in rows} - {row[0] for row in own}
             staying.update(row[0] for row in (self._move(connection, own) if own else ()))
             # Only rows that stay are passed: a transaction that commits now may have earlier ones.
@@ -121,14 +121,19 @@ class Outbox:
         matches = {target: targets.match(target, own, names) for target in written}
         return {target: match for target, match in matches.items() if match != "no"}
 
-    def _is_own(self, row: Row, matches: dict[str, targets.Match]) -> bool:
+    def _is_own(
+        self, row: Row, matches: dict[str, targets.Match], connection: Connection | None = None
+    ) -> bool:
+        """Without `connection` the store is not asked, as it may be down."""
         if matches[text(row[3])] == "yes":
             return True
         try:
-            planned = drafts(_decode(row[2]).plans)
+            submission = _decode(row[2])
         except DecodeError:
             return True  # `_move` leaves it, and says so
-        return all(draft.name in self._job_names for draft in planned)
+        if connection and (signal := submission.signal):  # a store without its job would drop it
+            return bool(connection.read(lambda store: store.jobs([signal.job])))
+        return all(draft.name in self._job_names for draft in drafts(submission.plans))
 
     def start_sweeping(self, services: WorkerServices) -> None:
         """In a worker, in case a process died after its commit, before it forwarded its rows."""
