@@ -10,9 +10,20 @@ from jobkeel.client import stored_schedules
 from jobkeel.engine.connection import Connection
 from jobkeel.errors import ConfigurationError, WrongState
 from jobkeel.handles.selection import Selection, pieces, refuse_incomplete
+from jobkeel.model import entries
 from jobkeel.model.changes import CHUNK, Cell, Fragment, Query
-from jobkeel.model.records import Part, Record, callback_label
-from jobkeel.policy import erasure, gates, groups, lifecycle, retention, staging, submission
+from jobkeel.model.records import Part, Record, callback_label, parent_label
+from jobkeel.policy import (
+    erasure,
+    gates,
+    groups,
+    journals,
+    lifecycle,
+    retention,
+    signals,
+    staging,
+    submission,
+)
 from jobkeel.policy.unit_of_work import UnitOfWork, cell_value
 
 T = TypeVar("T")
@@ -77,6 +88,7 @@ class Erasure:
         self._selection, self._connection = selection, selection.connection
         self._spared = spared
         self._erased = erasure.Erased()
+        self._depths: dict[str, int] = {}  # of children, below the jobs that matched
         self.matched: set[str] = set()  # also the jobs of which only a copy was left
         self.running: set[str] = set()  # those that did not stop in time
 
@@ -115,14 +127,16 @@ class Erasure:
             for job in self._jobs(Query(label=callback_label(outermost))):
                 if job.subject in emptied:
                     take(job)
-        self._stop(ids)
+        selected = set(ids)
+        self._stop_with_children(ids)
+        self.matched |= ids - selected
         for chunk in _in_chunks(ids):
             for job in self._connection.whole(self._read(chunk), _result_of):
                 self._erased.remember(job)
         for chain in self._erased.results:
             self._clear_inputs(chain)
         self._erase_failure_copies(ids)
-        self.running |= self._apply(ids, erasure.delete)
+        self._delete(ids)
         for key in sorted(emptied, key=lambda key: emptied[key] != key):  # the outermost first
             self._transact(partial(retention.on_group_timers, keys=[key]))
         self._erased.results.clear()
@@ -164,6 +178,50 @@ class Erasure:
         while (ids := self._apply(ids, erasure.stop)) and time.monotonic() < deadline:
             time.sleep(0.05)
 
+    def _stop_with_children(self, ids: set[str]) -> None:
+        """Add their descendants to `ids`. A job must stop first, or it could start more."""
+        generation, depth = set(ids), 0
+        while generation:
+            self._stop(generation)
+            depth += 1
+            generation = {
+                child.id
+                for chunk in _in_chunks(generation)
+                for job in self._read(chunk)
+                if job.journal and job.journal.has_children
+                for child in self._jobs(Query(label=parent_label(job.id)))
+                if child.parent and child.parent.journal == job.journal.id
+            } - {self._spared}
+            self._depths |= dict.fromkeys(generation, depth)
+            ids |= generation
+        self._erased.ids |= ids
+
+    def _delete(self, ids: set[str]) -> None:
+        """Journals go before their jobs, and children before their parents."""
+        kept_parents: dict[str, set[str]] = {}  # the erased children, by their parent's journal
+        for chunk in _in_chunks(ids):
+            jobs = [job for job in self._read(chunk) if job.finished is not None]
+            self._empty_journals([job.journal.id for job in jobs if job.journal])
+            for job in jobs:
+                if job.parent and job.parent.job not in ids:
+                    kept_parents.setdefault(job.parent.journal, set()).add(job.id)
+        for journal, children in kept_parents.items():
+            self._clear_from_parent(journal, children)
+        deepest_first = sorted(ids, key=lambda each: -self._depths.get(each, 0))
+        self.running |= self._apply(deepest_first, erasure.delete)
+
+    def _empty_journals(self, ids: list[str]) -> None:
+        while ids:
+            ids = self._transact(partial(erasure.empty_journals, ids=ids))
+
+    def _clear_from_parent(self, journal: str, children: set[str]) -> None:
+        for chunk in _in_chunks(entries.result_key(journal, child) for child in children):
+            self._transact(partial(journals.drop, keys=chunk))
+        for page in self._cells(entries.timeline_prefix(journal), CHUNK):
+            saved = {cell.key: cell_value(cell, entries.Entry) for cell in page}
+            if keys := [k for k, e in saved.items() if e.kind == "gather" and e.child in children]:
+                self._transact(partial(erasure.clear_from_parent, keys=keys))
+
     def _store_pending(self) -> None:
         """Turn deferred and staged enqueues into jobs, as a worker would, so as to find them."""
         for [cell] in self._cells(submission.DEFERRED, 1):
@@ -172,6 +230,10 @@ class Erasure:
             next_piece = partial(submission.store_piece, key=cell.key, keep_duplicates=True)
             while self._transact(next_piece) is not None:
                 pass
+        for page in self._cells(signals.NOTICE):  # until then, a job does not know of the signal
+            self._transact(partial(signals.on_notices, keys=[cell.key for cell in page]))
+        for page in self._cells(journals.SWEEP):  # what is left of jobs that were deleted earlier
+            self._empty_journals(sorted({cell_value(cell, str) for cell in page}))
 
     def _drop_callbacks(self) -> None:
         """This comes first, as cancelling a workflow's jobs would queue its callbacks."""
@@ -218,8 +280,8 @@ class Erasure:
                         self._erased.remember(job)
                         self._erased.remember(failure)
                     failure = failure.failure
-        self._stop(holders)
-        self.running |= self._apply(holders, erasure.delete)
+        self._stop_with_children(holders)
+        self._delete(holders)
         self._apply(with_input - holders, erasure.clear_failures_input)
 
     def _matches_deleted(self, copy: Record) -> bool:

@@ -6,12 +6,15 @@ from collections.abc import Callable, Iterable, Set
 from msgspec import Raw
 from msgspec.structs import replace
 
+from jobkeel.model.entries import Entry
 from jobkeel.model.plans import Outcome
-from jobkeel.model.records import NULL, Ending, Previous, Record, State
-from jobkeel.policy import gates, groups, leases, lifecycle, operations, runs, submission
+from jobkeel.model.records import NULL, Ending, ErrorRecord, Previous, Record, State
+from jobkeel.policy import gates, groups, journals, leases, lifecycle, operations, runs, submission
 from jobkeel.policy.groups import Batch, Chain
 from jobkeel.policy.retry import Retry
 from jobkeel.policy.unit_of_work import UnitOfWork
+
+CHILD_ERASED = ErrorRecord("JobFailed", "its child was erased")
 
 
 def _fingerprint(name: str, result: Raw) -> tuple[str, bytes]:
@@ -67,6 +70,19 @@ def delete(unit: UnitOfWork, stored: Record) -> bool:
         return True
     operations.delete(unit, stored)
     return False
+
+
+def empty_journals(unit: UnitOfWork, ids: list[str]) -> list[str]:
+    """Delete some cells of each journal. Return those that may have more."""
+    return sorted(journals.sweep(unit, ids))
+
+
+def clear_from_parent(unit: UnitOfWork, keys: list[str]) -> None:
+    """Remove an erased child's error from the entries of the `gather`s that it failed."""
+    for key in keys:
+        if entry := unit.cell(key, Entry):
+            journals.drop(unit, [key])
+            unit.save_cell(key, replace(entry, error=CHILD_ERASED, exception=NULL, part=None))
 
 
 def drop_callbacks(unit: UnitOfWork, key: str, is_erased: Callable[[Record], bool]) -> None:
