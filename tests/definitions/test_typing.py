@@ -6,7 +6,7 @@ import sys
 
 SOURCE = """
 from typing import assert_type
-from jobkeel import App, Call, Depends, Handle
+from jobkeel import App, Call, Depends, Handle, current
 
 app = App()
 
@@ -18,7 +18,25 @@ def report(user_id: int, month: int = 1, *, pdf: bytes = Depends(bytes)) -> str:
 async def fetch(url: str) -> list[int]:
     return []
 
+@app.step
+def split(document: int) -> list[str]:
+    return []
+
+@app.step(key="{page}")
+async def read(page: str) -> int:
+    return 0
+
 async def use() -> None:
+    job = current()
+    assert_type(split(7), list[str])
+    assert_type(await read("x"), int)
+    assert_type(job.run(report.bind(7)), str)
+    assert_type(job.gather(report.bind(n) for n in range(3)), list[str])
+    assert_type(await job.agather([job.start(fetch.bind("x"))]), list[list[int]])
+    assert_type(job.receive("approval", bool), bool)
+    assert_type(await job.areceive("pages", list[int]), list[int])
+    assert_type(job.saved(int), int | None)
+    split("seven")  # wrong: arg-type
     assert_type(report(7), str)
     assert_type(report.bind(7), Call[str])
     assert_type(report.enqueue(7, month=6).result(), str)
