@@ -31,10 +31,13 @@ class StoreClock:
         self.offset = min(max(self.offset, moment - answered), moment - asked)
         self._read = (answered, time.time())
 
-    def now(self) -> float:
+    def is_stale(self) -> bool:
         monotonic, wall = self._read
         # The wall clock shows a suspend, during which the monotonic clock stands still.
-        if time.monotonic() - monotonic > CLOCK_LIFETIME or time.time() - wall > CLOCK_LIFETIME:
+        return time.monotonic() - monotonic > CLOCK_LIFETIME or time.time() - wall > CLOCK_LIFETIME
+
+    def now(self) -> float:
+        if self.is_stale():
             with_second_try(self.refresh)
         return time.monotonic() + self.offset
 

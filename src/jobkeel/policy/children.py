@@ -154,6 +154,7 @@ def _go_on(
     label = parent_label(sweep.job)
     page = unit.stale_page(Query(label=label, states=states, before=sweep.before, limit=CHUNK))
     lifecycle.preload(unit, page)
+    unit.load_cells(() if cancels else (_entry_key(job.parent) for job in page if job.parent))
     for stored in page:
         child = unit.after.get(stored.id, stored)
         if child.parent is None or child.parent.journal != sweep.journal:
@@ -161,8 +162,18 @@ def _go_on(
         if cancels and child.finished is None:
             lifecycle.cancel(unit, child)
             unit.edit(child).error = PARENT_ENDED
-        elif not cancels and child.error == PARENT_ENDED:
+        elif not cancels and child.error == PARENT_ENDED and _is_remembered(unit, child):
             with suppress(WrongState):
                 operations.retry(unit, child)
     sweep.before = page[-1].serial if len(page) == CHUNK else None
     unit.save_cell(key, sweep if sweep.before else None, unit.now)
+
+
+def _entry_key(parent: Parent) -> str:
+    return entries.entry_key(parent.journal, parent.number)
+
+
+def _is_remembered(unit: UnitOfWork, child: Record) -> bool:
+    """A retry from an earlier step forgets the child, and the parent then starts a new one."""
+    entry = unit.stale_cell(_entry_key(child.parent), Entry) if child.parent else None
+    return entry is not None and entry.child == child.id

@@ -15,7 +15,8 @@ def suspend(unit: UnitOfWork, job: Record, wait: Wait) -> None:
     journals.change(unit, job, wait=wait, child_broke=False)
     job.retrying_since = job.retry_until = None  # `retry_for` does not count a wait
     queues = [KeyRange(entries.signals_prefix(journal.id, name)) for name in wait.signals]
-    has_signal = journal.unreceived != 0 and any(unit.stale_scan(queues, 1))
+    # Not `unreceived`: a signal from a transaction can be received before it is counted.
+    has_signal = journal.last_signal != 0 and any(unit.stale_scan(queues, 1))
     is_over = wait.until is not None and wait.until <= unit.now
     if has_signal or is_over or (wait.children and journal.child_broke):
         wake(unit, job)

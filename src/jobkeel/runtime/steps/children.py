@@ -150,13 +150,14 @@ def _wait_for(run: Run, call: SavedCall, awaited: list[Entry]) -> Operation[None
         missing = [each for each in awaited if each.child not in run.results]
         # A first run need not look: a child that has ended makes the suspension end at once.
         if run.record.journal is not None:
-            ended = yield Read(partial(_look_at, run, missing))
+            ended = yield Read(run.claim, partial(_look_at, run, missing))
             if again := [job.id for job in ended.values() if job and _is_to_run_again(run, job)]:
-                revive = partial(_revive, ids=again)
-                ended = {i: job for i, job in ended.items() if i not in again}
-                yield from run.write(revive, [])
+                for first in range(0, len(again), CHUNK):
+                    yield from run.write(partial(_revive, ids=again[first : first + CHUNK]), [])
+                # One whose unique key another job has taken meanwhile stays ended.
+                ended = yield Read(run.claim, partial(_look_at, run, missing))
             for entry in (each for each in missing if each.child in ended):
-                error = yield Read(partial(_failure, run, entry))
+                error = yield Read(run.claim, partial(_failure, run, entry))
                 failed = replace(run.new_entry("gather", entry.name, call), child=entry.child)
                 run.note_failure(failed, error)
                 raise error
@@ -204,7 +205,9 @@ def _failure(run: Run, entry: Entry) -> JobFailed:
 
 def _raise_again(run: Run, failure: Entry) -> Operation[None]:
     registry = run.context.app.registry
-    info = yield Read(partial(lookup.find_job, run.connection, registry, failure.child or ""))
+    info = yield Read(
+        run.claim, partial(lookup.find_job, run.connection, registry, failure.child or "")
+    )
     try:
         run.raise_again(failure)
     except JobFailed as error:

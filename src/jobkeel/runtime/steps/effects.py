@@ -6,10 +6,12 @@ An operation is a generator. It yields effects, and is sent each one's result or
 import threading
 import time
 from collections.abc import Awaitable, Callable, Generator, Iterator
+from contextvars import Context
 from typing import Any, Protocol, TypeVar
 
 from jobkeel.engine.asyncify import in_thread, is_in_loop
 from jobkeel.engine.connection import Connection
+from jobkeel.errors import StoreUnavailable
 from jobkeel.runtime.steps import saver
 
 T = TypeVar("T")
@@ -62,11 +64,25 @@ class Invoke:
 
 
 class Read:
-    def __init__(self, read: Callable[[], Any]) -> None:
-        self.block = read
+    """It waits through an outage, whose error the job's code would take for the step's own."""
+
+    def __init__(self, claim: saver.Claim, read: Callable[[], Any]) -> None:
+        self._claim, self._read = claim, read
+
+    def block(self) -> Any:
+        while True:
+            try:
+                return self._read()
+            except StoreUnavailable:
+                if self._claim.is_over:
+                    raise
+            time.sleep(saver.RETRY_PAUSE)
 
     def wait(self) -> Awaitable[Any]:
-        return in_thread(self.block)
+        import asyncio
+
+        # A thread that belonged to the job would cost it its process, if the job were stopped.
+        return Context().run(asyncio.get_running_loop().run_in_executor, None, self.block)
 
 
 class Save:
@@ -94,10 +110,10 @@ class Save:
 
 
 class Until:
-    """Wait for the job's other tasks or threads."""
+    """Wait for the job's other tasks or threads. `turns` of the loop must leave it true."""
 
-    def __init__(self, condition: Callable[[], bool]) -> None:
-        self._condition = condition
+    def __init__(self, condition: Callable[[], bool], turns: int = 0) -> None:
+        self._condition, self._turns = condition, turns
 
     def block(self) -> None:
         if self._condition() or is_in_loop():  # blocking would keep those tasks from ever ending
@@ -108,9 +124,15 @@ class Until:
     async def wait(self) -> None:
         import asyncio
 
-        await asyncio.sleep(0)  # tasks that were started together get their first turn
-        for pause in self._pauses():
-            await asyncio.sleep(pause)
+        while True:
+            for _ in range(self._turns):
+                if not self._condition():
+                    break
+                await asyncio.sleep(0)
+            if self._condition():
+                return
+            for pause in self._pauses():
+                await asyncio.sleep(pause)
 
     def _pauses(self) -> Iterator[float]:
         pause = 0.001

@@ -9,6 +9,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
 from contextvars import ContextVar
+from time import monotonic
 from typing import Any, NamedTuple, NoReturn, Protocol
 
 from msgspec import Raw, json
@@ -17,6 +18,7 @@ from msgspec.structs import replace
 from jobkeel.client.producer import Producer
 from jobkeel.definitions.job import Owner
 from jobkeel.engine.asyncify import is_in_loop
+from jobkeel.engine.clock import StoreClock
 from jobkeel.engine.connection import Connection
 from jobkeel.engine.extension import Extension
 from jobkeel.errors import Fail, StepChanged, StepFailed, StoreError
@@ -32,7 +34,11 @@ from jobkeel.runtime.steps import exceptions, saver
 from jobkeel.runtime.steps.effects import Operation, Read, Save, Until
 
 MOST_GATHERS = 50  # at once. The others are looked at when one of these wakes the job
+# Before a wait ends the run, the job's other tasks get this many turns of the loop to act on what
+# has just happened: to begin their next step, to raise, or to cancel the wait.
+QUIET_TURNS = 20
 _decode_call = json.Decoder(SavedCall).decode
+_reading_clock: dict[Connection, threading.Lock] = {}
 _own_failures = ContextVar[tuple[int, ...]]("jobkeel_own_failures", default=())
 
 
@@ -85,6 +91,8 @@ class Run:
         self.repeats: dict[str, int] = {}  # for each key, how often its step has raised
         self.functions: dict[str, object] = {}  # the code of each step's name
         self.ending: Outcome | None = None  # how the run ends, whatever the job's code does
+        clock = self.connection.clock
+        self._store_clock = clock if isinstance(clock, StoreClock) else None
         self._is_loaded = context.record.journal is None
         self._loading = threading.Lock()
         self._numbers = itertools.count(1)
@@ -100,8 +108,15 @@ class Run:
         return f"{kind}:{next(self._calls[kind, name])}:{name}"
 
     def load(self) -> Operation[None]:
+        """Every operation begins with this."""
+        if self._store_clock is not None and self._store_clock.is_stale():
+            yield Read(self.claim, self._read_clock)
         if not self._is_loaded:
-            yield Read(self._load)
+            yield Read(self.claim, self._load)
+
+    def _read_clock(self) -> None:
+        with _reading_clock.setdefault(self.connection, threading.Lock()):  # one read serves all
+            self.connection.clock.now()
 
     def _load(self) -> None:
         journal = self.claim.journal
@@ -150,7 +165,7 @@ class Run:
     def whole(self, entry: Entry) -> Operation[Entry]:
         if entry.part is not None:
             read = self.connection.read
-            entry = yield Read(lambda: read(lambda store: journals.whole(store, entry)))
+            entry = yield Read(self.claim, lambda: read(lambda store: journals.whole(store, entry)))
             if entry.part is not None:
                 raise StoreError(f"The saved value of {entry.name!r} is missing from the store.")
         return entry
@@ -164,7 +179,7 @@ class Run:
             self.make_room(1, for_children=kind == "child")
         first = (earlier.first or earlier.number) if earlier else 0
         entry = Entry(kind, name, next(self._numbers), first, self.sealed(json.encode(call)))
-        entry.started, entry.encrypted = self.connection.clock.now(), self.is_secret
+        entry.started, entry.encrypted = self.now(), self.is_secret
         return entry
 
     def next_number(self) -> int:
@@ -236,7 +251,10 @@ class Run:
     # Going on, and ending
 
     def now(self) -> float:
-        return self.connection.clock.now()
+        """It never asks the store, which would block the loop, and fail in an outage."""
+        if self._store_clock is None:
+            return self.connection.clock.now()
+        return monotonic() + self._store_clock.offset
 
     def go_on(self, operation: object) -> Operation[None]:
         """Before anything that no earlier run has done. The caller ends with `leave`."""
@@ -260,7 +278,7 @@ class Run:
         self.leave(operation)
         self._waits.append(wait)
         try:
-            yield Until(lambda: not self.under_way)
+            yield Until(lambda: not self.under_way, QUIET_TURNS)
         except BaseException:  # the job has cancelled this wait
             if self.ending is None:
                 self._waits.remove(wait)
@@ -269,7 +287,7 @@ class Run:
         raise Suspended
 
     def _halt(self) -> Operation[NoReturn]:
-        yield Until(lambda: not self.under_way)  # a task group would cancel them
+        yield Until(lambda: not self.under_way, 1)  # a task group would cancel them
         raise Suspended
 
     def end_as(self, ending: Ending, why: str | None = None) -> None:

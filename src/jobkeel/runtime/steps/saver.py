@@ -9,7 +9,7 @@ from functools import partial
 from queue import SimpleQueue
 from typing import Any
 
-from jobkeel.engine.connection import Connection
+from jobkeel.engine.connection import PATIENCE, Connection
 from jobkeel.errors import Conflict, SchemaError, StoreUnavailable
 from jobkeel.model import entries, parts
 from jobkeel.model.changes import CHUNK, CHUNK_BYTES
@@ -20,6 +20,7 @@ from jobkeel.policy.unit_of_work import UnitOfWork
 
 log = logging.getLogger("jobkeel")
 RETRY_PAUSE = 0.2
+SHARED_PATIENCE = 0.05
 Rule = Callable[[UnitOfWork, Record], list[Entry]]
 
 
@@ -38,44 +39,53 @@ class Claim:
 class Write:
     """`numbers` are those of the entries that the rule saves, if it saves any."""
 
-    __slots__ = ("claim", "error", "numbers", "rule", "saved", "size", "waiter")
+    __slots__ = ("claim", "error", "is_in_doubt", "numbers", "rule", "saved", "size", "waiter")
 
     def __init__(self, claim: Claim, rule: Rule, numbers: list[int], size: int = 0) -> None:
         self.claim, self.rule, self.numbers, self.size = claim, rule, numbers, size
         self.saved: list[Entry] = []
         self.error: Exception | None = None
+        self.is_in_doubt = False  # an earlier try may have stored it
         self.waiter: Any = None  # a lock to release, or an asyncio future
 
 
-def commit(connection: Connection, writes: list[Write]) -> None:
-    """It waits through an outage, as the work of the steps would be lost otherwise."""
-    is_in_doubt = False
+def commit(connection: Connection, writes: list[Write], *, is_shared: bool = False) -> bool:
+    """It waits through an outage, as the work of the steps would be lost otherwise.
+
+    A shared commit gives up and returns False after a few conflicts, as others wait behind it.
+    """
+    has_warned, patience = False, SHARED_PATIENCE if is_shared else PATIENCE
     while writes := [write for write in writes if not write.claim.is_over]:
         try:
-            decide = partial(_decide, writes=writes, is_in_doubt=is_in_doubt)
-            for claim, stored in connection.transact(decide)():
+            decide = partial(_decide, writes=writes)
+            for claim, stored in connection.transact(decide, patience=patience)():
                 claim.stored, claim.is_lost = stored, stored is None
-            return
+            break
         except (StoreUnavailable, SchemaError, Conflict) as error:
-            if not is_in_doubt:
+            for write in writes:
+                write.is_in_doubt = True
+            if is_shared and isinstance(error, Conflict):
+                return False
+            if not has_warned:
                 log.warning("A step is not saved yet. %s Trying again.", error)
-            is_in_doubt = True
+            has_warned = True
             time.sleep(RETRY_PAUSE)
         except Exception as error:
             if len(writes) == 1:
                 writes[0].error = error
             for write in writes if len(writes) > 1 else ():  # so that one spoils no other
                 commit(connection, [write])
-            return
+            break
+    return True
 
 
 def _decide(
-    unit: UnitOfWork, writes: list[Write], is_in_doubt: bool
+    unit: UnitOfWork, writes: list[Write]
 ) -> Callable[[], list[tuple[Claim, Record | None]]]:
-    is_again = is_in_doubt or unit.conflicts > 0
+    is_again = unit.conflicts > 0 or any(write.is_in_doubt for write in writes)
     known = {write.claim: None if is_again else write.claim.stored for write in writes}
-    # The commit checks the jobs that are still claimed, and a lost claim stays lost.
-    current = unit.stale_jobs(claim.claimed.id for claim, job in known.items() if job is None)
+    # Even a decision that writes nothing checks these, as an earlier try may land while it reads.
+    current = unit.jobs(claim.claimed.id for claim, job in known.items() if job is None)
     for claim, job in known.items():
         if job is None and runs.is_same_run(claim.claimed, job := current.get(claim.claimed.id)):
             known[claim] = job
@@ -105,8 +115,7 @@ class Saver:
         self._connection = connection
         self._writes: SimpleQueue[Write] = SimpleQueue()
         self.put = self._writes.put
-        thread = threading.Thread(target=self._serve, name="jobkeel-steps", daemon=True)
-        Context().run(thread.start)  # it belongs to no job
+        _in_thread(self._serve)
 
     def _serve(self) -> None:
         while True:
@@ -115,8 +124,29 @@ class Saver:
             while not self._writes.empty() and size < CHUNK_BYTES and count < CHUNK:
                 writes.append(write := self._writes.get())
                 size, count = size + write.size, count + len(write.numbers)
+            if commit(self._connection, writes, is_shared=True):
+                _wake(writes)
+            else:
+                _in_thread(partial(self._save_apart, writes))
+
+    def _save_apart(self, writes: list[Write]) -> None:
+        """Halve the writes until the job that conflicts is alone, so that it holds up no other."""
+        claims = list(dict.fromkeys(write.claim for write in writes))
+        if len(claims) == 1:
             commit(self._connection, writes)
             _wake(writes)
+            return
+        for half in (set(claims[::2]), set(claims[1::2])):
+            some = [write for write in writes if write.claim in half]
+            if commit(self._connection, some, is_shared=True):
+                _wake(some)
+            else:
+                _in_thread(partial(self._save_apart, some))
+
+
+def _in_thread(function: Callable[[], None]) -> None:
+    thread = threading.Thread(target=function, name="jobkeel-steps", daemon=True)
+    Context().run(thread.start)  # it belongs to no job
 
 
 def _wake(writes: list[Write]) -> None:

@@ -25,8 +25,9 @@ def _moment(run: Run, when: Duration | datetime, what: str) -> float:
 
 
 def sleep(run: Run, when: Duration | datetime) -> Operation[None]:
-    until, call = _moment(run, when, "A sleep"), SavedCall(run.identity("sleep", "sleep"))
+    call = SavedCall(run.identity("sleep", "sleep"))
     yield from run.load()
+    until = _moment(run, when, "A sleep")
     entry = run.find(call)
     if entry is not None and (entry.until or 0.0) <= run.now():
         return
@@ -43,9 +44,9 @@ def sleep(run: Run, when: Duration | datetime) -> Operation[None]:
 
 def receive(run: Run, name: str, kind: Any, timeout: Duration | datetime | None) -> Operation[Any]:
     name = checks.name(name, "A signal's name")
-    until = None if timeout is None else _moment(run, timeout, "timeout")
     call = SavedCall(run.identity("signal", name))
     yield from run.load()
+    until = None if timeout is None else _moment(run, timeout, "timeout")
     entry = run.find(call)
     if entry is None or entry.finished is None:
         try:

@@ -43,6 +43,9 @@ def main(mark: str) -> None:
         sys.exit(str(error))
     logs.configure(setup.log_format, quiet=setup.quiet)
     app.instrument()
+    if app.registry.steps:  # or the first step would stall its process while the driver loads
+        with suppress(JobkeelError):
+            app.connections()
     runner: Runner
     if setup.mode == "async":
         from jobkeel.worker.child.async_runner import AsyncRunner
