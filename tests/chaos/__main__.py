@@ -36,7 +36,9 @@ SHOWN = 5  # violations of each rule
     help="Milliseconds between each worker and its servers. SQLite has no server.",
 )
 @click.option("--only", type=click.Choice(list(WEIGHTS)), multiple=True, help="Kinds of fault.")
-@click.option("--sabotage", type=click.Choice(["token", "renewal"]), help="Break a safeguard.")
+@click.option(
+    "--sabotage", type=click.Choice(["token", "renewal", "journal"]), help="Break a safeguard."
+)
 def main(stores, only, **options):
     """Run a mixed workload under real faults, on private servers, and check the outcome."""
     settings = Settings(only=only or None, **options)

@@ -109,7 +109,7 @@ class Cluster:
         if self._settings.hosts and position == 0:
             extra = ShiftedClock(self.folder / "clock", 600).environment
         sabotage = self._settings.sabotage
-        if sabotage == "token" or (sabotage and position == 0):  # a sound one must do the work
+        if sabotage and (sabotage != "renewal" or position == 0):  # a sound one must do the work
             extra |= {"JOBKEEL_APP": "tests.chaos.sabotage:app", "CHAOS_SABOTAGE": sabotage}
         command = ["jobkeel", "work", "--quiet", "--grace", "0.3", *SHAPES[position % len(SHAPES)]]
         return self._start(f"worker-{next(self._numbers)}", command, seat, **extra)

@@ -14,6 +14,8 @@ from tests.chaos.workload import app
 
 ROUND = 0.25
 ORDERS = os.environ["CHAOS_ORDERS"]
+# A failover may undo a saved step, and the account of lost writes covers only jobs' records.
+KEEPS_WRITES = "sentinel" not in os.environ["JOBKEEL_URL"].partition("://")[0]
 
 
 class Producer:
@@ -31,6 +33,7 @@ class Producer:
             kinds += [self.slow, self.waiting]
             kinds += [self.limited] * (chance() < 0.3) + [self.throttled] * (chance() < 0.08)
             kinds += [self.in_turn] * (chance() < 0.3) + [self.large] * (chance() < 0.3)
+            kinds += [self.durable] * KEEPS_WRITES
             self._random.shuffle(kinds)
             for kind in kinds:
                 with suppress(StoreError):  # it may or may not have been stored
@@ -75,6 +78,10 @@ class Producer:
 
     def throttled(self):
         self._many("throttled", 8, workload.throttled.bind)
+
+    def durable(self):
+        handle = self._random.choice(workload.DURABLE_JOBS).enqueue()
+        journal.write("accepted", durable=handle.id)
 
     def delayed(self):
         """It has an id of its own, and is sent twice, as by a caller that heard no answer."""

@@ -11,6 +11,7 @@ from jobkeel.model.records import UNFINISHED
 from tests.chaos import journal
 from tests.chaos.checker import Checker
 from tests.chaos.cluster import Cluster
+from tests.chaos.durable_checker import DurableChecker
 from tests.chaos.failovers import FailoverInjector
 from tests.chaos.faults import Injector
 from tests.chaos.terms import Fault
@@ -60,22 +61,24 @@ def run(store, settings, folder):
         (folder / "faults").write_text("".join(f"{fault}\n" for fault in injector.faults))
         orders = {unit for (unit,) in cluster.query("SELECT unit FROM orders")}
         snapshot = cluster.app.connection().store.snapshot()
-        checker = Checker(snapshot, journal.read(folder), injector.faults, orders)
+        durable = DurableChecker(snapshot, journal.read(folder))
+        checker = Checker(durable.other_items, durable.other_notes, injector.faults, orders)
         problems = injector.problems + [
             f"{process.log.stem} printed a traceback: {process.output[-2000:]}"
             for process in cluster.processes
             if "Traceback" in process.output
         ]
+    jobs = checker.jobs | durable.jobs
     mishaps = sum(
         attempt.outcome in ("lost", "crashed", "interrupted")
-        for job in checker.jobs.values()
+        for job in jobs.values()
         for attempt in job.attempts
     )
-    found = checker.violations()
+    found = checker.violations() + durable.violations()
     violations = [each for each in found if not injector.is_excused(each)]
     excused = len(found) - len(violations)
     violations += [f"process: {problem}" for problem in problems]
-    return Result(len(checker.jobs), mishaps, injected, violations, injector.undone_jobs, excused)
+    return Result(len(jobs), mishaps, injected, violations, injector.undone_jobs, excused)
 
 
 def _stored(cluster):

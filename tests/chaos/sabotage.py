@@ -2,7 +2,7 @@
 
 import os
 
-from jobkeel.policy import leases
+from jobkeel.policy import journals, leases
 from tests.chaos.workload import app
 
 
@@ -25,4 +25,16 @@ def break_the_renewal():
     leases.renew = lambda unit, worker, lease: renew(unit, worker, 0) + lease
 
 
-{"token": break_the_token_check, "renewal": break_the_renewal}[os.environ["CHAOS_SABOTAGE"]]()
+def break_the_journal():
+    """A run overlooks the steps that are saved, and a signal stays queued once it is received."""
+    scan = journals.scan
+    journals.scan = lambda *where: (entry for entry in scan(*where) if entry.kind != "step")
+    journals.drop = lambda unit, keys: None
+
+
+SABOTAGES = {
+    "token": break_the_token_check,
+    "renewal": break_the_renewal,
+    "journal": break_the_journal,
+}
+SABOTAGES[os.environ["CHAOS_SABOTAGE"]]()

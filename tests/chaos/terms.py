@@ -8,6 +8,7 @@ LEASE = 3.0
 SLOTS = 2
 RATE, RATE_WINDOW = 16, 2.0
 TICK = 0.5
+STEPS, SIGNALS, CHILDREN, NAP = 4, 3, 3, 0.6  # of each job that saves steps
 
 
 @dataclass

@@ -56,3 +56,10 @@ def test_the_checker_catches_a_broken_lease_renewal(tmp_path):
     assert "repeat: no fault explains" in ran.stdout, ran.stdout + ran.stderr
     assert re.search(r" 0 faults, [1-9]\d* violations\n\Z", ran.stdout)
     assert ran.returncode == 1
+
+
+def test_the_checker_catches_a_broken_journal(tmp_path):
+    settings = Settings(seconds=1, only=("cut",), sabotage="journal", **SMALL)
+    violations = run("sqlite", settings, tmp_path).violations
+    assert any(re.match("steps: .* ran step . again", found) for found in violations), violations
+    assert any(re.match("signals: .* received", found) for found in violations), violations

@@ -6,10 +6,11 @@ import time
 from contextlib import contextmanager
 
 from jobkeel import App, Concurrency, Fail, Rate, current
-from tests.chaos import journal
+from tests.chaos import durable, journal
 from tests.chaos.terms import RATE, RATE_WINDOW, SLOTS, TICK
 
 app = App()
+DURABLE_JOBS = durable.define(app)
 
 
 @contextmanager
