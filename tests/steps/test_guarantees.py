@@ -4,8 +4,10 @@ import os
 import signal
 from concurrent.futures import ThreadPoolExecutor
 
+import pytest
 from cryptography.fernet import Fernet
 
+from jobkeel import WrongState
 from tests.support.waiting import wait_until
 
 
@@ -22,14 +24,13 @@ def test_no_saved_step_runs_again_after_a_crash_a_freeze_or_a_deploy(project):
     names = ["crashed", "frozen", "stopped"]
     handles = {name: jobs.staged.bind(name).enqueue(queue=name) for name in names}
     workers = {name: project.worker("--queue", name) for name in names}
-    picky = jobs.picky.enqueue()
+    picky, drifting, stumbling = (j.enqueue() for j in (jobs.picky, jobs.drifting, jobs.stumbling))
     wait_until(lambda: all(stages(project, name) == [0, 1] for name in names))
     frozen_children = workers["frozen"].children()
     workers["crashed"].crash()
     for process in (workers["frozen"], *frozen_children):
         os.kill(process.pid, signal.SIGSTOP)
     workers["stopped"].terminate()
-    wait_until(lambda: "Stopping" in workers["stopped"].output)
     project.worker()
     for name in names:
         project.release(name)
@@ -43,13 +44,21 @@ def test_no_saved_step_runs_again_after_a_crash_a_freeze_or_a_deploy(project):
     assert stages(project, "crashed") == stages(project, "frozen") == [0, 1, 1, 2]
     assert stages(project, "stopped") == [0, 1, 2] and len(handles["frozen"].info().steps) == 3
     assert outcomes(handles["crashed"]) == ["lost", "succeeded"]
+    assert outcomes(handles["stopped"]) == ["interrupted", "succeeded"]
+    assert "handed the job back" in handles["stopped"].info().attempts[0].error.message
+    assert project.wait_for_state(drifting, "failed").error.type == "StepChanged"
+    assert (stages(project, "drifting"), outcomes(drifting)) == ([0, 2], ["crashed", "failed"])
+    stumbling.result(60)  # three failures, with two tries
+    assert [mark["n"] for mark in project.marks("stumble")] == [1, 1, 2, 2, 3, 3]
 
 
 def test_signals_and_children_outlast_kills(project):
     jobs = project.load("steps/apps/pipeline")
     app, count = jobs.app, 30
+    asleep = jobs.hibernating.enqueue()  # it comes first for the listeners' one permit
     listeners = [jobs.listener.enqueue(count) for _ in range(2)]
     parent, doomed = jobs.squares.enqueue(list(range(300))), jobs.squares.enqueue([-1, 2])
+    bereft = jobs.squares.enqueue([-2])
     first = project.worker()
 
     def send(handle, numbers):
@@ -68,7 +77,12 @@ def test_signals_and_children_outlast_kills(project):
     assert outcomes(parent).count("suspended") <= 1
     wait_until(lambda: app.jobs(parent=doomed.id, state="running"))
     assert project.wait_for_state(doomed, "waiting").waiting_for == "its child jobs"
-    doomed.cancel()
+    assert (asleep.info().state, jobs.hibernating.enqueue().duplicate) == ("waiting", True)
+    with pytest.raises(WrongState):
+        listeners[0].signal("number", count)
+    app.cancel(app.jobs(parent=bereft.id)[0].id)
+    assert project.wait_for_state(bereft, "failed").error.type == "JobFailed"
+    doomed.cancel(), asleep.cancel()
     wait_until(lambda: not app.jobs(state=["running", "ready", "waiting"]))
     app.forget_all()
     store = app.connection().store

@@ -4,6 +4,7 @@ import signal
 
 from jobkeel import App, Concurrency, SignalTimeout, current
 from tests.support.marks import ahold, hold, mark
+from tests.support.waiting import wait_until
 
 app = App()
 
@@ -11,7 +12,9 @@ app = App()
 @app.step
 def stage(job: str, n: int, size: int = 0) -> str:
     mark("stage", job=job, n=n)
-    if n == 1:
+    if n == 1 and job == "stopped":
+        wait_until(lambda: current().stopping, timeout=90)
+    elif n == 1:
         hold(job)
     return str(n) * (1 + size)
 
@@ -42,6 +45,34 @@ def refuse() -> None:
     mark("refuse")
     if current().attempt == 1:
         raise KeyError("no")
+
+
+@app.job(tries=5)
+def drifting() -> None:
+    """After its crash, it has a new first step, and calls a saved one with another argument."""
+    if current().attempt > 1:
+        shout("new")
+    stage("drifting", 0)
+    stage("drifting", 1 + current().attempt)
+    first_run_only()
+
+
+@app.step
+def stumble(n: int) -> None:
+    mark("stumble", n=n)
+    if current().attempt == n:
+        raise ValueError(n)
+
+
+@app.job(tries=2, backoff=0)
+def stumbling() -> None:
+    for n in (1, 2, 3):
+        stumble(n)
+
+
+@app.job(tries=1, unique=True, limits=[Concurrency("one")])
+async def hibernating() -> None:
+    await current().asleep(86400)
 
 
 @app.job(tries=1, timeout=20, limits=[Concurrency("one")])
