@@ -5,7 +5,7 @@ import sys
 
 from benchmarks import servers
 
-SUITES = {name: name for name in ("floor", "scale", "shapes", "footprint")}
+SUITES = {name: name for name in ("floor", "scale", "shapes", "steps", "footprint")}
 SUITES |= {"peers": "compare", "fleet": "fleet.table"}
 SCRIPTS = {"csv": ["csv_import"], "pages": ["pages", servers.URLS["sqlite"]]}
 SCRIPTS["search"] = ["search", servers.URLS["sqlite"]]

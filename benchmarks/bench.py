@@ -12,6 +12,9 @@ LAST = 1  # the stopwatch's slot for the job that ends a drain
 
 
 class Bench:
+    define = staticmethod(workload.define)
+    module = "benchmarks.workload"  # where a worker finds the same jobs
+
     def __init__(self, backend):
         servers.wipe(backend)
         self.backend = backend
@@ -20,7 +23,7 @@ class Bench:
         os.environ.update(
             JOBKEEL_URL=servers.URLS[backend], JOBKEEL_BROKER=broker, JOBKEEL_PREFIX=prefix
         )
-        self.app = workload.define(App())
+        self.app = self.define(App())
         self.app.job(workload.waiting, name="waiting")
         self.app.migrate()
 
@@ -42,7 +45,7 @@ class Bench:
 
     def command(self, processes=2, app="app"):
         flags = ("--processes", processes, "--queue", "default", "--quiet")
-        return servers.module("jobkeel", "-A", f"benchmarks.workload:{app}", "work", *flags)
+        return servers.module("jobkeel", "-A", f"{self.module}:{app}", "work", *flags)
 
     def drain(self, *, workers=1, processes=2, gated=None, app="app", meanwhile=None):
         """Seconds from the gate's opening until the last job's stamp."""
