@@ -7,7 +7,7 @@ import pytest
 from jobkeel.errors import ConfigurationError, StoreUnavailable
 from jobkeel.model.changes import Query
 from jobkeel.stores import pool as pools
-from jobkeel.stores.pool import Pool, split_pool_size
+from jobkeel.stores.pool import UNSTATED, Pool, split_pool_size
 from tests.support.stores import add, another_store, job, together
 from tests.support.waiting import wait_until
 
@@ -23,7 +23,7 @@ def impatient(monkeypatch):
 
 
 def test_the_size_comes_from_the_url():
-    assert split_pool_size("x://h/d") == ("x://h/d", 10)
+    assert split_pool_size("x://h/d") == ("x://h/d", UNSTATED)
     assert split_pool_size("x://h/d?pool_size=3") == ("x://h/d", 3)
     for options in ("pool_size=3&a=b", "a=b&pool_size=3"):
         assert split_pool_size(f"x://h/d?{options}") == ("x://h/d?a=b", 3)
