@@ -73,7 +73,7 @@ class Commit:
             sets[LANE + job.lane] += _score(job.rank), entry
         if job.expires is not None:
             self._joining["expiries"] += _score(job.expires), job.id
-        if job.places or job.tags or job.workflow or job.failure_group:
+        if job.has_labels:
             for label in job.labels:
                 sets[label_key(job, label)] += "0", entry
 
@@ -96,7 +96,7 @@ class Commit:
                 leaving[LANE + job.lane].append(entry)
             if job.expires is not None:
                 leaving["expiries"].append(job.id)
-            if job.places or job.tags or job.workflow or job.failure_group:
+            if job.has_labels:
                 for label in job.labels:
                     leaving[label_key(job, label)].append(entry)
         self._checks.append(("job-stamps", [job.id for job in jobs], stamps))
