@@ -11,7 +11,7 @@ from jobkeel.stores.url_errors import redact
 
 _FILE_OPTION = re.compile(
     r"([?&](?:sslrootcert|sslcert|sslkey|sslcrl|sslcrldir|passfile|unix_socket|ssl_ca|ssl_cert"
-    r"|ssl_key|ssl_ca_certs|ssl_certfile|ssl_keyfile)=)([^&]+)"
+    r"|ssl_key|ssl_ca_certs|ssl_certfile|ssl_keyfile|ssl-ca|ssl-cert|ssl-key|sslca|socket)=)([^&]+)"
 )
 # RabbitMQ's driver takes its files in one option, which holds a Python dict.
 _BROKER_TLS = re.compile(r"(?<=[?&]ssl_options=)[^&]+")
