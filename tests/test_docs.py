@@ -16,6 +16,7 @@ from jobkeel.handles.selection import Filters
 
 ROOT = Path(__file__).parent.parent
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), *ROOT.glob("deploy/*.md")])
+PAGES.append(ROOT / "tests" / "README.md")
 SAMPLE = re.compile(r"^```python( file=\S+)?\n(.*?)^```", re.MULTILINE | re.DOTALL)
 
 

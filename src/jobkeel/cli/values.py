@@ -69,6 +69,13 @@ def _moment(text: str) -> datetime:
     return moment
 
 
+def joined(kind: Any) -> Callable[[click.Context, click.Parameter, tuple[str, ...]], Any]:
+    """A callback by which a repeated flag adds to the list, where click would keep the last."""
+    return lambda context, flag, given: (
+        kind.convert(",".join(given), flag, context) if given else None
+    )
+
+
 def count_option(flag: str, default: int, help: str | None = None) -> Callable[[F], F]:
     return click.option(flag, type=COUNT, default=default, show_default=True, help=help)
 

@@ -12,7 +12,17 @@ import click
 from jobkeel import system
 from jobkeel.cli.output import banner, log_format_option
 from jobkeel.cli.root import Invocation, pass_invocation
-from jobkeel.cli.values import COUNT, DURATION, DURATIONS, PORT, QUEUES, RANGE, SIZE, count_option
+from jobkeel.cli.values import (
+    COUNT,
+    DURATION,
+    DURATIONS,
+    PORT,
+    QUEUES,
+    RANGE,
+    SIZE,
+    count_option,
+    joined,
+)
 from jobkeel.definitions.options import DEFAULT_TIMEOUT, Defaults
 from jobkeel.errors import needing_extra
 from jobkeel.policy.retry import DEFAULT_TRIES
@@ -27,9 +37,18 @@ MOST_COPIES = 8
 
 @click.command()
 @click.option(
-    "--queue", type=QUEUES, help="a,b in strict order, or a=3,b=1 by weight. [default: all]"
+    "--queue",
+    multiple=True,
+    metavar="QUEUES",
+    callback=joined(QUEUES),
+    help="a,b in strict order, or a=3,b=1 by weight. [default: all]",
 )
-@click.option("--connection", help="Names, with commas between. [default: all]")
+@click.option(
+    "--connection",
+    multiple=True,
+    callback=joined(click.STRING),
+    help="Names, with commas between. [default: all]",
+)
 @click.option(
     "--processes", type=RANGE, help="N, or MIN:MAX to scale. [default: one for each core]"
 )
