@@ -6,6 +6,7 @@ import pytest
 from cryptography.fernet import Fernet
 
 from jobkeel import App, ConfigurationError, current
+from jobkeel.backup import saving
 from jobkeel.client import stored_schedules
 from jobkeel.model.plans import ScheduleChange, Submission
 
@@ -133,3 +134,21 @@ def test_workers_fire_each_tick_once_with_the_context_of_the_saving(project):
     ticks = sorted(job.record.tick for job in tasks.app.jobs(limit=None))
     assert ticks == [ticks[0] + 0.25 * number for number in range(len(ticks))]
     assert {mark["tenant"] for mark in project.marks("report")} == {7}
+
+
+@pytest.mark.backends("sqlite")
+def test_the_command_saves_one_and_a_backup_has_it(project, tmp_path):
+    app = project.load("client/apps/stored").app
+    flags = ["--cron", "0 9 * * 1", "--tz", "Asia/Tokyo", "--context", "tenant=7"]
+    saved = project.cli("schedules", "--save", "weekly", *flags, "report", "customer=007")
+    assert "0 9 * * 1 (Asia/Tokyo)" in saved.stdout
+    assert "paused" in project.cli("schedules", "--pause", "weekly").stdout
+    job = app.get(project.cli("schedules", "--run", "weekly").stdout.strip())
+    assert (job.args, job.context) == ({"customer": "007"}, {"tenant": 7})
+
+    saving.save(app.connections(), tmp_path / "backup")
+    copy = f"sqlite:///{tmp_path}/copy.db"
+    assert project.cli("restore", str(tmp_path / "backup"), JOBKEEL_URL=copy).returncode == 0
+    assert project.cli("schedules", "--delete", "weekly").returncode == 0
+    assert names(app) == []
+    assert "weekly" in project.cli("schedules", JOBKEEL_URL=copy).stdout

@@ -67,10 +67,10 @@ def enqueue(
     """
     if timeout is not None and not wait:
         raise click.UsageError("--timeout is for --wait. The job's own is set in its code.")
-    job = _job_named(invocation.app, name)
-    call = Call(job, job.signature.from_json(_arguments(job, words, given or {})))
+    job = job_named(invocation.app, name)
+    call = Call(job, job.signature.from_json(read_arguments(job, words, given or {})))
     chosen = {option: value for option, value in options.items() if value not in (None, ())}
-    handle = _carrying(invocation.app, context).run(call.enqueue, id=job_id, **chosen)
+    handle = carrying(invocation.app, context).run(call.enqueue, id=job_id, **chosen)
     if handle.duplicate:
         say("That job is there already, so nothing was stored.", err=True)
     if wait:
@@ -83,7 +83,7 @@ def enqueue(
         say(handle.id)
 
 
-def _carrying(app: App, pairs: tuple[str, ...]) -> Context:
+def carrying(app: App, pairs: tuple[str, ...]) -> Context:
     """Each value is JSON if it can be read so and its variable takes that, and otherwise text."""
     carried, values = app.registry.carried, {}
     for name, word in words_by_name(pairs).items():
@@ -95,7 +95,7 @@ def _carrying(app: App, pairs: tuple[str, ...]) -> Context:
     return carried.given(values)
 
 
-def _job_named(app: App, name: str) -> AnyJob:
+def job_named(app: App, name: str) -> AnyJob:
     if job := app.registry.get(name):
         return job
     names = [job.name for job in app.registry if not job.is_hook]
@@ -106,7 +106,7 @@ def _job_named(app: App, name: str) -> AnyJob:
     raise ConfigurationError(f"No single job is named {name!r}. The closest: {', '.join(near)}")
 
 
-def _arguments(job: AnyJob, words: tuple[str, ...], given: dict[str, Any]) -> dict[str, Any]:
+def read_arguments(job: AnyJob, words: tuple[str, ...], given: dict[str, Any]) -> dict[str, Any]:
     arguments, unnamed = dict(given), iter(job.signature.parameters)
     for word in words:
         match = re.fullmatch(r"([^\W\d]\w*)=(.*)", word, re.DOTALL)

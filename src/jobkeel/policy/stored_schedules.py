@@ -89,15 +89,15 @@ def _give_ids(unit: UnitOfWork, plan: Plan) -> None:
 # Changes
 
 
-def _deletion_key(name: str) -> str:
+def deletion_key(name: str) -> str:
     return DELETED + digest(name)
 
 
 def apply(unit: UnitOfWork, change: ScheduleChange, *, is_late: bool = False) -> None:
     """One that is not late is happening now, so it wins whatever the callers' clocks say."""
-    key, deletion_key = key_of(change.name), _deletion_key(change.name)
-    unit.load_cells([key, deletion_key])
-    old, deleted = unit.cell(key, Stored), unit.cell(deletion_key, float)
+    key, deletion = key_of(change.name), deletion_key(change.name)
+    unit.load_cells([key, deletion])
+    old, deleted = unit.cell(key, Stored), unit.cell(deletion, float)
     latest = old.changed if old else deleted or 0.0
     if is_late and change.at < latest:
         return
@@ -106,7 +106,7 @@ def apply(unit: UnitOfWork, change: ScheduleChange, *, is_late: bool = False) ->
         unit.delete_constant(old.work_part.cell)
     if (timing := change.timing) is None:
         unit.delete_cell(key)
-        unit.save_cell(deletion_key, changed, unit.now + REMEMBER_DELETION)
+        unit.save_cell(deletion, changed, unit.now + REMEMBER_DELETION)
         return
     new = Stored(
         timing, change.title, changed, change.work, last_fired=old.last_fired if old else None
@@ -120,14 +120,14 @@ def apply(unit: UnitOfWork, change: ScheduleChange, *, is_late: bool = False) ->
         if new.last_fired and new.next_tick <= new.last_fired:  # it fired while this was on its way
             new.next_tick = _tick_after(timetable_of(timing), new.last_fired)
     if deleted is not None:
-        unit.delete_cell(deletion_key)
+        unit.delete_cell(deletion)
     unit.save_cell(key, new, new.next_tick)
 
 
 def on_change_timers(unit: UnitOfWork, keys: list[str]) -> None:
     unit.load_cells(keys)
     changes = [change for key in keys if (change := unit.cell(key, ScheduleChange))]
-    unit.load_cells(k for each in changes for k in (key_of(each.name), _deletion_key(each.name)))
+    unit.load_cells(k for each in changes for k in (key_of(each.name), deletion_key(each.name)))
     for change in sorted(changes, key=lambda change: change.at):
         apply(unit, change, is_late=True)
     unit.delete_cells(keys)

@@ -14,7 +14,7 @@ from jobkeel.errors import JobkeelError
 from jobkeel.web import problems
 from jobkeel.web.access import Authorize
 from jobkeel.web.api import jobs as job_routes
-from jobkeel.web.api import resources, schemas
+from jobkeel.web.api import resources, schemas, stored_schedules
 from jobkeel.web.dashboard import actions, imports, job_lists, login, pages
 from jobkeel.web.dashboard import jobs as job_pages
 from jobkeel.web.guard import Guard
@@ -51,6 +51,7 @@ def create_app(
         web.add_exception_handler(kind, problems.answer)
     for router in (job_routes.router, resources.router):
         web.include_router(router, prefix=API)
+    web.include_router(stored_schedules.router, prefix=API)
     for router in (probes, login.router, pages.router, job_pages.router, actions.router):
         web.include_router(router, include_in_schema=False)
     for router in (job_lists.router, imports.router):

@@ -12,7 +12,3 @@ app.carry(tenant)
 def report(customer: str) -> None:
     tick = current().tick
     mark("report", customer=customer, tenant=tenant.get(None), tick=tick and tick.timestamp())
-
-
-@app.job
-def private() -> None: ...
