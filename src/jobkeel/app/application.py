@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, ParamSpec, Protocol, TypeVar, Unpack, cast, overload
 
 from jobkeel.app import extensions, settings
+from jobkeel.client.alerts import AlertHooks
 from jobkeel.client.listeners import Listener, Listeners
 from jobkeel.client.operations import Operations
 from jobkeel.client.producer import Producer
@@ -83,7 +84,7 @@ class BulkDecorator(Protocol):
     def __call__(self, function: Callable[[list[H]], None], /) -> BulkJob[H, None]: ...
 
 
-class App(Operations, StoredSchedules):
+class App(Operations, StoredSchedules, AlertHooks):
     """Creating one opens nothing. An argument that is absent comes from `JOBKEEL_<NAME>`."""
 
     def __init__(

@@ -10,9 +10,11 @@ from jobkeel.cli.choosing import connection_option, queues_argument
 from jobkeel.cli.output import Styled, json_option, say, span
 from jobkeel.cli.root import Invocation, pass_invocation
 from jobkeel.cli.values import DURATION
+from jobkeel.client import alerts
 from jobkeel.client.backlog import queue_summaries
 from jobkeel.client.listeners import Event
 from jobkeel.client.operations import live_workers
+from jobkeel.engine.connection import distinct
 from jobkeel.errors import JobkeelError
 from jobkeel.model.records import State
 from jobkeel.policy.leases import WorkerRecord
@@ -45,7 +47,8 @@ def monitor(
 ) -> None:
     """Check that queues are neither too long nor too slow.
 
-    For each one that is, it calls the App's queue_busy listeners, and then exits with 1.
+    For each one that is, it calls the App's queue_busy listeners, and then exits with 1. It also
+    checks and calls the App's alert hooks, and exits with 1 while an alert is raised.
     """
     app = invocation.app
     reports: list[dict[str, Any]] = []
@@ -63,7 +66,16 @@ def monitor(
         output.draw(output.table(["Queue~", ">Jobs", ">Waited", "State~"], map(_row, reports)))
     else:
         say("No jobs.")
-    if any(report["busy"] for report in reports):
+    raised = [
+        alert
+        for each in distinct(app.connections(connection))
+        for hook in app.alert_hooks.values()
+        for alert in alerts.check(app, each, hook, always=True)
+        if not queues or alert.queue in (None, *queues)
+    ]
+    for message in dict.fromkeys(map(str, raised)):
+        say(f"Alert: {message}", err=True)
+    if raised or any(report["busy"] for report in reports):
         raise click.exceptions.Exit(1)
 
 

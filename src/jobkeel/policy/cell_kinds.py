@@ -13,6 +13,7 @@ from jobkeel.model import entries, parts
 from jobkeel.model.plans import ScheduleChange, Submission
 from jobkeel.model.records import Previous, Record
 from jobkeel.policy import (
+    alerts,
     children,
     early,
     gates,
@@ -76,6 +77,7 @@ KINDS = (
     CellKind(stored_schedules.STORED, stored_schedules.Stored),  # fired with the other schedules
     CellKind(stored_schedules.DELETED, float, expire),
     CellKind(submission.SCHEDULE_CHANGE, ScheduleChange, stored_schedules.on_change_timers),
+    CellKind(alerts.ALERTS, alerts.Alerts, in_backup=False),
     CellKind(leases.WORKER, leases.WorkerRecord, in_backup=False),
     CellKind(operations.CONTROL, operations.Control),
     CellKind(operations.RESTORE, operations.RestoreMarker, expire, in_backup=False),

@@ -22,7 +22,7 @@ from jobkeel.stores.pool import WORKER_SIZE, set_default_size
 from jobkeel.worker import monkey_patching, output
 from jobkeel.worker.logs import log_event
 from jobkeel.worker.options import WorkerOptions
-from jobkeel.worker.services import rollups, schedules, upkeep
+from jobkeel.worker.services import alerts, rollups, schedules, upkeep
 from jobkeel.worker.services.claimer import Claimer
 from jobkeel.worker.services.failure_functions import FailureFunctions
 from jobkeel.worker.services.hints import pass_on_hints
@@ -100,6 +100,7 @@ class Supervisor:
             services.start("rescue", partial(rescue_step, services))
             services.start("rekeying", Rekeying(services).step, awaited=False)
             schedules.start(services)
+            alerts.start(services)
             if listen := services.connection.listen:  # it only reads, and may be in a long wait
                 services.start("hints", partial(pass_on_hints, services, listen), awaited=False)
             rollups.attach(services)
