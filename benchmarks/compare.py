@@ -7,7 +7,7 @@ from collections import defaultdict
 
 from benchmarks import servers
 
-PEERS = {"sqlite": "huey", "postgres": "pgqueuer", "redis": "dramatiq", "rabbitmq": "celery"}
+PEERS = {"sqlite": "huey", "postgres": "pgqueuer", "redis": "dramatiq", "rabbitmq": "dramatiq"}
 TITLES = {"sqlite": "SQLite", "postgres": "PostgreSQL", "redis": "Redis", "rabbitmq": "RabbitMQ"}
 FIGURES = {
     "drain": "Drain, jobs/s",
