@@ -7,7 +7,7 @@ from datetime import date, timedelta
 from decimal import Decimal
 from pathlib import Path
 
-from jobkeel import App, Concurrency, current
+from jobkeel import App, Concurrency, Skip, current
 from jobkeel.app.extensions import CSV_IMPORT
 
 app = App()
@@ -98,6 +98,30 @@ def catalogue() -> None:
     ).enqueue()
 
 
+@app.step(name="draft")
+def draft(product: str) -> str:
+    work(0.3)
+    return f"New in the shop: {product}"
+
+
+@app.step(name="publish")
+def publish(headline: str, photos: list[str]) -> str:
+    work(0.3)
+    return f"{headline}, with {len(photos)} photos"
+
+
+@app.job(name="products.launch")
+def launch(product: str) -> str:
+    """Waits until someone sends it the signal "approval", with true or false."""
+    job = current()
+    headline = draft(product)
+    photos = job.gather(resize.bind(900, width) for width in (320, 640, 1280))
+    if not job.receive("approval", bool, timeout=timedelta(days=3)):
+        raise Skip("it was rejected")
+    job.sleep(5)
+    return publish(headline, photos)
+
+
 app.schedule(2, visitors.bind())
 app.schedule(60, catalogue.bind())
 app.schedule(45, monthly_report.bind(6), name="reports.monthly")
@@ -121,6 +145,7 @@ def start(folder: Path) -> None:
         for name, text in files.items():
             (folder / name).write_text(text, encoding="utf-8")
             csv_import.enqueue(str(folder / name))
+    launch.enqueue("walnut desk")
     new_order()
     refund.enqueue(48_213)
     sync_stock.enqueue("Oslo")

@@ -7,6 +7,7 @@ from starlette.responses import Response
 
 from jobkeel.app.application import App
 from jobkeel.errors import WrongState
+from jobkeel.handles.steps import name_or_number
 from jobkeel.policy import operations
 from jobkeel.web import schedules
 from jobkeel.web.dashboard import failures
@@ -63,8 +64,15 @@ def _run_schedule(app: App, target: str) -> str:
     return f"Nothing new was enqueued: job {run.id} has its key." if run.duplicate else "Enqueued."
 
 
+def _retry_from(app: App, target: str) -> str:
+    step, _, job_id = target.partition(" ")
+    app.retry(job_id, from_step=name_or_number(step))
+    return "The job will run again from that step."
+
+
 BUTTONS: dict[str, Button] = {
     "retry": _saying("The job will run again.", App.retry),
+    "retry-from": _retry_from,
     "cancel": _saying("The job was cancelled.", App.cancel),
     "delete": _saying("The job was deleted.", App.forget),
     "retry-failed": _retry_failed,

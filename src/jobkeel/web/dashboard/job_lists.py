@@ -53,10 +53,11 @@ def jobs(
     queue: str = "",
     name: str = "",
     tag: str = "",
+    parent: str = "",
     q: str = "",
     cursor: Cursor = "",
 ) -> Response:
-    filters = listing.filters_from(state=state, queue=queue, name=name, tag=tag)
+    filters = listing.filters_from(state=state, queue=queue, name=name, tag=tag, parent=parent)
     names = _names_with(site.app, text) if (text := q.strip()) else []
     if text:
         search = partial(_alternatives, text=text, names=names[:MOST_NAMES])
@@ -69,7 +70,14 @@ def jobs(
         "jobs.html",
         page=page,
         cursor=cursor,
-        chosen={"state": state, "queue": queue, "name": name, "tag": tag, "q": text},
+        chosen={
+            "state": state,
+            "queue": queue,
+            "name": name,
+            "tag": tag,
+            "parent": parent,
+            "q": text,
+        },
         queues=sorted({*by_queue, queue} - {""}),
         counts=totals(counts for each, counts in by_queue.items() if queue in ("", each)),
         unsearched=names[MOST_NAMES:],
