@@ -127,6 +127,11 @@ class Operations(ABC):
         """Cancel an unfinished job. A running one is stopped, within about a second."""
         self._act(job_id, operations.cancel)
 
+    def run_now(self, job_id: str) -> None:
+        """End a job's delay or backoff, so that the next free worker takes it."""
+        self._act(job_id, operations.run_now)
+        self.run_inline_jobs()
+
     def forget(self, job_id: str) -> None:
         """Delete a job that is not running."""
         self._act(job_id, operations.delete)
@@ -254,6 +259,7 @@ class Operations(ABC):
     acounts = asyncify(counts)
     aretry = asyncify(retry)
     acancel = asyncify(cancel)
+    arun_now = asyncify(run_now)
     aforget = asyncify(forget)
     aretry_all = asyncify(retry_all)
     acancel_all = asyncify(cancel_all)

@@ -146,6 +146,18 @@ def hasten(unit: UnitOfWork, stored: Record) -> None:
         lifecycle.admit(unit, job)
 
 
+def run_now(unit: UnitOfWork, stored: Record) -> None:
+    """End a delay or a backoff. It may have ended by itself just now, which is no error."""
+    if stored.state is State.SCHEDULED:
+        job = unit.edit(stored)
+        job.due = unit.now
+        lifecycle.make_ready(unit, job)
+    elif stored.state not in (State.READY, State.RUNNING):
+        raise WrongState(
+            f"Job {stored.id} is {stored.state}, so it has no delay or backoff to end."
+        )
+
+
 def cancel_batch(unit: UnitOfWork, batch_id: str) -> groups.Batch:
     """Start cancelling a batch, or go on with it. It is done when `sweep` is None."""
     batch = groups.touch(unit, groups.BATCH + batch_id)

@@ -80,7 +80,8 @@ def drain(app: Host, connection: Connection, until: float = math.inf) -> list[Re
 class InlineWorker:
     """Claims jobs and their permits for the caller, and keeps no permit between jobs."""
 
-    lease, slots = None, 1
+    lease: float | None = None
+    slots = 1
     name = WORKER  # on the jobs that it claims
 
     def __init__(self, app: Host, connection: Connection) -> None:
@@ -125,7 +126,11 @@ class InlineWorker:
         parsed = parse_ready_lane(ready_lane_of(lane))
         size = bulk.call_size(registry[parsed.name].bulk_size, parsed)
         claimed = connection.store.claim(WORKER, {lane: count * size}, math.inf)
-        claimed.sort(key=lambda job: (job.rank, job.serial))
+        return self.allowed(sorted(claimed, key=lambda job: (job.rank, job.serial)), size)
+
+    def allowed(self, claimed: list[Record], size: int = 1) -> list[Record]:
+        """Those that may start, in calls of up to `size` jobs. The others have been put back."""
+        registry = self._app.registry
         calls = [[job] for job in claimed]
         if size > 1:
             calls = bulk.calls([job for job in claimed if self._may_start(job)], size)

@@ -36,7 +36,7 @@ def rekey_front(app: Host, connection: Connection, job: AnyJob, lane: str) -> in
     needs_arguments = any(limit.needs_arguments for limit in job.limits)
     loaded = connection.whole(stored, parts.inputs_of) if needs_arguments else stored
     fresh = app.registry.carried.without
-    made = {each.id: fresh().run(_make, app, connection, job, each) for each in loaded}
+    made = {each.id: fresh().run(make, app, connection, job, each) for each in loaded}
     connection.transact(partial(_apply, job=job, stored=stored, made=made), patience=0)
     return len(stored)
 
@@ -55,7 +55,7 @@ def _apply(
             rekeying.rekey(unit, record, limits, set(job.limit_sources))
 
 
-def _make(
+def make(
     app: Host, connection: Connection, job: AnyJob, record: Record
 ) -> tuple[Limit, ...] | Outcome:
     """The job's limits, or else its failure: to run it without them would exceed them."""

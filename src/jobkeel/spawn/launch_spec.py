@@ -24,10 +24,11 @@ class LaunchSpec(Struct, kw_only=True):
     modules: list[str]  # those that define jobs, which the App's own module may not import
     script: str | None  # the one of these that is the producer's __main__
     path: list[str]
-    lock: str = field(name="post")  # a producer may outlive an upgrade, so the name stays
-    children: int
-    linger: float
-    give_up_after: float
+    # The rest is for spawn mode. A producer may outlive an upgrade, so the name "post" stays.
+    lock: str = field(default="", name="post")
+    children: int = 0
+    linger: float = 0.0
+    give_up_after: float = 0.0
     environment: dict[str, str] = {}
 
 
@@ -70,7 +71,8 @@ def interpreter() -> str:
 class Imports:
     """Where an App and its jobs can be imported from."""
 
-    def __init__(self, app: App) -> None:
+    def __init__(self, app: App, feature: str = "spawn=True") -> None:
+        self._feature = feature
         self.path = [str(Path(entry).absolute()) for entry in (*sys.path, "")]
         self.script: str | None = None
         registry = app.registry
@@ -90,8 +92,8 @@ class Imports:
             if attributes and (name := self._import_name(module)):
                 return f"{name}:{attributes[0]}"
         raise ConfigurationError(
-            "spawn=True starts a worker that must import the App, but it is at the top level of "
-            "no .py file. Put it in one, or set JOBKEEL_APP=module:app"
+            f"{self._feature} starts a worker that must import the App, but it is at the top level "
+            "of no .py file. Put it in one, or set JOBKEEL_APP=module:app"
         )
 
     def _import_name(self, module: ModuleType) -> str | None:
