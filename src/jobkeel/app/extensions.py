@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 
 BROKER = "jobkeel.broker.relay"
 SPAWN = "jobkeel.spawn.launcher"
+SENTRY = "jobkeel.telemetry.sentry"
 TRACES = "jobkeel.telemetry.traces"
 UPLOADS = "jobkeel.csv_import.uploads"
 WITH_CELLS = (f"{BROKER}:Relay", f"{UPLOADS}:Uploads")

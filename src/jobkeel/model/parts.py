@@ -64,7 +64,7 @@ def detached(job: Record, keep: Callable[[bytes], Part]) -> Record:
         def shorten(error: ErrorRecord | None, most: int | None) -> ErrorRecord | None:
             if error is None or error not in kept:
                 return error
-            return ErrorRecord(error.type, error.message[:most], part=kept[error])
+            return replace(error, message=error.message[:most], traceback="", part=kept[error])
 
         job.error = shorten(job.error, None)  # listings show and group by its message
         job.attempts = tuple(

@@ -58,6 +58,7 @@ class ErrorRecord(Struct, frozen=True, omit_defaults=True, gc=False):
     message: str = ""
     traceback: str = ""
     part: Part | None = None  # holds the whole error, of which this is the beginning
+    reported: bool = False  # the process that raised it has sent it to Sentry
 
     def __str__(self) -> str:
         return f"{self.type}: {self.message}" if self.message else self.type

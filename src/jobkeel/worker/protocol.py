@@ -29,6 +29,7 @@ class Setup(Message):
     max_memory: int | None
     quiet: bool
     log_format: str
+    tries: int | None  # for jobs that do not say
 
 
 class Assign(Message):

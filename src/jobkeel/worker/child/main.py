@@ -8,6 +8,7 @@ from threading import Thread
 
 from jobkeel import system
 from jobkeel.app.loading import load_app
+from jobkeel.definitions.options import Defaults
 from jobkeel.errors import JobkeelError
 from jobkeel.worker import logs, output
 from jobkeel.worker.child.leftovers import Leftovers
@@ -42,6 +43,7 @@ def main(mark: str) -> None:
     except JobkeelError as error:
         sys.exit(str(error))
     logs.configure(setup.log_format, quiet=setup.quiet)
+    app.defaults = Defaults(setup.tries)
     app.instrument()
     if app.registry.steps:  # or the first step would stall its process while the driver loads
         with suppress(JobkeelError):

@@ -107,7 +107,9 @@ class WorkerState:
 
     def _pool(self, mode: Mode, slots: int, least: int) -> Pool:
         o = self.options
-        setup = Setup(o.target, sys.path, mode, slots, o.max_memory, o.quiet, o.log_format)
+        setup = Setup(
+            o.target, sys.path, mode, slots, o.max_memory, o.quiet, o.log_format, o.defaults.tries
+        )
         return Pool(setup, self.done, least=least, usual=o.processes, most=o.most_processes)
 
     # For any thread
