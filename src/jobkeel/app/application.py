@@ -11,6 +11,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, ParamSpec, Protocol, TypeVar, Unpack, cast, overload
 
 from jobkeel.app import extensions, settings
+from jobkeel.app.block_worker import BlockWorker
+from jobkeel.client import by_name
 from jobkeel.client.alerts import AlertHooks
 from jobkeel.client.listeners import Listener, Listeners
 from jobkeel.client.operations import Operations
@@ -23,7 +25,7 @@ from jobkeel.definitions.call import Call
 from jobkeel.definitions.enqueueable import Enqueueable, PlanBuilder, enqueueables
 from jobkeel.definitions.job import AsyncJob, Hook, Job, Runner
 from jobkeel.definitions.limits import KeySource
-from jobkeel.definitions.options import CallOptions, JobOptions, Middleware
+from jobkeel.definitions.options import CallOptions, Defaults, JobOptions, Middleware
 from jobkeel.definitions.registry import Registry, Route
 from jobkeel.definitions.step import Step
 from jobkeel.definitions.workflows import Batch, Chain, parts
@@ -32,6 +34,7 @@ from jobkeel.engine.clock import VirtualClock
 from jobkeel.engine.connection import DEFAULT, Connection
 from jobkeel.engine.extension import AfterCommit, Extension
 from jobkeel.errors import ConfigurationError
+from jobkeel.handles.handles import Handle
 from jobkeel.handles.known import Sent
 from jobkeel.handles.selection import Filters
 from jobkeel.model import checks
@@ -108,6 +111,7 @@ class App(Operations, StoredSchedules, AlertHooks):
         self.outbox = outbox or settings.environment("OUTBOX")
         self.spawn = settings.spawn() if spawn is None else spawn
         self.target: str | None = None  # `module:name`, where `source` does not lead to it
+        self.defaults = Defaults()  # in a worker's child, it has that worker's tries
         self.orms: list[Orm] = []
         self.dependencies = Dependencies()
         self.dependency_overrides = self.dependencies.overrides
@@ -218,9 +222,15 @@ class App(Operations, StoredSchedules, AlertHooks):
             return self._outboxes[url]
 
     def instrument(self) -> None:
-        """Trace enqueues and runs, if the program has loaded the OpenTelemetry SDK."""
+        """Report to OpenTelemetry and to Sentry, if the program has loaded their SDKs."""
         if "opentelemetry.sdk.trace" in sys.modules:
             extensions.load(f"{extensions.TRACES}:install")(self)
+        if "sentry_sdk" in sys.modules:
+            extensions.load(f"{extensions.SENTRY}:install")(self)
+
+    def worker(self, **flags: object) -> BlockWorker:
+        """A worker for the length of a `with` or `async with` block, with the flags of `work`."""
+        return BlockWorker(self, flags)
 
     def fake(self) -> "AbstractContextManager[FakeQueue]":
         """For tests: record enqueues instead of sending them to a store."""
@@ -351,6 +361,16 @@ class App(Operations, StoredSchedules, AlertHooks):
         return schedule
 
     # Enqueueing
+
+    def call(self, name: str, /, **arguments: Any) -> Call[Any]:
+        """A call of the job with this name. If this program lacks it, arguments are plain JSON."""
+        return by_name.call(self, name, arguments)
+
+    def handle(self, job_id: str) -> Handle[Any]:
+        """The handle of a stored job."""
+        return by_name.handle(self, *self._find(job_id))
+
+    ahandle = asyncify(handle)
 
     def enqueue_many(
         self, calls: Iterable[Enqueueable[H]], *, tx: object = None, **options: Unpack[CallOptions]

@@ -16,6 +16,7 @@ from jobkeel.wording import printable
 # Each module's commands. A module is imported only when one of them is needed.
 COMMANDS = {
     "work": "work",
+    "run": "run",
     "enqueue": "enqueue",
     "jobs": "jobs show failed",
     "actions": "retry cancel forget flush clear prune erase",
@@ -32,7 +33,7 @@ COMMANDS = {
 }
 SECTIONS = {
     "Start": "init new-job migrate demo csv",
-    "Run": "work serve restart pause resume",
+    "Run": "work run serve restart pause resume",
     "Jobs": "enqueue jobs show signal cancel batches schedules",
     "Failures and clean-up": "failed retry forget flush clear prune erase",
     "Watch": "status workers monitor health doctor",
