@@ -67,7 +67,8 @@ def _own_scope(app: App, context: Context) -> Iterator[None]:
     with sentry_sdk.isolation_scope() as scope:
         scope.clear_breadcrumbs()
         _describe(scope, context.record, context.attempt)
-        if context.on_error is None and not context.record.encrypted:
+        # The failure of a bulk call is not yet that of any of its jobs.
+        if context.on_error is None and not context.record.encrypted and not context.others:
             context.on_error = partial(_report_raised, app, scope)
         yield
 
