@@ -8,6 +8,7 @@ from benchmarks import servers
 SUITES = {name: name for name in ("floor", "scale", "shapes", "steps", "footprint")}
 SUITES |= {"peers": "compare", "fleet": "fleet.table"}
 SCRIPTS = {"csv": ["csv_import"], "pages": ["pages", servers.URLS["sqlite"]]}
+SCRIPTS["schedules"] = ["stored_schedules", servers.URLS["sqlite"]]
 SCRIPTS["search"] = ["search", servers.URLS["sqlite"]]
 
 if __name__ == "__main__":
