@@ -13,6 +13,7 @@ from jobkeel.model import parts
 from jobkeel.model.records import Record
 from jobkeel.policy import gates, groups, keys, shares, staging, turns
 from jobkeel.policy.unit_of_work import cell_value
+from tests.chaos import stored_schedules
 from tests.chaos.terms import RATE, RATE_WINDOW, SLOTS, TICK
 
 MISHAPS = ("lost", "crashed", "interrupted")
@@ -91,6 +92,7 @@ class Checker:
             "chain": self._chains_ran_in_order,
             "batch": self._batches_add_up,
             "schedule": self._each_tick_has_one_job,
+            "stored schedule": lambda: stored_schedules.violations(self),
             "parts": self._each_part_has_its_job,
             "keys": self._nothing_is_left_held,
         }

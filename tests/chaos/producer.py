@@ -8,7 +8,7 @@ import time
 from contextlib import closing, suppress
 
 from jobkeel.errors import StoreError
-from tests.chaos import journal, workload
+from tests.chaos import journal, stored_schedules, workload
 from tests.chaos.terms import connect_to_orders
 from tests.chaos.workload import app
 
@@ -34,6 +34,7 @@ class Producer:
             kinds += [self.limited] * (chance() < 0.3) + [self.throttled] * (chance() < 0.08)
             kinds += [self.in_turn] * (chance() < 0.3) + [self.large] * (chance() < 0.3)
             kinds += [self.durable] * KEEPS_WRITES
+            kinds += [self.schedule]
             self._random.shuffle(kinds)
             for kind in kinds:
                 with suppress(StoreError):  # it may or may not have been stored
@@ -53,6 +54,9 @@ class Producer:
         unit, labels = self._offer(kind, size)
         app.enqueue_many(map(bind, labels))
         journal.write("accepted", unit=unit)
+
+    def schedule(self):
+        stored_schedules.save(app, lambda: connect_to_orders(ORDERS), self._random)
 
     def plain(self, size):
         self._many("plain", size, workload.plain.bind)

@@ -8,7 +8,7 @@ from time import monotonic
 
 from jobkeel.errors import StoreError
 from jobkeel.model.records import UNFINISHED
-from tests.chaos import journal
+from tests.chaos import journal, stored_schedules
 from tests.chaos.checker import Checker
 from tests.chaos.cluster import Cluster
 from tests.chaos.durable_checker import DurableChecker
@@ -109,6 +109,7 @@ def _wind_down(cluster, injector):
     for seat in cluster.producers:
         injector.note_if_dead(seat)
         seat.process.crash()
+    stored_schedules.delete(cluster.app)
     last, changed = None, monotonic()
     while monotonic() - changed < STUCK_AFTER:
         with suppress(StoreError):

@@ -112,6 +112,12 @@ def callback(unit: str, occasion: str) -> str:
         return value
 
 
+@app.job(name="stored_tick")
+def stored_tick() -> str:
+    with run() as value:
+        return value
+
+
 @app.job(name="ticking")
 def ticking() -> str:
     with run() as value:
