@@ -1,12 +1,13 @@
 """Timelines, signals and retries, from the command line and over HTTP."""
 
 import json
-from contextlib import suppress
+from contextlib import closing, suppress
 
 import pytest
 from click.testing import CliRunner
+from cryptography.fernet import Fernet
 
-from jobkeel import current
+from jobkeel import Fail, current
 from jobkeel.cli.root import main
 from tests.web.conftest import serve  # noqa: F401
 
@@ -114,3 +115,30 @@ def test_pages_of_any_size_add_up_to_the_timeline(kit):
             page, before = handle.info().latest_steps(size, before)
             paged = page + paged
         assert [step.to_dict() for step in paged] == whole
+
+
+def test_neither_the_api_nor_the_page_decrypts_a_step(backend, serve, monkeypatch):  # noqa: F811
+    monkeypatch.setenv("JOBKEEL_KEYS", Fernet.generate_key().decode())
+    app = backend.app()
+    child = app.job(lambda: "hush", name="child")
+
+    @app.step
+    def read() -> str:
+        return "hush"
+
+    @app.step
+    def refuse() -> None:
+        raise Fail("hush")
+
+    @app.job(encrypt=True)
+    def job() -> None:
+        read(), current().run(child.bind()), current().receive("word", str), refuse()
+
+    with closing(app), app.fake() as queue:
+        api, handle = serve(app), job.enqueue()
+        api.post(f"/api/v1/jobs/{handle.id}/signals/word", json="hush")
+        queue.advance()
+        assert [step.result for step in handle.info().steps[:3]] == ["hush"] * 3
+        for path in (f"/api/v1/jobs/{handle.id}/steps", f"/jobs/{handle.id}"):
+            text = api.get(path).text
+            assert ("hush" in text, "refuse" in text) == (False, True)
