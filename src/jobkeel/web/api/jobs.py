@@ -144,6 +144,28 @@ def erase_jobs(site: TheSite, filters: schemas.Erasure) -> Response:
     return as_json({"erased": site.app.erase(**filters.model_dump(exclude_unset=True))})
 
 
+def _signal(request: Request, id: str, name: str, body: bytes, key: str | None) -> Response:
+    key = intake.callers_key(request, key) if key else None
+    site_of(request).app.signal(id, name, msgspec.Raw(body or b"null"), key=key, tx=False)
+    return as_json(_job_or_deleted(request, id), 202)
+
+
+# This comes before a job's other routes, which would take "/signals/..." as part of the id.
+@router.post(
+    "/jobs/{id:path}/signals/{name:path}",
+    status_code=202,
+    response_model=schemas.Job | schemas.DeletedJob,
+    responses=refusals(404, 409, 413),
+    openapi_extra=schemas.body("application/json", {}, required=False),
+)
+async def send_signal(
+    request: Request, id: str, name: str, idempotency_key: IdempotencyKey = None
+) -> Response:
+    """The body is the signal's value. An empty one is null."""
+    body = await request.body()
+    return await run_in_threadpool(_signal, request, id, name, body, idempotency_key)
+
+
 @router.get("/jobs/{id:jobkeel_name}", response_model=schemas.Job, responses=refusals(404))
 def get_job(site: TheSite, id: str) -> Response:
     return as_json(site.app.get(id).to_dict())
@@ -170,28 +192,6 @@ def list_steps(
     )
     items = [step.to_dict() for step in reversed(steps)]
     return as_json({"items": items, "next_cursor": None if earlier is None else str(earlier)})
-
-
-def _signal(request: Request, id: str, name: str, body: bytes, key: str | None) -> Response:
-    key = intake.callers_key(request, key) if key else None
-    site_of(request).app.signal(id, name, msgspec.Raw(body or b"null"), key=key, tx=False)
-    return as_json(_job_or_deleted(request, id), 202)
-
-
-# This comes before the other actions, as a signal may be named "retry" or "cancel".
-@router.post(
-    "/jobs/{id:path}/signals/{name:path}",
-    status_code=202,
-    response_model=schemas.Job | schemas.DeletedJob,
-    responses=refusals(404, 409, 413),
-    openapi_extra=schemas.body("application/json", {}, required=False),
-)
-async def send_signal(
-    request: Request, id: str, name: str, idempotency_key: IdempotencyKey = None
-) -> Response:
-    """The body is the signal's value. An empty one is null."""
-    body = await request.body()
-    return await run_in_threadpool(_signal, request, id, name, body, idempotency_key)
 
 
 @router.post("/jobs/{id:path}/retry", **schemas.action(schemas.Job))
