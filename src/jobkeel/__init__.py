@@ -1,8 +1,10 @@
 """Durable, typed background jobs."""
 
 from jobkeel.app.application import App
+from jobkeel.client.alerts import Alert
 from jobkeel.client.listeners import Event
 from jobkeel.client.quotas import LimitInfo
+from jobkeel.client.stored_schedules import StoredSchedule
 from jobkeel.definitions.bulk import BulkJob
 from jobkeel.definitions.call import Call
 from jobkeel.definitions.job import AsyncJob, Job
@@ -45,6 +47,7 @@ from jobkeel.runtime.dependencies import Depends
 from jobkeel.stores.protocol import Store
 
 __all__ = [
+    "Alert",
     "App",
     "AsyncJob",
     "AttemptInfo",
@@ -94,6 +97,7 @@ __all__ = [
     "StoreError",
     "StoreFull",
     "StoreUnavailable",
+    "StoredSchedule",
     "WrongState",
     "current",
 ]

@@ -68,7 +68,7 @@ class Worker(InlineWorker):
         if gate and len(claimed) < count:
             self.permits.found_empty(gate)
         requests = [Request(job, bench.app.registry[job.name].own_limits(job)) for job in claimed]
-        started = [job for job, _ in self.permits.visit(requests, free).granted]
+        started = [each.job for each in self.permits.visit(requests, free).granted]
         for job in started:
             self.permits.started(job, bench.clock.now())
         self.running += started

@@ -231,7 +231,7 @@ def test_a_step_costs_the_same_in_a_chain_of_any_length(bench, monkeypatch):
 def test_fields_and_cells_of_a_later_release_are_kept(bench):
     handle = bench.job(tries=2).enqueue()
     newer = cell("newer:1", b'[{"a":1}]', due=bench.clock.now())
-    control = cell("control", b'[{"until":5}]')
+    control = cell("control", b'[{"newer":5}]')
     bench.store.commit(Changes(new_cells=[newer, control]))
     with bench.store.database.writing() as session:
         session.execute(
@@ -245,4 +245,4 @@ def test_fields_and_cells_of_a_later_release_are_kept(bench):
     assert json.decode(encode_record(handle.info().record))["new"] == 7
     assert bench.store.cells([newer.key]) == [newer]
     [stored] = bench.store.cells([operations.CONTROL])
-    assert cell_value(stored, dict) == {"until": 5, "paused": ["other"]}
+    assert cell_value(stored, dict) == {"newer": 5, "paused": ["other"]}

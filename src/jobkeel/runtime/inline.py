@@ -125,7 +125,7 @@ class InlineWorker:
         connection, registry = self._connection, self._app.registry
         parsed = parse_ready_lane(ready_lane_of(lane))
         size = bulk.call_size(registry[parsed.name].bulk_size, parsed)
-        claimed = connection.store.claim(WORKER, {lane: count * size}, math.inf)
+        claimed = connection.store.claim(self.name, {lane: count * size}, math.inf)
         return self.allowed(sorted(claimed, key=lambda job: (job.rank, job.serial)), size)
 
     def allowed(self, claimed: list[Record], size: int = 1) -> list[Record]:
@@ -179,7 +179,7 @@ def _run(app: Host, connection: Connection, worker: InlineWorker, claimed: Recor
     try:
         for each in (whole, *others):
             app.listeners.emit_started(each, context.connection)
-        outcome = contextvars.copy_context().run(_execute, job, context, connection)
+        outcome = app.registry.carried.without().run(_execute, job, context, connection)
     except KeyboardInterrupt:
         stopped = Outcome(Ending.CANCELLED, started)
         for each in call:
