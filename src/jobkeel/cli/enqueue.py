@@ -35,6 +35,7 @@ def _json_object(text: str) -> dict[str, msgspec.Raw]:
 @click.option("--args", "given", type=Parsed("json", _json_object), help="Arguments, as an object.")
 @click.option("--queue", help="In place of the job's own.")
 @click.option("--priority", type=int, help="Higher runs first.")
+@click.option("--fair-weight", type=float, help="Its key's turns, for each of another key's.")
 @click.option("--delay", type=DURATION, help="Such as 90s, 10m or 2h.")
 @click.option("--at", type=MOMENT, help="Such as 2030-01-31T09:00Z.")
 @click.option("--tag", "tags", multiple=True, help="May be repeated.")

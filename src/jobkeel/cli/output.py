@@ -65,6 +65,10 @@ def local_time(moment: datetime | None) -> str:
     return "" if moment is None else f"{moment.astimezone():%Y-%m-%d %H:%M:%S %Z}"
 
 
+def until(end: datetime | None) -> str:
+    return "" if end is None else f" until {local_time(end)}"
+
+
 def state_cell(state: str) -> Styled:
     return Styled(state, STATE_STYLES.get(state, ""))
 

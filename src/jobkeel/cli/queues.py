@@ -11,6 +11,8 @@ from jobkeel.cli import output
 from jobkeel.cli.choosing import connection_option, queues_argument
 from jobkeel.cli.output import Styled, json_option, say, span, table
 from jobkeel.cli.root import Invocation, pass_invocation
+from jobkeel.cli.values import DURATION
+from jobkeel.client import quotas
 from jobkeel.client.backlog import queue_summaries
 from jobkeel.handles.showing import moment
 from jobkeel.model.records import State
@@ -20,6 +22,9 @@ if TYPE_CHECKING:
     from rich.console import RenderableType
 
 EVERY_QUEUE = (None,)
+key_option = click.option(
+    "--limit", "key", metavar="KEY", help="A limit's key, in place of queues."
+)
 SHOWN_STATES = {
     State.READY: "Ready",
     State.RUNNING: "Running",
@@ -50,12 +55,13 @@ def status(invocation: Invocation, watch: bool, connection: str | None, as_json:
 
 
 def _status(app: App, connection: str | None) -> dict[str, Any]:
-    queues = queue_summaries(app, connection)
+    queues, control = queue_summaries(app, connection), app.paused(connection)
     return {
         "stores": {each.name: each.store.description for each in app.connections(connection)},
         "counts": {state.value: sum(queue.counts[state] for queue in queues) for state in State},
         "queues": queues,
-        "all_paused": app.paused(connection).all_paused,
+        "all_paused": control.all_paused,
+        "paused_until": {queue: moment(end) for queue, end in control.until.items()},
         "workers": _workers(app, connection),
     }
 
@@ -73,9 +79,12 @@ def _status_view(app: App, connection: str | None) -> "RenderableType":
     from rich.console import Group
 
     status = _status(app, connection)
+    ends = {queue: output.until(end) for queue, end in status["paused_until"].items()}
     rows = [
         (
-            Styled(f"{queue.name} (paused)", "yellow") if queue.paused else queue.name,
+            Styled(f"{queue.name} (paused{ends.get(queue.name, '')})", "yellow")
+            if queue.paused
+            else queue.name,
             *(_count_cell(state, queue.counts[state]) for state in SHOWN_STATES),
             "" if queue.wait is None else span(queue.wait),
         )
@@ -91,7 +100,11 @@ def _status_view(app: App, connection: str | None) -> "RenderableType":
     else:
         notes.append(Styled(f"No worker is running. Start one with: {command('work')}", "yellow"))
     if status["all_paused"]:
-        notes.append(Styled(f"All queues are paused. To go on: {command('resume')}", "yellow"))
+        notes.append(
+            Styled(
+                f"All queues are paused{ends.get('', '')}. To go on: {command('resume')}", "yellow"
+            )
+        )
     return Group(table(headers, rows) if rows else "No jobs.", "", *map(output.plain, notes))
 
 
@@ -125,27 +138,50 @@ def workers(invocation: Invocation, as_json: bool) -> None:
 
 @click.command()
 @queues_argument
+@key_option
+@click.option(
+    "--for", "duration", type=DURATION, help="End by itself after this long, such as 10m."
+)
 @connection_option
 @pass_invocation
-def pause(invocation: Invocation, queues: list[str], connection: str | None) -> None:
+def pause(
+    invocation: Invocation,
+    queues: list[str],
+    key: str | None,
+    duration: float | None,
+    connection: str | None,
+) -> None:
     """Start no more jobs of these queues, or of any.
 
-    Running jobs finish, and enqueues go on.
+    Running jobs finish, and enqueues go on. A pause never shortens an earlier one.
     """
+    app = invocation.app
     for queue in queues or EVERY_QUEUE:
-        invocation.app.pause(queue, connection)
-        say(f"Paused {queue or 'all queues'}.")
+        app.pause(queue, connection, limit=key, duration=duration)
+        if key is None:
+            end = moment(app.paused(connection).until.get(queue or ""))
+        else:
+            found = quotas.of_key(app.connections(connection), key, app.registry.limits)
+            end = found[0].paused_until if found else None
+        say(f"Paused {_named(queue, key)}{output.until(end)}.")
 
 
 @click.command()
 @queues_argument
+@key_option
 @connection_option
 @pass_invocation
-def resume(invocation: Invocation, queues: list[str], connection: str | None) -> None:
+def resume(
+    invocation: Invocation, queues: list[str], key: str | None, connection: str | None
+) -> None:
     """Undo a pause of these queues, or of all."""
     for queue in queues or EVERY_QUEUE:
-        invocation.app.resume(queue, connection)
-        say(f"Resumed {queue or 'all queues'}.")
+        invocation.app.resume(queue, connection, limit=key)
+        say(f"Resumed {_named(queue, key)}.")
+
+
+def _named(queue: str | None, key: str | None) -> str:
+    return f"the limit {key!r}" if key else queue or "all queues"
 
 
 @click.command()

@@ -22,6 +22,7 @@ COMMANDS = {
     "actions": "retry cancel forget flush clear prune erase",
     "signals": "signal",
     "queues": "status workers pause resume restart",
+    "limits": "limits",
     "batches": "batches",
     "schedules": "schedules",
     "project": "init new-job migrate",
@@ -33,7 +34,7 @@ COMMANDS = {
 }
 SECTIONS = {
     "Start": "init new-job migrate demo csv",
-    "Run": "work run serve restart pause resume",
+    "Run": "work run serve restart pause resume limits",
     "Jobs": "enqueue jobs show signal cancel batches schedules",
     "Failures and clean-up": "failed retry forget flush clear prune erase",
     "Watch": "status workers monitor health doctor",

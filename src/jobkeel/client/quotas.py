@@ -1,13 +1,14 @@
 """Looking at limits, and changing them while workers run."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import asdict, dataclass
 from datetime import datetime
+from itertools import islice
 from typing import Any, get_args, get_type_hints
 
 from jobkeel.definitions.limits import DeclaredLimits
-from jobkeel.engine.connection import Connection
+from jobkeel.engine.connection import Connection, distinct
 from jobkeel.errors import ConfigurationError
 from jobkeel.handles.showing import as_json, moment
 from jobkeel.model.changes import CHUNK
@@ -20,6 +21,8 @@ from jobkeel.policy.unit_of_work import cell_value
 
 KINDS = get_args(get_type_hints(Limit)["kind"])
 SHORT_LINE, MOST_COUNTED = 50, 100_000
+MOST_READ = 5000  # gates, for an answer that must be quick
+LONGEST_LABEL, HIGHEST = 200, 10**9
 
 
 @dataclass(frozen=True)
@@ -48,7 +51,7 @@ def limits_named(key: str, declared: DeclaredLimits) -> list[Limit]:
     found = []
     for kind in KINDS:
         is_secret, plain = declared.may_be_secret(kind, key), digest(kind, key)
-        label = "" if is_secret else key[:200].encode(errors="replace").decode()
+        label = "" if is_secret else key[:LONGEST_LABEL].encode(errors="replace").decode()
         digests = [plain, *keyed_digests(plain)] if is_secret or has_keys() else [plain]
         found += [Limit(kind, GATE + each, label, 0, 0.0) for each in digests]
     return found
@@ -77,8 +80,34 @@ def _waiters(connection: Connection, gates: list[Gate]) -> Counter[str]:
 
 
 def read(connection: Connection) -> list[LimitInfo]:
+    return _infos(connection, _pages(connection))
+
+
+def busiest(connections: Iterable[Connection], most: int) -> tuple[list[LimitInfo], bool]:
+    """The limits with the most waiters among `MOST_READ` of each store, and whether that is all."""
+    found, is_complete = list[LimitInfo](), True
+    for connection in distinct(connections):
+        pages = _pages(connection)
+        found += _infos(connection, islice(pages, MOST_READ // CHUNK))
+        is_complete = is_complete and next(pages, None) is None
+    found.sort(key=lambda info: (-info.waiting, info.key, info.kind or ""))
+    return found[:most], is_complete and len(found) <= most
+
+
+def of_key(
+    connections: Iterable[Connection], key: str, declared: DeclaredLimits
+) -> list[LimitInfo]:
+    """The limits that have this key, without reading any others."""
+    keys, found = [limit.gate for limit in limits_named(key, declared)], list[LimitInfo]()
+    for connection in distinct(connections):
+        cells = connection.read(lambda store: store.cells(keys))
+        found += _infos(connection, [[cell_value(cell, Gate) for cell in cells]])
+    return found
+
+
+def _infos(connection: Connection, pages: Iterable[list[Gate]]) -> list[LimitInfo]:
     now, reached, ordered = connection.clock.now(), list[LimitInfo](), dict[str, LimitInfo]()
-    for page in _pages(connection):
+    for page in pages:
         waiting = _waiters(connection, page)
         for gate in page:
             gate.end_lapsed_pause(now)
