@@ -8,11 +8,11 @@ from types import SimpleNamespace
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from jobkeel import Rate
+from jobkeel import Concurrency, Rate, current
 from jobkeel.model.lanes import ready_lane_of
 from jobkeel.model.records import Ending
 from jobkeel.policy import gates, leases, lines, rollups
-from jobkeel.web import create_app
+from jobkeel.web import create_app, searching
 from tests.support.waiting import unavailable
 from tests.support.web import TOKEN, Client, serving
 
@@ -229,6 +229,87 @@ def test_a_phone_shows_times_failures_gaps_and_waits_at_limits(app, jobs, visit)
     page.goto("/jobs")
     page.locator("time").first.tap()
     expect(page.locator("#tip")).to_contain_text(re.compile(r"\d{4}-.* UTC"))
+
+
+def test_a_search_finds_an_argument_and_says_what_it_left_out(jobs, visit, monkeypatch):
+    jobs.add.bind(4711).enqueue(id="wanted")
+    jobs.add.bind(1).enqueue(id="other")
+    page = visit("/jobs")
+    page.get_by_role("searchbox").fill("4711")
+    page.keyboard.press("Enter")
+    expect(page.locator(".arguments")).to_have_text(["a=4711"])
+    with monkeypatch.context() as patch:
+        patch.setattr(searching, "page", lambda *_: searching.Page([], "3", 2))
+        page.reload()
+    expect(page.locator("#unsearched")).to_contain_text("2 encrypted jobs")
+    expect(page.locator(".empty h3")).to_have_text("The search is not finished")
+    page.get_by_role("link", name="Search further").click()
+    expect(page.locator(".arguments")).to_have_text(["a=4711"])
+
+
+def test_a_limit_names_its_holder_or_opening_and_takes_orders(app, visit):
+    def held(limit):
+        job = app.job(lambda: None, name=limit.key, limits=[limit])
+        holder = claim(app, job.enqueue())
+        waiter = claim(app, job.enqueue())
+
+        def prepare(unit):
+            gate = gates.look(unit, holder.limits[0])
+            if isinstance(limit, Rate):
+                gate.count_start(unit.now)
+            else:
+                gate.hold("dead", 1)
+            lines.park(unit, gate, waiter)
+            gates.save(unit, gate)
+
+        app.connection().transact(prepare)
+        return holder.id, waiter.id
+
+    (holder, waiter), (_, slowed) = held(Concurrency("door", 1)), held(Rate("tap", 1, 3600))
+    page = visit(f"/jobs/{waiter}")
+    expect(page.locator("#reason")).to_contain_text(f"It is held by door ({holder}).")
+    page.goto(f"/jobs/{slowed}")
+    expect(page.locator("#reason")).to_contain_text("lets the next job through in")
+    page.get_by_role("link", name="Limits", exact=True).click()
+    row = page.locator("tbody tr", has_text="door")
+    expect(row.locator(".number")).to_have_text(["1 of 1", "1"])
+    double_click(page, row.get_by_role("button", name="Pause"))
+    expect(row.locator(".badge")).to_have_text("Paused")
+    row.get_by_role("spinbutton").fill("5")
+    refresh(page)
+    double_click(page, row.get_by_role("button", name="Set", exact=True))
+    expect(row).to_contain_text("1 of 5")
+    row.get_by_role("button", name="Resume").click()
+    expect(page.locator(".notice")).to_contain_text("resumed")
+    assert app.get(waiter).state == "ready"
+
+
+def test_stored_schedules_are_paged_in_their_own_zones(app, jobs, visit):
+    for number in range(51):
+        app.save_schedule(f"user {number:02}", "30 3 * * *", jobs.add.bind(number), tz="Asia/Tokyo")
+    page = visit("/schedules")
+    page.get_by_role("link", name="Stored").click()
+    expect(page.locator("tbody tr")).to_have_count(50)
+    page.get_by_role("link", name="Next").click()
+    expect(page.locator("tbody tr")).to_contain_text(["03:30:00 JST"])
+    double_click(page, page.get_by_role("button", name="Run now"))
+    assert [job.args for job in app.jobs()] == [{"a": 50}]
+    page.get_by_role("button", name="Pause").click()
+    expect(page.locator("tbody .badge")).to_have_text("Paused")
+
+
+def test_a_queue_whose_jobs_only_wait_for_their_time_or_a_signal_is_no_trouble(app, jobs, visit):
+    @app.job(name="approval")
+    def approval() -> None:
+        current().receive("approved", bool)
+
+    approval.enqueue()
+    jobs.add.bind(1).enqueue(delay=3600)
+    jobs.run()
+    assert (app.counts()["waiting"], app.counts()["scheduled"]) == (1, 1)
+    page = visit("/queues")
+    expect(page.locator("#queue-default")).to_be_visible()
+    expect(page.locator("#queue-default .badge")).to_have_count(0)
 
 
 def test_logging_out_ends_that_login_on_every_server(app, shared, visit):

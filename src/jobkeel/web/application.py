@@ -14,8 +14,8 @@ from jobkeel.errors import JobkeelError
 from jobkeel.web import problems
 from jobkeel.web.access import Authorize
 from jobkeel.web.api import jobs as job_routes
-from jobkeel.web.api import resources, schemas, stored_schedules
-from jobkeel.web.dashboard import actions, imports, job_lists, login, pages
+from jobkeel.web.api import quotas, resources, schemas, stored_schedules
+from jobkeel.web.dashboard import actions, imports, job_lists, limits, login, pages
 from jobkeel.web.dashboard import jobs as job_pages
 from jobkeel.web.guard import Guard
 from jobkeel.web.site import API, Site, TheSite
@@ -49,12 +49,12 @@ def create_app(
     web.add_middleware(Guard, site=site)
     for kind in problems.HANDLED:
         web.add_exception_handler(kind, problems.answer)
-    for router in (job_routes.router, resources.router):
+    for router in (job_routes.router, resources.router, quotas.router):
         web.include_router(router, prefix=API)
     web.include_router(stored_schedules.router, prefix=API)
     for router in (probes, login.router, pages.router, job_pages.router, actions.router):
         web.include_router(router, include_in_schema=False)
-    for router in (job_lists.router, imports.router):
+    for router in (job_lists.router, limits.router, imports.router):
         web.include_router(router, include_in_schema=False)
     web.mount("/static", StaticFiles(directory=Path(__file__).parent / "dashboard" / "static"))
     web.openapi = partial(schemas.complete, web.openapi)  # type: ignore[method-assign]

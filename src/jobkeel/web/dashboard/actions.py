@@ -6,6 +6,7 @@ from fastapi import APIRouter, Depends, HTTPException, Request
 from starlette.responses import Response
 
 from jobkeel.app.application import App
+from jobkeel.client import stored_schedules
 from jobkeel.errors import WrongState
 from jobkeel.handles.steps import name_or_number
 from jobkeel.policy import operations
@@ -60,7 +61,21 @@ def _resume_all(app: App, _: str) -> str:
 def _run_schedule(app: App, target: str) -> str:
     """The target begins with an id for the work, so that a form sent twice enqueues it once."""
     id, _, identity = target.partition(" ")
-    run = schedules.run_now(schedules.find(app, identity), id)
+    return _enqueued(schedules.run_now(schedules.find(app, identity), id))
+
+
+def _run_stored(app: App, target: str) -> str:
+    id, _, name = target.partition(" ")
+    return _enqueued(schedules.run_stored(app, name, id))
+
+
+def _pausing_stored(paused: bool) -> Callable[[App, str], None]:
+    return lambda app, name: stored_schedules.set_paused(
+        app, schedules.find_stored(app, name), paused
+    )
+
+
+def _enqueued(run: schedules.Run) -> str:
     return f"Nothing new was enqueued: job {run.id} has its key." if run.duplicate else "Enqueued."
 
 
@@ -82,6 +97,13 @@ BUTTONS: dict[str, Button] = {
     "resume": _saying("The queue was resumed.", App.resume),
     "pause-all": _saying("All queues are paused.", lambda app, _: app.pause()),
     "resume-all": _resume_all,
+    "pause-limit": _saying("The limit is paused.", lambda app, key: app.pause(limit=key)),
+    "resume-limit": _saying("The limit was resumed.", lambda app, key: app.resume(limit=key)),
+    "reset-limit": _saying("The code's count applies.", lambda app, key: app.set_limit(key, None)),
+    "run-stored": _run_stored,
+    "pause-stored": _saying("The schedule is paused.", _pausing_stored(True)),
+    "resume-stored": _saying("The schedule was resumed.", _pausing_stored(False)),
+    "delete-stored": _saying("The schedule was deleted.", App.delete_schedule),
     "run-schedule": _run_schedule,
 }
 

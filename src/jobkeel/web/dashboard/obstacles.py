@@ -9,14 +9,16 @@ from jobkeel.client.backlog import QueueSummary
 from jobkeel.client.operations import live_workers
 from jobkeel.engine.connection import Connection
 from jobkeel.handles.info import JobInfo
-from jobkeel.model.lanes import line_of, parse_ready_lane
-from jobkeel.model.records import UNFINISHED, State
+from jobkeel.model.changes import Query
+from jobkeel.model.lanes import READY_PREFIX, SCHEDULED, line_of, parse_ready_lane
+from jobkeel.model.records import UNFINISHED, Record, State
 from jobkeel.policy import gates, operations
 from jobkeel.policy.leases import WorkerRecord
 from jobkeel.policy.unit_of_work import cell_value
-from jobkeel.wording import command
+from jobkeel.wording import command, duration
 
-MOST_LANES = MOST_GATES = 1000
+MOST_LANES = MOST_GATES = MOST_RUNNING = 1000
+MOST_OVERDUE, MOST_HOLDERS = 200, 3
 PASSED_OVER_AFTER = 10.0  # seconds
 
 
@@ -24,6 +26,13 @@ class Obstacle(NamedTuple):
     label: str
     reason: str
     style: str = "failed"
+
+
+def pause_end(control: operations.Control, queue: str) -> float | None:
+    """When a paused queue resumes by itself: once its own pause and that of all have ended."""
+    pauses = [""] * control.all_paused + [queue] * (queue in control.paused)
+    ends = [control.until[each] for each in pauses if each in control.until]
+    return max(ends) if ends and len(ends) == len(pauses) else None
 
 
 class _Workers:
@@ -44,9 +53,56 @@ class _Workers:
         for job in self.connection.read(lambda store: store.fronts(1, lines)) if lines else ():
             yield job.queue, self.connection.clock.now() - job.due
 
+    def _time_to(self, moment: float) -> str:
+        return duration(max(round(moment - self.connection.clock.now()), 1))
+
+    @cached_property
+    def _overdue(self) -> list[Record]:
+        first = self.connection.read(lambda store: store.fronts(MOST_OVERDUE, [SCHEDULED]))
+        return [job for job in first if job.due <= self.connection.clock.now()]
+
+    def may_have_overdue(self, queue: str) -> bool:
+        jobs = self._overdue
+        return len(jobs) == MOST_OVERDUE or any(job.queue == queue for job in jobs)
+
+    def at_limit(self, job: Record) -> Obstacle | None:
+        """Who holds the limit that a waiting job stands behind, or when it opens."""
+        unit = self.connection.unit_of_work()
+        for limit in job.limits:
+            gate = gates.look(unit, limit)
+            is_next = job.lane.startswith(READY_PREFIX) and gate.room(unit.now) <= 0
+            if is_next or job.lane.startswith(line_of(limit.gate, "")):
+                reason = self._why_closed(gate, unit.now)
+                return Obstacle("At a limit", reason, "waiting") if reason else None
+        return None
+
+    def _why_closed(self, gate: gates.Gate, now: float) -> str:
+        if gate.paused_until == gates.FOR_EVER:
+            return "The limit is paused until someone resumes it."
+        if gate.paused_until:
+            return f"The limit is paused for another {self._time_to(gate.paused_until)}."
+        if gate.override == 0:
+            return "The limit's count was set to 0."
+        if gate.limit.kind != "concurrency":
+            times = [until for until, _ in gate.starts] + [gate.open_until or 0.0]
+            if opens := min((each for each in times if each > now), default=None):
+                return f"It lets the next job through in {self._time_to(opens)}."
+        workers = sorted(gate.shares)[:MOST_HOLDERS]
+        jobs = [job for worker in workers for job in self._holding(gate, worker)][:MOST_HOLDERS]
+        holders = [f"{job.name} ({job.id})" for job in jobs] or [f"worker {w}" for w in workers]
+        has_more = sum(gate.shares.values()) > len(jobs) if jobs else workers != sorted(gate.shares)
+        return f"It is held by {', '.join(holders)}{' and others' * has_more}." if holders else ""
+
+    def _holding(self, gate: gates.Gate, worker: str) -> list[Record]:
+        query = Query(states=(State.RUNNING,), worker=worker, limit=MOST_RUNNING)
+        running = self.connection.read(lambda store: store.search(query))
+        return [job for job in running if any(each.gate == gate.key for each in job.limits)]
+
     def obstacle(self, queue: str, name: str, parameters: frozenset[str]) -> Obstacle | None:
         if self.control.is_paused(queue):
-            return Obstacle("Paused", f"The queue {queue!r} is paused.", "paused")
+            end = pause_end(self.control, queue)
+            more = "" if end is None else f" for another {self._time_to(end)}"
+            return Obstacle("Paused", f"The queue {queue!r} is paused{more}.", "paused")
         if not self.live:
             cure = (
                 "In spawn mode, the next enqueue starts one."
@@ -91,6 +147,8 @@ class Obstacles:
                 cure = f"No worker is running to put it back. Start one with: {command('work')}"
             return Obstacle("Worker lost", f"Its worker, {job.worker}, is gone. {cure}")
         found = workers.obstacle(job.queue, job.name, job.parameters)
+        if job.state is State.WAITING and (limited := workers.at_limit(job.record)):
+            return found._replace(reason=f"{limited.reason} {found.reason}") if found else limited
         if found is None and job.state is State.READY and job.due:
             since, serving = job.due.timestamp() + PASSED_OVER_AFTER, workers.serving(job.queue)
             is_idle = all(not each.running and each.polled > since for each in serving)
@@ -124,8 +182,16 @@ class Obstacles:
         if queue.paused or not any(queue.counts[state] for state in UNFINISHED):
             return None
         if not any(workers.serving(queue.name) for workers in self._workers.values()):
-            return Obstacle("No worker", "")
+            return Obstacle("No worker", "") if self._needs_worker(queue) else None
         return self._by_queue.get(queue.name)
+
+    def _needs_worker(self, queue: QueueSummary) -> bool:
+        """Jobs that sleep, or wait for a signal or for their time, need none yet."""
+        return (
+            bool(queue.counts[State.READY] or queue.counts[State.RUNNING])
+            or queue.name in self._waits_at_limits
+            or any(workers.may_have_overdue(queue.name) for workers in self._workers.values())
+        )
 
     @cached_property
     def _waits_at_limits(self) -> dict[str, float]:

@@ -2,12 +2,14 @@
 
 from collections import defaultdict
 from datetime import UTC
+from heapq import nlargest
 from typing import Annotated, Literal
 
 from fastapi import APIRouter, Query, Request
 from starlette.responses import Response
 
 from jobkeel.app.application import App
+from jobkeel.client.backlog import QueueSummary
 from jobkeel.definitions.schedules import Schedule
 from jobkeel.engine.connection import distinct
 from jobkeel.handles.selection import Filters
@@ -20,6 +22,7 @@ from jobkeel.web import listing
 from jobkeel.web.count_cache import totals
 from jobkeel.web.dashboard import charts, failures
 from jobkeel.web.dashboard.rendering import render
+from jobkeel.web.schedules import stored_page
 from jobkeel.web.site import TheSite
 
 router = APIRouter()
@@ -69,17 +72,31 @@ def overview(
         axis=charts.axis(PERIODS[shown], now),
         run_counts=combined(by_slot),
         by_job=sorted(by_job.items(), key=lambda item: (-item[1].runs, item[0])),
-        queues=queues,
+        queues=queues if len(queues) <= PAGE else nlargest(PAGE, queues, key=_urgency),
+        queue_count=len(queues),
         counts=totals(each.counts for each in queues),
         workers=site.app.workers(),
         control=site.app.paused(),
     )
 
 
+def _urgency(queue: QueueSummary) -> tuple[float, bool, int]:
+    return queue.wait or 0.0, queue.paused, queue.counts[State.WAITING]
+
+
 @router.get("/queues")
-def queues(request: Request, site: TheSite) -> Response:
-    queues, control, workers = site.count_cache.queues(), site.app.paused(), site.app.workers()
-    return render(request, "queues.html", queues=queues, control=control, workers=workers)
+def queues(request: Request, site: TheSite, q: str = "", cursor: str = "") -> Response:
+    found = [each for each in site.count_cache.queues() if each.name > cursor and q in each.name]
+    return render(
+        request,
+        "queues.html",
+        queues=found[:PAGE],
+        q=q,
+        cursor=cursor,
+        next_cursor=found[PAGE - 1].name if len(found) > PAGE else None,
+        control=site.app.paused(),
+        workers=site.app.workers(),
+    )
 
 
 @router.get("/batches")
@@ -109,6 +126,23 @@ def workers(request: Request, site: TheSite) -> Response:
 def schedules(request: Request, site: TheSite) -> Response:
     rows = [_schedule_row(each) for each in site.app.schedules]
     return render(request, "schedules.html", schedules=rows, workers=site.app.workers())
+
+
+@router.get("/schedules/stored")
+def stored_schedules(
+    request: Request, site: TheSite, prefix: str = "", cursor: str = ""
+) -> Response:
+    found, next_cursor = stored_page(site.app, prefix, cursor, PAGE)
+    return render(
+        request,
+        "stored_schedules.html",
+        schedules=found,
+        prefix=prefix,
+        cursor=cursor,
+        next_cursor=next_cursor,
+        new_id=new_id,
+        workers=site.app.workers(),
+    )
 
 
 def _schedule_row(schedule: Schedule) -> dict[str, object]:

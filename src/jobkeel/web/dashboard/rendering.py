@@ -16,7 +16,7 @@ from starlette.responses import HTMLResponse, RedirectResponse, Response
 
 from jobkeel.model.records import Record
 from jobkeel.web import access
-from jobkeel.web.dashboard.obstacles import Obstacles
+from jobkeel.web.dashboard.obstacles import Obstacles, pause_end
 from jobkeel.web.site import caller_of, local_url, site_of
 from jobkeel.wording import command, counted, duration, shorten
 
@@ -94,7 +94,7 @@ def _templates() -> jinja2.Environment:
     )
     filters = (size, span, as_datetime, relative, shorten, mean, ends, arguments, pretty, counted)
     environment.filters.update({each.__name__: each for each in filters}, number="{:,}".format)
-    environment.globals["command"] = command
+    environment.globals.update(command=command, pause_end=pause_end)
     return environment
 
 
