@@ -178,7 +178,10 @@ def test_a_save_whose_reply_is_lost_is_stored_once(app, monkeypatch):
         raise StoreUnavailable("no reply")
 
     monkeypatch.setattr(store, "commit", lose_the_reply)
-    saver.commit(app.connection(), [write := write_of(claim)])
+    shared, write = saver.Saver(app.connection()), write_of(claim)
+    assert not shared.save_here(write)
+    shared.put(write)
+    assert write.waiter.acquire(timeout=20)
     assert (write.error, claim.is_lost, [e.name for e in write.saved]) == (None, False, ["one"])
     assert len(store.scan_cells("entry:", 10)) == 1
 

@@ -86,16 +86,24 @@ class Read:
 
 
 class Save:
-    def __init__(self, connection: Connection, write: saver.Write, *, is_inline: bool) -> None:
-        self._connection, self._write, self._is_inline = connection, write, is_inline
+    """A plain write adds one entry and moves no job, so no listener's code runs with it."""
+
+    def __init__(
+        self, connection: Connection, write: saver.Write, *, is_inline: bool, is_plain: bool
+    ) -> None:
+        self._connection, self._write = connection, write
+        self._is_inline, self._is_plain = is_inline, is_plain
 
     def block(self) -> None:
         if self._is_inline:
             saver.commit(self._connection, [self._write])
             return
+        shared = saver.saver_for(self._connection)
+        if self._is_plain and shared.is_quiet and shared.save_here(self._write):
+            return
         lock = self._write.waiter = threading.Lock()
         lock.acquire()
-        saver.saver_for(self._connection).put(self._write)
+        shared.put(self._write)
         lock.acquire()
 
     async def wait(self) -> None:
@@ -104,8 +112,14 @@ class Save:
         if self._is_inline:
             await in_thread(self.block)
             return
+        shared = saver.saver_for(self._connection)
+        # The commit blocks the loop, so it is made here only if the loop has no other task.
+        is_alone = self._is_plain and shared.is_quiet and len(asyncio.all_tasks()) == 1
+        if is_alone and shared.save_here(self._write):
+            await asyncio.sleep(0)  # new jobs may start, and this one may be cancelled
+            return
         future = self._write.waiter = asyncio.get_running_loop().create_future()
-        saver.saver_for(self._connection).put(self._write)
+        shared.put(self._write)
         await future
 
 

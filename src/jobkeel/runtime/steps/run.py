@@ -193,9 +193,11 @@ class Run:
         if not is_trial:
             self._totals[for_children] += count
 
-    def write(self, rule: saver.Rule, numbers: list[int], size: int = 0) -> Operation[list[Entry]]:
+    def write(
+        self, rule: saver.Rule, numbers: list[int], size: int = 0, *, is_plain: bool = False
+    ) -> Operation[list[Entry]]:
         write = saver.Write(self.claim, rule, numbers, size)
-        yield Save(self.connection, write, is_inline=self.context.is_inline)
+        yield Save(self.connection, write, is_inline=self.context.is_inline, is_plain=is_plain)
         if write.error is not None:
             raise write.error
         if self.claim.is_lost or self.claim.is_over:
@@ -204,7 +206,7 @@ class Run:
         return write.saved
 
     def save(self, entry: Entry) -> Operation[list[Entry]]:
-        return self.write(saver.saving([entry]), [entry.number], len(entry.value))
+        return self.write(saver.saving([entry]), [entry.number], len(entry.value), is_plain=True)
 
     # Exceptions
 

@@ -57,9 +57,7 @@ def commit(connection: Connection, writes: list[Write], *, is_shared: bool = Fal
     has_warned, patience = False, SHARED_PATIENCE if is_shared else PATIENCE
     while writes := [write for write in writes if not write.claim.is_over]:
         try:
-            decide = partial(_decide, writes=writes)
-            for claim, stored in connection.transact(decide, patience=patience)():
-                claim.stored, claim.is_lost = stored, stored is None
+            _transact(connection, writes, patience)
             break
         except (StoreUnavailable, SchemaError, Conflict) as error:
             for write in writes:
@@ -77,6 +75,11 @@ def commit(connection: Connection, writes: list[Write], *, is_shared: bool = Fal
                 commit(connection, [write])
             break
     return True
+
+
+def _transact(connection: Connection, writes: list[Write], patience: float) -> None:
+    for claim, stored in connection.transact(partial(_decide, writes=writes), patience=patience)():
+        claim.stored, claim.is_lost = stored, stored is None
 
 
 def _decide(
@@ -115,16 +118,39 @@ class Saver:
         self._connection = connection
         self._writes: SimpleQueue[Write] = SimpleQueue()
         self.put = self._writes.put
+        self.is_quiet = False  # its latest commit had one write, and went well
+        self._committing = threading.Lock()
         _in_thread(self._serve)
+
+    def save_here(self, write: Write) -> bool:
+        """Try once in the caller's thread, which spares a lone step two switches of thread."""
+        if write.claim.is_over or not self._writes.empty():
+            return False
+        if not self._committing.acquire(blocking=False):
+            return False
+        try:
+            Context().run(_transact, self._connection, [write], 0)
+        except Exception:  # the saver's thread tries again, and reports what lasts
+            write.is_in_doubt, self.is_quiet = True, False
+            return False
+        finally:
+            self._committing.release()
+        return True
 
     def _serve(self) -> None:
         while True:
             writes = [self._writes.get()]
             size, count = writes[0].size, len(writes[0].numbers)
+            # The wait lets writes gather. It is bounded, as a stopped job may leave the lock held.
+            has_turn = self._committing.acquire(timeout=SHARED_PATIENCE)
             while not self._writes.empty() and size < CHUNK_BYTES and count < CHUNK:
                 writes.append(write := self._writes.get())
                 size, count = size + write.size, count + len(write.numbers)
-            if commit(self._connection, writes, is_shared=True):
+            is_done = commit(self._connection, writes, is_shared=True)
+            self.is_quiet = is_done and len(writes) == 1 and not writes[0].is_in_doubt
+            if has_turn:
+                self._committing.release()
+            if is_done:
                 _wake(writes)
             else:
                 _in_thread(partial(self._save_apart, writes))
