@@ -7,10 +7,10 @@ from msgspec.structs import replace
 from jobkeel.model.changes import CHUNK_BYTES
 from jobkeel.model.lanes import PRIME_SUSPECT, SUSPECT, ReadyLane
 from jobkeel.model.plans import Outcome
-from jobkeel.model.records import Ending, Record
+from jobkeel.model.records import Ending, ErrorRecord, Record
 
 _FOR_ALL = (Ending.RELEASED, Ending.INTERRUPTED)
-_NOBODYS_FAULT = (Ending.RETURNED, Ending.CANCELLED)
+_CUT_SHORT = ErrorRecord("Interrupted", "a job of its bulk call was cancelled")
 
 
 def call_size(own_size: int, lane: ReadyLane) -> int:
@@ -25,7 +25,9 @@ def calls(claimed: list[Record], size: int) -> list[list[Record]]:
     alike: defaultdict[object, list[Record]] = defaultdict(list)
     for job in claimed:
         gates = tuple(limit.gate for limit in job.limits)
-        alike[job.bulk.group if job.bulk else bytes(job.context), gates].append(job)
+        group = job.bulk.group if job.bulk else bytes(job.context)
+        # A call's error may quote any of its items, so secret ones stay among themselves.
+        alike[group, gates, job.encrypted].append(job)
     return [jobs[n : n + size] for jobs in alike.values() for n in range(0, len(jobs), size)]
 
 
@@ -38,10 +40,12 @@ def outcomes(outcome: Outcome, count: int) -> list[Outcome]:
     if outcome.others:
         times = {"started": outcome.started, "finished": outcome.finished}
         return [replace(outcome, others=()), *(replace(e, **times) for e in outcome.others)]
-    if outcome.ending in _FOR_ALL or outcome.has_delay:
+    if outcome.ending is Ending.CANCELLED:
+        # The store knows which of them were cancelled. The others run again.
+        outcome = Outcome(Ending.INTERRUPTED, outcome.started, outcome.finished, error=_CUT_SHORT)
+    never_began = outcome.ending is Ending.RETURNED and not outcome.unknown_fields
+    if outcome.ending in _FOR_ALL or outcome.has_delay or never_began:
         return [replace(outcome) for _ in range(count)]
-    if outcome.ending in _NOBODYS_FAULT:  # the first job was cancelled, or the call never began
-        return [outcome, *(Outcome(Ending.RETURNED) for _ in range(count - 1))]
     half = (count + 1) // 2
     split = Outcome(Ending.RETURNED, outcome.started, outcome.finished, bulk_size=half)
     return [replace(split) for _ in range(count)]

@@ -6,30 +6,25 @@ from functools import partial
 from types import CoroutineType
 from typing import Any
 
-from msgspec import Raw
-
-from jobkeel.definitions.calling import afinish, finish, refuse_generator
+from jobkeel.definitions.calling import afinish, finish
 from jobkeel.definitions.enqueueable import correlation_id
 from jobkeel.definitions.registry import AnyJob
 from jobkeel.definitions.step import AnyStep
 from jobkeel.engine.connection import DEFAULT
-from jobkeel.errors import Fail, InvalidResult, JobkeelError, Release, Retry, Skip
+from jobkeel.errors import Fail, Skip
 from jobkeel.handles.info import JobInfo
-from jobkeel.handles.results import NewerResult
-from jobkeel.model import checks
-from jobkeel.model.encryption import seal, unseal
+from jobkeel.model.encryption import unseal
 from jobkeel.model.plans import Outcome
-from jobkeel.model.records import NULL, Ending, Record
+from jobkeel.model.records import NULL, Record
 from jobkeel.model.references import ModelParameter
-from jobkeel.model.signature import Dependency, UnknownFields
+from jobkeel.model.signature import Dependency
+from jobkeel.runtime import bulk_runs
 from jobkeel.runtime.context import Context, Host, current, running
 from jobkeel.runtime.context_managers import aenter, enter
-from jobkeel.runtime.failures import describe, leaves_of
+from jobkeel.runtime.outcomes import from_exception, success
 from jobkeel.runtime.steps.effects import aperform, perform
-from jobkeel.runtime.steps.run import inside_step
 
 _NOTHING: dict[str, Any] = {}
-_SUCCEEDED = Ending.SUCCEEDED  # before Python 3.12, looking up a member is slow
 
 
 def run(job: AnyJob, context: Context) -> Outcome:
@@ -55,9 +50,9 @@ def run(job: AnyJob, context: Context) -> Outcome:
             value = job.caller.call(arguments, _NOTHING, context.record.parameters)
             value = None if value is None else finish(value)
         final = True
-        outcome = (_bulk_outcome if job.bulk_size else _success)(job, context, value)
+        outcome = (bulk_runs.outcome if job.bulk_size else success)(job, context, value)
     except BaseException as error:
-        outcome = _from_exception(job, context, error, final)
+        outcome = from_exception(job, context, error, final)
     return outcome if context.durable is None else perform(context.durable.end(outcome))
 
 
@@ -84,9 +79,9 @@ async def arun(job: AnyJob, context: Context) -> Outcome:
         else:
             value = await afinish(job.caller.call(arguments, _NOTHING, context.record.parameters))
         final = True
-        outcome = (_bulk_outcome if job.bulk_size else _success)(job, context, value)
+        outcome = (bulk_runs.outcome if job.bulk_size else success)(job, context, value)
     except BaseException as error:
-        outcome = _from_exception(job, context, error, final)
+        outcome = from_exception(job, context, error, final)
     if context.durable is not None:
         return await aperform(context.durable.end(outcome))
     return outcome
@@ -184,88 +179,6 @@ def _inputs(job: AnyJob, context: Context) -> dict[str, Any]:
     record = context.record
     if record.context is not NULL:
         job.app.registry.carried.enter(record.context)
-    if not job.bulk_size:
-        return job.signature.decode(unseal(record.args, True) if record.encrypted else record.args)
-    inside_step.set(True)  # its jobs may meet again in other calls, so nothing can be saved
-    [name], records = job.signature.parameters, (record, *context.others)
-    return {name: [job.signature.decode(unseal(r.args, r.encrypted))[name] for r in records]}
-
-
-def _bulk_outcome(job: AnyJob, context: Context, values: object) -> Outcome:
-    """An exception among the results is that item's alone."""
-    records = (context.record, *context.others)
-    values = [None] * len(records) if values is None else values
-    if not isinstance(values, list | tuple) or len(values) != len(records):
-        got = len(values) if isinstance(values, list | tuple) else type(values).__name__
-        raise InvalidResult(f"{job.name}: expected a list of {len(records)} result(s), got {got}")
-    outcomes = []
-    for record, value in zip(records, values, strict=True):
-        own = Context(context.app, record, context.connection)
-        own.arguments = context.arguments
-        if isinstance(value, Exception):
-            outcomes.append(_from_exception(job, own, value, final=False))
-            continue
-        try:
-            outcomes.append(_success(job, own, value))
-        except InvalidResult as error:
-            outcomes.append(_from_exception(job, own, error, final=True))
-    outcomes[0].others = tuple(outcomes[1:])
-    return outcomes[0]
-
-
-def _success(job: AnyJob, context: Context, value: object) -> Outcome:
-    outcome, is_secret = Outcome(_SUCCEEDED), context.record.encrypted
-    if value is not None or is_secret or not job.signature.may_return_none:
-        refuse_generator(job.name, value)
-        data = job.signature.encode_result(value, context.app.max_size)
-        outcome.result = seal(data) if is_secret else Raw(data)
-    outcome.progress, outcome.additions = context.latest_progress, context.additions
-    return outcome
-
-
-def _from_exception(job: AnyJob, context: Context, error: BaseException, final: bool) -> Outcome:
-    if isinstance(error, UnknownFields) and context.arguments is None:
-        return Outcome(Ending.RETURNED, unknown_fields=error.paths)
-    outcome = Outcome(Ending.FAILED, progress=context.latest_progress)
-    causes = leaves_of(error)
-    if newer := next((each for each in causes if isinstance(each, NewerResult)), None):
-        return Outcome(Ending.RETURNED, unknown_fields=newer.paths)
-    # In a group, an error outweighs a Release, and a Release outweighs a Skip.
-    errors = [each for each in causes if not isinstance(each, Release | Skip)]
-    releases = [each for each in causes if isinstance(each, Release)]
-    delays = [each.delay for each in errors if isinstance(each, Retry) and each.delay is not None]
-    try:
-        if releases and not errors:
-            outcome.delay = max(checks.seconds(each.delay, "Release's delay") for each in releases)
-            outcome.ending = Ending.RELEASED
-            return outcome
-        if delays:
-            outcome.delay = max(checks.seconds(delay, "Retry's delay") for delay in delays)
-            outcome.has_delay = True
-    except JobkeelError as wrong:
-        error, errors, final = wrong, [wrong], True
-    if not errors:
-        outcome.ending = Ending.SKIPPED
-    fatal = [each for each in errors if _is_fatal(job, each)]
-    is_fatal_group = isinstance(error, BaseExceptionGroup) and isinstance(error, job.fail_on)
-    outcome.final = final or bool(fatal) or is_fatal_group
-    cause = (fatal or errors or causes)[0]
-    if isinstance(cause, Retry) and (handled := _handled_by(cause)):
-        error, cause = handled if error is cause else error, leaves_of(handled)[0]
-    outcome.error = describe(error, secret=context.record.encrypted, cause=cause)
-    if errors and context.on_error is not None:
-        context.on_error(error, outcome)
-    return outcome
-
-
-def _is_fatal(job: AnyJob, error: BaseException) -> bool:
-    if isinstance(error, Retry):
-        return False
-    if isinstance(error, (Fail, *job.fail_on)):
-        return True
-    return job.retry_on is not None and not isinstance(error, job.retry_on)
-
-
-def _handled_by(retry: Retry) -> BaseException | None:
-    """The exception that the job answered with `Retry`. It says more, so it is the one stored."""
-    return retry.__cause__ if retry.__suppress_context__ else retry.__context__
+    if job.bulk_size:
+        return bulk_runs.arguments(job, context)
+    return job.signature.decode(unseal(record.args, True) if record.encrypted else record.args)

@@ -15,7 +15,7 @@ from msgspec import json
 
 from jobkeel.handles.info import JobInfo
 from jobkeel.model.carried import public_context
-from jobkeel.model.records import Record
+from jobkeel.model.records import ErrorRecord, Record
 from jobkeel.runtime.context import running
 from jobkeel.wording import command, duration, printable
 
@@ -51,6 +51,17 @@ def log_event(event: str, info: JobInfo) -> None:
     elif event == "failed":
         words.append(f"(see: {command('show')} {job.id})")
     log.log(_LEVELS.get(event, logging.INFO), "%s", "  ".join(words), extra={"jobkeel": fields})
+
+
+def log_split(first: Record, count: int, error: ErrorRecord) -> None:
+    """A bulk call failed as a whole. No job stores that error, so this is its only trace."""
+    fields: dict[str, Any] = {"event": "split", **_identity(first), "items": count}
+    fields["error"] = error.type if first.encrypted else f"{error.type}: {error.message}"
+    if not first.encrypted:
+        fields["traceback"] = error.traceback
+    words = [f"{'split':<11}", first.name, first.id, *_context_words(first)]
+    words += [printable(fields["error"][:300]), f"(its call's {count} items run again in halves)"]
+    log.warning("%s", "  ".join(words), extra={"jobkeel": fields})
 
 
 def _nearness(frame: tuple[str, str]) -> int:

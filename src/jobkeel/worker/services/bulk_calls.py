@@ -5,16 +5,16 @@ from collections import Counter
 from collections.abc import Mapping
 from time import monotonic
 
+from jobkeel.engine.connection import Connection
 from jobkeel.model.lanes import is_line
-from jobkeel.stores.protocol import Store
 from jobkeel.worker.shared.worker_state import Served
 
 FORGET_AFTER = 60.0
 
 
 class FillingCalls:
-    def __init__(self, store: Store) -> None:
-        self._store = store
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
         self._until: dict[tuple[str, int], float] = {}  # by lane and the serial of its first job
 
     def pause(self) -> float:
@@ -28,12 +28,19 @@ class FillingCalls:
         if not lanes:
             return {}
         now, depth = monotonic(), max(served[lane].call_size for lane in lanes)
-        positions = sorted(self._store.heads(4 * depth, lanes), reverse=True)
+        positions = sorted(self._connection.store.heads(4 * depth, lanes), reverse=True)
         counts, ready = Counter(each.lane for each in positions), dict.fromkeys(lanes, 0)
-        for lane, serial in {each.lane: each.serial for each in positions}.items():
-            ready[lane] = counts[lane] // served[lane].call_size
-            if not ready[lane]:
-                until = self._until.setdefault((lane, serial), now + served[lane].call_wait)
-                ready[lane] = int(now >= until)
-        self._until = {key: at for key, at in self._until.items() if at > now - FORGET_AFTER}
-        return ready
+        firsts = {each.lane: each.serial for each in positions}
+        ready |= {lane: counts[lane] // served[lane].call_size for lane in firsts}
+        filling = [(lane, serial) for lane, serial in firsts.items() if not ready[lane]]
+        if new := [lane for lane, serial in filling if (lane, serial) not in self._until]:
+            self._until = {key: at for key, at in self._until.items() if at > now - FORGET_AFTER}
+            for lane, waited in self._waited(new).items():
+                self._until[lane, firsts[lane]] = now + max(0.0, served[lane].call_wait - waited)
+        return ready | {key[0]: int(now >= self._until.get(key, now)) for key in filling}
+
+    def _waited(self, lanes: list[str]) -> dict[str, float]:
+        """A wait counts from the job's arrival, or a short-lived worker would never see it end."""
+        unit = self._connection.unit_of_work()
+        fronts = unit.stale_fronts(1, lanes).items()
+        return {lane: max(0.0, unit.now - jobs[0].due) for lane, jobs in fronts if jobs}

@@ -27,6 +27,7 @@ from jobkeel.worker.shared.worker_state import Served
 SECOND_LOOK = HINT_INTERVAL * 1.2  # a look is one try to find ready jobs and claim them
 ROUTINE_LOOK = 0.25  # the longest pause while jobs are known to wait
 LANES_LIFETIME = 0.1  # while no hint comes and claims are filled, the lanes are read this seldom
+FILLING_AT_ONCE = 200  # lanes of bulk jobs whose calls are counted in one read
 _IN_ORDER = attrgetter("rank", "serial")
 Lanes = dict[str, Served]
 Others = dict[str, list[Record]]  # by the job that leads a bulk call: the rest of the call
@@ -40,7 +41,7 @@ class Claimer:
         self._order = choice.QueueOrder(worker.options.queues, worker.options.weights)
         self._lanes = OpenLanes(services)
         self.limits = Limits(services, self._lanes.served, self._lanes.fairness)
-        self._filling = FillingCalls(services.store)
+        self._filling = FillingCalls(services.connection)
         self._began = services.connection.clock.now()
         self._pause = self._reconcile_at = self._looked = self._read_lanes = 0.0
         self._reconciled = monotonic()
@@ -140,12 +141,11 @@ class Claimer:
         if (size := min(room.claim_size(run_time), may_take)) <= 0 or not served:
             return len(served)
         ready = self._filling.calls_ready(served)
-        if filling := [lane for lane, calls in ready.items() if not calls]:
-            heads.update(filling, [])  # the next read of the lanes finds them again
-            self._read_lanes -= LANES_LIFETIME * (len(filling) == len(served))
-            served = {lane: each for lane, each in served.items() if lane not in filling}
-        if not served:
-            return 1
+        if not all(ready.values()):
+            firsts = self._look_past_filling_calls(groups, ready)
+            if not (served := self._lanes.of(firsts + lines)):
+                self._read_lanes -= LANES_LIFETIME
+                return 1
         if len(served) == 1 and not _prime_lanes(served):
             [(lane, only)] = served.items()
             order = [lane] * min(size, len(lines) or size, choice.most_by_bytes(only))
@@ -161,6 +161,18 @@ class Claimer:
             jobs = self._take(order, served)
             self._worker.accept(self._state, pool, jobs, _prime_lanes(served))
         return max(1, len(served))
+
+    def _look_past_filling_calls(
+        self, groups: list[Hashable], ready: dict[str, int]
+    ) -> list[Position]:
+        """The first heads that need not wait. It adds the lanes that it looks at to `ready`."""
+        heads, found = self._lanes.heads, dict(ready)
+        while filling := [lane for lane, calls in found.items() if not calls]:
+            heads.update(filling, [])  # the next read of the lanes finds them again
+            behind = [head for group in groups for head in heads.first(group, FILLING_AT_ONCE)]
+            unseen = self._lanes.of([head for head in behind if head.lane not in ready])
+            ready |= (found := self._filling.calls_ready(unseen))
+        return [head for group in groups for head in heads.first(group, choice.FEW_LANES)]
 
     def _take(self, order: list[str], served: Lanes) -> list[ClaimedJob]:
         state, quotas = self._state, self.limits.with_extra(Counter(order))

@@ -38,15 +38,16 @@ class StopRequests:
     def _check(self, running: list[ClaimedJob]) -> None:
         """The records are read only once a token has moved."""
         store = self._services.store
-        if not any(job.record.cancelling for job in running):
+        calls = [(job, each.record) for job in running for each in (job, *job.others)]
+        if not any(record.cancelling for _, record in calls):
             with suppress(Conflict):
-                store.commit(Changes(read_jobs={j.record.id: j.record.token for j in running}))
+                store.commit(Changes(read_jobs={r.id: r.token for _, r in calls}))
                 return
-        current = {job.id: job for job in store.jobs([job.record.id for job in running])}
+        current = {job.id: job for job in store.jobs([record.id for _, record in calls])}
         reasons = {}
-        for job in running:
-            if not runs.is_same_run(job.record, current.get(job.record.id)):
+        for job, record in calls:  # any job of a bulk call stops the whole call
+            if not runs.is_same_run(record, current.get(record.id)):
                 reasons[job] = Ending.INTERRUPTED
-            elif current[job.record.id].cancelling:
+            elif current[record.id].cancelling:
                 reasons[job] = Ending.CANCELLED
         self._services.worker.stop_jobs(reasons)

@@ -130,10 +130,9 @@ class Child:
             jobs[0].began = now
         offset = source.connection.store_clock.offset
         assign = Assign(first, start_by, offset, source.connection.name, records)
-        if not jobs[0].quick:
-            for number, job in enumerate(jobs, first):
-                if job.others:
-                    assign.others[number] = [each.whole or each.record for each in job.others]
+        for number, job in enumerate(jobs, first):
+            if job.others:
+                assign.others[number] = [each.whole or each.record for each in job.others]
                 for other in job.others:
                     other.whole = None
         self.send(assign)

@@ -25,6 +25,7 @@ from jobkeel.model.records import Ending
 from jobkeel.policy import bulk, leases
 from jobkeel.runtime.rekeying import lacks_keys
 from jobkeel.worker.background import BackgroundQueue
+from jobkeel.worker.logs import log_split
 from jobkeel.worker.options import WorkerOptions
 from jobkeel.worker.protocol import Mode, Setup
 from jobkeel.worker.shared.child import Child
@@ -261,7 +262,10 @@ class WorkerState:
         if job.others:
             others, job.others = job.others, ()
             self._allowance -= len(others)
+            error = outcome.error
             outcome, *rest = bulk.outcomes(outcome, 1 + len(others))
+            if outcome.bulk_size and error:
+                self.log.send(log_split, job.record, 1 + len(others), error)
             for other, its_outcome in zip(others, rest, strict=True):
                 self.done(other, its_outcome)
         job.outcome = outcome
