@@ -183,7 +183,7 @@ class Checker:
                 if min(later.start, answered) < earlier.last:
                     yield f"{second} was let in while {first} held the key"
 
-    def _runs_under_limit(self, name):
+    def runs_under_limit(self, name):
         """All but those of a frozen worker, which cannot stop its jobs when its lease ends."""
         frozen = [fault for fault in self._faults if fault.kind == "freeze"]
         return [
@@ -197,14 +197,14 @@ class Checker:
         ]
 
     def _no_slot_was_shared(self):
-        runs, running = self._runs_under_limit("limited"), 0
+        runs, running = self.runs_under_limit("limited"), 0
         for at, change in sorted([(r.start, 1) for r in runs] + [(r.last, -1) for r in runs]):
             running += change
             if running > SLOTS:
                 yield f"{running} jobs ran at {at:.2f}"
 
     def _a_limit_of_one_kept_its_order(self):
-        counted, by_key = set(map(id, self._runs_under_limit("in_turn"))), defaultdict(list)
+        counted, by_key = set(map(id, self.runs_under_limit("in_turn"))), defaultdict(list)
         for _, jobs in self._units("in_turn"):
             runs = [
                 (position, run, job.id)
@@ -229,7 +229,7 @@ class Checker:
         yield from (f"{key} is missing" for key in self._parts - stored)
 
     def _no_window_was_overfull(self):
-        starts = sorted(run.start for run in self._runs_under_limit("throttled"))
+        starts = sorted(run.start for run in self.runs_under_limit("throttled"))
         for first, last in zip(starts, starts[RATE:], strict=False):
             if last - first < RATE_WINDOW - START_LAG:
                 yield f"{RATE + 1} jobs started within {last - first:.2f} s, from {first:.2f}"

@@ -35,6 +35,7 @@ class Producer:
             kinds += [self.in_turn] * (chance() < 0.3) + [self.large] * (chance() < 0.3)
             kinds += [self.durable] * KEEPS_WRITES
             kinds += [self.schedule]
+            kinds += [self.fair, self.costed] + [self.bulk] * KEEPS_WRITES
             self._random.shuffle(kinds)
             for kind in kinds:
                 with suppress(StoreError):  # it may or may not have been stored
@@ -86,6 +87,19 @@ class Producer:
     def durable(self):
         handle = self._random.choice(workload.DURABLE_JOBS).enqueue()
         journal.write("accepted", durable=handle.id)
+
+    def fair(self):
+        self._many("fair", 4, lambda label: workload.fair.bind(label, self._random.randrange(50)))
+
+    def costed(self):
+        tenant, cost = self._random.randrange(3), self._random.randint(1, 4)
+        self._many("costed", 1, lambda label: workload.costed.bind(label, tenant, cost))
+
+    def bulk(self):
+        unit = next(self._units)
+        items = [f"{unit}/{n}{'bad' * (self._random.random() < 0.05)}" for n in range(4)]
+        app.enqueue_many(map(workload.bulk.bind, items))
+        journal.write("accepted", bulk=unit, items=items)
 
     def delayed(self):
         """It has an id of its own, and is sent twice, as by a caller that heard no answer."""

@@ -14,6 +14,7 @@ from tests.chaos.cluster import Cluster
 from tests.chaos.durable_checker import DurableChecker
 from tests.chaos.failovers import FailoverInjector
 from tests.chaos.faults import Injector
+from tests.chaos.tenants_checker import BulkChecker, overfull_windows
 from tests.chaos.terms import Fault
 
 STUCK_AFTER = 60.0  # seconds without progress
@@ -62,19 +63,21 @@ def run(store, settings, folder):
         orders = {unit for (unit,) in cluster.query("SELECT unit FROM orders")}
         snapshot = cluster.app.connection().store.snapshot()
         durable = DurableChecker(snapshot, journal.read(folder))
-        checker = Checker(durable.other_items, durable.other_notes, injector.faults, orders)
+        bulk = BulkChecker(durable.other_items, durable.other_notes)
+        checker = Checker(bulk.other_items, bulk.other_notes, injector.faults, orders)
         problems = injector.problems + [
             f"{process.log.stem} printed a traceback: {process.output[-2000:]}"
             for process in cluster.processes
             if "Traceback" in process.output
         ]
-    jobs = checker.jobs | durable.jobs
+    jobs = checker.jobs | durable.jobs | bulk.jobs
     mishaps = sum(
         attempt.outcome in ("lost", "crashed", "interrupted")
         for job in jobs.values()
         for attempt in job.attempts
     )
     found = checker.violations() + durable.violations()
+    found += [*bulk.violations(), *overfull_windows(checker)]
     violations = [each for each in found if not injector.is_excused(each)]
     excused = len(found) - len(violations)
     violations += [f"process: {problem}" for problem in problems]

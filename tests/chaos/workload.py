@@ -6,7 +6,7 @@ import time
 from contextlib import contextmanager
 
 from jobkeel import App, Concurrency, Fail, Rate, current
-from tests.chaos import durable, journal
+from tests.chaos import durable, journal, tenants
 from tests.chaos.terms import RATE, RATE_WINDOW, SLOTS, TICK
 
 app = App()
@@ -25,6 +25,9 @@ def run(**facts):
         journal.write("raise", **which)
         raise
     journal.write("end", **which, value=value)
+
+
+fair, costed, bulk = tenants.define(app, run)
 
 
 @app.job(name="plain")
