@@ -5,7 +5,7 @@ import sys
 
 from benchmarks import servers
 
-SUITES = {name: name for name in ("floor", "scale", "shapes", "steps", "footprint")}
+SUITES = {name: name for name in ("floor", "scale", "shapes", "steps", "tenants", "footprint")}
 SUITES |= {"peers": "compare", "fleet": "fleet.table"}
 SCRIPTS = {"csv": ["csv_import"], "pages": ["pages", servers.URLS["sqlite"]]}
 SCRIPTS["schedules"] = ["stored_schedules", servers.URLS["sqlite"]]
