@@ -21,6 +21,7 @@ def test_a_stored_schedule_is_saved_listed_paused_run_and_deleted(serve, app, jo
     assert [each["name"] for each in first["items"] + second["items"]] == ["t/1", "t/2"]
     assert second["next_cursor"] is None
 
+    assert api.put(f"{ROOT}/t/1/pause", json=body).status_code == 405
     assert api.post(f"{ROOT}/t/1/pause").json()["paused"]
     assert app.get(api.post(f"{ROOT}/t/1/run").json()["id"]).args == {"a": 1}
     assert api.post(f"{ROOT}/t/1/resume").json()["next_run"]

@@ -4,9 +4,10 @@ from datetime import datetime
 from typing import Annotated, Any
 
 import msgspec
-from fastapi import APIRouter, Query, Request
+from fastapi import APIRouter, HTTPException, Query, Request
 from pydantic import BaseModel
 from starlette.concurrency import run_in_threadpool
+from starlette.convertors import PathConvertor, register_url_convertor
 
 from jobkeel.app.application import App
 from jobkeel.client import stored_schedules
@@ -20,6 +21,7 @@ from jobkeel.web.api.schemas import refusals
 from jobkeel.web.site import TheSite, site_of
 
 router = APIRouter(prefix="/stored-schedules", tags=["schedules"], responses=schemas.COMMON)
+OTHER_METHODS = ["HEAD", "POST", "PATCH", "OPTIONS", "TRACE", "QUERY"]
 NEW_SCHEDULE = {
     "type": "object",
     "required": ["when", "job"],
@@ -33,6 +35,15 @@ NEW_SCHEDULE = {
     },
     "examples": [{"when": "0 3 * * *", "job": {"name": "noop", "args": {}}}],
 }
+
+
+class _Name(PathConvertor):
+    """It may hold slashes, so it must not match routes such as {name}/pause."""
+
+    regex = r".+(?<!/run)(?<!/pause)(?<!/resume)"
+
+
+register_url_convertor("jobkeel_schedule", _Name())
 
 
 class NewSchedule(msgspec.Struct, forbid_unknown_fields=True):
@@ -70,7 +81,7 @@ def list_stored_schedules(
     return {"items": [each.to_dict() for each in found], "next_cursor": next_cursor}
 
 
-@router.get("/{name:path}", response_model=StoredSchedule, responses=refusals(404))
+@router.get("/{name:jobkeel_schedule}", response_model=StoredSchedule, responses=refusals(404))
 def get_stored_schedule(site: TheSite, name: str) -> object:
     return schedules.find_stored(site.app, name).to_dict()
 
@@ -94,7 +105,7 @@ def _save(app: App, name: str, body: bytes) -> object:
 
 
 @router.put(
-    "/{name:path}",
+    "/{name:jobkeel_schedule}",
     response_model=StoredSchedule,
     responses=refusals(400, 404, 413),
     openapi_extra=schemas.body("application/json", NEW_SCHEDULE),
@@ -104,7 +115,7 @@ async def save_stored_schedule(request: Request, name: str) -> object:
     return await run_in_threadpool(_save, site_of(request).app, name, await request.body())
 
 
-@router.delete("/{name:path}", status_code=204, responses=refusals(404))
+@router.delete("/{name:jobkeel_schedule}", status_code=204, responses=refusals(404))
 def delete_stored_schedule(site: TheSite, name: str) -> None:
     site.app.delete_schedule(schedules.find_stored(site.app, name).name, tx=False)
 
@@ -125,3 +136,9 @@ def pause_stored_schedule(site: TheSite, name: str) -> object:
 def resume_stored_schedule(site: TheSite, name: str) -> object:
     stored_schedules.set_paused(site.app, schedules.find_stored(site.app, name), False)
     return schedules.find_stored(site.app, name).to_dict()
+
+
+@router.api_route("/{name:jobkeel_schedule}", methods=OTHER_METHODS, include_in_schema=False)
+def refuse_other_methods() -> None:
+    """The router would name the methods of only the first route that has this path."""
+    raise HTTPException(405, headers={"Allow": "GET, PUT, DELETE"})
