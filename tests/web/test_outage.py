@@ -281,7 +281,7 @@ def test_a_limit_names_its_holder_or_opening_and_takes_orders(app, visit):
     expect(row).to_contain_text("1 of 5")
     row.get_by_role("button", name="Resume").click()
     expect(page.locator(".notice")).to_contain_text("resumed")
-    assert app.get(waiter).state == "ready"
+    assert [job.id for job in app.jobs(state="ready")] == [waiter]
 
 
 def test_stored_schedules_are_paged_in_their_own_zones(app, jobs, visit):

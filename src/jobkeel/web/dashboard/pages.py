@@ -21,6 +21,7 @@ from jobkeel.policy.schedules import Cron
 from jobkeel.web import listing
 from jobkeel.web.count_cache import totals
 from jobkeel.web.dashboard import charts, failures
+from jobkeel.web.dashboard.obstacles import Obstacles
 from jobkeel.web.dashboard.rendering import render
 from jobkeel.web.schedules import stored_page
 from jobkeel.web.site import TheSite
@@ -72,7 +73,7 @@ def overview(
         axis=charts.axis(PERIODS[shown], now),
         run_counts=combined(by_slot),
         by_job=sorted(by_job.items(), key=lambda item: (-item[1].runs, item[0])),
-        queues=queues if len(queues) <= PAGE else nlargest(PAGE, queues, key=_urgency),
+        queues=_longest_waiting(site.app, queues),
         queue_count=len(queues),
         counts=totals(each.counts for each in queues),
         workers=site.app.workers(),
@@ -80,8 +81,11 @@ def overview(
     )
 
 
-def _urgency(queue: QueueSummary) -> tuple[float, bool, int]:
-    return queue.wait or 0.0, queue.paused, queue.counts[State.WAITING]
+def _longest_waiting(app: App, queues: list[QueueSummary]) -> list[QueueSummary]:
+    if len(queues) <= PAGE:
+        return queues
+    at_limits = Obstacles(app).wait_at_limits
+    return nlargest(PAGE, queues, key=lambda each: (at_limits(each) or each.wait or 0, each.paused))
 
 
 @router.get("/queues")
