@@ -87,6 +87,10 @@ class Gate(Struct, omit_defaults=True):
         stuck = {each.lane for each in self.invited.values() if each.until <= now}
         return [lane for lane in self.lines if lane not in stuck]
 
+    def has_moving_waiters(self, now: float) -> bool:
+        stuck = {each.lane for each in self.invited.values() if each.until <= now}
+        return any(applies and lane not in stuck for lane, applies in self.lines.items())
+
     def next_opening(self, now: float) -> float | None:
         """When time alone will let a waiter pass."""
         if not self.moving_lines(now) or self.paused_until == FOR_EVER:

@@ -15,6 +15,7 @@ from jobkeel.policy.unit_of_work import UnitOfWork
 PROMISE = 1.0  # how long room is kept for an invited job
 MOST_INVITED = 100
 MOST_FAIR_LINES = 32
+MOST_IN_VIEW = 128
 PASSED_OVER = 50  # waiters, for each conflict
 
 
@@ -58,6 +59,18 @@ def invite(unit: UnitOfWork, at: Iterable[Gate]) -> set[str]:
 
 def _call_size(lane: str) -> int:
     return parse_ready_lane(lane).call_size or 1
+
+
+def in_view(lanes: list[str], now: float) -> list[str]:
+    """Of very many fair lines, a visit weighs only a stretch, which moves with the time."""
+    if len(lanes) <= MOST_IN_VIEW:
+        return lanes
+    fair: list[str] = []
+    others: list[str] = []
+    for lane in lanes:
+        (fair if parse_ready_lane(lane).fair else others).append(lane)
+    first = int(now * 1000) * MOST_IN_VIEW % max(1, len(fair))
+    return others + (fair[first:] + fair[:first])[:MOST_IN_VIEW]
 
 
 def _lines_to_read(gate: Gate, now: float) -> list[str]:

@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from jobkeel.model.lanes import is_line, line_of, ready_lane_of
 from jobkeel.model.records import Limit, Record, State
 from jobkeel.policy import gates, lifecycle, lines, shares, turns
+from jobkeel.policy.fairness import fair_of
 from jobkeel.policy.gates import Gate, Invitation
 from jobkeel.policy.shares import HANDOVER, LATEST_START, LINGER, SHARES, Held, Share
 from jobkeel.policy.turns import Turn
@@ -52,6 +53,7 @@ class Result(NamedTuple):
     granted: list[Request]
     parked: list[Record]  # as claimed: those that went to another line than they came from
     shares: dict[str, Share]
+    invited: Sequence[str] = ()  # the fair lanes with a job that room is kept for
 
 
 def visit(
@@ -116,7 +118,13 @@ class _Visit:
             self._decide(request, result, has_place=len(result.granted) < places)
         self._leave()
         result.shares.update((key, stop.share) for key, stop in self._stops.items())
-        return result
+        invited = [
+            each.lane
+            for stop in self._stops.values()
+            for each in stop.gate.invited.values()
+            if each.lane and each.until > self._now and fair_of(each.lane)
+        ]
+        return result._replace(invited=invited) if invited else result
 
     # The jobs
 
@@ -181,7 +189,7 @@ class _Visit:
         lane, is_invited = ready_lane_of(job.lane), job.id in gate.invited
         if not is_invited:
             if job.lane != line_of(gate.key, lane):
-                if gate.lines.get(lane) or any(map(gate.lines.get, gate.moving_lines(now))):
+                if gate.lines.get(lane) or gate.has_moving_waiters(now):
                     return False
             elif self._would_overtake(job, gate):
                 return False
@@ -205,7 +213,8 @@ class _Visit:
 
     def _would_overtake(self, job: Record, gate: Gate) -> bool:
         """Whether a line that this worker cannot serve has waited clearly longer than the job."""
-        lanes = [lane for lane in gate.moving_lines(self._now) if not self._visitor.serves(lane)]
+        moving = lines.in_view(gate.moving_lines(self._now), self._now)
+        lanes = [lane for lane in moving if not self._visitor.serves(lane)]
         foreign = [line_of(gate.key, lane) for lane in lanes]
         if unread := [line for line in foreign if line not in self._fronts]:
             self._fronts |= self._unit.stale_fronts(1, unread)  # it decides only who goes first
@@ -278,9 +287,8 @@ class _Visit:
 
     def _own_lines(self, gate: Gate) -> tuple[str, ...]:
         stuck = {each.lane for each in gate.invited.values() if each.parked}
-        return tuple(
-            lane for lane in gate.lines if lane not in stuck and self._visitor.serves(lane)
-        )
+        lanes = lines.in_view(list(gate.lines), self._now)
+        return tuple(lane for lane in lanes if lane not in stuck and self._visitor.serves(lane))
 
     def _resize_share(self, stop: _Stop) -> None:
         """Give back what others may want. While there is plenty, keep some for the next jobs."""

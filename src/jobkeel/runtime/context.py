@@ -172,8 +172,8 @@ class Context(Durable):
     ) -> None:
         if inside_step.get():
             raise ConfigurationError(
-                "A step cannot add to a chain or a batch, as a later run would not add it again. "
-                "Return what to add, and add it in the job's own code"
+                "A step or a bulk job cannot add to a chain or a batch. Return what to add, and "
+                "add it in the code of a plain job"
             )
         connection, submission = self.app.producer.prepare(parts(items), {})
         own = self.app.connection(self.connection)

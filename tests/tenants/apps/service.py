@@ -27,3 +27,9 @@ def double(numbers: list[int]) -> list[int]:
     if -2 in numbers and len(numbers) > 1:
         os.kill(os.getpid(), signal.SIGKILL)
     return [2 * number for number in numbers]
+
+
+@app.job(queue="crowd", fair="{tenant}", limits=[Concurrency("shared", 2)])
+def crowded(tenant: int) -> None:
+    mark("crowded", tenant=tenant)
+    time.sleep(0.005)

@@ -42,6 +42,8 @@ class Limits:
         self._latest: dict[str, Position] = {}  # by gate: how the job last taken from it ranked
         self._asked: dict[str, str] = {}  # the gate of each line on offer
         self._to_sort: dict[str, int] = {}
+        self._invited: list[Position] = []  # in fair lanes, where their next turn may be far off
+        self._waiters_go_first = False  # fair waiters and fair jobs that are ready alternate
         self._others: tuple[float, list[WorkerRecord], operations.Control] | None = None
         self.id, self.lease = services.worker.worker_id, services.worker.app.lease
 
@@ -101,12 +103,14 @@ class Limits:
         for line, (gate, count) in self._permits.open_lines(self._now()).items():
             by_gate.setdefault(gate, ([], min(count, MOST_SORTED)))[0].append(line)
             self._asked[line] = gate
-        positions = []
+        positions, self._invited = self._invited, []
         for gate, (lines, count) in by_gate.items():
             if len(lines) > 1:
                 lines = [head.lane for head in sorted(self._fronts_of(lines, count))]
             rank, serial, _ = self._latest.get(gate, (-math.inf, 0, ""))
             order = lines[:count] if len(set(lines)) > 1 else lines[:1] * count
+            if self._waiters_go_first and any(map(fair_of, order)):
+                serial = -len(order)
             positions += [Position(rank, serial + n, line) for n, line in enumerate(order)]
         return positions
 
@@ -161,6 +165,10 @@ class Limits:
         with self._lock:
             self._permits.forget_seen(before=self._services.state.hinted)  # it may be of a pause
             result = self._permits.visit(requests, places - (len(claimed) - len(requests)))
+        self._waiters_go_first = not any(is_line(job.lane) for job, *_ in requests)
+        if result.invited and requests:
+            rank = min(-job.priority for job, *_ in requests)
+            self._invited = [Position(rank, -1, lane) for lane in result.invited]
         for lane, count in Counter(job.lane for job in result.parked).items():
             if 2 * count >= got[lane] == quotas[lane]:
                 self._to_sort[lane] = min(4 * count, MOST_SORTED)
@@ -201,7 +209,7 @@ class Limits:
 
     @property
     def has_lines(self) -> bool:
-        return self._permits.has_lines
+        return self._permits.has_lines or bool(self._invited)
 
     def close(self) -> None:
         """Report what is left to report, unless the claimer is stuck in a visit."""
