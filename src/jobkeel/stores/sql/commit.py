@@ -54,7 +54,7 @@ class Commit:
         if not changes:
             self._only_check()
             return
-        if self._only_adds_plain_jobs():
+        if self.only_adds_plain_jobs():
             added = live_rows(database, changes.added)
             if (size := size_of(added)) <= MOST_BYTES:
                 with database.writing(single=True, size=size) as session:
@@ -93,7 +93,7 @@ class Commit:
     def _wait_for_answers(self) -> None:
         """Here each statement was answered as it ran."""
 
-    def _only_adds_plain_jobs(self) -> bool:
+    def only_adds_plain_jobs(self) -> bool:
         """The usual enqueue, which is one INSERT and so needs no transaction around it."""
         changes = self._changes
         return (

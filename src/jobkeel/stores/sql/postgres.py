@@ -222,12 +222,14 @@ class PostgresDatabase(Database):
             self._vacuums[table].deleted += rows
 
     def commit(self, changes: Changes) -> None:
-        if not (changes and self._is_read_committed and postgres_commit.is_small(changes)):
-            Commit(self, changes).run()
+        commit = Commit(self, changes)
+        is_small = changes and self._is_read_committed and postgres_commit.is_small(changes)
+        if not is_small or (len(changes.added) == 1 and commit.only_adds_plain_jobs()):
+            commit.run()  # a lone enqueue is quickest as a plain INSERT
             return
         rows = Rows(self, changes)
         if rows.size > postgres_commit.LARGEST or not self._commit_at_once(changes, rows):
-            Commit(self, changes).write(rows)
+            commit.write(rows)
 
     def _commit_at_once(self, changes: Changes, rows: Rows) -> bool:
         """It does nothing, and returns false, under a stricter isolation than READ COMMITTED."""
