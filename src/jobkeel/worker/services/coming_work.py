@@ -1,9 +1,9 @@
 """Whether a worker that stops when the queues are empty should stay a little longer."""
 
 from jobkeel.model.changes import CHUNK, NO_LIMIT, Query
-from jobkeel.model.lanes import SCHEDULED
+from jobkeel.model.lanes import READY_PREFIX, SCHEDULED, lanes_of_queue
 from jobkeel.model.records import State
-from jobkeel.policy import gates, groups, leases, staging
+from jobkeel.policy import gates, groups, leases, operations, staging
 from jobkeel.policy.cell_kinds import TIMED
 from jobkeel.policy.unit_of_work import cell_value
 from jobkeel.worker.services.threads import Services
@@ -27,5 +27,17 @@ def is_work_coming(services: Services, began: float) -> bool:
         return True
     if any(gates.may_move_jobs(cell, now) for cell in store.due_cells(soon, CHUNK, [gates.GATE])):
         return True
+    if _has_jobs_after_a_pause(services, soon):
+        return True
     is_soon = any(head.rank <= now + linger for head in store.heads(1, [SCHEDULED]))
     return is_soon or bool(store.due_cells(now, 1, TIMED))
+
+
+def _has_jobs_after_a_pause(services: Services, by: float) -> bool:
+    """Whether a timed pause ends by then, on a queue of this worker's that has ready jobs."""
+    ends, own = operations.control(services.connection.unit_of_work()).until, services.queues
+    ending = [queue for queue, until in ends.items() if until <= by]
+    if own:
+        ending = [queue for queue in own if queue in ending or "" in ending]
+    prefixes = [lanes_of_queue(queue) if queue else READY_PREFIX for queue in ending]
+    return any(services.store.ready_heads(prefix, limit=1) for prefix in prefixes)
