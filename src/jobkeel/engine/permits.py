@@ -39,6 +39,9 @@ class Permits:
     def has_lines(self) -> bool:
         return any(share.lines for share in self._shares.values())
 
+    def is_using(self, gate: str) -> bool:
+        return gate in self._shares and self._shares[gate].count > 0
+
     def visit(
         self, requests: Sequence[Request] = (), places: int = 0, *, keeps_spare: bool = True
     ) -> Result:

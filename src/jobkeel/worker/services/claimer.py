@@ -89,7 +89,10 @@ class Claimer:
         has_only_lines = self.limits.has_lines and not self._lanes.heads.groups()
         lifetime = min(worker.options.sleep, 1.0) if has_only_lines else LANES_LIFETIME
         is_outdated = now - self._read_lanes > (lifetime if state.has_more else 0.0)
-        if is_outdated or is_last_look or state.hinted >= self._read_lanes - SECOND_LOOK:
+        is_hinted = state.hinted >= self._read_lanes - SECOND_LOOK
+        if is_hinted and self.limits.is_busy_with_lines:  # it looks after each job, and hints abound
+            is_hinted = now - self._read_lanes > ROUTINE_LOOK
+        if is_outdated or is_last_look or is_hinted:
             self._read_lanes = self._looked
             self._lanes.read()
         else:
@@ -111,6 +114,8 @@ class Claimer:
 
     def _claim_for_each_pool(self) -> int:
         """Return how many lanes were on offer."""
+        if resting := self.limits.resting_lanes():
+            self._lanes.heads.update(list(resting), [])
         groups: dict[Pool, list[Hashable]] = self._lanes.groups_by_pool()
         has_lines = self.limits.has_lines
         rooms = {
@@ -184,7 +189,10 @@ class Claimer:
         self._fell_short = 0 < len(records) < len(order)
         if len(records) < sum(asked.values()):
             got = Counter(record.lane for record in records)
-            self._lanes.heads.update([lane for lane in quotas if got[lane] < asked[lane]], [])
+            emptied = [lane for lane in quotas if got[lane] < asked[lane]]
+            self._lanes.heads.update(emptied, [])
+            if self.limits.resting_lanes() and any(map(is_line, emptied)):
+                self._read_lanes = 0.0  # the line's own lane may be one of those
         others: Others = {}
         if sizes:
             # A call must know its jobs before it asks for permits, so these are checked first.

@@ -3,14 +3,16 @@
 import math
 import threading
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Sequence, Set
+from functools import partial
 from time import monotonic
 
 from jobkeel.engine.permits import Permits
 from jobkeel.model.changes import NO_LIMIT, Position
-from jobkeel.model.lanes import is_line, parameter_names
+from jobkeel.model.lanes import is_line, parameter_names, ready_lane_of
 from jobkeel.model.records import Ending, Limit, Record
 from jobkeel.policy import leases, operations
+from jobkeel.policy.lines import park_all
 from jobkeel.policy.fairness import Fairness, fair_of
 from jobkeel.policy.leases import WorkerRecord
 from jobkeel.policy.turns import Turn
@@ -23,7 +25,9 @@ from jobkeel.worker.shared.worker_state import Served
 
 START_MARGIN = 0.03  # a job's own code may begin this long after its child has begun it
 OTHERS_LIFETIME = 0.5
-MOST_SORTED = 500
+BUSY_FOR = 0.1  # after it has claimed a waiter
+REST = 20  # times as long as parking took
+MOST_SORTED, SMALLEST_CROWD = 500, 10
 
 
 class Limits:
@@ -42,6 +46,9 @@ class Limits:
         self._latest: dict[str, Position] = {}  # by gate: how the job last taken from it ranked
         self._asked: dict[str, str] = {}  # the gate of each line on offer
         self._to_sort: dict[str, int] = {}
+        self._resting: dict[str, float] = {}
+        self._took_waiter = -math.inf
+        self._full: set[str] = set()  # the gates at which the latest visit parked jobs
         self._invited: list[Position] = []  # in fair lanes, where their next turn may be far off
         self._waiters_go_first = False  # fair waiters and fair jobs that are ready alternate
         self._others: tuple[float, list[WorkerRecord], operations.Control] | None = None
@@ -128,6 +135,13 @@ class Limits:
         by_arrival = enumerate(sorted(each for each in found if not fair_of(each.lane)))
         return self._fairness.alternate(in_turn, [Position(0, n, e.lane) for n, e in by_arrival])
 
+    def resting_lanes(self) -> Set[str]:
+        """Ready lanes that it leaves for now: parking their backlog would idle its permits."""
+        if self._resting:
+            now, has_lines = monotonic(), self.has_lines
+            self._resting = {k: until for k, until in self._resting.items() if until > now and has_lines}
+        return self._resting.keys()
+
     def with_extra(self, quotas: Counter[str]) -> Counter[str]:
         """Where most jobs had to be parked, claim many more, to clear the lane in few commits."""
         if self._to_sort:
@@ -157,26 +171,52 @@ class Limits:
         for line in self._asked.keys() & quotas.keys():
             if got[line] < quotas[line]:
                 self._permits.found_empty(self._asked[line])
+                self._resting.pop(ready_lane_of(line), None)
         if len(self._latest) > 10_000:
             self._latest.clear()
         for job, *_ in requests:
             if is_line(job.lane):
+                self._took_waiter = monotonic()
                 self._latest[self._asked[job.lane]] = Position(-job.priority, job.serial, "")
+        passed: dict[str, Sequence[Limit] | None] = {job.id: None for job, *_ in requests}
+        places -= len(claimed) - len(requests)
+        crowd = self._park_crowd([r for r in requests if not is_line(r.job.lane)][max(1, places) :])
+        asking = [each for each in requests if each.job.id not in crowd] if crowd else requests
         with self._lock:
             self._permits.forget_seen(before=self._services.state.hinted)  # it may be of a pause
-            result = self._permits.visit(requests, places - (len(claimed) - len(requests)))
+            result = self._permits.visit(asking, places)
         self._waiters_go_first = not any(is_line(job.lane) for job, *_ in requests)
         if result.invited and requests:
             rank = min(-job.priority for job, *_ in requests)
             self._invited = [Position(rank, -1, lane) for lane in result.invited]
-        for lane, count in Counter(job.lane for job in result.parked).items():
+        self._full = {job.limits[0].gate for job in result.parked if len(job.limits) == 1}
+        for lane, count in Counter(job.lane for job in (*result.parked, *crowd.values())).items():
             if 2 * count >= got[lane] == quotas[lane]:
                 self._to_sort[lane] = min(4 * count, MOST_SORTED)
-        passed: dict[str, Sequence[Limit] | None] = {job.id: None for job, *_ in requests}
         others |= {
             each.job.id: list(each.others) for each in result.granted if each.job.id in others
         }
         return passed | {job.id: limits for job, limits, _ in result.granted}
+
+    def _park_crowd(self, extra: list[Request]) -> dict[str, Record]:
+        """Park the jobs whose one limit has just refused others, in a commit that cannot conflict.
+
+        In a visit, they would all be written again each time it loses the race for a gate.
+        """
+        crowd = [
+            (job, own[0])
+            for job, own, others in extra
+            if len(job.limits) == len(own) == 1 and own[0].gate in self._full and not others
+        ]
+        if len(crowd) < SMALLEST_CROWD:
+            return {}
+        began = monotonic()
+        self._connection.transact(partial(park_all, claimed=crowd))
+        until = monotonic() + REST * (monotonic() - began)
+        for job, limit in crowd:
+            if limit.fixed and self._permits.is_using(limit.gate):
+                self._resting[job.lane] = until
+        return {job.id: job for job, _ in crowd}
 
     def hand_out(
         self,
@@ -210,6 +250,10 @@ class Limits:
     @property
     def has_lines(self) -> bool:
         return self._permits.has_lines or bool(self._invited)
+
+    @property
+    def is_busy_with_lines(self) -> bool:
+        return monotonic() - self._took_waiter < BUSY_FOR
 
     def close(self) -> None:
         """Report what is left to report, unless the claimer is stuck in a visit."""
