@@ -90,7 +90,8 @@ def test_a_limit_can_be_changed_with_no_deploy(bench):
     job = bench.job(limits=[Concurrency("one")])
     bench.app.set_limit("one", 3)
     assert [(info.kind, info.override) for info in bench.app.limits()] == [(None, 3)]
-    bench.app.enqueue_many(map(job.bind, range(6)))
+    handles = bench.app.enqueue_many(map(job.bind, range(6)))
+    assert handles[1].info().state == "ready"
     assert bench.run() == [0, 1, 2]
     bench.app.set_limit("one", 0)
     assert bench.run() == []

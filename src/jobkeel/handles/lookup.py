@@ -10,7 +10,7 @@ from jobkeel.handles.info import BatchInfo, JobInfo
 from jobkeel.handles.known import KnownJobs
 from jobkeel.model import checks
 from jobkeel.model.records import Record, State
-from jobkeel.policy import groups, operations, turns
+from jobkeel.policy import gates, groups, operations, turns
 from jobkeel.policy.unit_of_work import UnitOfWork
 
 T = TypeVar("T")
@@ -29,9 +29,10 @@ def find_job(connection: Connection, registry: KnownJobs, job_id: str) -> JobInf
     for record in connection.whole(connection.read(lambda store: store.jobs([job_id]))):
         info = JobInfo(record, registry, connection.name)
         if record.turns and record.state is State.READY:
-            fronts = turns.Fronts(connection.unit_of_work(), [record])
+            fronts = turns.Fronts(unit := connection.unit_of_work(), [record])
             for limit in reversed(record.limits):
-                if fronts.ahead_of(record, limit.gate, partial(_in_queue, record.queue)):
+                is_behind = fronts.ahead_of(record, limit.gate, partial(_in_queue, record.queue))
+                if is_behind and gates.look(unit, limit).count <= 1:  # an operator may raise it
                     info.wait_at(limit)
         return info
     return None

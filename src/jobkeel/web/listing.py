@@ -18,7 +18,6 @@ from jobkeel.model.records import Record, State
 from jobkeel.stores.protocol import Store
 
 CURSOR = r"^([0-9]{1,18}(-[0-9]{1,18})*)?$"
-FEW_ALTERNATIVES = 4
 Alternatives = Callable[[Query], Iterable[Query]]
 
 
@@ -61,12 +60,6 @@ def page(
 
 
 def _any_of(query: Query, alternatives: list[Query], store: Store) -> list[Record]:
-    if len(alternatives) > FEW_ALTERNATIVES:
-        # With this many alternatives, one search of the newest jobs often fills the page.
-        newest = store.search(replace(query, limit=10 * query.limit))
-        found = [job for job in newest if any(each.matches(job) for each in alternatives)]
-        if len(found) >= query.limit:
-            return found[: query.limit]
     return [job for each in alternatives for job in store.search(each)]
 
 

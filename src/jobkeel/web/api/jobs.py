@@ -39,6 +39,7 @@ class NewJob(msgspec.Struct, forbid_unknown_fields=True):
     args: dict[str, msgspec.Raw] = {}
     delay: float | None = None
     tags: list[str] = []
+    fair_weight: float | None = None
     context: dict[str, msgspec.Raw] = {}
 
 
@@ -77,6 +78,9 @@ def _submit(request: Request, body: bytes, key: str | None) -> Response:
     if new.tags or new.context:
         call = call.with_options(tags=new.tags)
         compared += [sorted(set(new.tags)), given.get("context", {})]
+    if new.fair_weight is not None:
+        call = call.with_options(fair_weight=new.fair_weight)
+        compared.append(new.fair_weight)
     content = msgspec.json.encode(compared, order="sorted").decode()
     carrying = job.app.registry.carried.given(new.context)
     return _accepted(request, carrying.run(intake.Intake, request, call, key, content).submit())

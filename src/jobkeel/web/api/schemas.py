@@ -178,6 +178,7 @@ NEW_JOB = {
         "args": {"type": "object", "description": "By name"},
         "delay": {"type": ["number", "null"], "minimum": 0, "maximum": checks.LONGEST},
         "tags": {"type": "array", "items": {"type": "string"}},
+        "fair_weight": {"type": ["number", "null"], "minimum": 0.001, "maximum": 1000},
         "context": {"type": "object", "description": "Variables that the App carries, by name"},
     },
     "examples": [{"name": "noop", "args": {}}],

@@ -90,7 +90,9 @@ class Claimer:
         lifetime = min(worker.options.sleep, 1.0) if has_only_lines else LANES_LIFETIME
         is_outdated = now - self._read_lanes > (lifetime if state.has_more else 0.0)
         is_hinted = state.hinted >= self._read_lanes - SECOND_LOOK
-        if is_hinted and self.limits.is_busy_with_lines:  # it looks after each job, and hints abound
+        if (
+            is_hinted and self.limits.is_busy_with_lines
+        ):  # it looks after each job, and hints abound
             is_hinted = now - self._read_lanes > ROUTINE_LOOK
         if is_outdated or is_last_look or is_hinted:
             self._read_lanes = self._looked

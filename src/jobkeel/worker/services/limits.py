@@ -12,9 +12,9 @@ from jobkeel.model.changes import NO_LIMIT, Position
 from jobkeel.model.lanes import is_line, parameter_names, ready_lane_of
 from jobkeel.model.records import Ending, Limit, Record
 from jobkeel.policy import leases, operations
-from jobkeel.policy.lines import park_all
 from jobkeel.policy.fairness import Fairness, fair_of
 from jobkeel.policy.leases import WorkerRecord
+from jobkeel.policy.lines import park_all
 from jobkeel.policy.turns import Turn
 from jobkeel.policy.unit_of_work import cell_value
 from jobkeel.policy.visits import Request
@@ -139,7 +139,9 @@ class Limits:
         """Ready lanes that it leaves for now: parking their backlog would idle its permits."""
         if self._resting:
             now, has_lines = monotonic(), self.has_lines
-            self._resting = {k: until for k, until in self._resting.items() if until > now and has_lines}
+            self._resting = {
+                k: until for k, until in self._resting.items() if until > now and has_lines
+            }
         return self._resting.keys()
 
     def with_extra(self, quotas: Counter[str]) -> Counter[str]:
