@@ -27,7 +27,7 @@ def park(unit: UnitOfWork, gate: Gate, claimed: Record) -> None:
 
 
 def park_all(unit: UnitOfWork, claimed: Iterable[tuple[Record, Limit]]) -> None:
-    """Park jobs with no look at their gates. The recheck lets them on if there is room after all."""
+    """Park jobs with no look at their gates. A recheck lets them on if there is room."""
     for job, limit in claimed:
         park(unit, Gate(limit), job)
 
