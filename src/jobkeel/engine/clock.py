@@ -27,7 +27,8 @@ class StoreClock:
         asked = time.monotonic()
         moment = self._store.now()
         answered = time.monotonic()
-        # A slow answer says little, so the offset moves only as far as it must to fit it.
+        # The store read its clock at some time between `asked` and `answered`. Move the offset only
+        # as far as that range demands, so that a slow answer does not spoil a good estimate.
         self.offset = min(max(self.offset, moment - answered), moment - asked)
         self._read = (answered, time.time())
 
@@ -59,7 +60,10 @@ class VirtualClock:
 
 
 def deserves_second_try(began: float) -> bool:
-    """A connection that died while idle fails at once. A slow failure would only be repeated."""
+    """Whether a call failed quickly, as it does on a connection that died while idle.
+
+    A new connection cures that. After a slow failure, a second try would only double the wait.
+    """
     return time.monotonic() - began <= 1.0
 
 

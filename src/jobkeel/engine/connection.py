@@ -139,7 +139,7 @@ class Connection:
         except StoreError:
             raise
         except Exception:
-            self._confirm_reads(unit)  # a refusal must not rest on outdated reads either
+            self._confirm_reads(unit)  # if stale reads caused the error, decide again instead
             raise
         if changes := unit.changes():
             for each in early.split(changes, unit.now) if changes.new_cells else (changes,):
@@ -191,7 +191,7 @@ class Connection:
         except StoreUnavailable:
             if not deserves_second_try(began):
                 raise
-        # The first try may have lost only its reply.
+        # The first try may have been stored, with only its reply lost. So check for taken ids.
         was_fresh, submission.fresh = submission.fresh, False
         receipts = self.add_jobs(decide, submission, patience=1)
         for plan, receipt in zip(submission.plans, receipts, strict=True):

@@ -32,7 +32,11 @@ class WorkerServices(Protocol):
 
 
 class Extension:
-    """A subclass overrides what it needs."""
+    """A subclass overrides what it needs, and an instance goes in one of two lists.
+
+    `connection.extensions` take part in that connection's commits. `app.extensions` take part in
+    enqueues, steps and callers' transactions. A worker calls `serve` for both.
+    """
 
     cell_kinds: "tuple[CellKind, ...]" = ()
 
@@ -55,7 +59,7 @@ class Extension:
     def serve(self, worker: WorkerServices) -> None:
         """A worker is starting, and can run threads for it."""
 
-    # For one in `connection.extensions`
+    # Used only if it is in `connection.extensions`
 
     carries_hints = False  # it wakes workers itself, so the store need not
 
@@ -63,7 +67,11 @@ class Extension:
         """Add to a decision, or raise to refuse it. After a conflict it is called again."""
 
     def after_commit(self, unit: UnitOfWork) -> None:
-        """An exception here is only logged."""
+        """Hear of a commit that this process made. `policy/events.py` lists what happened in it.
+
+        It runs in the committing thread, so it must be quick. An exception is only logged, and a
+        crash just after the commit skips the call.
+        """
 
     def lag(self) -> float:
         """For how many seconds its oldest message has waited to be sent."""
@@ -72,7 +80,7 @@ class Extension:
     def close(self) -> None:
         """The store is about to close."""
 
-    # For one in `app.extensions`
+    # Used only if it is in `app.extensions`
 
     offload: Callable[[Callable[[], Any]], Awaitable[Any]] | None = None  # in place of `in_thread`
 
@@ -80,7 +88,7 @@ class Extension:
         return None
 
     def around_step(self, job: Record, step: str) -> AbstractContextManager[object] | None:
-        """For a step that runs and is saved. One that is saved already only returns."""
+        """Wrap a step's code and its save. Not called for a step that an earlier run saved."""
         return None
 
     def open_transactions(self) -> Iterable[Transaction]:

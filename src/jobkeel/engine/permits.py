@@ -75,7 +75,9 @@ class Permits:
         except Exception:
             self._in_doubt |= needed | {key: share.limit for key, share in known.items()}
             for share in known.values():
-                share.count, share.tokens = -1, []  # no gate has that count
+                # The commit may or may not have happened. No gate holds -1, so the next visit sees
+                # a mismatch, and takes the count from the store.
+                share.count, share.tokens = -1, []
             raise
         self._in_doubt.clear()
         self._remember(result)
@@ -86,7 +88,7 @@ class Permits:
             self._seen = {}
 
     def _from_memory(self, decide: Decide, limits: list[Limit]) -> Result | None:
-        """The result, if the gates as lately seen let the visit go by without a write."""
+        """Decide on the gates as they were last read. None if that is too old, or needs a write."""
         if time.monotonic() > self._seen_until or any(
             each.gate not in self._seen or each.kind == "breaker" or each.is_exclusive
             for each in limits
@@ -114,7 +116,7 @@ class Permits:
             del self._shares[key]
 
     def started(self, job: Record, moment: float) -> None:
-        """Turn the job's rate permits into starts. `moment` must not precede the real start."""
+        """Turn the job's rate permits into starts. Too early a `moment` lets a rate be exceeded."""
         held = self._granted.get((job.id, job.claim), {})
         for limit in [limit for limit in held if limit.kind == "rate"]:
             del held[limit]
@@ -131,7 +133,9 @@ class Permits:
             if limit.kind == "breaker" and (ending is Ending.SUCCEEDED or ending in _FAILURES):
                 share = self._shares.setdefault(limit.gate, Share(limit))
                 share.verdicts.append((ending in _FAILURES, has_permit))
-            if limit.cost is not None:  # it never started; reporting no cost gives the room back
+            # A job that still holds a cost never started. A start of cost 0 prompts the visit that
+            # gives its room back.
+            if limit.cost is not None:
                 share = self._shares.setdefault(limit.gate, Share(limit))
                 share.busy -= limit.cost
                 share.starts.append((self._connection.clock.now(), 0))

@@ -41,7 +41,7 @@ class Transaction(ABC):
         raise NotImplementedError
 
     def has_ended(self) -> bool:
-        """Without a hook, another thread asks this. It may miss an end, but never invents one."""
+        """Polled from another thread if there is no hook. True must mean that it has ended."""
         return False
 
 

@@ -13,7 +13,8 @@ from jobkeel.policy.unit_of_work import UnitOfWork
 
 ALERTS = "alerts:"
 Kind = Literal["wait", "failures", "no_worker"]
-TIME_TO_DELIVER = 60.0  # then another process calls the hook again
+# Seconds. If the hook has not returned by then, another process calls it again.
+TIME_TO_DELIVER = 60.0
 LONGEST_BACKOFF, GIVE_UP_AFTER = 300.0, 86400.0
 
 

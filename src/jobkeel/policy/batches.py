@@ -15,12 +15,13 @@ def advance(unit: UnitOfWork, key: str, batch: Batch) -> None:
         call_back(unit, key, batch, "catch")
     batch.is_wide |= batch.pending > groups.WIDE
     if batch.is_wide and batch.cancelled and not _was_cancelled(unit, key):
-        # Workers add members without writing the batch. Once the cancel is stored they see it, so
-        # only a later commit's search is sure to find them all.
+        # Running members add new ones without writing the batch's cell, and see the cancel only
+        # once it is stored. A search now could miss theirs, so use up this commit's allowance of
+        # moves, which leaves the search to a later commit.
         unit.moved[key] = CHUNK
         unit.hints = True  # members go on starting until a worker fires the batch's timer
     if batch.sweep is not None and (members := sweep(unit, key, batch, UNFINISHED)):
-        # A member that comes later finds the batch cancelled, so the search need not be current.
+        # The search may be stale: a member that joins later sees the cancel, and ends itself.
         for member in members:
             lifecycle.cancel(unit, member)
         groups.touch(unit, key)

@@ -14,14 +14,18 @@ _CUT_SHORT = ErrorRecord("Interrupted", "a job of its bulk call was cancelled")
 
 
 def call_size(own_size: int, lane: ReadyLane) -> int:
-    """`own_size` is as the worker's code says."""
+    """How many of the lane's jobs may share a call. `own_size` is the size in this code."""
     if lane.isolation in (SUSPECT, PRIME_SUSPECT):
         return 1
     return max(1, min(own_size, lane.call_size or own_size, 2 * CHUNK_BYTES // (lane.size or 1)))
 
 
 def calls(claimed: list[Record], size: int) -> list[list[Record]]:
-    """Divide one lane's jobs. A job from a producer that did not know it as bulk has no group."""
+    """Divide one lane's jobs into calls of up to `size`, each with one context and set of gates.
+
+    If a job's producer did not know it as a bulk job, it has no `bulk.group`, so its context is
+    compared directly.
+    """
     alike: defaultdict[object, list[Record]] = defaultdict(list)
     for job in claimed:
         gates = tuple(limit.gate for limit in job.limits)
@@ -32,7 +36,7 @@ def calls(claimed: list[Record], size: int) -> list[list[Record]]:
 
 
 def outcomes(outcome: Outcome, count: int) -> list[Outcome]:
-    """For each job of a call that had several, the first being the one that led it.
+    """One outcome for each of a call's `count` jobs, starting with the job that led the call.
 
     If the call fails as a whole, no job spends anything. Each comes back in a call of half the
     size, until the one that is at fault runs alone.

@@ -43,7 +43,7 @@ class CellKind(NamedTuple):
     prefix: str
     holds: object
     on_timer: Callable[[UnitOfWork, list[str]], None] | None = None  # takes all that are due
-    # False for cells about the processes around a store, which would mislead those around another.
+    # False for cells that a restore makes again, or that describe this store's own processes.
     in_backup: bool = True
     is_constant: bool = False
     is_slow: bool = False  # its timer may take long, or wait for a lock

@@ -77,7 +77,8 @@ def _stop(unit: UnitOfWork, key: str, chain: Chain, broken: Step) -> None:
 
 def _skip_some(unit: UnitOfWork, key: str, chain: Chain) -> None:
     for job in batches.sweep(unit, key, chain, (State.WAITING,)):
-        # A job that was added to the batch of a step that is over may be waiting for a limit.
+        # Skip only later steps. A job that was added to an earlier step's batch can be `waiting`
+        # too, for a limit, and must still run.
         if chain.holds_back(job.places[len(chain.places)].step):
             lifecycle.abandon(unit, unit.edit(job), key)
     if chain.sweep is None:

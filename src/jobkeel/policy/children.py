@@ -1,4 +1,4 @@
-"""Child jobs: starting them, what their endings mean to the parent, and the parent's to them."""
+"""Child jobs: starting them, waking their parent, and cancelling them if the parent fails."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -119,7 +119,10 @@ def _watch(unit: UnitOfWork, parents: list[Record]) -> None:
 
 
 def _last_unfinished(unit: UnitOfWork, parent: Record, awaited: Awaited) -> Record | None:
-    """The newest, as it tends to end last. If this misses one, the parent only wakes too soon."""
+    """The child to watch next: the newest unfinished one, as it tends to end last.
+
+    The search may be stale. If it misses a child, the parent wakes too soon and waits again.
+    """
     query = Query(label=parent_label(parent.id), states=UNFINISHED, limit=FIRST_PAGE)
     while True:
         page = unit.stale_page(query)
@@ -174,6 +177,9 @@ def _entry_key(parent: Parent) -> str:
 
 
 def _is_remembered(unit: UnitOfWork, child: Record) -> bool:
-    """A retry from an earlier step forgets the child, and the parent then starts a new one."""
+    """Whether the parent's journal still lists this child.
+
+    A retry from an earlier step deletes that entry, and the parent then starts a new child.
+    """
     entry = unit.stale_cell(_entry_key(child.parent), Entry) if child.parent else None
     return entry is not None and entry.child == child.id

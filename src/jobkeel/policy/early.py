@@ -22,7 +22,7 @@ class Written(Struct):
 
 
 def split(changes: Changes, now: float) -> Iterator[Changes]:
-    """The commits to make in place of this one. The last is the one that counts."""
+    """The commits to make in place of this one. Nothing takes effect until the last."""
     large = [c for c in changes.new_cells if c.version == CONSTANT and len(c.value) > LARGE]
     if sum(len(cell.value) for cell in large) <= CHUNK_BYTES:
         yield changes

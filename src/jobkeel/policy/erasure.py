@@ -100,7 +100,10 @@ def drop_callbacks(unit: UnitOfWork, key: str, is_erased: Callable[[Record], boo
 
 
 def blank_group(unit: UnitOfWork, key: str) -> None:
-    """For a group whose jobs are all erased, as its name, tags and callbacks are about them."""
+    """Clear the name, tags and callbacks of a group whose jobs are all erased.
+
+    They may hold the same personal data as the jobs did.
+    """
     unit.delete_cell(groups.CALLBACKS + key)
     if group := groups.touch(unit, key):
         group.options = replace(group.options, tags=())
@@ -164,7 +167,11 @@ def unlabel_rechecks(unit: UnitOfWork, keys: Iterable[str], erased: Set[str]) ->
 
 
 def unlabel_gates(unit: UnitOfWork, keys: list[str]) -> list[str]:
-    """A gate stays, as it counts recent starts. Return those that a worker may label again."""
+    """Clear the gates' labels, which may quote a job's values.
+
+    The gates themselves stay, as they count recent starts. Return those at which a worker holds
+    permits, since it may write the label again.
+    """
     unit.load_cells(keys)
     held = []
     for key in keys:

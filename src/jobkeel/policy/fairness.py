@@ -13,7 +13,9 @@ from jobkeel.model.changes import Position
 from jobkeel.model.lanes import is_line, parse_ready_lane, ready_lane_of
 from jobkeel.model.records import Fair
 
-TURN = 1_000_000  # the time of one job of weight 1. Times stand in for serials, so they are whole
+# How far one job of weight 1 advances its key's time. Times are whole numbers, because they take
+# the place of serials in a `Position`.
+TURN = 1_000_000
 MOST_KEYS = 200_000
 Among = float | None  # the rank at which keys compete; None for those that wait at limits
 
@@ -51,6 +53,7 @@ class Fairness:
         return found
 
     def charge(self, lane: str, rank: float, jobs: int) -> None:
+        """Note that this worker took `jobs` from the lane, which puts off its key's next turn."""
         if (fair := fair_of(lane)) is None:
             self._fair_goes_first = True
             return

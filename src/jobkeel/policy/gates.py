@@ -26,8 +26,10 @@ LONGEST_PAUSE = 300.0  # between looks at an invited job that nobody takes
 
 class Invitation(Struct, array_like=True, omit_defaults=True):
     lane: str
-    until: float  # room is kept for the job until then, and afterwards its line waits for it
-    parked: bool = False  # it waits at a wider limit
+    # Room is kept for the job until then. If nobody has taken it by then, no more are invited from
+    # its line, as no worker seems to serve that lane.
+    until: float
+    parked: bool = False  # the job was taken, but now waits in the line of a wider limit
     cost: int = 1
 
 
@@ -69,7 +71,11 @@ class Gate(Struct, omit_defaults=True):
             self.paused_until = None
 
     def room(self, now: float) -> int:
-        """How many more permits it can give. Below 0, even spare ones may not be used."""
+        """How many more permits it can give.
+
+        It is negative during a pause, or after the count was lowered. Workers must then not use
+        even the spare permits that they hold.
+        """
         if self.paused_until:
             return -1
         held = sum(self.shares.values())
@@ -83,7 +89,7 @@ class Gate(Struct, omit_defaults=True):
         return self.room(now) - sum(e.cost for e in self.invited.values() if e.until > now)
 
     def moving_lines(self, now: float) -> list[str]:
-        """The lanes whose waiters may be invited. The others wait for a job that already is."""
+        """The lanes whose waiters may be invited: all but those with an overdue invitation."""
         stuck = {each.lane for each in self.invited.values() if each.until <= now}
         return [lane for lane in self.lines if lane not in stuck]
 
@@ -125,7 +131,7 @@ class Gate(Struct, omit_defaults=True):
             self.shares.pop(worker, None)
 
     def count_start(self, moment: float, count: int = 1) -> None:
-        """`moment` must not precede the real start."""
+        """Count starts against the rate. If `moment` is too early, the rate can be exceeded."""
         width = self.limit.seconds / BUCKETS_PER_WINDOW
         self.occupy_until(math.ceil((moment + self.limit.seconds) / width) * width, count)
 
@@ -147,7 +153,11 @@ class Gate(Struct, omit_defaults=True):
 
 
 def look(unit: UnitOfWork, limit: Limit) -> Gate:
-    """Only a write gives permits, and a write is checked. Parking asks for a recheck instead."""
+    """Read the limit's gate, without having the commit check that it is unchanged.
+
+    A stale gate is harmless. Taking permits writes the cell, and every write is checked. A job that
+    is parked in error is let on by the recheck that parking asks for.
+    """
     gate = unit.stale_cell(limit.gate, Gate) or Gate(limit)
     gate.end_lapsed_pause(unit.now)
     return gate
@@ -159,7 +169,8 @@ def save(unit: UnitOfWork, gate: Gate, *, has_more: bool = False, always: bool =
     if always:
         gate.starts = [start for start in gate.starts if start[0] > now]
     moments = [now] if has_more else [gate.next_opening(now) or math.inf]
-    # An invited job may have gone another way. The looks grow rarer, as it may wait for days.
+    # Look at invitations again, as a job may be cancelled or moved without the gate hearing of it.
+    # The pauses between looks grow, since a job that no worker serves may wait for days.
     moments += [
         max(each.until, now) + min(max(now - each.until, 0.05), LONGEST_PAUSE)
         for each in gate.invited.values()
@@ -176,7 +187,7 @@ def save(unit: UnitOfWork, gate: Gate, *, has_more: bool = False, always: bool =
 
 
 def may_move_jobs(timer: Cell, now: float) -> bool:
-    """Whether a gate's or a recheck's timer is worth waiting for, for one who wants work."""
+    """Whether this timer of a gate or a recheck may make a job ready when it fires."""
     return timer.key.startswith(RECHECK) or cell_value(timer, Gate).is_about_to_open(now)
 
 

@@ -65,7 +65,8 @@ class Group(Struct, omit_defaults=True, kw_only=True):
     finished: float | None = None
     has_callbacks: bool = False
     coming: int = 0  # jobs that belong to it, and are still staged
-    reported: Step = field(default_factory=Step)  # how it last told the group around it it stands
+    # The `standing()` that it last reported to the group around it.
+    reported: Step = field(default_factory=Step)
     sweep: int | None = None  # while it goes through its jobs: those below this serial are left
 
     @property
@@ -83,7 +84,8 @@ class Chain(Group, kw_only=True):
     busy: Literal["starting", "stopping", "resuming"] | None = None  # it takes several commits
     has_groups: bool = False
     continues: str | None = None  # the job that started it by adding steps
-    advanced: bool = False  # it is past its first step, so `input` is its own to give
+    # It is past its first step, so its jobs get its own `input`, and not that of an outer chain.
+    advanced: bool = False
     input: Previous | None = None  # for the present step
     previous: Previous | None = None  # for the next one
     last: str | None = None  # the job or batch that came to its end last: the chain's result
@@ -169,7 +171,10 @@ def _counts_prefix(key: str) -> str:
 
 
 def catch_up(unit: UnitOfWork, key: str, batch: Batch) -> None:
-    """Add what workers have counted since. Counts that this misses have timers."""
+    """Add to the batch what workers have counted in their own cells since it last did so.
+
+    The read may be stale. Each of those cells has a timer, which brings in what this misses.
+    """
     prefix = _counts_prefix(key)
     [found] = unit.stale_scan([KeyRange(prefix)], MOST_WRITERS)
     for cell in {*found, *([prefix + unit.writer] if unit.writer else ())}:
@@ -194,7 +199,8 @@ def own_counts_key(unit: UnitOfWork, key: str) -> str:
 
 
 def _count_in_batch(unit: UnitOfWork, key: str, change: Counts) -> None:
-    # What an ending does in a cell of its own is right however the batch has changed.
+    # A stale batch is harmless: a count in the worker's own cell is right whatever the batch holds,
+    # and the other path writes the batch, which checks it.
     batch = unit.stale_cell(key, Batch)
     if batch is None:
         return
@@ -227,7 +233,7 @@ def settle_counts(unit: UnitOfWork, own: str) -> None:
         return
     batch = replace(stored, ended=dict(stored.ended), included=dict(stored.included))
     catch_up(unit, key, batch)
-    # Near the end, another worker may be writing the other last endings right now.
+    # Near the end, two workers may each miss the other's last endings. So the timer fires sooner.
     unit.save_cell(own, counts, unit.now + (0.2 if batch.pending < 5000 else 3.0))
     if not batch.has_open_parts:
         touch(unit, key)
@@ -324,7 +330,8 @@ def barrier(unit: UnitOfWork, places: tuple[Place, ...]) -> tuple[Place, Chain] 
     for place in places:
         chain = look(unit, place.group) if place.group.startswith(CHAIN) else None
         if isinstance(chain, Chain) and chain.holds_back(place.step):
-            # The chain's cell guards its lanes: a step that starts meanwhile would miss this.
+            # Write the chain's cell, so that a commit that starts this step meanwhile conflicts
+            # with ours. Otherwise it could miss this job, which would then wait for ever.
             touch(unit, place.group)
             return place, chain
     return None

@@ -46,7 +46,7 @@ def save(unit: UnitOfWork, running: Record, saved: Sequence[Entry]) -> list[Entr
         job = change(unit, job)
     has_spent = job.failures or job.crashes or job.lost_runs or job.releases
     if has_spent and any(each.error is None for each in saved):
-        job = unit.edit(job)  # its tries count from here
+        job = unit.edit(job)  # a step has succeeded, so the job gets all its tries back
         job.failures = job.releases = job.crashes = job.lost_runs = 0
         job.retrying_since = job.retry_until = job.error = None
     journal = entries.journal_id(job)
@@ -136,7 +136,8 @@ def find_step(reader: Reader, job: Record, step: str | int) -> int:
 
 def forget_from(unit: UnitOfWork, job: Record, number: int) -> bool:
     """Delete a chunk of the entries from this one on, latest first. Return whether all are gone."""
-    journal = entries.journal_id(unit.edit(job))  # the edit keeps a retry from coming between
+    # The edit makes this conflict with a retry of the job that comes at the same moment.
+    journal = entries.journal_id(unit.edit(job))
     [page] = unit.stale_scan([KeyRange(entries.timeline_prefix(journal))], CHUNK)
     later = [key for key in page if key >= entries.entry_key(journal, number)]
     children = [entry.child for key in later if (entry := unit.stale_cell(key, Entry))]

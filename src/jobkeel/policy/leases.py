@@ -12,7 +12,9 @@ from jobkeel.policy.unit_of_work import UnitOfWork
 
 WORKER = "worker:"
 WORKER_LOST = "WorkerLost"
+# Seconds from a rescue to the next search for that worker's jobs, which finds late claims.
 SECOND_LOOK = 10.0
+# Seconds between checks that a worker which holds permits is still alive.
 SHARES_LOOK = 30.0
 
 
@@ -26,7 +28,8 @@ class WorkerRecord(Struct, kw_only=True):
     polled: float = 0.0  # when it last looked for work, or had no room for more
     queues: list[str] = []  # empty for all
     names: list[str] = []  # the jobs that it knows
-    parameters: dict[str, list[str]] = {}  # of those that have a limit of 1
+    # Their arguments' names, for the jobs that have a concurrency limit of 1.
+    parameters: dict[str, list[str]] = {}
     processes: int = 0
     slots: int = 0
     unready: float = 0.0  # for how many seconds some kind of job has had no child to run it
@@ -42,7 +45,11 @@ class WorkerRecord(Struct, kw_only=True):
         return not self.queues or queue in self.queues
 
     def can_run(self, queue: str, name: str, parameters: frozenset[str]) -> bool:
-        """Fields inside arguments are not listed, so a job that names one counts as unknown."""
+        """Whether this worker could take such a job.
+
+        `parameters` may also name a field inside an argument. Workers do not list those, so the
+        answer is then False.
+        """
         known = self.parameters.get(name)
         is_known = name in self.names and (known is None or parameters.issubset(known))
         return is_known and self.serves(queue) and not (self.lost or self.stopping)
@@ -61,12 +68,17 @@ def end(unit: UnitOfWork, worker_id: str) -> None:
 
 
 def held_by(unit: UnitOfWork, worker_id: str) -> list[Record]:
-    # A claim that this misses is found by a second look.
+    # The search may miss a claim that is under way. `rescue` and `disown` both run again later, and
+    # find it then.
     return unit.stale_search(Query(states=(State.RUNNING,), worker=worker_id, limit=NO_LIMIT))
 
 
 def disown(unit: UnitOfWork, worker_id: str, known: set[tuple[str, int]]) -> None:
-    """Put back the worker's jobs whose (id, claim) it does not know, and so never started."""
+    """Put back the jobs that the store lists as this worker's, but that are not in `known`.
+
+    That happens when the reply to a claim is lost. The worker never started them, so they spend
+    nothing.
+    """
     for job in held_by(unit, worker_id):
         if (job.id, job.claim) not in known:
             runs.conclude(unit, job, Outcome(Ending.RETURNED), Retry())
@@ -96,7 +108,10 @@ def rescue(unit: UnitOfWork, worker_id: str, by: float | None = None) -> list[Re
 
 
 def on_shares_timers(unit: UnitOfWork, keys: list[str]) -> None:
-    """Free the permits of workers that took them after their rescue, or that a backup brought."""
+    """Free the permits of workers that are gone, where no rescue will do it.
+
+    A worker may have taken them after it was rescued, or they may have come with a restored backup.
+    """
     workers = {key: key.removeprefix(shares.SHARES) for key in keys}
     unit.load_cells(WORKER + worker_id for worker_id in workers.values())
     for key, worker_id in workers.items():
@@ -109,15 +124,27 @@ def on_shares_timers(unit: UnitOfWork, keys: list[str]) -> None:
 
 
 def _loss(job: Record, held: int, worker_id: str) -> Outcome:
+    """The outcome for one job of a dead worker, which held `held` jobs in all.
+
+    CRASHED blames the job for the death, and counts toward CRASH_BUDGET. LOST blames nobody. A
+    job's first loss is never blamed on it, as most are deploys and dead hosts. A later one is, if
+    the worker held no other job.
+    """
     error = ErrorRecord(WORKER_LOST, f"worker {worker_id} stopped renewing its lease")
-    # A worker runs one prime suspect at a time. It takes the blame, but in company never fatally.
+    # A job that has been lost ALONE_IN_WORKER times is a prime suspect. A worker holds only one of
+    # those at a time, so it is the likely cause even if other jobs ran beside it. But a guess must
+    # not fail a job, so this never gives it its last crash: see `needs_whole_worker`.
     is_likely = job.lost_runs >= ALONE_IN_WORKER and job.crashes < CRASH_BUDGET - 1
     is_culprit = is_likely or (job.lost_runs > 0 and held == 1)
     return Outcome(Ending.CRASHED if is_culprit else Ending.LOST, error=error, lost_runs=1)
 
 
 def needs_whole_worker(prime_suspect: Record) -> bool:
-    """Whether one more lost worker would fail the job, so that there must be no doubt of it."""
+    """Whether the job must run with no other job in its worker.
+
+    That is so if its last run ended with a dead worker, and one more crash would fail it. If the
+    worker then dies, no other job can have been the cause.
+    """
     error = prime_suspect.attempts[-1].error if prime_suspect.attempts else None
     is_last_chance = prime_suspect.crashes >= CRASH_BUDGET - 1
     return is_last_chance and error is not None and error.type == WORKER_LOST

@@ -11,7 +11,8 @@ from jobkeel.model.records import ErrorRecord, Place, Record, State
 from jobkeel.policy import gates, groups, keys, turns
 from jobkeel.policy.unit_of_work import UnitOfWork
 
-FIRST = 0.5  # as an arrival: that of a job that had passed its gates in format 1
+# The `arrived` of a job that had passed its gates in format 1. It sorts before any real time.
+FIRST = 0.5
 NO_ARGUMENTS = Raw(b"{}")
 _FAILED = State.FAILED  # before Python 3.12, looking up a member is slow
 
@@ -69,7 +70,10 @@ def schedule(unit: UnitOfWork, job: Record) -> None:
 
 
 def make_ready(unit: UnitOfWork, job: Record) -> None:
-    """Its limits are checked once a worker has claimed it. Here it only takes its turn."""
+    """Put the job in its ready lane, and note its order of arrival if it has limits.
+
+    The limits themselves are checked later, once a worker has claimed it.
+    """
     if job.limits:
         job.arrived = job.arrived or (FIRST if job.permits else unit.arrivals.next(unit.now))
         turns.take(unit, job)
@@ -79,7 +83,10 @@ def make_ready(unit: UnitOfWork, job: Record) -> None:
 
 
 def leave_limits(unit: UnitOfWork, job: Record) -> None:
-    """Give up the job's turn. A worker gives back its permits, if it ran."""
+    """Give up the job's place in the order at its limits.
+
+    This frees no permits. The worker that ran the job holds them, and frees them itself.
+    """
     job.permits = ()
     if not job.arrived:
         return
@@ -119,7 +126,7 @@ def skip_duplicate(unit: UnitOfWork, job: Record, holder: str) -> None:
 
 
 def take_key_and_admit(unit: UnitOfWork, job: Record) -> None:
-    """Admit a job that stays on record even if it is a duplicate."""
+    """Admit the job. If it is a duplicate, store it as skipped rather than dropping it."""
     if held := keys.holder(unit, job):
         skip_duplicate(unit, job, held.job)
     else:
@@ -163,7 +170,7 @@ def cancel(unit: UnitOfWork, stored: Record) -> None:
 
 
 def reopen(unit: UnitOfWork, stored: Record) -> Record:
-    """Make a finished job unfinished again, with whole budgets and its history."""
+    """Make a finished job unfinished again. Its tries start afresh, and its history stays."""
     job = unit.edit(stored)
     groups.count(unit, job, pending=+1, ended=-1)
     job.state, job.failure_group = State.WAITING, ""

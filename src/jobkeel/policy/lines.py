@@ -16,7 +16,8 @@ PROMISE = 1.0  # how long room is kept for an invited job
 MOST_INVITED = 100
 MOST_FAIR_LINES = 32
 MOST_IN_VIEW = 128
-PASSED_OVER = 50  # waiters, for each conflict
+# After each conflict, a decision passes over this many more of a line's first waiters.
+PASSED_OVER = 50
 
 
 def park(unit: UnitOfWork, gate: Gate, claimed: Record) -> None:
@@ -39,7 +40,7 @@ def unclaim(unit: UnitOfWork, claimed: Record) -> Record:
 
 
 def invite(unit: UnitOfWork, at: Iterable[Gate]) -> set[str]:
-    """Fill the gates' room from their lines. Return the keys of those that could go on at once.
+    """Fill the gates' room from their lines. Return the keys of those with more to do at once.
 
     The caller saves the gates. A waiter that this misses has asked for a recheck.
     """
@@ -53,7 +54,8 @@ def invite(unit: UnitOfWork, at: Iterable[Gate]) -> set[str]:
             by_depth[min(room, max(1, CHUNK // len(waited_at)))].append(gate)
     unfinished = set()
     for depth, alike in by_depth.items():
-        # Workers that hold permits may take a line's front faster than this can commit.
+        # Workers that hold permits may claim a line's first jobs faster than this can commit. So
+        # after a conflict, invite jobs from further back.
         skip = PASSED_OVER * unit.conflicts * any(gate.shares for gate in alike)
         wanted = [line_of(gate.key, lane) for gate in alike for lane in _lines_to_read(gate, now)]
         fronts = unit.stale_fronts(depth + skip + 1, wanted)
@@ -68,7 +70,10 @@ def _call_size(lane: str) -> int:
 
 
 def in_view(lanes: list[str], now: float) -> list[str]:
-    """Of very many fair lines, a visit weighs only a stretch, which moves with the time."""
+    """The lanes that one visit considers, so that its cost is bounded.
+
+    Of very many fair lanes it takes only some. Which ones changes with the time, so all get seen.
+    """
     if len(lanes) <= MOST_IN_VIEW:
         return lanes
     fair: list[str] = []
@@ -126,7 +131,7 @@ def _invite_at(
         if gate.lines[lane] and not gate.is_closed_breaker:
             count, cost = fitting(gate, call, room) if places else (0, 0)
             if not count:
-                places = 0  # or cheap jobs would keep a costly one waiting for ever
+                places = 0  # invite no later job, or cheap ones would starve a costly one
                 continue
             room, places, call = room - cost, places - 1, call[:count]
             gate.invited[call[0].id] = Invitation(lane, unit.now + PROMISE, cost=cost)
@@ -169,11 +174,13 @@ def on_rechecks(unit: UnitOfWork, keys: list[str]) -> None:
         for limit, lanes in asked
         for lane in lanes - at[limit.gate].lines.keys()
     }
-    for line, jobs in unit.stale_fronts(1, list(unlisted)).items():  # later ones ask again
+    # This read may be stale: a job that parks after it asks for a recheck of its own.
+    for line, jobs in unit.stale_fronts(1, list(unlisted)).items():
         if jobs:
             gate, lane = unlisted[line]
             gate.lines[lane] = True
-    # A wide gate in use is written often enough without this, which would only lose races.
+    # Leave out a gate with a count above 1 at which workers hold permits. They write it often, so a
+    # write from here would mostly conflict. Its own timer drops those invitations.
     _forget_answered(unit, [g for g in at.values() if g.count == 1 or not g.shares])
     unfinished = invite(unit, at.values())
     for key, gate in at.items():

@@ -133,7 +133,8 @@ def delete(unit: UnitOfWork, stored: Record) -> None:
         raise WrongState(f"Job {stored.id} is running. Cancel it first.")
     if stored.state not in FINISHED:
         lifecycle.cancel(unit, stored)
-    elif stored.abandoned_by is not None:  # its chain must not resume past the gap
+    # A stopped chain skipped it. Count it as cancelled, so that a retry cannot resume past it.
+    elif stored.abandoned_by is not None:
         lifecycle.cancel(unit, lifecycle.reopen(unit, stored))
     unit.delete(stored)
 

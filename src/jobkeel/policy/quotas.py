@@ -9,7 +9,7 @@ from jobkeel.policy.unit_of_work import UnitOfWork
 
 
 def _gates(unit: UnitOfWork, limits: Sequence[Limit]) -> list[Gate]:
-    """A gate that no job has reached yet has a count of 0, until a worker gives it the code's."""
+    """The limits' gates. One that no job has reached yet has a count of 0 until a worker visits."""
     unit.load_cells(limit.gate for limit in limits)
     unit.hints = True
     return [gates.look(unit, limit) for limit in limits]

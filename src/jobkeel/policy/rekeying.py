@@ -10,7 +10,11 @@ MOST_OTHERS = 8  # limits of other versions of the code
 
 
 def rekey(unit: UnitOfWork, stored: Record, limits: Sequence[Limit], sources: set[str]) -> None:
-    """It keeps the keys that other code made, or two versions would rewrite it in turn."""
+    """Give the job this code's limits, and make it ready in the lane that goes with them.
+
+    It also keeps the limits that other versions of the code gave it. Otherwise, during a deploy,
+    old and new workers would keep undoing each other's change.
+    """
     job = unit.edit(stored)
     others = [limit for limit in job.limits if limit.source and limit.source not in sources]
     known = set(filter(None, job.sources.split("+")))

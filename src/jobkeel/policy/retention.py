@@ -14,7 +14,8 @@ def prune(unit: UnitOfWork, expired: list[Record]) -> None:
     unit.load_cells(job.places[0].group for job in expired if job.places)
     for stored in expired:
         if is_needed(unit, stored):
-            # Each reprieve is as long as all before it, so a long workflow costs few rewrites.
+            # Each extension doubles the time since it finished, so a long workflow costs few
+            # writes.
             age = unit.now - (stored.finished or unit.now)
             unit.edit(stored).expires = unit.now + max(age, SHORTEST_REPRIEVE)
         else:
@@ -43,9 +44,11 @@ def _is_open(unit: UnitOfWork, key: str) -> bool:
 
 
 def _can_go_on(unit: UnitOfWork, label: str) -> bool:
-    # A job comes into these states only from another of them, or with a write to its group.
+    # The search may be stale. A job enters these states only from another of them, or in a commit
+    # that writes its group's cell, which the caller has read and the commit checks.
     for job in unit.stale_search(Query(label=label, states=UNFINISHED + BROKEN, limit=1)):
-        # Cancelled jobs must not keep each other for ever.
+        # A cancelled job counts only until its own `keep` is over. Otherwise two of them would keep
+        # each other from being pruned for ever.
         if job.state is not State.CANCELLED or (job.finished or 0) + job.keep > unit.now:
             return True
         open_or_failed = Query(label=label, states=(*UNFINISHED, State.FAILED), limit=1)
@@ -78,7 +81,7 @@ def _on_group_timer(unit: UnitOfWork, key: str) -> None:
 def _kept_until(unit: UnitOfWork, key: str, group: groups.Group) -> float | None:
     later = unit.now + DEFAULT_KEEP
     if group.places:
-        # It stays as long as the outermost group, which alone searches for all the nested ones.
+        # A nested group stays as long as the outermost one, whose search covers its jobs too.
         outermost = group.places[0].group
         if (due := unit.stale_due(outermost)) is not None and due <= unit.now:
             _on_group_timer(unit, outermost)

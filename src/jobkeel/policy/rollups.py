@@ -50,7 +50,7 @@ FINEST = PERIODS["5m"]
 class Histogram(Struct, array_like=True):
     counts: dict[int, int] = {}  # by index in BOUNDS
     sum: float = 0.0
-    # The extremes. In the histograms of release 0.1 they are unknown, and so are these defaults.
+    # The extremes. Release 0.1 did not store them, so the defaults are the widest possible.
     least: float = 0.0
     most: float = BOUNDS[-1]
 

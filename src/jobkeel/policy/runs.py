@@ -60,7 +60,8 @@ def record_progress(
 def conclude(unit: UnitOfWork, claimed: Record, outcome: Outcome, retry: Retry) -> None:
     """Turn a run's outcome into the job's next state."""
     job = unit.edit(claimed)
-    if job.cancelling and outcome.additions:  # they would carry on what was cancelled
+    # Steps or members that it added would continue the work that was cancelled, so drop them.
+    if job.cancelling and outcome.additions:
         outcome = replace(outcome, ending=Ending.CANCELLED)
     ending = outcome.ending
     if ending is not _RETURNED:

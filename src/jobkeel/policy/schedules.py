@@ -176,7 +176,8 @@ def fire(
 def on_cursor_timers(unit: UnitOfWork, keys: list[str]) -> None:
     """Forget schedules that no worker has any more.
 
-    A timer that is late shows that no worker was running, so those that start get time to fire.
+    A late timer means that no worker was running, so the schedule may still be in use. Its cursor
+    is then kept a little longer, to give the workers that have just started time to fire it.
     """
     for key in keys:
         is_late = (unit.stale_due(key) or unit.now) < unit.now - ON_TIME

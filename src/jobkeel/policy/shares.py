@@ -13,7 +13,7 @@ from jobkeel.policy.unit_of_work import UnitOfWork
 
 SHARES = "shares:"  # for each worker, the gates at which it holds any
 LINGER = 0.4  # how long spare permits are kept while no job waits for them
-HANDOVER = 0.05  # and while jobs do, if this worker may be about to claim one of them
+HANDOVER = 0.05  # how long they are kept while jobs wait that this worker could claim
 AT_ONCE = 0.02  # a start within this time does not count as a wait
 LATEST_START = 0.5  # a job that has its permits starts within this time, or not at all
 
@@ -23,15 +23,15 @@ class Share(Struct):
 
     limit: Limit
     count: int = 0
-    busy: int = 0  # with jobs: until they end or, for a rate, until they start
+    busy: int = 0  # permits in use: until the job ends or, for a rate, until it starts
     tokens: list[float] = []  # a rate's spare permits, by the moment from which each is good
-    starts: list[tuple[float, int]] = []  # when a rate's were spent and how many, until reported
+    starts: list[tuple[float, int]] = []  # a rate's unreported starts: (when, how many)
     verdicts: list[tuple[bool, bool]] = []  # for a breaker: whether a run failed, and was the trial
     peak: int = 0  # the most that were in use at once since `reviewed`
     reviewed: float = 0.0
-    has_run_out: bool = False  # of a rate's permits, while jobs wait for more
-    lane: str = ""  # of the latest job to get one
-    freed: float = 0.0  # when a job last gave one back
+    has_run_out: bool = False  # it has spent a rate's permits, and jobs wait for more
+    lane: str = ""  # the ready lane of the latest job that got a permit
+    freed: float = 0.0  # when a job last freed a permit
     # As of the latest visit
     lines: tuple[str, ...] = ()  # the ready lanes whose waiters it may claim
     room: int = 0
@@ -73,9 +73,9 @@ class Share(Struct):
 def borrow(gate: Gate, now: float, wanted: list[float], horizon: float) -> list[float]:
     """Take a rate's permits for jobs that could start at these moments, and say when each is good.
 
-    Free ones come first, but only for jobs that can start at once, as others could use the rest
-    sooner. Of those that are yet to come free, it takes the nearest to each moment, so that a
-    worker with few slots leaves the ones between to others.
+    Permits that are free now go only to jobs that can start at once: held for a later job, they
+    would sit idle while another worker could use them. For each later moment it takes the permit
+    that comes free nearest to it, so a worker with few slots leaves those in between to others.
     """
     room = gate.room(now)
     at_once = bisect_right(wanted, now + AT_ONCE) if horizon else len(wanted)

@@ -81,7 +81,8 @@ def on_notices(unit: UnitOfWork, keys: list[str]) -> None:
 def receive(unit: UnitOfWork, running: Record, waiting: Entry) -> Entry | None:
     """Take the next signal that came in time, and return `waiting` with its value."""
     queue = KeyRange(entries.signals_prefix(entries.journal_id(running), waiting.name))
-    # One that this misses has changed the job's token, or counts as sent later.
+    # The scan may be stale. A signal that it misses either changed the job's token, so that the
+    # commit conflicts, or is from a caller's transaction and counts as sent later.
     for key in unit.stale_scan([queue], 1 + len(unit.changed_cells))[0]:
         if (sent := unit.stale_cell(key, Entry)) is None:
             continue  # another task of the job has taken it in this commit

@@ -31,7 +31,10 @@ def _size(plan: Plan) -> int:
 
 
 def put_off(unit: UnitOfWork, plan: Plan, places: tuple[Place, ...]) -> bool:
-    """Leave a plan for a later commit, and return True, unless it is a group too large for one."""
+    """Leave a plan for a later commit, and return True.
+
+    Return False in a caller's transaction, and for a group that is too large for one piece.
+    """
     if unit.joined or (size := _size(plan)) > PIECE_SIZE:
         return False
     unit.put_off.append((json.encode((plan, places)), size))

@@ -94,7 +94,11 @@ def deletion_key(name: str) -> str:
 
 
 def apply(unit: UnitOfWork, change: ScheduleChange, *, is_late: bool = False) -> None:
-    """One that is not late is happening now, so it wins whatever the callers' clocks say."""
+    """Save or delete a schedule.
+
+    `is_late` marks a change that waited in a cell, which is dropped if a newer one came first. Any
+    other change is happening now, so it wins whatever the callers' clocks say.
+    """
     key, deletion = key_of(change.name), deletion_key(change.name)
     unit.load_cells([key, deletion])
     old, deleted = unit.cell(key, Stored), unit.cell(deletion, float)

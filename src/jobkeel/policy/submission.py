@@ -185,7 +185,8 @@ def add_to_batch(unit: UnitOfWork, key: str, added: Submission) -> list[Receipt]
 
 
 def add_members(unit: UnitOfWork, key: str, plans: list[Plan], *, numbered: bool = True) -> None:
-    # Unnumbered members leave the batch's cell alone, so that busy members can add them.
+    # Numbering writes the batch's cell. Members that a running member adds get no number, so that
+    # many can be added at once without conflicts.
     if not isinstance(batch := (groups.touch if numbered else groups.look)(unit, key), Batch):
         raise BatchNotFound(f"There is no batch {key.removeprefix(groups.BATCH)!r}.")
     for plan in plans:

@@ -41,7 +41,7 @@ def take(unit: UnitOfWork, job: Record) -> None:
     group = digest(job.queue, job.name, job.parameters)[:8]
     if job.turns:
         order = _split(job.turns[0])[1]
-    else:  # time runs backward, as a scan gives the highest key first
+    else:  # count down, so that the earliest has the highest key, which a scan gives first
         microsecond = _LAST_MICROSECOND - round(job.arrived * 1e6)
         order = f"{microsecond:017}{_LAST_SERIAL - job.serial:013}{digest(job.id)[:12]}"
     gates = sorted({limit.gate for limit in job.limits if limit.in_turn})
@@ -54,7 +54,10 @@ def take(unit: UnitOfWork, job: Record) -> None:
 
 
 def restore(unit: UnitOfWork, job: Record) -> None:
-    """A backup has no turns: one whose job did not come back would hold up its gate for ever."""
+    """Make a restored job's turns again.
+
+    A backup leaves them out, since a turn whose job was not restored would block its gate for ever.
+    """
     for key in job.turns:
         unit.add_constant(key, Turn(job.id, job.queue, job.name, job.parameters))
 
@@ -76,7 +79,8 @@ class Fronts:
         self._unit = unit
         self._firsts: dict[str, dict[str, str]] = {}  # by gate, then by group
         groups = {_split(key)[0] for job in jobs for key in job.turns}
-        # Asking for what lies below each known group too makes one round trip the usual case.
+        # Also ask for the first turn after each group that we know. Usually there is none, and one
+        # round trip is then enough.
         ranges = [KeyRange(_gate_prefix(group), end) for group in groups for end in (None, group)]
         asked: set[KeyRange] = set()
         while ranges := [each for each in dict.fromkeys(ranges) if each not in asked]:

@@ -83,8 +83,9 @@ class UnitOfWork:
         self.unsettled: dict[str, int] = {}  # cells whose changes may move jobs, with their depth
         self.relatives: list[str] = []  # parents and children that it has ended or reopened
         self.watching: list[str] = []  # jobs that it has suspended until their children end
-        self.moved: dict[str, int] = {}  # by gate or group: each may move one chunk of jobs
-        self.open_workflows: dict[str, bool] = {}  # answers that cost a search
+        self.moved: dict[str, int] = {}  # jobs moved so far, by group: each may move one CHUNK
+        # Remembers `retention.is_needed` by workflow, as each answer costs a search.
+        self.open_workflows: dict[str, bool] = {}
         self.recheck: str | None = None  # the cell that lists the gates to look at again
         self.put_off: list[tuple[bytes, int]] = []  # plans to stage, each with its number of jobs
         self.staged: str | None = None  # the cell that lists their pieces
@@ -233,7 +234,7 @@ class UnitOfWork:
         return self._stored_cells | {k: v and new_cell(k, v, None) for k, v in saved.items()}
 
     def assume_cells(self, cells: Mapping[str, Cell | None]) -> None:
-        """Take these for what the store has, in a decision that will not be committed."""
+        """Use these cells in place of reading the store. Such a decision must not be committed."""
         self._stored_cells.update(cells)
 
     def expect_new_cell(self, key: str) -> None:
@@ -369,7 +370,7 @@ class UnitOfWork:
         return changes
 
     def _detach_parts(self, changes: Changes) -> None:
-        """The working copies keep their values, for those who observe the commit."""
+        """Move large values into cells. The working copies keep theirs, for `after_commit`."""
         has_parts = parts.may_have_parts
         if changes.added and any(map(has_parts, changes.added)):
             changes.added = [self._detach(job) if has_parts(job) else job for job in changes.added]

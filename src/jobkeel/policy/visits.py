@@ -30,7 +30,7 @@ class Visitor(Protocol):
 
     @property
     def lease(self) -> float | None:
-        """None if its permits must outlast any silence."""
+        """Its lease's length. None if it has no lease, so that its permits never lapse."""
 
     @property
     def slots(self) -> int: ...
@@ -87,7 +87,8 @@ class _Stop:
         for failed, is_trial in share.verdicts:
             self.is_changed |= gate.count_verdict(unit.now, failed=failed, is_trial=is_trial)
         share.verdicts = []
-        # The store knows best: a rescue may have taken the share, or a commit lost its reply.
+        # If the gate and this worker disagree on the share, the gate is right: a rescue may have
+        # taken the share back, or a commit may have lost its reply.
         if (stored := gate.shares.get(worker, 0)) != share.count and limit.kind == "rate":
             gate.count_start(unit.now + LATEST_START, stored)
             share.tokens, share.starts, stored = [], [], share.busy
@@ -229,7 +230,9 @@ class _Visit:
             gate.hold(self._visitor.id, share.count)
             return
         is_rate, invitation = gate.limit.kind == "rate", gate.invited.get(job.id)
-        # A rate's room is lost while it is promised. A wide limit's can wait for the gate's timer.
+        # Remove the invitation now only where keeping it costs something. At a rate, room that
+        # stays promised goes unused. At a wide limit the gate's timer can remove it, which saves a
+        # write.
         takes_room = invitation is not None and is_rate and gate.room(now) > 0
         takes_room |= not gate.is_closed_breaker and share.spare(now) <= 0
         if invitation and (takes_room or is_rate or gate.count == 1 or invitation.parked):
@@ -251,7 +254,9 @@ class _Visit:
         lane, gate = ready_lane_of(job.lane), refusing.gate
         for position, stop in enumerate(stops):
             if position < stops.index(refusing) and stop.gate.lines.get(lane):
-                # Those behind it at a narrower limit stay there, or they would all come and go.
+                # It passed this narrower limit, and now waits at a wider one. Keep the jobs behind
+                # it in line here, or each would be invited only to be parked at the wider limit
+                # too.
                 stop.gate.invited[job.id] = Invitation(lane, self._now, parked=True)
                 stop.is_changed = True
             elif stop.gate.invited.pop(job.id, None):
@@ -262,7 +267,8 @@ class _Visit:
         ahead = self._ahead_of(job, gate) if gate.is_exclusive else None
         is_elsewhere = ahead is not None and ahead.job not in self._unit.after
         if ahead and is_elsewhere and gate.room(self._now) + refusing.share.spare(self._now) > 0:
-            # The room is for that job. Without this, the gate would invite this one again at once.
+            # Keep the free room for the job whose turn comes first. Otherwise the gate would at
+            # once invite the job that was just parked.
             is_alike = (ahead.queue, ahead.name) == (job.queue, job.name)
             if ahead.job not in gate.invited or not is_alike:
                 until = self._now + lines.PROMISE
@@ -315,7 +321,7 @@ class _Visit:
         own_lines = self._own_lines(gate)
         has_run_out, share.has_run_out = share.has_run_out, False
         if stop.granted_lane is not None and self._keeps_spare and not stop.is_changed:
-            # The job should not wait for a write, so that is left to a visit of its own.
+            # Do not make the granted job wait for a write. A later visit renews the permits.
             share.has_run_out = has_run_out or (bool(own_lines) and not share.tokens)
             return
         may_keep = self._keeps_spare and not gate.paused_until
@@ -331,12 +337,14 @@ class _Visit:
         wanted: list[float] = []
         lane, spent = own_lines[0] if own_lines else share.lane, len(share.starts) + share.busy
         if may_keep and not is_idle and lane and gate.limit.cost is None:
-            # It plans for less than it could do, as a permit that waits for a slot is partly lost.
+            # Borrow for half the worker's speed, as a permit is wasted while it waits for a slot.
             speed = 0.5 * self._visitor.jobs_per_second(lane)
             count = min(int(speed * share.horizon) + 1, MOST_BORROWED)
             count = count if own_lines else min(count, 2 * (spent - 1), gate.room(now) // 4)
             wanted = [now + number / speed for number in range(count)]
         promised = gate.room(now) - gate.unpromised_room(now)
+        # Hold the room that is promised to invited jobs under no worker's name, so that `borrow`
+        # leaves it alone.
         gate.hold("", promised)
         share.tokens = shares.borrow(gate, now, wanted, share.horizon if own_lines else 0.0)
         gate.hold("", 0)

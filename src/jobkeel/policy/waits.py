@@ -9,13 +9,18 @@ from jobkeel.policy.unit_of_work import UnitOfWork
 
 
 def suspend(unit: UnitOfWork, job: Record, wait: Wait) -> None:
-    """What came during the run wakes it at once. What comes after this look changes its token."""
+    """Make the job wait, or wake it at once if what it waits for came during the run.
+
+    A signal or a child's failure that comes after this look changes the job's token, so the commit
+    conflicts and looks again.
+    """
     journal = journals.of(job)
     lifecycle.leave_limits(unit, job)
     journals.change(unit, job, wait=wait, child_broke=False)
     job.retrying_since = job.retry_until = None  # `retry_for` does not count a wait
     queues = [KeyRange(entries.signals_prefix(journal.id, name)) for name in wait.signals]
-    # Not `unreceived`: a signal from a transaction can be received before it is counted.
+    # Look at the queues rather than at `unreceived`. That count can be too low, as a signal from a
+    # transaction may be received before it is counted.
     has_signal = journal.last_signal != 0 and any(unit.stale_scan(queues, 1))
     is_over = wait.until is not None and wait.until <= unit.now
     if has_signal or is_over or (wait.children and journal.child_broke):

@@ -12,13 +12,17 @@ from jobkeel.runtime.steps.run import inside_step
 
 
 def arguments(job: AnyJob, context: Context) -> dict[str, Any]:
-    inside_step.set(True)  # its jobs may meet again in other calls, so nothing can be saved
+    # Steps cannot be saved here, as a retry may put these jobs in different calls.
+    inside_step.set(True)
     [name], records = job.signature.parameters, (context.record, *context.others)
     return {name: [job.signature.decode(unseal(r.args, r.encrypted))[name] for r in records]}
 
 
 def outcome(job: AnyJob, context: Context, values: object) -> Outcome:
-    """The first job's, which holds the others'. An exception among the results is that item's."""
+    """The outcome of the call's first job, with those of the other jobs in its `others`.
+
+    An exception among the returned values fails only the job at that position.
+    """
     records = (context.record, *context.others)
     values = [None] * len(records) if values is None else values
     if not isinstance(values, list | tuple) or len(values) != len(records):

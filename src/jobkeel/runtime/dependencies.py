@@ -176,7 +176,9 @@ class Dependencies:
             self._waiters[task] -= 1
             if not self._waiters[task]:
                 del self._waiters[task]
-                if task.cancel():  # no timeout would end it, and the next job would wait for it
+                # Its last waiter has left. Cancel it, as no timeout covers it, and if it hangs,
+                # every later job would wait for it.
+                if task.cancel():
                     del tasks[key]
 
     def _is_async(self, provider: Provider) -> bool:

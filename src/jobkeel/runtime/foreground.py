@@ -65,7 +65,7 @@ def run(
 def _missing_limits(
     app: Host, connection: Connection, job: AnyJob, stored: Record
 ) -> tuple[Limit, ...] | None:
-    """The job's limits, if its producer lacked any of them."""
+    """The job's limits under this code, or None if its record has them all already."""
     if set(stored.sources.split("+")).issuperset(job.limit_sources):
         return None
     whole = next(connection.whole([stored]))

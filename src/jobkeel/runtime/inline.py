@@ -72,7 +72,9 @@ def drain(app: Host, connection: Connection, until: float = math.inf) -> list[Re
             for claimed in worker.claim(lane):
                 ran += _run(app, connection, worker, claimed)
         elif _skip_ahead(connection, until):
-            connection.transact(timers.admit_due)  # late, so a released job runs after the rest
+            # Due jobs are admitted only once nothing is ready, so a released job runs after the
+            # rest.
+            connection.transact(timers.admit_due)
         else:
             return ran
 

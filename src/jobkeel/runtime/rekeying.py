@@ -58,7 +58,10 @@ def _apply(
 def make(
     app: Host, connection: Connection, job: AnyJob, record: Record
 ) -> tuple[Limit, ...] | Outcome:
-    """The job's limits, or else its failure: to run it without them would exceed them."""
+    """The job's limits or, if their keys cannot be made, the outcome to store for it.
+
+    It must not run without its keys, as it could then exceed the limits.
+    """
     try:
         if not any(limit.needs_arguments for limit in job.limits):
             return job.make_limits(None)

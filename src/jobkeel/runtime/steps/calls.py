@@ -19,7 +19,7 @@ from jobkeel.runtime.steps.run import Run, inside_step
 def call(
     run: Run, step: AnyStep, args: Any, kwargs: dict[str, Any], invoke: Callable[[], Any]
 ) -> Operation[Any]:
-    """The step gets its number here, so the order of calls counts, and not that of awaiting."""
+    """Identify the step now, so that steps match by the order of calling, not of awaiting."""
     signature = step.signatures[run.is_secret]
     code = getattr(step.function, "__code__", None)
     if run.functions.setdefault(step.name, code) is not code:

@@ -25,7 +25,9 @@ from jobkeel.policy.unit_of_work import UnitOfWork, cell_value
 from jobkeel.runtime.steps.effects import Operation, Read
 from jobkeel.runtime.steps.run import Run
 
-MOST_RUNS = 100  # of numbers in a wait. It waits for the other children once it has woken
+# The most ranges of children's numbers in one wait. The parent waits for any other children after
+# it has woken.
+MOST_RUNS = 100
 Child = Call[Any] | Handle[Any]
 
 
@@ -148,7 +150,7 @@ def _wait_for(run: Run, call: SavedCall, awaited: list[Entry]) -> Operation[None
     try:
         yield from run.go_on(call)
         missing = [each for each in awaited if each.child not in run.results]
-        # A first run need not look: a child that has ended makes the suspension end at once.
+        # A first run can skip this read: if a child has ended, the job is woken as it suspends.
         if run.record.journal is not None:
             ended = yield Read(run.claim, partial(_look_at, run, missing))
             if again := [job.id for job in ended.values() if job and _is_to_run_again(run, job)]:

@@ -1,4 +1,4 @@
-"""What a step or a wait needs done, so that one text serves sync and async jobs.
+"""What a step or a wait needs done, so that the same code serves sync and async jobs.
 
 An operation is a generator. It yields effects, and is sent each one's result or exception.
 """
@@ -64,7 +64,7 @@ class Invoke:
 
 
 class Read:
-    """It waits through an outage, whose error the job's code would take for the step's own."""
+    """A read of the store. It retries through an outage, so the job does not see the error."""
 
     def __init__(self, claim: saver.Claim, read: Callable[[], Any]) -> None:
         self._claim, self._read = claim, read
@@ -81,12 +81,17 @@ class Read:
     def wait(self) -> Awaitable[Any]:
         import asyncio
 
-        # A thread that belonged to the job would cost it its process, if the job were stopped.
+        # Start the thread in an empty context, so that it does not count as the job's. Stopping a
+        # job that has a thread of its own kills the whole process.
         return Context().run(asyncio.get_running_loop().run_in_executor, None, self.block)
 
 
 class Save:
-    """A plain write adds one entry and moves no job, so no listener's code runs with it."""
+    """A write to the journal, which usually goes through the saver's thread.
+
+    A plain one adds one entry and moves no job. It calls no listener, so it may be committed in the
+    job's own thread.
+    """
 
     def __init__(
         self, connection: Connection, write: saver.Write, *, is_inline: bool, is_plain: bool
@@ -124,7 +129,10 @@ class Save:
 
 
 class Until:
-    """Wait for the job's other tasks or threads. `turns` of the loop must leave it true."""
+    """Wait until a condition about the job's other tasks or threads holds.
+
+    In async code, it must still hold after the loop has had `turns` more turns.
+    """
 
     def __init__(self, condition: Callable[[], bool], turns: int = 0) -> None:
         self._condition, self._turns = condition, turns

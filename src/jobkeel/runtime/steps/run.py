@@ -33,7 +33,8 @@ from jobkeel.runtime.failures import Stopped, Suspended, describe
 from jobkeel.runtime.steps import exceptions, saver
 from jobkeel.runtime.steps.effects import Operation, Read, Save, Until
 
-MOST_GATHERS = 50  # at once. The others are looked at when one of these wakes the job
+# The most `gather`s in one wait. The others are looked at when one of these wakes the job.
+MOST_GATHERS = 50
 # Before a wait ends the run, the job's other tasks get this many turns of the loop to act on what
 # has just happened: to begin their next step, to raise, or to cancel the wait.
 QUIET_TURNS = 20
@@ -146,7 +147,7 @@ class Run:
         return _decode_call(unseal(entry.call, entry.encrypted))
 
     def find(self, call: SavedCall) -> Entry | None:
-        """The entry that decides this call. An error that the job did not catch decides nothing."""
+        """The saved entry for this call, or None if it must run, as after an uncaught error."""
         entry = self.saved.get(call.identity)
         if entry is None or (entry.error and entry.kind != "signal" and not entry.was_caught):
             return None
@@ -230,9 +231,10 @@ class Run:
         raise StepFailed(f"In an earlier run, {entry.name} raised {shown}")
 
     def _take_caught(self) -> list[Entry]:
-        """The failures that the calling code has gone past.
+        """The steps' failures that the job has evidently caught, since the calling code went on.
 
-        A task that merely ran beside a failed one says nothing: the job may yet fail with it.
+        A call from a task that only ran beside the failed one is no evidence of that: the
+        exception may still be on its way up, and fail the job.
         """
         task = None
         if is_in_loop():
@@ -259,7 +261,10 @@ class Run:
         return monotonic() + self._store_clock.offset
 
     def go_on(self, operation: object) -> Operation[None]:
-        """Before anything that no earlier run has done. The caller ends with `leave`."""
+        """Call this before new work. It ends the run here if the job is to stop.
+
+        Otherwise the operation counts as under way, until the caller calls `leave`.
+        """
         if self.ending is None:
             if self.claim.stored is not None and self.claim.stored.cancelling:
                 self.end_as(Ending.CANCELLED)
@@ -289,7 +294,8 @@ class Run:
         raise Suspended
 
     def _halt(self) -> Operation[NoReturn]:
-        yield Until(lambda: not self.under_way, 1)  # a task group would cancel them
+        # Let other tasks' steps finish first, as a task group cancels them once this one raises.
+        yield Until(lambda: not self.under_way, 1)
         raise Suspended
 
     def end_as(self, ending: Ending, why: str | None = None) -> None:

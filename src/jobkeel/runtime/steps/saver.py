@@ -30,7 +30,8 @@ class Claim:
     def __init__(self, record: Record) -> None:
         self.claimed = record
         self.journal = entries.journal_id(record)
-        # As the store has it. A record with large values came with those filled in.
+        # The record as the store has it, or None if it must be read first. One with large values
+        # was given to the run with those filled in, so it differs from the stored one.
         self.stored: Record | None = None if parts.may_have_parts(record) else record
         self.is_lost = False
         self.is_over = False  # the run has ended, so nobody waits for its writes
@@ -50,7 +51,7 @@ class Write:
 
 
 def commit(connection: Connection, writes: list[Write], *, is_shared: bool = False) -> bool:
-    """It waits through an outage, as the work of the steps would be lost otherwise.
+    """Commit the writes, retrying through an outage so that the steps' work is not lost.
 
     A shared commit gives up and returns False after a few conflicts, as others wait behind it.
     """

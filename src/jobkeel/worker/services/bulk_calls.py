@@ -40,7 +40,11 @@ class FillingCalls:
         return ready | {key[0]: int(now >= self._until.get(key, now)) for key in filling}
 
     def _waited(self, lanes: list[str]) -> dict[str, float]:
-        """A wait counts from the job's arrival, or a short-lived worker would never see it end."""
+        """For how long each lane's first job has been ready.
+
+        If the wait counted from when this worker first saw it, a short-lived worker might exit
+        first.
+        """
         unit = self._connection.unit_of_work()
         fronts = unit.stale_fronts(1, lanes).items()
         return {lane: max(0.0, unit.now - jobs[0].due) for lane, jobs in fronts if jobs}

@@ -26,7 +26,8 @@ from jobkeel.worker.shared.worker_state import Served
 
 SECOND_LOOK = HINT_INTERVAL * 1.2  # a look is one try to find ready jobs and claim them
 ROUTINE_LOOK = 0.25  # the longest pause while jobs are known to wait
-LANES_LIFETIME = 0.1  # while no hint comes and claims are filled, the lanes are read this seldom
+# Seconds between reads of the lanes, while claims come back full and no hint arrives.
+LANES_LIFETIME = 0.1
 FILLING_AT_ONCE = 200  # lanes of bulk jobs whose calls are counted in one read
 _IN_ORDER = attrgetter("rank", "serial")
 Lanes = dict[str, Served]
@@ -68,7 +69,8 @@ class Claimer:
             state.end_look(now, failed=looked is None)
         if looked and (self._claimed or self._lanes.is_searching) and state.has_more:
             return
-        # A producer sends no hint that closely follows another, so a hint gets a second look.
+        # A producer drops a hint that comes right after another. So look once more after a hint,
+        # for the jobs whose hints were dropped.
         self._pause = SECOND_LOOK if now < state.hinted + SECOND_LOOK else options.sleep
         if state.has_more or state.doubt_until is not None or options.stop_when_empty:
             self._pause = min(self._pause, ROUTINE_LOOK)
@@ -90,9 +92,9 @@ class Claimer:
         lifetime = min(worker.options.sleep, 1.0) if has_only_lines else LANES_LIFETIME
         is_outdated = now - self._read_lanes > (lifetime if state.has_more else 0.0)
         is_hinted = state.hinted >= self._read_lanes - SECOND_LOOK
-        if (
-            is_hinted and self.limits.is_busy_with_lines
-        ):  # it looks after each job, and hints abound
+        # While it serves a line, it looks after every job, and hints come all the time. Reading the
+        # lanes for each hint would then be wasted work.
+        if is_hinted and self.limits.is_busy_with_lines:
             is_hinted = now - self._read_lanes > ROUTINE_LOOK
         if is_outdated or is_last_look or is_hinted:
             self._read_lanes = self._looked
@@ -124,7 +126,8 @@ class Claimer:
             pool: self._worker.room(self._state, pool, has_work=pool in groups)
             for pool in self._worker.pools
         }
-        # Only now: a job that has freed one of these slots may have a verdict for a breaker.
+        # Collect after counting the free slots. A job that freed one may have tripped a breaker,
+        # which must be known before its slot is filled again.
         self.limits.collect()
         lines = defaultdict(list)
         for position in self.limits.line_positions() if has_lines else ():
@@ -158,7 +161,8 @@ class Claimer:
             order = [lane] * min(size, len(lines) or size, choice.most_by_bytes(only))
         else:
             depth, positions = self._lanes.positions(groups, size)
-            self._claimed |= bool(firsts) and not positions  # those were outdated, so go on
+            # If the remembered heads were all outdated, look again at once, as after a claim.
+            self._claimed |= bool(firsts) and not positions
             served = self._lanes.of(positions + lines)
             in_order = self._order.merge([p for p in positions + lines if p.lane in served])
             order = choice.choose(in_order, room, size, depth, served)
@@ -194,7 +198,7 @@ class Claimer:
             emptied = [lane for lane in quotas if got[lane] < asked[lane]]
             self._lanes.heads.update(emptied, [])
             if self.limits.resting_lanes() and any(map(is_line, emptied)):
-                self._read_lanes = 0.0  # the line's own lane may be one of those
+                self._read_lanes = 0.0  # read the lanes again: the line's ready lane may be resting
         others: Others = {}
         if sizes:
             # A call must know its jobs before it asks for permits, so these are checked first.

@@ -12,7 +12,11 @@ GATE_LINGER = 60.0  # a job that a limit holds back this briefly still counts as
 
 
 def is_work_coming(services: Services, began: float) -> bool:
-    """Ask before looking for ready jobs: work moves toward ready, so that order misses none."""
+    """Whether jobs will soon become ready, as after a rescue, a limit's wait or a short delay.
+
+    Ask this before looking for ready jobs. In the other order, a job that became ready between the
+    two would be missed by both.
+    """
     store, worker = services.store, services.worker
     now, linger = services.connection.clock.now(), worker.options.linger
     for cell in store.scan_cells(leases.WORKER, NO_LIMIT):

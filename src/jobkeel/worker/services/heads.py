@@ -21,7 +21,7 @@ ASK_AGAIN_AFTER = 10.0  # whether there are few
 
 
 class _Round:
-    """One way round the lanes with a prefix."""
+    """The progress of one pass, page by page, through the lanes that have a prefix."""
 
     def __init__(self, prefix: str) -> None:
         self.prefix = prefix
@@ -73,7 +73,7 @@ class Heads:
             self._many_until = now + ASK_AGAIN_AFTER
         found: list[Position] = []
         for each in self._rounds:
-            # A worker with nothing to do hurries to the end of a round, but not round again.
+            # An idle worker reads the remaining pages without a pause, but waits to start anew.
             is_due = now - each.read_at >= PAGE_INTERVAL or (each.after and not self._known)
             if is_due or not each.is_long:
                 page = self._store.ready_heads(each.prefix, each.after, PAGE)

@@ -25,13 +25,14 @@ from jobkeel.worker.shared.worker_state import Served
 
 START_MARGIN = 0.03  # a job's own code may begin this long after its child has begun it
 OTHERS_LIFETIME = 0.5
-BUSY_FOR = 0.1  # after it has claimed a waiter
-REST = 20  # times as long as parking took
+BUSY_FOR = 0.1  # seconds after claiming a waiter for which the worker counts as busy with lines
+REST = 20  # after parking a crowd, its lane is left alone this many times as long as that took
+# The most jobs to claim at once only to park them, and the fewest worth a commit of their own.
 MOST_SORTED, SMALLEST_CROWD = 500, 10
 
 
 class Limits:
-    """It is also the visitor that the gates see."""
+    """Gets and frees permits for the claimer. It is the `Visitor` of `policy/visits.py`."""
 
     def __init__(
         self, services: Services, served: Callable[[str], Served | None], fairness: Fairness
@@ -49,7 +50,8 @@ class Limits:
         self._resting: dict[str, float] = {}
         self._took_waiter = -math.inf
         self._full: set[str] = set()  # the gates at which the latest visit parked jobs
-        self._invited: list[Position] = []  # in fair lanes, where their next turn may be far off
+        # Invited jobs of fair lanes. They go first, as their keys' next turns may be far off.
+        self._invited: list[Position] = []
         self._waiters_go_first = False  # fair waiters and fair jobs that are ready alternate
         self._others: tuple[float, list[WorkerRecord], operations.Control] | None = None
         self.id, self.lease = services.worker.worker_id, services.worker.app.lease
@@ -130,13 +132,13 @@ class Limits:
         if not fair:
             return found
         for line in set(read).difference(each.lane for each in found):
-            self._fairness.charge(line, 0, 1)  # or empty lines would keep the others from view
+            self._fairness.charge(line, 0, 1)  # move an empty line back, so that others get read
         in_turn = self._fairness.in_turn(each for each in found if fair_of(each.lane))
         by_arrival = enumerate(sorted(each for each in found if not fair_of(each.lane)))
         return self._fairness.alternate(in_turn, [Position(0, n, e.lane) for n, e in by_arrival])
 
     def resting_lanes(self) -> Set[str]:
-        """Ready lanes that it leaves for now: parking their backlog would idle its permits."""
+        """Ready lanes not to claim from for now, as parking their backlog leaves permits unused."""
         if self._resting:
             now, has_lines = monotonic(), self.has_lines
             self._resting = {
@@ -185,7 +187,9 @@ class Limits:
         crowd = self._park_crowd([r for r in requests if not is_line(r.job.lane)][max(1, places) :])
         asking = [each for each in requests if each.job.id not in crowd] if crowd else requests
         with self._lock:
-            self._permits.forget_seen(before=self._services.state.hinted)  # it may be of a pause
+            # A hint may announce that a limit was paused, so gates read before it must be read
+            # again.
+            self._permits.forget_seen(before=self._services.state.hinted)
             result = self._permits.visit(asking, places)
         self._waiters_go_first = not any(is_line(job.lane) for job, *_ in requests)
         if result.invited and requests:
@@ -201,7 +205,7 @@ class Limits:
         return passed | {job.id: limits for job, limits, _ in result.granted}
 
     def _park_crowd(self, extra: list[Request]) -> dict[str, Record]:
-        """Park the jobs whose one limit has just refused others, in a commit that cannot conflict.
+        """Park the jobs whose one limit has just refused others, in a commit that writes no gate.
 
         In a visit, they would all be written again each time it loses the race for a gate.
         """

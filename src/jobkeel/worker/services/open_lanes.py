@@ -83,7 +83,11 @@ class OpenLanes:
         return dict(found)
 
     def of(self, positions: list[Position]) -> dict[str, Served]:
-        """Jobs with a limit of 1 wait while older ones of their name are still without keys."""
+        """How this worker runs each of these lanes, leaving out those it must not claim from.
+
+        A job with a limit of 1 is left out while others of its name still lack their limits' keys,
+        as those may have arrived earlier.
+        """
         lanes, behind = dict.fromkeys(p.lane for p in positions), self._without_keys.values()
         found = {lane: served for lane in lanes if (served := self.served(lane))}
         if behind:
@@ -104,7 +108,7 @@ class OpenLanes:
         if fair:
             in_turn = self.fairness.in_turn(each for each in found if each.lane in fair)
             found = [each for each in found if each.lane not in fair] + in_turn
-        # A lane beyond a window may have jobs from its head on.
+        # Drop what sorts after the head of the first unread lane, whose jobs may come before it.
         ends = {head.lane: w[width] for w in windows if len(w) > width for head in w[:width]}
         found = [each for each in found if each.lane not in ends or each < ends[each.lane]]
         if fair:

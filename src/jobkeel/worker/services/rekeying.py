@@ -52,7 +52,7 @@ class Rekeying:
             self._older = older
 
     def _apply_settings(self) -> None:
-        """Waiters must not sit out an hour that only the older code asked for."""
+        """Give the gates this code's settings, so that no job waits out an older, longer window."""
         services, before = self._services, None
         registry = services.worker.app.registry
         while cells := services.store.scan_cells(gates.GATE, PAGE, before):

@@ -17,8 +17,9 @@ from jobkeel.worker.services.threads import Services
 MOST_AT_ONCE = 200
 LONGEST_PAUSE = 1.0  # the store's clock may jump
 AFTER_FAILURE = 1.0
-STORED_ONES = 0  # stands for them among the ids of the lists of schedules
-FIRST_ROUND_WAIT = 10.0  # for a time zone, before --stop-when-empty may stop the worker
+STORED_ONES = 0  # stands for the stored schedules in `untried`, which holds the lists' ids
+# Seconds for which --stop-when-empty waits on schedules in a custom time zone, which may hang.
+FIRST_ROUND_WAIT = 10.0
 
 
 class Scheduler:

@@ -36,7 +36,7 @@ class StopRequests:
             self._wake.wait(min(worker.options.sleep, LONGEST_PAUSE) - CHECK_INTERVAL)
 
     def _check(self, running: list[ClaimedJob]) -> None:
-        """The records are read only once a token has moved."""
+        """Check the tokens with an empty commit, and read the records only if one has changed."""
         store = self._services.store
         calls = [(job, each.record) for job in running for each in (job, *job.others)]
         if not any(record.cancelling for _, record in calls):

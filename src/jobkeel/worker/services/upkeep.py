@@ -22,8 +22,11 @@ from jobkeel.policy.unit_of_work import UnitOfWork
 from jobkeel.worker.services.threads import Services
 
 LONGEST_PAUSE = 1.0
-SHORTEST_PAUSE, BUSY_PAUSE = 0.05, 0.25  # however many hints come; and once they bring nothing
-CLAIM_FIRST = 0.005  # a hint wakes the claimer too, and that goes first: a new job waits for it
+# The least time between looks, however many hints come. It grows to BUSY_PAUSE while the hints
+# bring nothing that is due.
+SHORTEST_PAUSE, BUSY_PAUSE = 0.05, 0.25
+# Seconds to wait after a hint, so that the claimer, which a new job is waiting for, goes first.
+CLAIM_FIRST = 0.005
 STAND_BY, STUCK_AFTER = 5.0, 0.2
 HOUSEKEEPING_INTERVAL = 3.0
 

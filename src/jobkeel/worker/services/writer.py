@@ -73,7 +73,8 @@ class Writer:
                 self._write_outcomes(jobs[:half], unwritten)
             self._write_outcomes(jobs[half:], unwritten)
         else:
-            # The outcome is at fault only if the store takes the job without it, and not with it.
+            # First write the job unchanged. If that fails too, the store is at fault, and this
+            # raises. Only if the outcome is then refused again is the job failed for it.
             self._commit(jobs, lambda unit, job: unit.edit(job.record))
             if (error := self._try_to_conclude(jobs)) is not None:
                 self._fail_instead(jobs[0], error)
