@@ -1,5 +1,6 @@
 """Unique and debounce keys, and the gates of Concurrency, Rate and Breaker."""
 
+import math
 from functools import partial
 
 import pytest
@@ -205,3 +206,13 @@ def test_a_key_is_made_from_the_arguments_as_they_arrive(bench, unique):
 
     assert len({scale.enqueue(1).id, scale.enqueue(1.0).id, scale.enqueue().id}) == 1
     assert not scale.enqueue(1.5).duplicate
+
+
+def test_a_job_that_changes_between_its_claim_and_its_parking_holds_up_no_other(bench):
+    job = bench.job(limits=[Concurrency("one")])
+    handles = [job.enqueue(n) for n in range(3)]
+    [head] = bench.store.ready_heads()
+    claimed = bench.store.claim(bench.worker.name, {head.lane: 3}, math.inf)
+    handles[1].cancel(), handles[2].signal("news")
+    assert [each.id for each in bench.worker.allowed(claimed)] == [handles[0].id]
+    assert bench.states() == ["running", "cancelled", "waiting"]

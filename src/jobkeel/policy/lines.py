@@ -7,7 +7,7 @@ from operator import itemgetter
 
 from jobkeel.model.changes import CHUNK
 from jobkeel.model.lanes import is_line, line_of, parse_ready_lane, ready_lane, ready_lane_of
-from jobkeel.model.records import Limit, Record, State
+from jobkeel.model.records import Record, State
 from jobkeel.policy import gates, lifecycle
 from jobkeel.policy.gates import Gate, Invitation, Recheck
 from jobkeel.policy.unit_of_work import UnitOfWork
@@ -25,12 +25,6 @@ def park(unit: UnitOfWork, gate: Gate, claimed: Record) -> None:
     job.state, gate.lines[lane] = State.WAITING, True
     unit.place(job, line_of(gate.key, lane), job.arrived)
     gates.recheck_soon(unit, gate.limit, lane)
-
-
-def park_all(unit: UnitOfWork, claimed: Iterable[tuple[Record, Limit]]) -> None:
-    """Park jobs with no look at their gates. A recheck lets them on if there is room."""
-    for job, limit in claimed:
-        park(unit, Gate(limit), job)
 
 
 def unclaim(unit: UnitOfWork, claimed: Record) -> Record:

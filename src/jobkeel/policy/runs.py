@@ -1,5 +1,7 @@
 """What happens to a claimed job: before it starts, while it runs, and when its run ends."""
 
+from collections.abc import Sequence
+
 from msgspec.structs import replace
 
 from jobkeel.model.lanes import LONGEST_PARAMETERS, parameter_names
@@ -21,6 +23,18 @@ def is_same_run(claimed: Record, current: Record | None) -> bool:
     return (
         current is not None and current.worker == claimed.worker and current.claim == claimed.claim
     )
+
+
+def still_claimed(unit: UnitOfWork, claimed: Sequence[Record]) -> dict[str, Record]:
+    """Jobs that have not started, as they are now. A conflict may mean that one has changed.
+
+    One that has been cancelled since its claim ends here, and is left out.
+    """
+    if not unit.conflicts:
+        return {job.id: job for job in claimed}
+    current = unit.stale_jobs(job.id for job in claimed)  # parking one checks it
+    own = [current[job.id] for job in claimed if is_same_run(job, current.get(job.id))]
+    return {job.id: job for job in own if not job.cancelling or recheck(unit, job)}
 
 
 def recheck(unit: UnitOfWork, claimed: Record) -> bool:

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from jobkeel.model.lanes import is_line, line_of, ready_lane_of
 from jobkeel.model.records import Limit, Record, State
-from jobkeel.policy import gates, lifecycle, lines, shares, turns
+from jobkeel.policy import gates, lifecycle, lines, runs, shares, turns
 from jobkeel.policy.fairness import fair_of
 from jobkeel.policy.gates import Gate, Invitation
 from jobkeel.policy.shares import HANDOVER, LATEST_START, LINGER, SHARES, Held, Share
@@ -69,7 +69,30 @@ def visit(
 
     `known` has the shares to report on and those that the requests need.
     """
+    if unit.conflicts:
+        requests = _as_they_are_now(unit, requests)
     return _Visit(unit, visitor, keeps_spare).run(known, requests, places)
+
+
+def _as_they_are_now(unit: UnitOfWork, requests: Sequence[Request]) -> list[Request]:
+    current = runs.still_claimed(unit, [job for r in requests for job in (r.job, *r.others)])
+    found = []
+    for job, limits, others in requests:
+        rest = [current[other.id] for other in others if other.id in current]
+        if job.id in current:
+            found.append(Request(current[job.id], limits, rest))
+        else:
+            for other in rest:  # the bulk call has lost the job that led it
+                lifecycle.make_ready(unit, lines.unclaim(unit, other))
+    return found
+
+
+def park_all(unit: UnitOfWork, claimed: Sequence[tuple[Record, Limit]]) -> None:
+    """Park jobs with no look at their gates. A recheck lets them on if there is room."""
+    current = runs.still_claimed(unit, [job for job, _ in claimed])
+    for job, limit in claimed:
+        if job.id in current:
+            lines.park(unit, Gate(limit), current[job.id])
 
 
 class _Stop:

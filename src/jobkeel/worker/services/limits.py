@@ -14,10 +14,9 @@ from jobkeel.model.records import Ending, Limit, Record
 from jobkeel.policy import leases, operations
 from jobkeel.policy.fairness import Fairness, fair_of
 from jobkeel.policy.leases import WorkerRecord
-from jobkeel.policy.lines import park_all
 from jobkeel.policy.turns import Turn
 from jobkeel.policy.unit_of_work import cell_value
-from jobkeel.policy.visits import Request
+from jobkeel.policy.visits import Request, park_all
 from jobkeel.worker.services.choice import FEW_LANES
 from jobkeel.worker.services.threads import Services
 from jobkeel.worker.shared.connection_state import ClaimedJob
