@@ -1,5 +1,6 @@
 """One run on one store: start everything, inject faults, let the work end, and check it."""
 
+import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
@@ -58,7 +59,8 @@ def run(store, settings, folder):
         finally:
             injector.finish()
         injected = list(injector.faults)
-        _wind_down(cluster, injector)
+        # A sabotage may leave jobs stuck for good, and has shown its effect by then.
+        _wind_down(cluster, injector, 10.0 if settings.sabotage else STUCK_AFTER)
         (folder / "faults").write_text("".join(f"{fault}\n" for fault in injector.faults))
         orders = {unit for (unit,) in cluster.query("SELECT unit FROM orders")}
         snapshot = cluster.app.connection().store.snapshot()
@@ -107,14 +109,14 @@ def _inject(cluster, injector, settings):
     injector.problems.append("the run never reached its least number of jobs and faults")
 
 
-def _wind_down(cluster, injector):
+def _wind_down(cluster, injector, patience):
     """The workers that lived through the faults must finish the work, with no help."""
     for seat in cluster.producers:
         injector.note_if_dead(seat)
         seat.process.crash()
     stored_schedules.delete(cluster.app)
     last, changed = None, monotonic()
-    while monotonic() - changed < STUCK_AFTER:
+    while monotonic() - changed < patience:
         with suppress(StoreError):
             found = cluster.app.jobs(state=UNFINISHED, limit=500)
             left = {info.id for info in found if info.name != "ticking"}
@@ -130,4 +132,9 @@ def _wind_down(cluster, injector):
         injector.stop(seat)
     for seat in cluster.workers:
         seat.process.wait(STUCK_AFTER)
-    cluster.start_last_worker().wait(STUCK_AFTER)
+    last_worker = cluster.start_last_worker()
+    try:
+        last_worker.wait(patience)
+    except subprocess.TimeoutExpired:
+        last_worker.crash()
+        injector.problems.append("a worker that was to stop when empty kept running")

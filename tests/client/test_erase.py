@@ -7,6 +7,7 @@ import pytest
 from msgspec import json
 
 from jobkeel import App, ConfigurationError
+from jobkeel.broker import pending
 from jobkeel.csv_import import upload_cells, uploads
 from jobkeel.model.changes import Cell
 from jobkeel.policy import gates, staging, submission
@@ -48,6 +49,8 @@ def test_no_copy_is_left(project):
         connection.submit(once)
     project.wait_for_marks("busy")
     wait_until(lambda: len(app.jobs(state=["waiting", "ready", "running"])) == 2, 30, "all to run")
+    store = app.connection().store  # the broker's entries go by themselves, once it has confirmed
+    wait_until(lambda: not store.scan_cells(pending.PREFIX, 1))
     kept = {each for each in holders(app, KEPT) if not each.startswith(gates.RECHECK)}
 
     app.erase(text=GONE.upper())

@@ -9,7 +9,7 @@ from fractions import Fraction
 
 import pyarrow
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from jobkeel.csv_import import blocks, decoding
@@ -48,6 +48,8 @@ def test_reads_what_the_standard_library_writes(rows, delimiter, block_bytes):
 
 @untimed
 @given(st.text('a1-./ ,;\t"\r\n\ufeff', max_size=40))
+@example('1\r;\r" "')
+@example('1\r;\r"\n"')
 def test_any_text_gives_one_result_or_a_csv_error_wherever_blocks_end(text):
     def outcome(block_bytes):
         try:

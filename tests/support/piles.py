@@ -11,8 +11,8 @@ from tests.support.web import TOKEN, Client, bearer, serving
 
 FILTERS = ("", "state=succeeded", "state=failed", "name=rare", "queue=rare", "name=absent")
 TAGS = ("tag=rare", "tag=common", "tag=common&state=failed")
-PAGES = (
-    *("/", "/queues", "/failed", "/workers", "/batches", "/jobs/rare", "/jobs?q=rare", "/metrics"),
+PAGES = (  # all but a search for text, which has to read the jobs
+    *("/", "/queues", "/failed", "/workers", "/batches", "/jobs/rare", "/metrics"),
     *(f"/jobs?{each}".rstrip("?") for each in FILTERS + TAGS),
     *("/api/v1/jobs", "/api/v1/queues"),
 )

@@ -21,7 +21,7 @@ PAGES = [
 def operations(client):
     for path, methods in client.get("/api/v1/openapi.json").json()["paths"].items():
         for method in methods:
-            yield method.upper(), path.format(id="x", name="x")
+            yield method.upper(), path.format(id="x", name="x", key="x")
 
 
 def test_there_is_no_dashboard_without_a_token_or_a_check(app):

@@ -1,6 +1,7 @@
 """Parses a block into one Arrow array of trimmed text per column."""
 
 import codecs
+import re
 from functools import reduce
 from typing import Any
 
@@ -39,14 +40,11 @@ def row_lines(block: Block, delimiter: str, rows: int) -> list[range]:
 
 def last_row_line(block: Block, delimiter: str) -> int:
     """The line on which the block's last row ends."""
-    data, end = block.data, len(block.data)
-    while end > 0:
-        line_feed = data.rfind(b"\n", 0, end)
-        start = max(line_feed, data.rfind(b"\r", line_feed + 1, end)) + 1
-        if data[start:end].decode().replace('""', "").replace(delimiter, "").strip():
-            break
-        end = start - 1
-    return block.line + count_lines(data[: max(end, 0)])
+    # Read backward, blank rows are spaces, delimiters and quotes around nothing.
+    backward = block.data.decode()[::-1]
+    blank = re.match(rf'(?:[\s{re.escape(delimiter)}]|"\s*")*+', backward)
+    end = len(block.data) - len(blank[0].encode() if blank else b"")
+    return block.line + count_lines(block.data[:end])
 
 
 def _as_array(column: Any) -> Any:

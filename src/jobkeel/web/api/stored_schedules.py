@@ -95,7 +95,9 @@ def _save(app: App, name: str, body: bytes) -> object:
     if job is None or not job.options.get("http"):
         raise InvalidArguments(f"There is no job named {new.job.name!r:.200} that has http=True.")
     call: Call[Any] = Call(job, job.signature.from_json(new.job.args))
-    call = call.with_options(delay=new.job.delay, tags=new.job.tags)
+    call = call.with_options(
+        delay=new.job.delay, tags=new.job.tags, fair_weight=new.job.fair_weight
+    )
     app.registry.carried.given(new.job.context).run(
         lambda: app.save_schedule(
             name, new.when, call, tz=new.tz, missed=new.missed, paused=new.paused, tx=False
