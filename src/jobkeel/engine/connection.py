@@ -105,8 +105,13 @@ class Connection:
         for extension in self._extensions_for(unit) if unit.deleted else self.extensions:
             extension.before_commit(unit)
 
-    def transact(self, decide: Callable[[UnitOfWork], T], *, patience: float = PATIENCE) -> T:
-        """Decide and commit, again and again until nothing that was read has changed meanwhile."""
+    def transact(
+        self, decide: Callable[[UnitOfWork], T], *, patience: float = PATIENCE, yields: bool = False
+    ) -> T:
+        """Decide and commit, again and again until nothing that was read has changed meanwhile.
+
+        `yields` is for a decision that many workers make about one cell.
+        """
         began, conflicts, owner = time.monotonic(), 0, ""
         while True:
             attempted = time.monotonic()
@@ -126,6 +131,11 @@ class Connection:
                         f"Others kept changing or locking what this needed ({conflict}). Nothing "
                         "was stored. An open transaction may hold the same id or key."
                     ) from None
+                if yields and time.monotonic() - began < patience / 2:
+                    # Among equals, reserving only adds writes, and losers that hurry back queue
+                    # up for the row's lock.
+                    time.sleep(random.uniform(0, min(took * 2 ** min(conflicts - 1, 5), 0.3)))
+                    continue
                 if conflicts >= RESERVE_AFTER and unit.changed_cells:
                     owner = owner or new_id()
                     if self._reserve(unit.changed_cells, owner, min(2 * took + 0.02, 4.0)):

@@ -101,7 +101,7 @@ class Permits:
 
     def _from_store(self, decide: Decide) -> Result:
         self._seen, self._seen_until = {}, time.monotonic() + TRUSTED_FOR
-        result, unit = self._connection.transact(lambda unit: (decide(unit), unit))
+        result, unit = self._connection.transact(lambda unit: (decide(unit), unit), yields=True)
         self._seen = unit.known_cells()
         return result
 

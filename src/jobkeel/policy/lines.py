@@ -13,7 +13,7 @@ from jobkeel.policy.gates import Gate, Invitation, Recheck
 from jobkeel.policy.unit_of_work import UnitOfWork
 
 PROMISE = 1.0  # how long room is kept for an invited job
-MOST_INVITED = 100
+MOST_INVITED, FEW_INVITED = 100, 4
 MOST_FAIR_LINES = 32
 MOST_IN_VIEW = 128
 # After each conflict, a decision passes over this many more of a line's first waiters.
@@ -120,6 +120,10 @@ def _invite_at(
     waiters = {lane: jobs[min(skip, len(jobs) // 2) :] for lane, jobs in lines.items()}
     has_fair = any(parse_ready_lane(lane).fair for lane in lines)
     room, places, has_more = gate.unpromised_room(unit.now), min(MOST_INVITED, most), False
+    if gate.limit.kind == "rate" and gate.limit.cost is None and gate.shares:
+        # Each invited job costs a write to the gate, while one write can borrow many permits.
+        promised = sum(each.until > unit.now for each in gate.invited.values())
+        places = max(0, min(places, FEW_INVITED - promised))
     for call in _in_order(gate, waiters):
         lane = ready_lane_of(call[0].lane)
         if gate.lines[lane] and not gate.is_closed_breaker:

@@ -79,6 +79,7 @@ def borrow(gate: Gate, now: float, wanted: list[float], horizon: float) -> list[
     """
     room = gate.room(now)
     at_once = bisect_right(wanted, now + AT_ONCE) if horizon else len(wanted)
+    at_once = max(at_once, min(room // 3, len(wanted)))  # with that many free, they are being lost
     tokens = [now] * max(0, min(room, at_once))
     coming = [start for start in gate.starts if start[0] > now] if room >= 0 else []
     for moment in wanted[len(tokens) :]:
