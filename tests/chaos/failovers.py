@@ -34,7 +34,7 @@ OVER_LIMIT = re.compile(r"(concurrency|rate): .* (at|from) (?P<time>[\d.]+)$")
 
 
 def _unit_of(job):
-    args = json.decode(job.args)
+    args = json.decode(job.args) or {}  # large ones are not in the record
     return args.get("label", args.get("unit", job.id)).partition("/")[0]
 
 
