@@ -101,7 +101,7 @@ def paths(app):
         *(f"/{path}" for path in shared),
         *(f"/jobs?q={text}" for text in ("job1", "rare", "absent", oldest.id[:8], oldest.id)),
         *("/failed", "/failed?start=100", f"/failed?group={failed.record.failure_group}"),
-        *(f"/batches/{BATCH}?state=failed", "/csv", "/metrics"),
+        *(f"/batches/{BATCH}?state=failed", "/csv", "/metrics", "/limits", "/schedules/stored"),
         *(f"/api/v1/{path}" for path in shared),
     ]
 
