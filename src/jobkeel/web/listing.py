@@ -2,8 +2,6 @@
 
 import heapq
 import re
-from collections.abc import Callable, Iterable
-from functools import partial
 from itertools import islice
 from typing import NamedTuple, cast
 
@@ -13,12 +11,9 @@ from jobkeel.app.application import App
 from jobkeel.engine.connection import Connection, distinct
 from jobkeel.handles.info import BatchInfo, JobInfo
 from jobkeel.handles.selection import Filters, query_for
-from jobkeel.model.changes import Query
-from jobkeel.model.records import Record, State
-from jobkeel.stores.protocol import Store
+from jobkeel.model.records import State
 
 CURSOR = r"^([0-9]{1,18}(-[0-9]{1,18})*)?$"
-Alternatives = Callable[[Query], Iterable[Query]]
 
 
 class Page(NamedTuple):
@@ -36,18 +31,16 @@ def page(
     filters: Filters,
     cursor: str | None,
     limit: int,
-    alternatives: Alternatives = lambda query: [query],
+    label: str | None = None,
 ) -> Page:
-    """The jobs after `cursor` that match any of the `alternatives` to the filters' query."""
+    """The jobs after `cursor` that match the filters and, if it is given, have this label."""
 
     def newest(connection: Connection) -> list[JobInfo]:
         query = query_for(filters, tuple(State), connection)
-        query = replace(query, before=positions[connection.name] or None, limit=limit + 1)
-        found = connection.read(partial(_any_of, query, list(alternatives(query))))
-        ordered = sorted({job.serial: job for job in found}.items(), reverse=True)
-        return [
-            JobInfo(job, app.registry, connection.name, connection.with_parts) for _, job in ordered
-        ]
+        before = positions[connection.name] or None
+        query = replace(query, label=label or query.label, before=before, limit=limit + 1)
+        found = connection.read(lambda store: store.search(query))
+        return [JobInfo(job, app.registry, connection.name, connection.with_parts) for job in found]
 
     connections = distinct(app.connections())
     serials = [int(serial) for serial in re.findall("[0-9]+", cursor or "")]
@@ -57,10 +50,6 @@ def page(
     jobs = list(islice(merged, limit))
     positions.update((job.connection, job.record.serial) for job in jobs)
     return Page(jobs, "-".join(map(str, positions.values())) if next(merged, None) else None)
-
-
-def _any_of(query: Query, alternatives: list[Query], store: Store) -> list[Record]:
-    return [job for each in alternatives for job in store.search(each)]
 
 
 def batch_page(app: App, cursor: str, limit: int) -> tuple[list[BatchInfo], str | None]:

@@ -3,7 +3,6 @@
 from typing import Annotated
 
 from fastapi import APIRouter, Request, params
-from msgspec.structs import replace
 from starlette.responses import Response
 
 from jobkeel.model.records import failure_label
@@ -69,7 +68,7 @@ def failed(
     found, members = failures.listing(site.app, start, GROUPS_ON_A_PAGE, group or None), None
     if group and found.groups:
         label, filters = failure_label(group), listing.filters_from(state="failed")
-        members = listing.page(site.app, filters, cursor, PAGE, lambda q: [replace(q, label=label)])
+        members = listing.page(site.app, filters, cursor, PAGE, label)
     return render(
         request,
         "failed.html",
