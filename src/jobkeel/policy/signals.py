@@ -40,10 +40,10 @@ def check(job_id: str, job: Record | None) -> Record:
 def send(unit: UnitOfWork, signal: Signal, *, is_accepted: bool) -> None:
     """A signal that was accepted earlier, and is stored only now, can no longer be refused."""
     job = unit.job(signal.job)
-    if job is None or not is_accepted:
-        if is_accepted:
-            return
+    if not is_accepted:
         job = check(signal.job, job)
+    elif job is None:
+        return
     journal = journals.of(job)
     place = max(round(unit.arrivals.next(unit.now) * 1e6), journal.last_signal + 1)
     sent = Entry("signal", signal.name, started=unit.now, value=signal.value)
