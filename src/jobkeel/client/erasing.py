@@ -3,7 +3,6 @@
 import time
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from functools import partial
-from itertools import islice
 from typing import Protocol, TypeVar
 
 from jobkeel.client import stored_schedules
@@ -11,7 +10,7 @@ from jobkeel.engine.connection import Connection
 from jobkeel.errors import ConfigurationError, WrongState
 from jobkeel.handles.selection import Selection, pieces, refuse_incomplete
 from jobkeel.model import entries
-from jobkeel.model.changes import CHUNK, Cell, Fragment, Query
+from jobkeel.model.changes import CHUNK, Cell, Fragment, Query, chunked
 from jobkeel.model.records import Part, Record, callback_label, parent_label
 from jobkeel.policy import (
     erasure,
@@ -67,12 +66,6 @@ def erase(selections: Sequence[Selection], outboxes: Iterable[Outbox], spared: s
     return count
 
 
-def _in_chunks(items: Iterable[T], size: int = CHUNK) -> Iterator[list[T]]:
-    rest = iter(items)
-    while chunk := list(islice(rest, size)):
-        yield chunk
-
-
 def _failure_of(job: Record) -> list[Part]:
     return [job.failure_part] if job.failure_part else []
 
@@ -121,7 +114,7 @@ class Erasure:
                 take(job)
         self.matched |= ids
         emptied = {key: outer for key, outer in workflows.items() if self._has_only(key, ids)}
-        for keys in _in_chunks(emptied, CELLS_AT_ONCE):
+        for keys in chunked(emptied, CELLS_AT_ONCE):
             self._for_each(keys, erasure.blank_group)
         for outermost in set(emptied.values()):
             for job in self._jobs(Query(label=callback_label(outermost))):
@@ -130,7 +123,7 @@ class Erasure:
         selected = set(ids)
         self._stop_with_children(ids)
         self.matched |= ids - selected
-        for chunk in _in_chunks(ids):
+        for chunk in chunked(ids):
             for job in self._connection.whole(self._read(chunk), _result_of):
                 self._erased.remember(job)
         for chain in self._erased.results:
@@ -170,7 +163,7 @@ class Erasure:
             lifecycle.preload(unit, jobs)
             return [job.id for job in jobs if step(unit, job)]
 
-        chunks = _in_chunks(ids)
+        chunks = chunked(ids)
         return {left for each in chunks for left in self._transact(partial(decide, chunk=each))}
 
     def _stop(self, ids: Collection[str]) -> None:
@@ -186,7 +179,7 @@ class Erasure:
             depth += 1
             generation = {
                 child.id
-                for chunk in _in_chunks(generation)
+                for chunk in chunked(generation)
                 for job in self._read(chunk)
                 if job.journal and job.journal.has_children
                 for child in self._jobs(Query(label=parent_label(job.id)))
@@ -199,7 +192,7 @@ class Erasure:
     def _delete(self, ids: set[str]) -> None:
         """Journals go before their jobs, and children before their parents."""
         kept_parents: dict[str, set[str]] = {}  # the erased children, by their parent's journal
-        for chunk in _in_chunks(ids):
+        for chunk in chunked(ids):
             jobs = [job for job in self._read(chunk) if job.finished is not None]
             self._empty_journals([job.journal.id for job in jobs if job.journal])
             for job in jobs:
@@ -215,7 +208,7 @@ class Erasure:
             ids = self._transact(partial(erasure.empty_journals, ids=ids))
 
     def _clear_from_parent(self, journal: str, children: set[str]) -> None:
-        for chunk in _in_chunks(entries.result_key(journal, child) for child in children):
+        for chunk in chunked(entries.result_key(journal, child) for child in children):
             self._transact(partial(journals.drop, keys=chunk))
         for page in self._cells(entries.timeline_prefix(journal), CHUNK):
             saved = {cell.key: cell_value(cell, entries.Entry) for cell in page}
@@ -308,7 +301,7 @@ class Erasure:
                 self._transact(
                     partial(erasure.unlabel_rechecks, keys=keys, erased=self._erased.gates)
                 )
-            chunks = _in_chunks(left)
+            chunks = chunked(left)
             left = [
                 key
                 for each in chunks

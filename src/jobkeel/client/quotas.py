@@ -11,7 +11,7 @@ from jobkeel.definitions.limits import DeclaredLimits
 from jobkeel.engine.connection import Connection, distinct
 from jobkeel.errors import ConfigurationError
 from jobkeel.handles.showing import as_json, moment
-from jobkeel.model.changes import CHUNK
+from jobkeel.model.changes import CHUNK, chunked
 from jobkeel.model.encryption import has_keys, keyed_digests
 from jobkeel.model.ids import digest
 from jobkeel.model.lanes import line_of
@@ -67,8 +67,8 @@ def _pages(connection: Connection) -> Iterator[list[Gate]]:
 def _waiters(connection: Connection, gates: list[Gate]) -> Counter[str]:
     owners = {line_of(gate.key, lane): gate.key for gate in gates for lane in gate.lines}
     lines, lengths = list(owners), Counter[str]()
-    for first in range(0, len(lines), CHUNK):
-        heads = connection.store.heads(SHORT_LINE, lines[first : first + CHUNK])
+    for chunk in chunked(lines):
+        heads = connection.store.heads(SHORT_LINE, chunk)
         lengths.update(head.lane for head in heads)
     totals = Counter[str]()
     for line, length in lengths.items():

@@ -12,7 +12,7 @@ from jobkeel.errors import JobkeelError
 from jobkeel.handles.known import KnownJobs
 from jobkeel.handles.showing import HIDDEN, ErrorInfo, as_json, decrypt, hide, moment
 from jobkeel.model import entries
-from jobkeel.model.changes import CHUNK, KeyRange
+from jobkeel.model.changes import KeyRange, chunked
 from jobkeel.model.encryption import unseal
 from jobkeel.model.entries import Entry
 from jobkeel.model.records import NULL, Record, State
@@ -126,8 +126,8 @@ class Timeline:
         found = read(partial(self._last, limit + 1, before))
         shown = found[-limit:]
         keys = [entries.result_key(journal, entry.child) for entry in shown if entry.child]
-        for first in range(0, len(keys), CHUNK):
-            for cell in read(lambda store: store.cells(keys[first : first + CHUNK])):  # noqa: B023
+        for chunk in chunked(keys):
+            for cell in read(lambda store: store.cells(chunk)):  # noqa: B023
                 result = cell_value(cell, Entry)
                 self._results[result.child] = result
         steps = self._infos(shown)
@@ -161,8 +161,8 @@ class Timeline:
     def _infos(self, shown: Sequence[Entry]) -> list[StepInfo]:
         read = self._connection.read
         ids = [e.child for e in shown if e.child and e.child not in self._results]
-        for first in range(0, len(ids), CHUNK):
-            some = read(lambda store: store.jobs(ids[first : first + CHUNK]))  # noqa: B023
+        for chunk in chunked(ids):
+            some = read(lambda store: store.jobs(chunk))  # noqa: B023
             self._children |= {child.id: child for child in some}
         return [self._info(entry) for entry in shown]
 

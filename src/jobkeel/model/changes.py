@@ -1,7 +1,8 @@
 """What passes between the policy and a store: cells, queries and changes."""
 
-from collections.abc import Sequence
-from typing import NamedTuple, Protocol
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice
+from typing import NamedTuple, Protocol, TypeVar
 
 from msgspec import Struct
 
@@ -11,6 +12,13 @@ CHUNK = 1000  # the most jobs that one commit moves, when later commits can move
 CHUNK_BYTES = 8 * 2**20  # the same for the values that one read or one commit moves
 CONSTANT = 0  # the version of a cell that never changes, and so can be deleted unread
 NO_LIMIT = 2**31 - 1
+T = TypeVar("T")
+
+
+def chunked(items: Iterable[T], size: int = CHUNK) -> Iterator[list[T]]:
+    rest = iter(items)
+    while chunk := list(islice(rest, size)):
+        yield chunk
 
 
 class Cell(Struct, gc=False):

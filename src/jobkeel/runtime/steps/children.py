@@ -14,7 +14,7 @@ from jobkeel.handles import lookup
 from jobkeel.handles.handles import Handle, failure_of
 from jobkeel.handles.results import decode_result
 from jobkeel.model import entries
-from jobkeel.model.changes import CHUNK, CHUNK_BYTES
+from jobkeel.model.changes import CHUNK_BYTES, chunked
 from jobkeel.model.encryption import seal
 from jobkeel.model.entries import MOST_ENTRIES, Entry, SavedCall
 from jobkeel.model.ids import digest
@@ -100,8 +100,7 @@ def _inputs(call: Call[Any]) -> str:
 def _in_chunks(
     run: Run, calls: list[tuple[Call[Any], SavedCall]]
 ) -> Iterator[list[tuple[Entry, Record]]]:
-    for first in range(0, len(calls), CHUNK):
-        some = calls[first : first + CHUNK]
+    for some in chunked(calls):
         connection, submission = run.context.app.producer.prepare([call for call, _ in some], {})
         if connection.name != DEFAULT and connection.address != run.connection.address:
             raise ConfigurationError(
@@ -154,8 +153,8 @@ def _wait_for(run: Run, call: SavedCall, awaited: list[Entry]) -> Operation[None
         if run.record.journal is not None:
             ended = yield Read(run.claim, partial(_look_at, run, missing))
             if again := [job.id for job in ended.values() if job and _is_to_run_again(run, job)]:
-                for first in range(0, len(again), CHUNK):
-                    yield from run.write(partial(_revive, ids=again[first : first + CHUNK]), [])
+                for ids in chunked(again):
+                    yield from run.write(partial(_revive, ids=ids), [])
                 # One whose unique key another job has taken meanwhile stays ended.
                 ended = yield Read(run.claim, partial(_look_at, run, missing))
             for entry in (each for each in missing if each.child in ended):
@@ -179,8 +178,7 @@ def _revive(unit: UnitOfWork, job: Record, ids: list[str]) -> list[Entry]:
 def _look_at(run: Run, missing: list[Entry]) -> dict[str, Record | None]:
     """Take in the results that have come, and return the children that have ended without one."""
     ended: dict[str, Record | None] = {}
-    for first in range(0, len(missing), CHUNK):
-        ids = [each.child or "" for each in missing[first : first + CHUNK]]
+    for ids in chunked(each.child or "" for each in missing):
         # The jobs are read first, as a result outlasts the child that gave it.
         jobs = {job.id: job for job in run.connection.read(lambda store: store.jobs(ids))}  # noqa: B023
         over = [i for i in ids if i not in jobs or jobs[i].finished is not None]

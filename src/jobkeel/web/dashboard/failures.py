@@ -14,7 +14,7 @@ from jobkeel.errors import WrongState
 from jobkeel.handles.info import BatchInfo, JobInfo
 from jobkeel.handles.selection import Action
 from jobkeel.model import checks, failures
-from jobkeel.model.changes import CHUNK, Query
+from jobkeel.model.changes import CHUNK, Query, chunked
 from jobkeel.model.grouping import ALL_FAILURES
 from jobkeel.model.records import Record, State, failure_label
 from jobkeel.policy import groups, lifecycle
@@ -150,7 +150,7 @@ def _chunks_of(connection: Connection, counted: Counted) -> Iterator[list[str]]:
             yield ids
         room, before = room - len(ids), page[-1].serial
     ids = [id for _, id in sorted(latest, reverse=True)[: max(room, 0)]]
-    yield from (ids[first : first + CHUNK] for first in range(0, len(ids), CHUNK))
+    yield from chunked(ids)
 
 
 def _act_on(
