@@ -185,7 +185,14 @@ def test_open_connections_leave_a_primary_that_was_replaced_while_alive():
         add(store, job())
         group.replace_living_primary()
         ask(old, "ACL", "SETUSER", "default", "-replicaof", "-slaveof")  # as if out of reach
-        wait_until(lambda: ask(new, "HEXISTS", "{jobkeel}:job-stamps", add(store, job())[0].id))
+
+        def writes_to_the_new_primary():
+            # Not read back through the store: it may move between the write and the read.
+            written = job()
+            store.commit(Changes(added=[written]))
+            return ask(new, "HEXISTS", "{jobkeel}:job-stamps", written.id)
+
+        wait_until(writes_to_the_new_primary)
         assert ask(old, "ROLE")[0] == b"master"
 
 
