@@ -70,8 +70,8 @@ def test_the_reference_has_every_public_name_and_option():
     assert {*jobkeel.__all__, *JobOptions.__annotations__, *Filters.__annotations__} <= words
 
 
-def test_the_settings_page_has_every_argument_and_extra():
+def test_the_settings_have_every_argument_and_extra():
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
     extras = project["optional-dependencies"].keys() - {"all", "dev"}
-    words = set(re.findall(r"`(\w+)`", read("settings.md")))
+    words = set(re.findall(r"`(\w+)`", read("reference.md").partition("\n## App\n")[0]))
     assert {*inspect.signature(jobkeel.App).parameters, *extras} <= words

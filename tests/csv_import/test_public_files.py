@@ -1,4 +1,4 @@
-"""Checks against csv-spectrum, the W3C CSVW tests and vega-datasets. See docs/csv.md."""
+"""Checks against csv-spectrum, the W3C CSVW tests and vega-datasets. See CONTRIBUTING.md."""
 
 import json
 import os

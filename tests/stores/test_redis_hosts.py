@@ -33,7 +33,7 @@ from tests.support.servers import PrivateRedis, free_port, self_signed
 from tests.support.stores import add, cell, claim, finishing, ids, job
 from tests.support.waiting import wait_until
 
-MANUAL = Path(__file__).parents[2] / "docs" / "redis.md"
+MANUAL = Path(__file__).parents[2] / "docs" / "backends.md"
 
 
 def opened(url, prefix="jobkeel"):
