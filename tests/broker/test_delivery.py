@@ -72,6 +72,13 @@ def test_a_job_waits_for_its_message_and_duplicates_run_nothing_twice(project, c
 
 
 @on_sqlite
+def test_a_ticket_does_not_wait_until_an_earlier_one_is_settled(project):
+    jobs = project.load("broker/apps/hinted")
+    idle_worker(project, TIME_TO_CLAIM="3600")
+    assert [jobs.note.enqueue(number).result(30) for number in range(3)] == [0, 1, 2]
+
+
+@on_sqlite
 def test_a_short_lived_producer_and_its_fork_send_durable_ids_and_no_arguments(project, channel):
     project.load("broker/apps/hinted")
     producer = project.call("enqueue_and_fork", PYTHONWARNINGS="ignore")

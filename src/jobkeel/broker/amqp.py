@@ -4,7 +4,7 @@ import codecs
 import logging
 import queue
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from time import monotonic
@@ -211,8 +211,10 @@ class Publisher(Session):
 class Subscriber(Session):
     """Receives tickets, which workers share, and hints, which each worker gets."""
 
-    def __init__(self, broker: Broker, token: str) -> None:
+    def __init__(self, broker: Broker, token: str, on_delivery: Callable[[], None]) -> None:
+        """`on_delivery` is called in pika's thread, before `receive` can return that delivery."""
         self.inbox = broker.inbox(token)
+        self._on_delivery = on_delivery
         self._deliveries: queue.SimpleQueue[Delivery] = queue.SimpleQueue()
         self._consumers: dict[str, str] = {}
         super().__init__(broker)
@@ -232,6 +234,7 @@ class Subscriber(Session):
 
     def _consume(self, name: str) -> str:
         def deliver(channel: object, method: Any, properties: object, body: bytes) -> None:
+            self._on_delivery()
             self._deliveries.put(Delivery(method.delivery_tag, name, body))
 
         return self._channel.basic_consume(name, deliver, timeout=TIMEOUT)

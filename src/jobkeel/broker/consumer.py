@@ -16,7 +16,7 @@ from jobkeel.model.ids import new_id
 from jobkeel.model.lanes import lanes_of_queue, parse_ready_lane
 from jobkeel.policy.unit_of_work import UnitOfWork, cell_value
 
-TIME_TO_CLAIM = 0.01
+TIME_TO_CLAIM = 0.01  # before asking whether the claim left jobs behind. New tickets do not wait
 DISCOVERY_INTERVAL = 1.0
 DISCOVERY_PAGE = 1000  # lanes
 MOST_QUEUES_CHECKED = 4  # for one set of tickets; with more, a hint is cheaper than the reads
@@ -43,7 +43,7 @@ class Consumer:
     def step(self) -> None:
         services, began = self._services, monotonic()
         try:
-            subscriber = Subscriber(self._broker, new_id())
+            subscriber = Subscriber(self._broker, new_id(), on_delivery=services.hint)
             try:
                 self._serve(subscriber)
             finally:
@@ -60,7 +60,6 @@ class Consumer:
         while not services.closing.is_set():
             if deliveries := subscriber.receive(0.1):
                 self._unsettled += deliveries
-                services.hint()
                 services.closing.wait(TIME_TO_CLAIM)
             # While the store is out, tickets stay unacknowledged.
             with suppress(StoreError):

@@ -18,7 +18,7 @@ from jobkeel.errors import StoreError
 
 log = logging.getLogger("jobkeel")
 MOST_HELD = 20_000  # entries in memory; the rest wait in the store for a worker's sweep
-ROUND = 0.01  # under load, a round's tickets share a message
+ROUND = 0.01  # tickets that come this soon after a message share the next one
 STREAM, STREAMING_ROUND = 5, 0.04  # a steady stream gets longer rounds, for fewer messages
 DELETE_INTERVAL = 0.2
 RECONNECT_PAUSE = 1.0
@@ -80,19 +80,25 @@ class Sender:
         self._used = monotonic()
         while not self._ends():
             self._wake.clear()
-            is_streaming = len(self._unsent) > STREAM
             try:
-                self._send()
+                if self._unsent or self._hint:
+                    self._send_round()
+                self._collect_confirms()
                 self._delete_confirmed()
             except BrokerError as error:
                 self._recover(error)
             except BaseException:
                 log.exception("The relay to the broker failed")
                 self._drop_all()
-            if self._held or not self._closing:
-                time.sleep(STREAMING_ROUND if is_streaming else ROUND)
-            if not (self._held or self._hint or self._closing):
-                self._wake.wait(IDLE_AFTER)
+            self._wake.wait(self._pause())
+
+    def _pause(self) -> float:
+        """How long to wait for an offer. A confirm does not end the wait."""
+        if self._unsent or self._hint:
+            return 0.0
+        if self._closing:
+            return ROUND if self._held else 0.0
+        return DELETE_INTERVAL if self._held else IDLE_AFTER
 
     def _ends(self) -> bool:
         with self._lock:
@@ -104,23 +110,20 @@ class Sender:
             publisher.close()
         return True
 
-    def _send(self) -> None:
-        if self._unsent or self._hint:
-            self._used = monotonic()
-            if self._publisher is None:
-                self._has_worked = False
-                self._publisher = Publisher(self._broker)
-            with self._lock:
-                entries, self._unsent = self._unsent, {}
-                hint, self._hint = self._hint, False
-            if entries:
-                self._publisher.publish(self._messages(entries), list(entries))
-            if hint:
-                self._publisher.hint()
-                self._has_worked = self._has_worked or not self._held
-        if self._publisher is not None and (confirmed := self._publisher.confirmed()):
-            self._confirmed += confirmed
-            self._has_worked, self.failing = True, False
+    def _send_round(self) -> None:
+        """Send first and pause afterward, so that a lone entry waits for nothing."""
+        self._used = monotonic()
+        if self._publisher is None:
+            self._has_worked = False
+            self._publisher = Publisher(self._broker)
+        with self._lock:
+            entries, self._unsent = self._unsent, {}
+            hint, self._hint = self._hint, False
+        if entries:
+            self._publisher.publish(self._messages(entries), list(entries))
+        if hint:
+            self._publisher.hint()
+        time.sleep(STREAMING_ROUND if len(entries) > STREAM else ROUND)
 
     def _messages(self, entries: dict[str, Entry]) -> list[Message]:
         broker, messages = self._broker, []
@@ -138,6 +141,15 @@ class Sender:
             body = json.encode(TicketBody(ticket.ids))
             messages.append(Message(broker.tickets(ticket.queue), body))
         return messages
+
+    def _collect_confirms(self) -> None:
+        if self._publisher is None:
+            return
+        if confirmed := self._publisher.confirmed():
+            self._confirmed += confirmed
+            self._has_worked, self.failing = True, False
+        elif not self._held:  # it sent only hints, and the broker has not objected
+            self._has_worked = True
 
     def _delete_confirmed(self) -> None:
         if self._confirmed and (self._closing or monotonic() - self._deleted >= DELETE_INTERVAL):

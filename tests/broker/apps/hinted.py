@@ -5,10 +5,11 @@ import sys
 import threading
 
 from jobkeel import App
-from jobkeel.broker import sender
+from jobkeel.broker import consumer, sender
 from tests.support.marks import hold, mark
 
 app = App()
+consumer.TIME_TO_CLAIM = float(os.environ.get("TIME_TO_CLAIM", consumer.TIME_TO_CLAIM))
 
 
 @app.job
