@@ -1,7 +1,6 @@
 import shutil
 import sys
 import tempfile
-import time
 from collections import Counter
 from pathlib import Path
 
@@ -60,7 +59,7 @@ def main(stores, only, **options):
 
 
 def _run(store, settings, asked_for):
-    folder, began = Path(tempfile.mkdtemp(prefix=f"jobkeel-chaos-{store}-")), time.monotonic()
+    folder = Path(tempfile.mkdtemp(prefix=f"jobkeel-chaos-{store}-"))
     try:
         result = run(store, settings, folder)
     except pytest.skip.Exception as reason:
@@ -72,8 +71,13 @@ def _run(store, settings, asked_for):
     kinds = Counter(fault.kind for fault in result.faults)
     print(
         f"{store}: {result.jobs} jobs, {kinds.total()} faults, {result.mishaps} runs lost or cut "
-        f"short, {len(result.violations)} violations, in {time.monotonic() - began:.0f} s"
+        f"short, {len(result.violations)} violations, in {sum(result.phases.values()):.0f} s"
     )
+    print(
+        "  " + ", ".join(f"{seconds:.0f} s to {phase}" for phase, seconds in result.phases.items())
+    )
+    if result.cases:
+        print("  cases: " + ", ".join(f"{n} {kind}" for kind, n in sorted(result.cases.items())))
     print("  " + ", ".join(f"{count} {kind}" for kind, count in kinds.most_common()), flush=True)
     if result.undone_jobs:
         print(

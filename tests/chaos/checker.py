@@ -31,7 +31,7 @@ class Run:
     value: str | None = None
 
 
-def _pid(worker_id):
+def pid_of(worker_id):
     return int(worker_id.split("-")[-2])
 
 
@@ -125,7 +125,7 @@ class Checker:
         for job in self.jobs.values():
             run = self._last_run(job)
             if job.state == "succeeded":
-                is_right = run is not None and run.value == json.decode(job.result)
+                is_right = run is not None and run.value == json.decode(job.result).strip()
             elif job.state == "failed":
                 crashes = [attempt for attempt in job.attempts if attempt.outcome == "crashed"]
                 is_right = len(crashes) == 3 or (job.name == "doomed" and run is not None)
@@ -137,7 +137,7 @@ class Checker:
     def _each_run_is_on_record(self):
         yield from (f"{e['id']} ran twice as attempt {e['attempt']}" for e in self._doubled)
         for job in self.jobs.values():
-            recorded = {attempt.number: _pid(attempt.worker) for attempt in job.attempts}
+            recorded = {attempt.number: pid_of(attempt.worker) for attempt in job.attempts}
             for number, run in self.runs.get(job.id, {}).items():
                 if recorded.get(number) != run.worker:
                     yield f"{job.id} ran as attempt {number} on {run.worker}; stored: {recorded}"
@@ -158,7 +158,7 @@ class Checker:
 
     def _is_explained(self, attempt):
         """An outage of the store stops jobs that hold a slot, but it must make no worker lost."""
-        at, worker = attempt.finished + self._to_monotonic, _pid(attempt.worker)
+        at, worker = attempt.finished + self._to_monotonic, pid_of(attempt.worker)
         return any(
             fault.worker == worker or (fault.is_outage and attempt.outcome == "interrupted")
             for fault in self._faults
@@ -291,7 +291,7 @@ class Checker:
         """The run may end before the lease of a worker that a fault hit."""
         listed = self.cells.get(shares.SHARES + worker)
         return (
-            any(fault.worker == _pid(worker) for fault in self._faults)
+            any(fault.worker == pid_of(worker) for fault in self._faults)
             and listed is not None
             and listed.due is not None
             and gate in cell_value(listed, shares.Held).gates

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from jobkeel import App
 from tests.chaos.hosts import Host
-from tests.chaos.terms import LEASE, connect_to_orders
+from tests.chaos.terms import KEYS, LEASE, RATE, connect_to_orders
 from tests.support.backends import Backend
 from tests.support.broker import PrivateRabbit
 from tests.support.mishaps import ShiftedClock
@@ -63,6 +63,7 @@ class Cluster:
         self.app = App(url, prefix="chaos", outbox=self.outbox)
         stack.callback(self.app.close)
         self.app.migrate()
+        self.app.set_limit("rate", RATE)
         self.query("CREATE TABLE orders (unit varchar(100))")
         self.workers = [Seat(self._start_worker) for _ in range(settings.workers)]
         self.producers = [Seat(self._start_producer) for _ in range(settings.producers)]
@@ -89,6 +90,8 @@ class Cluster:
             "JOBKEEL_APP": "tests.chaos.workload:app",
             "JOBKEEL_LEASE": str(LEASE),
             "JOBKEEL_OUTBOX": self.outbox or "",
+            "JOBKEEL_KEYS": KEYS,
+            "CHAOS_KEEP": str(self._settings.keep),
             "CHAOS_FOLDER": str(self.folder),
             "CHAOS_ORDERS": self.orders,
             **extra,
@@ -117,9 +120,8 @@ class Cluster:
     def _start_producer(self, seat):
         settings, name = self._settings, f"producer-{next(self._numbers)}"
         rate = 1.15 * settings.jobs / settings.seconds / settings.producers  # some time is lost
-        return self._start(
-            name, ["tests.chaos.producer", name, str(settings.seed), str(rate)], seat
-        )
+        arguments = map(str, (name, settings.seed, rate, settings.round_length))
+        return self._start(name, ["tests.chaos.producer", *arguments], seat)
 
     def start_last_worker(self):
         """One that has no schedule, so that the work comes to an end."""

@@ -6,29 +6,31 @@ import random
 import sys
 import time
 from contextlib import closing, suppress
+from pathlib import Path
 
 from jobkeel.errors import StoreError
-from tests.chaos import journal, stored_schedules, workload
-from tests.chaos.terms import connect_to_orders
+from tests.chaos import features, journal, stored_schedules, workload
+from tests.chaos.terms import ENOUGH, connect_to_orders
 from tests.chaos.workload import app
 
-ROUND = 0.25
 ORDERS = os.environ["CHAOS_ORDERS"]
 # A failover may undo a saved step, and the account of lost writes covers only jobs' records.
 KEEPS_WRITES = "sentinel" not in os.environ["JOBKEEL_URL"].partition("://")[0]
 
 
 class Producer:
-    def __init__(self, name, seed, rate):
+    def __init__(self, name, seed, rate, round_length):
         self._units = (f"{name}.{number}" for number in itertools.count())
         self._random = random.Random(f"{seed} {name}")
-        self._rate = rate
+        self._cases = features.Cases(app, self._units, self._random)
+        self._rate, self._round_length = rate, round_length
         self._offered = 0
 
     def run(self):
         began, parent, chance = time.monotonic(), os.getppid(), self._random.random
+        enough = Path(os.environ["CHAOS_FOLDER"], ENOUGH)
         while os.getppid() == parent:
-            round_ends = time.monotonic() + ROUND
+            round_ends = time.monotonic() + self._round_length
             kinds = [self.delayed, self.unique, self.chain, self.batch, self.order, self.order]
             kinds += [self.slow, self.waiting]
             kinds += [self.limited] * (chance() < 0.3) + [self.throttled] * (chance() < 0.08)
@@ -36,13 +38,14 @@ class Producer:
             kinds += [self.durable] * KEEPS_WRITES
             kinds += [self.schedule]
             kinds += [self.fair, self.costed] + [self.bulk] * KEEPS_WRITES
+            kinds += [self._cases.next] * 2 * KEEPS_WRITES
             self._random.shuffle(kinds)
             for kind in kinds:
                 with suppress(StoreError):  # it may or may not have been stored
                     kind()
             owed = int((time.monotonic() - began) * self._rate) - self._offered
             with suppress(StoreError):
-                self.plain(min(max(owed, 1), 1000))
+                self.plain(1 if enough.exists() else min(max(owed, 1), 3000))
             time.sleep(max(0, round_ends - time.monotonic()))
 
     def _offer(self, kind, size, **facts):
@@ -151,4 +154,4 @@ class Producer:
 
 
 if __name__ == "__main__":
-    Producer(sys.argv[1], sys.argv[2], float(sys.argv[3])).run()
+    Producer(sys.argv[1], sys.argv[2], *map(float, sys.argv[3:])).run()

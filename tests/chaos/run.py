@@ -1,22 +1,29 @@
 """One run on one store: start everything, inject faults, let the work end, and check it."""
 
+import gc
+import math
+import os
 import subprocess
 import time
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from time import monotonic
+from unittest import mock
 
 from jobkeel.errors import StoreError
-from jobkeel.model.records import UNFINISHED
+from jobkeel.model.records import DEFAULT_KEEP, UNFINISHED
 from tests.chaos import journal, stored_schedules
 from tests.chaos.checker import Checker
 from tests.chaos.cluster import Cluster
 from tests.chaos.durable_checker import DurableChecker
 from tests.chaos.failovers import FailoverInjector
 from tests.chaos.faults import Injector
+from tests.chaos.features import SECRET
+from tests.chaos.features_checker import FeatureChecker
 from tests.chaos.tenants_checker import BulkChecker, overfull_windows
-from tests.chaos.terms import Fault
+from tests.chaos.terms import ENOUGH, KEYS, Fault
 
 STUCK_AFTER = 60.0  # seconds without progress
 
@@ -33,6 +40,8 @@ class Settings:
     latency: float = 0.0  # milliseconds, added to each request from a worker to a server
     only: tuple[str, ...] | None = None  # kinds of fault
     sabotage: str | None = None
+    keep: float = DEFAULT_KEEP
+    round_length: float = 0.25  # seconds in which a producer sends each kind of job
 
 
 @dataclass
@@ -43,10 +52,14 @@ class Result:
     violations: list[str] = field(default_factory=list)
     undone_jobs: int = 0  # jobs whose confirmed changes the server itself lost
     excused: int = 0  # findings that follow from those losses
+    cases: Counter[str] = field(default_factory=Counter)  # those that were checked, by kind
+    phases: dict[str, float] = field(default_factory=dict)  # how many seconds each took
 
 
 def run(store, settings, folder):
+    began = monotonic()
     with ExitStack() as stack:
+        stack.enter_context(mock.patch.dict(os.environ, JOBKEEL_KEYS=KEYS))
         cluster = Cluster(stack, folder, store, settings)
         kind = FailoverInjector if store == "sentinel" else Injector
         injector = kind(cluster, settings.seed, settings.only)
@@ -58,13 +71,17 @@ def run(store, settings, folder):
             _inject(cluster, injector, settings)
         finally:
             injector.finish()
-        injected = list(injector.faults)
+        injected, mended = list(injector.faults), monotonic()
         # A sabotage may leave jobs stuck for good, and has shown its effect by then.
         _wind_down(cluster, injector, 10.0 if settings.sabotage else STUCK_AFTER)
+        drained = monotonic()
+        gc.disable()  # it would keep looking through the millions of objects that are read now
+        stack.callback(gc.enable)
         (folder / "faults").write_text("".join(f"{fault}\n" for fault in injector.faults))
         orders = {unit for (unit,) in cluster.query("SELECT unit FROM orders")}
         snapshot = cluster.app.connection().store.snapshot()
-        durable = DurableChecker(snapshot, journal.read(folder))
+        features = FeatureChecker(snapshot, journal.read(folder), injector.faults)
+        durable = DurableChecker(features.other_items, features.other_notes)
         bulk = BulkChecker(durable.other_items, durable.other_notes)
         checker = Checker(bulk.other_items, bulk.other_notes, injector.faults, orders)
         problems = injector.problems + [
@@ -72,18 +89,24 @@ def run(store, settings, folder):
             for process in cluster.processes
             if "Traceback" in process.output
         ]
-    jobs = checker.jobs | durable.jobs | bulk.jobs
+        problems += [
+            f"{p.log.stem} printed a secret" for p in cluster.processes if SECRET in p.output
+        ]
+        found = checker.violations() + durable.violations() + features.violations()
+        found += [*bulk.violations(), *overfull_windows(checker)]
+    jobs = checker.jobs | durable.jobs | bulk.jobs | features.jobs
     mishaps = sum(
         attempt.outcome in ("lost", "crashed", "interrupted")
         for job in jobs.values()
         for attempt in job.attempts
     )
-    found = checker.violations() + durable.violations()
-    found += [*bulk.violations(), *overfull_windows(checker)]
     violations = [each for each in found if not injector.is_excused(each)]
     excused = len(found) - len(violations)
     violations += [f"process: {problem}" for problem in problems]
-    return Result(len(jobs), mishaps, injected, violations, injector.undone_jobs, excused)
+    cases = Counter(case.offer["kind"] for case in features.cases.values() if case.answer)
+    phases = {"inject": mended - began, "drain": drained - mended, "check": monotonic() - drained}
+    undone = injector.undone_jobs
+    return Result(len(jobs), mishaps, injected, violations, undone, excused, cases, phases)
 
 
 def _stored(cluster):
@@ -96,17 +119,25 @@ def _inject(cluster, injector, settings):
     waited = monotonic()
     while _stored(cluster) < 50 and monotonic() - waited < STUCK_AFTER:
         time.sleep(0.1)
-    began = monotonic()
+    began = progressed = monotonic()
     interval = min(1.0, settings.seconds / max(1, settings.faults))
-    while (elapsed := monotonic() - began) < 5 * settings.seconds + STUCK_AFTER:
-        is_enough = elapsed >= settings.seconds and len(injector.faults) >= settings.faults
-        if is_enough and _stored(cluster) >= settings.jobs:
+    stored, reached = 0, None
+    while monotonic() - progressed < STUCK_AFTER:
+        stored, faults = max(stored, _stored(cluster)), len(injector.faults)
+        # The share of the run that is over. Faults follow it, so they last until the last job.
+        share = min((monotonic() - began) / settings.seconds, stored / max(1, settings.jobs), 1)
+        if share == 1 and faults >= settings.faults:
             return
+        if stored >= settings.jobs:
+            (cluster.folder / ENOUGH).touch()
+        now = share, min(faults, settings.faults)
+        if now != reached:
+            reached, progressed = now, monotonic()
         injector.inject()
         # A fault finds no victim when others have them all, so the next one makes up for it.
-        is_behind = len(injector.faults) < settings.faults * elapsed / settings.seconds
-        time.sleep(interval / 3 if is_behind else interval)
-    injector.problems.append("the run never reached its least number of jobs and faults")
+        is_behind = faults < settings.faults * share
+        time.sleep(interval / 3 if is_behind else 1.0)
+    injector.problems.append("the run stopped nearing its least number of jobs and faults")
 
 
 def _wind_down(cluster, injector, patience):
@@ -115,9 +146,12 @@ def _wind_down(cluster, injector, patience):
         injector.note_if_dead(seat)
         seat.process.crash()
     stored_schedules.delete(cluster.app)
-    last, changed = None, monotonic()
+    last, smallest, changed = None, math.inf, monotonic()
     while monotonic() - changed < patience:
         with suppress(StoreError):
+            counts = cluster.app.counts()
+            if (backlog := sum(counts[state] for state in UNFINISHED)) < smallest:
+                smallest, changed = backlog, monotonic()  # the newest jobs wait behind the rest
             found = cluster.app.jobs(state=UNFINISHED, limit=500)
             left = {info.id for info in found if info.name != "ticking"}
             if not left:

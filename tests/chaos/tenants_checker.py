@@ -1,5 +1,6 @@
 """The rules that the jobs of `tenants` must keep, beyond those of every job."""
 
+from bisect import bisect_left
 from collections import defaultdict
 
 from msgspec import json
@@ -17,8 +18,9 @@ def overfull_windows(checker):
         for run in checker.runs.get(job.id, {}).values()
         if id(run) in counted
     )
-    for first, _ in starts:
-        spent = sum(cost for at, cost in starts if 0 <= at - first < WINDOW - START_LAG)
+    for place, (first, _) in enumerate(starts):
+        end = bisect_left(starts, (first + WINDOW - START_LAG,))
+        spent = sum(cost for _, cost in starts[place:end])
         if spent > TOKENS:
             yield f"cost: jobs that cost {spent} started in one window, from {first:.2f}"
 
@@ -43,6 +45,7 @@ class BulkChecker:
 
     def _findings(self):
         calls = {note["bulk"]: note["items"] for note in self._notes["call"]}
+        alone = {items[0] for items in calls.values() if len(items) == 1}
         for call, items in calls.items():
             if len(items) > CALL_SIZE or len(set(items)) < len(items):
                 yield f"the call {call} had {items}"
@@ -61,5 +64,5 @@ class BulkChecker:
                 own, call = json.decode(job.result).split()
                 if own != item or item not in calls.get(call, ()):
                     yield f"{job.id} ({item}) has the result of {own}, from the call {call}"
-            elif [item] not in calls.values():
+            elif item not in alone:
                 yield f"{job.id} ({item}) failed, but never ran alone"

@@ -2,12 +2,15 @@
 
 import math
 import sqlite3
+from base64 import urlsafe_b64encode
 from dataclasses import dataclass
 
 LEASE = 3.0
 SLOTS = 2
 RATE, RATE_WINDOW = 16, 2.0
 TICK = 0.5
+ENOUGH = "enough"  # once this file exists, producers no longer fill up with plain jobs
+KEYS = urlsafe_b64encode(bytes(32)).decode()
 STEPS, SIGNALS, CHILDREN, NAP = 4, 3, 3, 0.6  # of each job that saves steps
 
 

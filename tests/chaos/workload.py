@@ -6,10 +6,24 @@ import time
 from contextlib import contextmanager
 
 from jobkeel import App, Concurrency, Fail, Rate, current
-from tests.chaos import durable, journal, tenants
+from tests.chaos import durable, features, journal, tenants
 from tests.chaos.terms import RATE, RATE_WINDOW, SLOTS, TICK
 
-app = App()
+KEEP = float(os.environ["CHAOS_KEEP"])
+
+
+class Workload(App):
+    """An App whose jobs are all kept for as long as the run says."""
+
+    def job(self, *function, **options):
+        return super().job(*function, **{"keep": KEEP, **options})
+
+    def bulk(self, **options):
+        return super().bulk(keep=KEEP, **options)
+
+
+app = Workload()
+features.define(app)
 DURABLE_JOBS = durable.define(app)
 
 
@@ -90,15 +104,16 @@ def in_turn(label: str, key: int) -> str:
 
 @app.job(name="large", backoff=0.1)
 def large(label: str, padding: str) -> str:
-    """Its argument and its first run's error are too large for its record."""
+    """Its argument, its first run's error and its result are too large for its record."""
     with run() as value:
         if current().attempt == 1:
             raise ValueError(padding)
-        return value
+        return value.ljust(len(padding))
 
 
-@app.job(name="throttled", limits=[Rate("rate", RATE, per=RATE_WINDOW)])
+@app.job(name="throttled", limits=[Rate("rate", 10 * RATE, per=RATE_WINDOW)])
 def throttled(label: str) -> str:
+    """The cluster overrides its count with RATE, as an operator would."""
     with run() as value:
         return value
 
