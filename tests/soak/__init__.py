@@ -1,0 +1,1 @@
+"""A long run with no faults, to see that nothing grows: `scripts/soak`."""
