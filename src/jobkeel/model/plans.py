@@ -112,7 +112,7 @@ class Addition(Struct):
     plans: list[Plan]
 
 
-class Outcome(Struct, array_like=True, omit_defaults=True, gc=False):
+class Outcome(Struct, omit_defaults=True, gc=False):
     ending: Ending
     started: float | None = None
     finished: float | None = None

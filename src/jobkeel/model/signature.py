@@ -146,7 +146,10 @@ class Signature:
 
     def accepts(self, names: Iterable[str]) -> bool:
         """Whether it knows all these names of stored arguments and of fields inside them."""
-        return all(name in self.parameters or self._knows(name) for name in names)
+        for name in names:  # noqa: SIM110 (every run asks this, and `all` takes thrice as long)
+            if name not in self.parameters and not self._knows(name):
+                return False
+        return True
 
     def _knows(self, path: str) -> bool:
         if (known := self._known_paths.get(path)) is None:

@@ -17,6 +17,8 @@ from jobkeel.runtime.context import running
 from jobkeel.worker.child import process_parts
 from jobkeel.worker.child.process_parts import Part, Setter
 
+Glance = Callable[[], tuple[object, ...]]  # gives another value once a part without setters changes
+
 
 def _copy(value: Any) -> Any:
     return value.copy() if type(value) in (list, dict) else value
@@ -43,10 +45,12 @@ def _merge(clean: Any, before: Any, after: Any) -> Any:
 class Guard:
     """Restores each of its parts once every job that may have changed that part has ended."""
 
-    def __init__(self, parts: list[Part]) -> None:
+    def __init__(self, parts: list[Part], glance: Glance | None = None) -> None:
         self._parts = parts
         self._polled = [part for part in parts if not part.setters]
-        self._reads = [part.read for part in self._polled]
+        reads = [part.read for part in self._polled]
+        self._glance = glance or (lambda: tuple(map(call, reads)))
+        self._glanced: tuple[object, ...] | None = None  # as of a full check that changed nothing
         self._clean = {part: _as_clean(part.read()) for part in parts}
         self._seen = [self._clean[part] for part in self._polled]
         self._changed_by: dict[Part, set[int]] = {}  # the jobs that may have changed a part
@@ -63,11 +67,13 @@ class Guard:
 
     def check(self, ended: int | None = None) -> None:
         # Most jobs change nothing, and this test spares them the lock and the other parts.
-        if self._calls or self._changed_by or [*map(call, self._reads)] != self._seen:
+        if self._calls or self._changed_by or self._glance() != self._glanced:
             with self._lock:
+                before = tuple(map(_copy, self._glance()))
                 self._find_changes()
                 self.running.discard(ended)
                 self._restore()
+                self._glanced = before if self._glance() == before else None
         else:
             self.running.discard(ended)
 
@@ -131,7 +137,8 @@ class Leftovers:
 
     def guard_process(self, *more: Part, with_thread: bool) -> Guard:
         """Take the present state as the clean one."""
-        self._guard = Guard([*more, *self._of_process, *(self._of_thread if with_thread else ())])
+        parts = [*more, *self._of_process, *(self._of_thread if with_thread else ())]
+        self._guard = Guard(parts, process_parts.at_a_glance if with_thread and not more else None)
         self._watch_imports()
         return self._guard
 

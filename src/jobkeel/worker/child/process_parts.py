@@ -109,20 +109,21 @@ def _stream_settings(stream: io.TextIOWrapper) -> Part:
     return Part(settings.copy, lambda old: remember(**old), ((stream, "reconfigure"),))
 
 
+def _read_start_method() -> Any:
+    module = sys.modules.get("multiprocessing.context")
+    try:
+        return module and module._default_context._actual_context
+    except AttributeError:  # another thread is importing it
+        return None
+
+
 def _start_method() -> Part:
     """`set_start_method` works once in a process, and not at all after a pool was used."""
-
-    def read() -> Any:
-        module = sys.modules.get("multiprocessing.context")
-        try:
-            return module and module._default_context._actual_context
-        except AttributeError:  # another thread is importing it
-            return None
 
     def write(context: Any) -> None:
         sys.modules["multiprocessing.context"]._default_context._actual_context = context
 
-    return Part(read, write)
+    return Part(_read_start_method, write)
 
 
 def _random_seed() -> Part:
@@ -211,6 +212,36 @@ def of_thread() -> list[Part]:
     return parts
 
 
+def at_a_glance() -> tuple[object, ...]:
+    """Changes whenever a part of the process or the thread that has no setters does.
+
+    This runs after every job, and takes a third as long as a call to each part's `read`.
+    """
+    root, modules = logging.root, sys.modules
+    return (
+        sys.stdout,
+        sys.stderr,
+        sys.stdin,
+        sys.excepthook,
+        sys.unraisablehook,
+        sys.path,
+        sys.argv,
+        sys.getrecursionlimit(),
+        sys.gettrace(),
+        sys.getprofile(),
+        threading.excepthook,
+        root.level,
+        root.handlers,
+        tempfile.tempdir,
+        warnings.filters,
+        _csv.field_size_limit(),
+        socket.getdefaulttimeout(),
+        gc.isenabled(),
+        _read_start_method() if "multiprocessing.context" in modules else None,
+        (_policy(), _read_thread_loop()) if "asyncio.events" in modules else None,
+    )
+
+
 def of_loop(loop: "AbstractEventLoop") -> list[Part]:
     """Of the loop that async jobs share."""
     handlers = getattr(loop, "_signal_handlers", {})
@@ -247,18 +278,20 @@ def loop_policy() -> Part:
     return Part(read, write)
 
 
+def _loop_slot() -> dict[str, Any]:
+    local = getattr(_policy(), "_local", None)
+    return {} if local is None else local.__dict__
+
+
+def _read_thread_loop() -> object:
+    if not (own := _loop_slot()):
+        return None
+    loop = own.get("_loop")
+    return NO_USABLE_LOOP if loop is None or loop.is_closed() else loop
+
+
 def thread_loop() -> Part:
     """What `asyncio.get_event_loop()` gives. `asyncio.run()` leaves it raising an error."""
-
-    def slot() -> dict[str, Any]:
-        local = getattr(_policy(), "_local", None)
-        return {} if local is None else local.__dict__
-
-    def read() -> object:
-        if _policy() is None or not (own := slot()):
-            return None
-        loop = own.get("_loop")
-        return NO_USABLE_LOOP if loop is None or loop.is_closed() else loop
 
     def write(loop: Any) -> None:
         import asyncio
@@ -267,8 +300,8 @@ def thread_loop() -> Part:
             asyncio.set_event_loop(loop)
             return
         # An open loop with no tasks does no harm, and a cached client may be bound to it.
-        left = read()
+        left = _read_thread_loop()
         if not isinstance(left, asyncio.AbstractEventLoop) or asyncio.all_tasks(left):
-            slot().clear()
+            _loop_slot().clear()
 
-    return Part(read, write)
+    return Part(_read_thread_loop, write)

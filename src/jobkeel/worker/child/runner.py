@@ -34,6 +34,7 @@ from jobkeel.worker.protocol import Assign, Message, Order, Report, Setup, frame
 UNKNOWN_JOB_DELAY = 5.0
 TOO_SHORT = 0.0005  # a quicker job cannot have run a subprocess or gevent, so two checks are saved
 DEEPEST_TRACEBACK = 40  # frames
+_FAILED = Ending.FAILED  # before Python 3.12, looking up a member is slow
 
 
 class Runner(ABC):
@@ -168,7 +169,7 @@ class Runner(ABC):
         now = monotonic()
         outcome.started = began + assign.clock_offset
         outcome.finished = now + assign.clock_offset
-        doubtful = outcome.ending is Ending.FAILED and self._may_be_a_shutdown(began)
+        doubtful = outcome.ending is _FAILED and self._may_be_a_shutdown(began)
         if now - began > TOO_SHORT:
             self._look_for_ended_subprocesses()
             if monkey_patching.patcher():

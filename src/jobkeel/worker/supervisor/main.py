@@ -172,6 +172,8 @@ class Supervisor:
         for state in self.worker.connections:
             if state.progressed or len(state.finished) > (0 if is_due else FULL_WRITE):
                 state.to_write.set()
+            if len(state.finished) > FULL_WRITE:
+                state.hurry_write()
             if heard and state.has_more:
                 state.to_claim.set()
         return heard and longest_line > STREAMING
