@@ -75,3 +75,36 @@ def test_the_settings_have_every_argument_and_extra():
     extras = project["optional-dependencies"].keys() - {"all", "dev"}
     words = set(re.findall(r"`(\w+)`", read("reference.md").partition("\n## App\n")[0]))
     assert {*inspect.signature(jobkeel.App).parameters, *extras} <= words
+
+
+@pytest.mark.parametrize(
+    ("pattern", "folder"),
+    [
+        (r"jobkeel\.[EW]\d{3}", "django"),
+        (r"messaging\.[\w.]+", "telemetry"),
+    ],
+    ids=["django checks", "span attributes"],
+)
+def test_the_manual_has_the_names_that_the_source_uses(pattern, folder):
+    source = "".join(file.read_text() for file in (ROOT / "src/jobkeel" / folder).rglob("*.py"))
+    manual = "".join(page.read_text() for page in ROOT.glob("docs/*.md"))
+    names = set(re.findall(rf'"({pattern})"', source))
+    assert names and names <= set(re.findall(pattern, manual))
+
+
+def test_the_tutorial_runs_its_job_and_passes_its_test(tmp_path):
+    page = read("tutorial.md")
+    (tmp_path / "jobs.py").write_text("\n\n".join(code for _, code in SAMPLE.findall(page)))
+    [commands] = re.findall(r"```sh\n(export JOBKEEL_APP.*?)```", page, re.DOTALL)
+    environment = {name: value for name, value in os.environ.items() if "JOBKEEL" not in name}
+    environment["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    ran = subprocess.run(
+        ["sh", "-ec", commands + "pytest jobs.py"],
+        cwd=tmp_path,
+        env=environment,
+        capture_output=True,
+        text=True,
+    )
+    assert ran.returncode == 0, ran.stdout + ran.stderr
+    assert re.search(r"jobs\.send_invoice +default +succeeded", ran.stdout)
+    assert "1 passed" in ran.stdout
