@@ -10,7 +10,7 @@ from psycopg.conninfo import conninfo_to_dict
 from jobkeel import ConfigurationError
 from jobkeel.django import databases
 from jobkeel.errors import StoreUnavailable
-from jobkeel.stores.sql.mysql import connection_options
+from jobkeel.stores.sql.mysql_url import connection_options
 from jobkeel.stores.urls import open_store
 from tests.support.servers import PrivateMariaDB, self_signed
 

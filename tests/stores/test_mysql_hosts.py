@@ -13,7 +13,7 @@ import pytest
 from jobkeel import App
 from jobkeel.errors import ConfigurationError, StoreError, StoreUnavailable
 from jobkeel.stores.protocol import FORMAT
-from jobkeel.stores.sql.mysql import MysqlSession
+from jobkeel.stores.sql.mysql_session import MysqlSession
 from jobkeel.stores.sql.mysql_url import connection_options
 from jobkeel.stores.urls import open_store
 from tests.support.backends import connect_mysql

@@ -6,7 +6,7 @@ import pytest
 
 from jobkeel.model.changes import Cell, Changes, KeyRange, Query
 from jobkeel.model.records import State
-from jobkeel.stores.sql.mysql import MysqlSession
+from jobkeel.stores.sql.mysql_session import MysqlSession
 from jobkeel.stores.sql.postgres_psycopg import PsycopgSession
 from jobkeel.stores.sql.sqlite import SqliteSession
 from tests.stores.test_plans import Meter
@@ -47,7 +47,9 @@ def answers(monkeypatch):
 
 
 @pytest.mark.backends("postgres", "pgbouncer", "mysql")
-def test_a_small_commit_or_a_claim_takes_one_round_trip_or_on_mysql_two(backend, store, answers):
+def test_a_small_commit_or_a_claim_takes_one_round_trip_or_on_mysql_two_at_most(
+    backend, store, answers
+):
     add(store, job(), job(), job())
     running = claim(store, 2)
     old, read = add(store, job(state=State.FAILED, tags=("t",)), job(queue="other"))
@@ -76,7 +78,10 @@ def test_a_small_commit_or_a_claim_takes_one_round_trip_or_on_mysql_two(backend,
         (everything, checked),
     ):
         assert len(answers(lambda changes=changes: store.commit(changes))) == trips
-    assert len(answers(lambda: claim(store, 3))) == checked
+    with store.database.reading() as session:
+        unchecked = 1 if getattr(session, "runs_blocks", True) else 2
+    assert len(answers(lambda: running.extend(claim(store, 3)))) == unchecked
+    assert len(answers(lambda: store.commit(finishing(running[2:])))) == unchecked
     assert len(store.search(Query(label="tag:t"))) == 2
     keys = [each.key for each in store.scan_cells("", 9)]
     assert keys == ["new", "large", "kept", "changed"]

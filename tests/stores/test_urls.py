@@ -6,7 +6,7 @@ import pytest
 
 from jobkeel import App
 from jobkeel.errors import ConfigurationError, JobkeelError
-from jobkeel.stores.sql.mysql import connection_options
+from jobkeel.stores.sql.mysql_url import connection_options
 from jobkeel.stores.url_errors import redact
 from jobkeel.stores.urls import open_store
 from tests.support.project import copy_module

@@ -82,7 +82,7 @@ def postgres(folder):
 def connect_mysql(url=MYSQL_URL, **options):
     import pymysql
 
-    from jobkeel.stores.sql.mysql import connection_options
+    from jobkeel.stores.sql.mysql_url import connection_options
 
     return pymysql.connect(**connection_options(url), **options)
 

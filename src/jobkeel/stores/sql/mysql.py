@@ -1,32 +1,24 @@
 """The MySQL and MariaDB dialect."""
 
-import math
-import re
-import sys
-import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, closing, contextmanager, suppress
 from functools import partial
-from typing import Any
+from operator import attrgetter
 
 import pymysql
-from pymysql.constants import CLIENT, FIELD_TYPE, SERVER_STATUS
-from pymysql.converters import conversions
 
 from jobkeel.errors import (
-    ConfigurationError,
     Conflict,
-    SchemaError,
     StoreError,
-    StoreFull,
     StoreUnavailable,
 )
 from jobkeel.model.changes import Changes, Position
+from jobkeel.model.grouping import alike
 from jobkeel.model.lanes import READY_END, READY_PREFIX
-from jobkeel.model.records import Record, load_record
-from jobkeel.stores.pool import Pool, discard, split_pool_size
-from jobkeel.stores.protocol import CONNECT_TIMEOUT, PATIENT_TIMEOUT, REPLY_TIMEOUT
-from jobkeel.stores.sql.caller import CONFLICTS, NEEDS_ROW_LOG, STATEMENT_LOG
+from jobkeel.model.records import Record
+from jobkeel.stores.pool import Pool, split_pool_size
+from jobkeel.stores.protocol import PATIENT_TIMEOUT, REPLY_TIMEOUT
+from jobkeel.stores.sql.caller import STATEMENT_LOG
 from jobkeel.stores.sql.database import (
     PAGE,
     SLOWEST_WRITE,
@@ -36,42 +28,34 @@ from jobkeel.stores.sql.database import (
     chunks,
     flat,
     just_above,
-    marks,
     savepoint,
+    statement_sized,
     text,
 )
-from jobkeel.stores.sql.mysql_commit import BEGIN, COMMIT, IMPATIENT, RELAXED, ScriptedCommit
-from jobkeel.stores.sql.mysql_connection import Connection
-from jobkeel.stores.sql.mysql_url import connection_options
-from jobkeel.stores.sql.poller import Poller
-from jobkeel.stores.url_errors import redact, scrub
-from jobkeel.wording import command
-
-FULL = {1021, 1114}
-# Refused, cut off, shutting down, or read-only after a failover. The client's codes are 2xxx.
-UNAVAILABLE = {0, 1040, 1044, 1045, 1047, 1049, 1053, 1129, 1130, 1203, 1226, 1290, 1317, 1698}
-UNAVAILABLE |= {1792, 1836, 1927, 4031, *range(1156, 1162), *range(2000, 3000)}
-NO_NAMED_LOCKS = (1105, 1235)  # the refusals of Percona's cluster and of MariaDB's
-OLDEST = {"MariaDB": (10, 6), "MySQL": (8, 0)}  # for SKIP LOCKED
-
-# The driver leaves autocommit alone if the server reports it on, as MySQL does even when it is off.
-# Only MariaDB reads the comment. It would turn a long IN list into a join, and might then scan.
-SETTINGS = (
-    "SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED; "
-    "SET sql_mode = 'STRICT_ALL_TABLES,NO_ENGINE_SUBSTITUTION', completion_type = 0, "
-    "autocommit = 1, innodb_lock_wait_timeout = 2, lock_wait_timeout = 4, net_read_timeout = 4, "
-    "net_write_timeout = 4, wait_timeout = 3600 /*M!, in_predicate_conversion_threshold = 0 */"
+from jobkeel.stores.sql.mysql_claim import claim
+from jobkeel.stores.sql.mysql_commit import Script, ScriptedCommit
+from jobkeel.stores.sql.mysql_errors import translate
+from jobkeel.stores.sql.mysql_listener import PollingListener
+from jobkeel.stores.sql.mysql_literals import listed, row_list
+from jobkeel.stores.sql.mysql_session import (
+    BEGIN,
+    COMMIT,
+    IMPATIENT,
+    RELAXED,
+    UNION_PARTS,
+    MysqlSession,
+    union,
+    unions,
 )
+from jobkeel.stores.sql.mysql_url import connection_options
+from jobkeel.stores.url_errors import redact
+
 ONE_INSTANT = (
     "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ; "
     "START TRANSACTION WITH CONSISTENT SNAPSHOT, READ ONLY"
 )
-# Seconds between a listener's looks: when the store is busy, when it is quiet, and at most.
-PAUSES, LONGEST_PAUSE = (0.01, 0.05), 0.25
-BLIND_PAUSES = (0.05, LONGEST_PAUSE)  # where the listeners cannot count each other
-MOST_LISTENERS, COUNT_INTERVAL = 50, 2.0  # with this many, every pause is the longest
 LONGEST_MIGRATION = int(PATIENT_TIMEOUT) - 5  # seconds that one migrator waits for another
-UNION_PARTS = 50  # the server opens the table once for each part of a statement
+MOST_TOKENS = 8  # the server tries each one's list on each row
 IN_CALLERS_SAVEPOINT = {
     # Only MariaDB reads the comment. MySQL's least is 1, and in a strict mode it refuses 0.
     "innodb_lock_wait_timeout": "1 /*M! - 1 */",
@@ -80,109 +64,8 @@ IN_CALLERS_SAVEPOINT = {
 }
 
 
-def _code(error: Exception) -> int:
-    return error.args[0] if error.args and isinstance(error.args[0], int) else 0
-
-
-def translate(error: Exception, url: str) -> StoreError:
-    """jobkeel's error for a driver's, by its number."""
-    code = _code(error)
-    message = scrub(str(error.args[-1] if error.args else "") or "the connection is closed", url)
-    where = f"The MySQL store {redact(url)}"
-    if code in CONFLICTS:
-        return Conflict(message)
-    if code == 1146:
-        return SchemaError(f"{where} lacks jobkeel's tables. Run: {command('migrate')}")
-    if code in FULL or "No space left" in message:
-        return StoreFull(f"{where} is full. Free some disk space. ({message})")
-    if code in UNAVAILABLE:
-        return StoreUnavailable(f"{where} is unreachable: {message}. Check the URL and the server.")
-    return StoreError(f"{where} refused: {STATEMENT_LOG if code == NEEDS_ROW_LOG else message}")
-
-
 def _set(session: Session, variables: dict[str, str]) -> None:
     session.execute(f"SET SESSION {', '.join(map(' = '.join, variables.items()))}")
-
-
-def _union(queries: Sequence[str]) -> str:
-    return queries[0] if len(queries) == 1 else f"({') UNION ALL ('.join(queries)})"
-
-
-def _unions(queries: Sequence[str]) -> str:
-    return "; ".join(map(_union, chunks(queries, UNION_PARTS)))
-
-
-class MysqlSession:
-    """Its SQL may hold several statements. It gives the rows of all, and the count of the first."""
-
-    def __init__(self, options: Mapping[str, Any]) -> None:
-        self.connection = Connection(
-            **options,
-            charset="utf8mb4",
-            autocommit=True,
-            client_flag=CLIENT.MULTI_STATEMENTS,
-            conv={**conversions, FIELD_TYPE.VAR_STRING: text, FIELD_TYPE.VARCHAR: text},
-            connect_timeout=CONNECT_TIMEOUT,
-            read_timeout=REPLY_TIMEOUT,
-            write_timeout=REPLY_TIMEOUT,
-        )
-        self.close = self.connection.close
-        self._cursor = self.connection.cursor()
-        self.largest = sys.maxsize
-        self.execute(SETTINGS)
-        self.largest, version = self.query("SELECT @@max_allowed_packet, @@version")[0]
-        server = "MariaDB" if "MariaDB" in version else "MySQL"
-        if tuple(map(int, re.findall(r"\d+", version)[:2])) < OLDEST[server]:
-            self.close()
-            raise ConfigurationError(
-                f"jobkeel needs MySQL 8.0 or MariaDB 10.6, or later; the server has {version}."
-            )
-
-    def bind(self, sql: str, parameters: Sequence[object]) -> str:
-        if not parameters:
-            return sql
-        escape = self.connection.escape
-        return sql.replace("?", "%s") % tuple(
-            # Before 1.2, the driver sends bytes as text, which MySQL checks as UTF-8.
-            [f"X'{each.hex()}'" if type(each) is bytes else escape(each) for each in parameters]
-        )
-
-    def send(self, sql: str) -> list[tuple[int, Sequence[Row]]]:
-        """For each statement, the number of rows that it changed and the rows that it found."""
-        # The server would hang up, and that would pass for an outage.
-        if len(sql) > self.largest // 4 and len(sql.encode()) + 100 > self.largest:
-            raise StoreError(
-                f"A write of {len(sql):,} bytes is too large for the MySQL server. "
-                f"Raise its max_allowed_packet, which is {self.largest:,}."
-            )
-        cursor = self._cursor
-        answers: list[tuple[int, Sequence[Row]]] = [(cursor.execute(sql), cursor.fetchall())]
-        while cursor.nextset():
-            answers.append((cursor.rowcount, cursor.fetchall()))
-        return answers
-
-    def with_named_locks(self, sql: str) -> Sequence[Row] | None:
-        """The rows, or None on a cluster that forbids GET_LOCK."""
-        try:
-            return self.query(sql)
-        except pymysql.Error as error:
-            if _code(error) not in NO_NAMED_LOCKS:
-                raise
-        return None
-
-    @property
-    def in_transaction(self) -> bool:
-        return bool(vars(self.connection)["server_status"] & SERVER_STATUS.SERVER_STATUS_IN_TRANS)
-
-    def set_timeout(self, seconds: float) -> None:
-        """The driver has no public way to change these on an open connection."""
-        vars(self.connection).update(_read_timeout=seconds, _write_timeout=seconds)
-
-    def query(self, sql: str, parameters: Sequence[object] = ()) -> Sequence[Row]:
-        return [row for _, rows in self.send(self.bind(sql, parameters)) for row in rows]
-
-    def execute(self, sql: str, parameters: Sequence[object] = ()) -> int:
-        return self.send(self.bind(sql, parameters))[0][0]
 
 
 class MysqlDatabase(Database):
@@ -331,7 +214,29 @@ class MysqlDatabase(Database):
         )
 
     def delete_jobs(self, session: Session, table: str, jobs: Sequence[Record]) -> int:
-        return self.delete_pairs(session, table, "id, token", [(job.id, job.token) for job in jobs])
+        if not isinstance(session, Script):
+            pairs = [(job.id, job.token) for job in jobs]
+            return self.delete_pairs(session, table, "id, token", pairs)
+        # Jobs that were enqueued together mostly share a token, so each id is sent only once.
+        by_token = alike(jobs, attrgetter("token"))
+        if len(by_token) > MOST_TOKENS:
+            both = row_list([(job.id, job.token) for job in jobs])
+            tests = [f"id IN ({listed([job.id for job in jobs])}) AND (id, token) IN ({both})"]
+        else:
+            tests = [
+                f"token = {token:d} AND id IN ({listed([job.id for job in group])})"
+                for token, group in by_token.items()
+            ]
+        return session.execute(
+            f"DELETE {table} FROM {table} FORCE INDEX (PRIMARY) WHERE {' OR '.join(tests)}"
+        )
+
+    def insert(self, session: Session, table: str, columns: str, rows: Sequence[Row]) -> None:
+        if not isinstance(session, Script | MysqlSession):  # a caller's driver does its own quoting
+            super().insert(session, table, columns, rows)
+            return
+        for chunk in statement_sized(rows, self.rows_in_one_insert):
+            session.execute(f"INSERT INTO {table} ({columns}) VALUES {row_list(chunk)}")
 
     def front(self, columns: str, condition: str = "lane = ?", limit: str = "?") -> str:
         # If the order names a column that the condition fixes, MariaDB sorts the whole lane.
@@ -346,8 +251,8 @@ class MysqlDatabase(Database):
             return []
         # A caller's connection takes only one statement at a time.
         if len(each) <= UNION_PARTS or not isinstance(session, MysqlSession):
-            return session.query(_union([sql] * len(each)), flat(each))
-        sql = _unions([sql] * len(each))
+            return session.query(union([sql] * len(each)), flat(each))
+        sql = unions([sql] * len(each))
         if not session.in_transaction:
             sql = f"{ONE_INSTANT}; {sql}; COMMIT"
         return session.query(sql, flat(each))
@@ -377,31 +282,18 @@ class MysqlDatabase(Database):
             for lane, low in zip(lanes, lows, strict=True)
         ]
         heads = [self.front("place, serial, lane", f"lane = {lane}", "1") for lane in lanes]
-        return "; ".join([*jumps, _unions(heads), f"SELECT 0, 0, {lanes[-1]}"])
+        return "; ".join([*jumps, unions(heads), f"SELECT 0, 0, {lanes[-1]}"])
 
     def claim(self, worker: str, quotas: Mapping[str, int], until: float) -> list[Record]:
         if not quotas:
             return []
-        sql = self.front("body, serial, token + 1, id") + self.update_lock
         with self._session() as session:
-            rows = session.query(
-                f"{BEGIN}; {_unions([sql] * len(quotas))}", flat(list(quotas.items()))
-            )
-            if not rows:
-                session.execute(COMMIT)
-                return []
-            # One message, so that no delay can come between the look at the clock and the commit.
-            claimed = session.execute(
-                f"UPDATE {self.live} FORCE INDEX (PRIMARY) SET worker = ?, token = token + 1 "
-                f"WHERE id IN ({marks(len(rows))}) AND {self.now} <= ?; {COMMIT}",
-                [worker, *(row[3] for row in rows), min(until, sys.float_info.max)],
-            )
-        return [load_record(row[0], row[1], row[2], worker) for row in rows] if claimed else []
+            return claim(self, session, worker, quotas, until)
 
     def notify(self) -> None:
         """Listeners poll, so that an enqueue pays for no second write."""
 
-    def listen(self) -> "PollingListener":
+    def listen(self) -> PollingListener:
         # It changes when a job is added, when one ends, and with the first ready lane's front.
         sql = (
             f"SELECT (SELECT MAX(serial) FROM {self.live}), "
@@ -420,35 +312,3 @@ class MysqlDatabase(Database):
 
     def close(self) -> None:
         self._pool.clear()
-
-
-class PollingListener:
-    """The more listeners a store has, the less often each one looks.
-
-    Each holds a named lock for as long as it is connected, so that the others can count it.
-    """
-
-    def __init__(self, session: MysqlSession, look: str, prefix: str, url: str) -> None:
-        self._session, self._url = session, url
-        # All of a server's databases share the names of locks.
-        ((store,),) = session.query("SELECT CRC32(CONCAT(DATABASE(), '.', ?))", (prefix,))
-        names = [f"'jobkeel listener {store} {number}'" for number in range(MOST_LISTENERS)]
-        taking = f"DO CASE {' '.join(f'WHEN GET_LOCK({n}, 0) THEN 1' for n in names)} END"
-        self._count = f"SELECT {' + '.join(f'(IS_USED_LOCK({n}) IS NOT NULL)' for n in names)}"
-        can_count = session.with_named_locks(taking) is not None
-        self._next_count = 0.0 if can_count else math.inf
-        self._poller = Poller(partial(session.query, look), PAUSES if can_count else BLIND_PAUSES)
-
-    def wait(self, timeout: float) -> bool:
-        try:
-            if time.monotonic() >= self._next_count:
-                self._next_count = time.monotonic() + COUNT_INTERVAL
-                times = max(1, int(self._session.query(self._count)[0][0]) / 2)
-                lively, quiet = (min(times * pause, LONGEST_PAUSE) for pause in PAUSES)
-                self._poller.pauses = lively, quiet
-            return self._poller.wait(timeout)
-        except (pymysql.Error, OSError) as error:
-            raise translate(error, self._url) from None
-
-    def close(self) -> None:
-        discard(self._session)
