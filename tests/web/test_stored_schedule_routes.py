@@ -26,3 +26,13 @@ def test_a_stored_schedule_is_saved_listed_paused_run_and_deleted(serve, app, jo
     assert app.get(api.post(f"{ROOT}/t/1/run").json()["id"]).args == {"a": 1}
     assert api.post(f"{ROOT}/t/1/resume").json()["next_run"]
     assert [api.delete(f"{ROOT}/t/1").status_code for _ in range(2)] == [204, 404]
+
+
+@pytest.mark.backends("sqlite")
+def test_saving_a_schedule_shares_the_rate_limit_with_submissions(serve, app):
+    api, body = serve(app, rate_limit=2), {"when": 60, "job": {"name": "noop"}}
+    assert api.put(f"{ROOT}/a", json=body).headers["ratelimit-remaining"] == "1"
+    assert api.submit().headers["ratelimit-remaining"] == "0"
+    refused = api.put(f"{ROOT}/b", json=body)
+    assert (refused.status_code, int(refused.headers["retry-after"]) > 0) == (429, True)
+    assert [each.name for each in app.stored_schedules()] == ["a"]

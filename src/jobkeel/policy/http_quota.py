@@ -76,18 +76,24 @@ def submit(
     """Store and count one job, or raise. A repeated idempotency key is exempt from the quota."""
     key = WINDOW + digest(client)
     unit.load_cells([key, PENDING])
-    window = unit.cell(key, Window) or Window()
-    allowance = window.allowance(quota.rate, unit.now)
     if replayed := submitting.replay(unit, submission):
-        return replayed[0], allowance
-    if not allowance.remaining:
-        raise TooFast(allowance)
+        return replayed[0], (unit.cell(key, Window) or Window()).allowance(quota.rate, unit.now)
+    allowance = count(unit, client, quota)
     [receipt] = submitting.submit(unit, submission)
     if not receipt.duplicate:
         _add_pending(unit, receipt.id, quota.pending)
+    return receipt, allowance
+
+
+def count(unit: UnitOfWork, client: str, quota: Quota) -> Allowance:
+    """Count one request against the client's rate, or raise."""
+    key = WINDOW + digest(client)
+    window = unit.cell(key, Window) or Window()
+    if not (allowance := window.allowance(quota.rate, unit.now)).remaining:
+        raise TooFast(allowance)
     window.count(unit.now)
     unit.save_cell(key, window, unit.now + MINUTE + 1)
-    return receipt, window.allowance(quota.rate, unit.now)
+    return window.allowance(quota.rate, unit.now)
 
 
 def _add_pending(unit: UnitOfWork, job_id: str, limit: int) -> None:

@@ -43,12 +43,28 @@ def callers_key(request: Request, key: str) -> str:
     return digest("http", (caller_of(request) or Caller()).name, bare)
 
 
+def _client_of(request: Request) -> str:
+    return request.client.host if request.client else ""
+
+
+def _quota_of(request: Request) -> Quota:
+    settings = site_of(request).settings
+    return Quota(settings.rate_limit, settings.max_pending)
+
+
+def count_request(request: Request, call: Call[Any]) -> Allowance:
+    """For a request that makes jobs of the call in another way than a submission."""
+    connection, _ = site_of(request).app.producer.prepare([call], {})
+    client, quota = _client_of(request), _quota_of(request)
+    return connection.transact(lambda unit: http_quota.count(unit, client, quota))
+
+
 class Intake:
     """One request's submission."""
 
     def __init__(self, request: Request, call: Call[Any], key: str | None, content: str) -> None:
         self._site = site_of(request)
-        self._client = request.client.host if request.client else ""
+        self._client, self._quota = _client_of(request), _quota_of(request)
         self._call = call
         self._connection, self._submission = self._site.app.producer.prepare([call], {})
         if key:
@@ -56,9 +72,7 @@ class Intake:
             self._submission.fingerprint = " ".join(call.job.digests(call.job.name, content))
 
     def _submit_within_quota(self, unit: UnitOfWork) -> Accepted:
-        settings = self._site.settings
-        quota = Quota(settings.rate_limit, settings.max_pending)
-        return Accepted(*http_quota.submit(unit, self._submission, self._client, quota))
+        return Accepted(*http_quota.submit(unit, self._submission, self._client, self._quota))
 
     def submit(self, *, has_file: bool = False) -> Accepted:
         def decide(unit: UnitOfWork) -> Accepted:

@@ -4,17 +4,16 @@ from datetime import datetime
 from typing import Annotated, Any
 
 import msgspec
-from fastapi import APIRouter, HTTPException, Query, Request
+from fastapi import APIRouter, HTTPException, Query, Request, Response
 from pydantic import BaseModel
 from starlette.concurrency import run_in_threadpool
 from starlette.convertors import PathConvertor, register_url_convertor
 
-from jobkeel.app.application import App
 from jobkeel.client import stored_schedules
 from jobkeel.definitions.call import Call
 from jobkeel.errors import InvalidArguments
 from jobkeel.policy.schedules import Missed
-from jobkeel.web import schedules
+from jobkeel.web import intake, problems, schedules
 from jobkeel.web.api import schemas
 from jobkeel.web.api.jobs import DEFAULT_LIMIT, Limit, NewJob
 from jobkeel.web.api.schemas import refusals
@@ -86,7 +85,8 @@ def get_stored_schedule(site: TheSite, name: str) -> object:
     return schedules.find_stored(site.app, name).to_dict()
 
 
-def _save(app: App, name: str, body: bytes) -> object:
+def _save(request: Request, response: Response, name: str, body: bytes) -> object:
+    app = site_of(request).app
     try:
         new = msgspec.json.decode(body, type=NewSchedule)
     except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
@@ -98,7 +98,10 @@ def _save(app: App, name: str, body: bytes) -> object:
     call = call.with_options(
         delay=new.job.delay, tags=new.job.tags, fair_weight=new.job.fair_weight
     )
-    app.registry.carried.given(new.job.context).run(
+    carrying = app.registry.carried.given(new.job.context)
+    allowance = carrying.run(intake.count_request, request, call)
+    response.headers.update(problems.rate_headers(allowance))
+    carrying.run(
         lambda: app.save_schedule(
             name, new.when, call, tz=new.tz, missed=new.missed, paused=new.paused, tx=False
         )
@@ -109,12 +112,12 @@ def _save(app: App, name: str, body: bytes) -> object:
 @router.put(
     "/{name:jobkeel_schedule}",
     response_model=StoredSchedule,
-    responses=refusals(400, 404, 413),
+    responses=refusals(400, 404, 413, 429),
     openapi_extra=schemas.body("application/json", NEW_SCHEDULE),
 )
-async def save_stored_schedule(request: Request, name: str) -> object:
-    """It replaces any that has this name."""
-    return await run_in_threadpool(_save, site_of(request).app, name, await request.body())
+async def save_stored_schedule(request: Request, response: Response, name: str) -> object:
+    """It replaces any that has this name, and counts against the rate limit as a submission."""
+    return await run_in_threadpool(_save, request, response, name, await request.body())
 
 
 @router.delete("/{name:jobkeel_schedule}", status_code=204, responses=refusals(404))
