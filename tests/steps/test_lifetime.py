@@ -8,6 +8,7 @@ import pytest
 from jobkeel.backup.restoring import restore
 from jobkeel.backup.saving import save
 from jobkeel.model import entries
+from jobkeel.model.ids import digest
 from jobkeel.policy import journals
 from tests.client.test_erase import GONE, KEPT, holders
 from tests.support.backends import STORES, chosen, open_backend
@@ -78,3 +79,18 @@ def test_erasing_leaves_no_step_signal_child_or_result(project, monkeypatch):
     assert kept.result(30) == f"{KEPT}: 1"
     wait_until(lambda: directory.info().error)
     assert "was deleted before it gave a result" in directory.info().error.message
+
+
+@pytest.mark.backends("sqlite")
+def test_erasing_leaves_no_digest_of_a_signal(app):
+    def digests_of(value):
+        return holders(app, digest(f'"{value}"'))
+
+    gone, kept = (app.call("noop").enqueue(tags=[tag]) for tag in ("gone", "kept"))
+    gone.signal("pin", "0000")  # it has no key, and so needs no digest
+    app.signal(gone.id, "pin", "1111", key="once")
+    app.signal(kept.id, "pin", "2222", key="once")
+    assert [len(digests_of(value)) for value in ("0000", "1111", "2222")] == [0, 1, 1]
+    assert app.erase(tag="gone") == 1
+    assert (digests_of("1111"), holders(app, gone.id)) == ([], [])
+    assert len(digests_of("2222")) == 1

@@ -288,7 +288,8 @@ class Erasure:
     def _forget_idempotency_keys(self) -> None:
         ids = self._erased.ids
         for page in self._cells(submission.ONCE, CHUNK) if ids else ():
-            keys = [c.key for c in page if not ids.isdisjoint(cell_value(c, submission.Once).ids)]
+            records = {cell.key: cell_value(cell, submission.Once) for cell in page}
+            keys = [k for k, once in records.items() if ids & {*once.ids, once.signalled}]
             if keys:
                 self._transact(partial(erasure.forget_keys, keys=keys, erased=ids))
 

@@ -46,7 +46,8 @@ class Signals:
         signal = Signal(sent.job, name, seal(data) if is_secret else Raw(data), is_secret)
         # Without a key of the sender's, a fresh one keeps a second try from sending it twice.
         key = digest(sent.job, name, checks.name(sent.key or new_id(), "A signal's key", 255))
-        fingerprint = digest(data.decode())
+        # A fresh key never comes with another value, so it needs no digest of this one.
+        fingerprint = digest(data.decode() if sent.key else "")
         fingerprint = " ".join(keyed_digests(fingerprint)) if is_secret else fingerprint
         submission = Submission([], key=f"signal:{key}", fingerprint=fingerprint, signal=signal)
         if sent.key and connection.transact(partial(replay, submission=submission)) is not None:

@@ -150,7 +150,7 @@ def clear_failures_input(unit: UnitOfWork, stored: Record) -> bool:
 
 
 def forget_keys(unit: UnitOfWork, keys: Iterable[str], erased: Set[str]) -> None:
-    """Remove the erased jobs from these records of idempotency keys."""
+    """Remove the erased jobs from these records of idempotency keys. A signal's goes whole."""
     for key in keys:
         if once := unit.cell(key, submission.Once):
             once.ids = ["" if job_id in erased else job_id for job_id in once.ids]

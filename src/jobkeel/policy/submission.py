@@ -17,9 +17,10 @@ SCHEDULE_CHANGE = "schedule-change:"
 IDEMPOTENCY_PERIOD = 24 * 3600.0
 
 
-class Once(Struct):
+class Once(Struct, omit_defaults=True):
     fingerprint: str
     ids: list[str]
+    signalled: str = ""  # the job that a signal was sent to
 
 
 def group_key(workflow: Workflow) -> str:
@@ -65,6 +66,7 @@ def submit(unit: UnitOfWork, submission: Submission) -> list[Receipt]:
             receipts.append(Receipt(plan.id))
     if submission.key is not None:
         once = Once(submission.fingerprint, [receipt.id for receipt in receipts])
+        once.signalled = submission.signal.job if submission.signal else ""
         unit.save_cell(ONCE + digest(submission.key), once, unit.now + IDEMPOTENCY_PERIOD)
     return receipts
 
