@@ -10,7 +10,7 @@ from configparser import ConfigParser
 import pytest
 
 from tests.support.project import Project
-from tests.support.servers import program
+from tests.support.servers import free_port, program
 from tests.support.waiting import wait_until
 
 pytestmark = pytest.mark.backends("sqlite")
@@ -126,7 +126,7 @@ def test_supervisord_waits_for_a_job_to_go_back_and_reads_secrets_from_a_file(pr
 def test_stop_times_follow_the_grace_and_no_secret_is_printed(project, manager, stop_time):
     project.load("support/apps/empty")
     secrets = {
-        "JOBKEEL_URL": "postgresql://shop:hunter2@127.0.0.1/shop",
+        "JOBKEEL_URL": f"postgresql://shop:hunter2@127.0.0.1:{free_port()}/shop",
         "JOBKEEL_UPLOADS": "s3://bucket/uploads?secret=hunter2",
         "JOBKEEL_KEYS": "hunter2",
         "JOBKEEL_TOKEN": "hunter2",
@@ -136,6 +136,7 @@ def test_stop_times_follow_the_grace_and_no_secret_is_printed(project, manager, 
     assert "hunter2" not in ended.stdout + ended.stderr
     assert "jobkeel.env" in ended.stdout
     assert "Set JOBKEEL_KEYS, JOBKEEL_UPLOADS, JOBKEEL_URL in" in ended.stderr
+    assert ("Cannot look for stored schedules" in ended.stderr) == (manager == "cron")
 
 
 def test_systemd_accepts_the_unit_and_its_command_works(project):
@@ -223,6 +224,13 @@ def test_an_app_that_a_pyproject_further_up_names_is_found_again(project):
 
 def test_under_cron_a_worker_with_schedules_stays_up(project):
     project.load("cli/apps/scheduled")
+    assert "--stop-when-empty" not in printed(project, "cron")
+
+
+def test_under_cron_a_stored_schedule_keeps_the_worker_up_too(project):
+    app = project.load("support/apps/empty").app
+    assert "--stop-when-empty" in printed(project, "cron")
+    app.save_schedule("often", 10, app.call("noop"))
     assert "--stop-when-empty" not in printed(project, "cron")
 
 

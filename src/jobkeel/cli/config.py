@@ -11,10 +11,11 @@ import click
 
 from jobkeel import system
 from jobkeel.app import settings
+from jobkeel.app.application import App
 from jobkeel.cli.root import Invocation, pass_invocation
 from jobkeel.cli.service_files import WRITERS, Service
 from jobkeel.cli.work import work
-from jobkeel.errors import ConfigurationError
+from jobkeel.errors import ConfigurationError, JobkeelError
 from jobkeel.stores.url_errors import redact
 from jobkeel.wording import command
 from jobkeel.worker.shared.child import KILL_AFTER
@@ -52,6 +53,19 @@ def _environment() -> tuple[dict[str, str], list[str]]:
         paths = filter(None, [str(root), variables.get("PYTHONPATH")])
         variables["PYTHONPATH"] = os.pathsep.join(paths)
     return {name: value for name, value in variables.items() if name not in secrets}, secrets
+
+
+def _has_schedules(app: App) -> bool:
+    """The file is often written before the store is set up, so that is no error."""
+    try:
+        return bool(app.schedules or app.stored_schedules(limit=1))
+    except JobkeelError as error:
+        click.echo(
+            f"Cannot look for stored schedules ({type(error).__name__}). If there are any, take "
+            "--stop-when-empty out of the line, or they will fire up to a minute late.",
+            err=True,
+        )
+        return False
 
 
 @click.command(context_settings={"ignore_unknown_options": True})
@@ -100,7 +114,7 @@ def config(
         env_file=env_file and folder / env_file,
         stop_time=stop_time(chosen["grace"]),
         # Schedules are on time only while a worker is up, but spawn mode means no daemon.
-        stays_up=bool(app.schedules) and not app.spawn,
+        stays_up=manager == "cron" and not app.spawn and _has_schedules(app),
     )
     for word in (service.user, str(service.folder), *service.launch):
         if not word.isprintable():
