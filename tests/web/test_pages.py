@@ -9,6 +9,7 @@ from jobkeel import App, Concurrency, JobFailed, current
 from jobkeel.model.records import State
 from jobkeel.policy import leases
 from jobkeel.web import count_cache
+from jobkeel.web.dashboard.job_lists import QUEUES_TO_CHOOSE
 from tests.support.backends import STORES
 from tests.support.waiting import wait_until
 
@@ -203,3 +204,15 @@ def test_slow_counts_are_served_from_the_last_look(app, monkeypatch):
     assert counter.counts() == first
     may_answer.set()
     wait_until(lambda: counter.counts() != first)
+
+
+@pytest.mark.backends("sqlite")
+def test_with_very_many_queues_the_jobs_page_takes_a_typed_name(app, serve):
+    api, noop = serve(app), app.call("noop")
+    app.enqueue_many(noop.with_options(queue=f"q{n}") for n in range(QUEUES_TO_CHOOSE))
+    assert api.get("/jobs").text.count("<option") == QUEUES_TO_CHOOSE + 1
+    handle = noop.enqueue(queue="one-more")
+    page = api.get("/jobs", params={"queue": "one-more"}).text
+    assert "<option" not in page
+    assert '<input name="queue" value="one-more"' in page
+    assert handle.id in page

@@ -15,6 +15,7 @@ from jobkeel.web.site import TheSite
 
 router = APIRouter()
 GROUPS_ON_A_PAGE = 25
+QUEUES_TO_CHOOSE = 200  # with more, the name is typed
 
 
 @router.get("/jobs")
@@ -50,7 +51,7 @@ def jobs(
             "parent": parent,
             "q": text,
         },
-        queues=sorted({*by_queue, queue} - {""}),
+        queues=sorted({*by_queue, queue} - {""}) if len(by_queue) <= QUEUES_TO_CHOOSE else None,
         counts=totals(counts for each, counts in by_queue.items() if queue in ("", each)),
         unsearched=page.unsearched if isinstance(page, searching.Page) else 0,
         is_live=not text,  # a search may read every job, which is too much to repeat
