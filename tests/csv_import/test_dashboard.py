@@ -33,20 +33,33 @@ def tls_proxy(target, folder):
     context.load_cert_chain(folder / "certificate", folder / "key")
     added = b"X-Forwarded-Proto: https\r\nX-Forwarded-For: 192.0.2.7\r\nConnection: close\r\n\r\n"
 
+    writers = []
+
     async def copy(reader, writer):
         while data := await reader.read(65536):
             writer.write(data)
         writer.close()
 
     async def forward(reader, writer):
+        writers.append(writer)
         try:
             head = re.sub(rb"(?im)^connection:.*\n", b"", await reader.readuntil(b"\r\n\r\n"))
         except (asyncio.IncompleteReadError, OSError):  # a browser opens spare connections
-            writer.close()
             return
         answer, request = await asyncio.open_connection("127.0.0.1", urlsplit(target).port)
+        writers.append(request)
         request.write(head[:-2] + added)
         await asyncio.gather(copy(reader, request), copy(answer, writer), return_exceptions=True)
+
+    async def close_all():
+        """A connection that was reset, or is still open, must be closed while the loop runs."""
+        tasks = asyncio.all_tasks() - {asyncio.current_task()}
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
+        for writer in writers:
+            writer.transport.abort()
+        await asyncio.gather(*(each.wait_closed() for each in writers), return_exceptions=True)
 
     with asyncio.Runner(loop_factory=asyncio.new_event_loop) as runner:
         server = runner.run(asyncio.start_server(forward, "127.0.0.1", 0, ssl=context))
@@ -59,6 +72,7 @@ def tls_proxy(target, folder):
             loop.call_soon_threadsafe(loop.stop)
             thread.join()
             server.close()
+            runner.run(close_all())
 
 
 def run_jobs(app):
