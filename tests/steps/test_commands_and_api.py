@@ -1,5 +1,6 @@
 """Timelines, signals and retries, from the command line and over HTTP."""
 
+import asyncio
 import json
 from contextlib import closing, suppress
 
@@ -109,6 +110,7 @@ def test_pages_of_any_size_add_up_to_the_timeline(kit):
     queue.advance(3600)
     whole = [step.to_dict() for step in handle.info().steps]
     assert len(whole) == 7
+    assert [step.to_dict() for step in asyncio.run(handle.info().asteps())] == whole
     for size in range(1, 9):
         paged, before = handle.info().latest_steps(size)
         while before:
