@@ -55,6 +55,9 @@ def contents(items, now):
     sample, remembered = Counter(), Counter()
     cells = {item.key: item for item in items if not isinstance(item, Record)}
     for job in (item for item in items if isinstance(item, Record)):
+        sample["unfinished jobs"] += (
+            job.finished is None
+        )  # these grow on a machine that is too busy
         sample.update({"jobs": 1, "data KB": len(encode_record(job)) / 1024})
     for cell in cells.values():
         size = (len(cell.key) + len(cell.value)) / 1024
