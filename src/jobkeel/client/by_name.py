@@ -4,13 +4,39 @@ import inspect
 from typing import Any
 
 from jobkeel.definitions.call import Call
+from jobkeel.definitions.enqueueable import PlanBuilder
 from jobkeel.definitions.identity import Definition
 from jobkeel.definitions.job import Job, Owner
 from jobkeel.engine.connection import Connection
-from jobkeel.errors import InvalidArguments
+from jobkeel.errors import ConfigurationError, InvalidArguments
 from jobkeel.handles.handles import Handle
 from jobkeel.model import checks
+from jobkeel.model.encryption import has_keys, seal_inputs
 from jobkeel.model.records import Record
+from jobkeel.policy import declared
+
+
+class CallByName(Call[Any]):
+    __slots__ = ()
+
+    def plan(self, builder: PlanBuilder) -> Record:
+        draft = super().plan(builder)
+        draft.sources = declared.BY_NAME
+        builder.by_name.append(draft)
+        return draft
+
+
+def seal_as_declared(connection: Connection, drafts: list[Record]) -> None:
+    """Encrypt what workers' code encrypts and, if there is a key, what no worker has known yet."""
+    is_encrypted = connection.read(lambda _: declared.read(connection.unit_of_work()))
+    for draft in drafts:
+        if not is_encrypted.get(draft.name, has_keys()):
+            continue
+        if not has_keys():
+            raise ConfigurationError(
+                f"{draft.name} has encrypt=True, so this process needs JOBKEEL_KEYS to enqueue it"
+            )
+        seal_inputs(draft)
 
 
 def call(app: Owner, name: str, arguments: dict[str, Any]) -> Call[Any]:
@@ -19,7 +45,7 @@ def call(app: Owner, name: str, arguments: dict[str, Any]) -> Call[Any]:
         return job.bind(**arguments)
     job = _stand_in(app, name, tuple(arguments))
     try:
-        return job.bind(**arguments)
+        return CallByName(job, job.signature.bind((), arguments))
     finally:
         app.registry.with_template.discard(job)  # or the registry would keep every stand-in
 

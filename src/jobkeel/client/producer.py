@@ -5,6 +5,7 @@ from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import TYPE_CHECKING, TypeVar
 
+from jobkeel.client import by_name
 from jobkeel.client.after_response import current_response, hold_back
 from jobkeel.definitions.enqueueable import Items, PlanBuilder
 from jobkeel.definitions.options import CallOptions
@@ -47,7 +48,10 @@ class Producer:
         plans = [item.plan(builder) for item in chosen]
         if given_id is not None:
             plans[0].id = checks.name(given_id, "An id", 128)
-        return builder.connection(), Submission(plans, fresh=given_id is None)
+        connection = builder.connection()
+        if builder.by_name:
+            by_name.seal_as_declared(connection, builder.by_name)
+        return connection, Submission(plans, fresh=given_id is None)
 
     def send(
         self,

@@ -45,6 +45,7 @@ class PlanBuilder:
         self._sender = sender
         self.ids = new_ids()
         self.connections: dict[str | None, str] = {}  # with the name of a job that goes there
+        self.by_name: list[Record] = []  # the drafts of jobs whose code this program lacks
         self._correlation_id = correlation_id.get()
         carried = sender.carried
         self.context = carried.capture() if carried.variables or passed_on.get() else NULL

@@ -120,6 +120,7 @@ class Job(Generic[P, R]):
         self._limit_keys = [key_maker(limit.key) for limit in self.limits]
         debounce, unique = options.get("debounce"), options.get("unique", False)
         source = debounce.key if debounce else unique
+        self.is_unique = unique is not False
         self._has_key = source is not False
         self._key = None if isinstance(source, bool) else key_maker(source)
         self._fair = None if (fair := options.get("fair")) is None else key_maker(fair)
@@ -234,13 +235,16 @@ class Job(Generic[P, R]):
         if self._fair and draft.fair:
             draft.fair = Fair(self.digests(self._fair(values))[0][:12], draft.fair.weight)
         if self._has_key:
-            if self._key:
-                text = self._key(values)
-            else:
-                own = self.signature.parameters
-                text = self.signature.canonical({n: v for n, v in values.items() if n in own})
-            cells = [KEY + each for name in self.names for each in self.digests(name, text)]
-            draft.key = self._key_record(cells[0], tuple(cells[1:]))
+            draft.key = self._key_for(values)
+
+    def _key_for(self, values: Arguments) -> Key:
+        if self._key:
+            text = self._key(values)
+        else:
+            own = self.signature.parameters
+            text = self.signature.canonical({n: v for n, v in values.items() if n in own})
+        cells = [KEY + each for name in self.names for each in self.digests(name, text)]
+        return self._key_record(cells[0], tuple(cells[1:]))
 
     def _with_defaults(self, arguments: Arguments) -> Arguments:
         if self._defaults is None:
@@ -257,10 +261,17 @@ class Job(Generic[P, R]):
 
     def make_limits(self, arguments: Arguments | None, context: Raw = NULL) -> tuple[Limit, ...]:
         """For a stored job. Its arguments may be None if no key uses any."""
+        return self._limits_for(self._stored_values(arguments, context))
+
+    def make_unique_key(self, arguments: Arguments, context: Raw) -> Key:
+        """For a stored job that was enqueued by name."""
+        return self._key_for(self._stored_values(arguments, context))
+
+    def _stored_values(self, arguments: Arguments | None, context: Raw) -> Arguments:
         values = {} if arguments is None else self._with_defaults(arguments)
         if self.keys_use_context:
             values = self.app.registry.carried.for_keys(context) | values
-        return self._limits_for(values)
+        return values
 
     def own_limits(self, record: Record) -> list[Limit]:
         """Those of a stored job's limits that this code has, with this code's settings."""

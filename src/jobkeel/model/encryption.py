@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from msgspec import Raw
 
 from jobkeel.errors import ConfigurationError, needing_extra
+from jobkeel.model.records import NULL, Record
 
 if TYPE_CHECKING:
     from cryptography.fernet import MultiFernet
@@ -72,6 +73,12 @@ def unseal_text(token: str) -> bytes:
 def seal(data: bytes) -> Raw:
     """Encrypted JSON, as a JSON string."""
     return Raw(f'"{seal_text(data)}"'.encode())
+
+
+def seal_inputs(job: Record) -> None:
+    """Make an encrypted job of a plain one that has its arguments loaded."""
+    job.args, job.args_part, job.encrypted = seal(bytes(job.args)), None, True
+    job.context = NULL if job.context == NULL else seal(bytes(job.context))
 
 
 def unseal(data: Raw, encrypted: bool) -> bytes | Raw:

@@ -15,6 +15,7 @@ from jobkeel.model.records import Previous, Record
 from jobkeel.policy import (
     alerts,
     children,
+    declared,
     early,
     gates,
     groups,
@@ -79,6 +80,7 @@ KINDS = (
     CellKind(submission.SCHEDULE_CHANGE, ScheduleChange, stored_schedules.on_change_timers),
     CellKind(alerts.ALERTS, alerts.Alerts, in_backup=False),
     CellKind(leases.WORKER, leases.WorkerRecord, in_backup=False),
+    CellKind(declared.DECLARED, dict[str, bool]),
     CellKind(operations.CONTROL, operations.Control),
     CellKind(operations.RESTORE, operations.RestoreMarker, expire, in_backup=False),
     CellKind(upgrade.UPGRADE, upgrade.Progress),

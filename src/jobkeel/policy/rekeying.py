@@ -1,9 +1,10 @@
-"""Giving a ready job the keys of limits that its producer's code did not have."""
+"""Giving a ready job what its producer's code did not have: limits, a key, encryption."""
 
 from collections.abc import Sequence
 
-from jobkeel.model.records import Limit, Record
-from jobkeel.policy import gates, lifecycle
+from jobkeel.model.records import Key, Limit, Record
+from jobkeel.policy import gates, keys, lifecycle
+from jobkeel.policy.declared import BY_NAME
 from jobkeel.policy.unit_of_work import UnitOfWork
 
 MOST_OTHERS = 8  # limits of other versions of the code
@@ -25,3 +26,18 @@ def rekey(unit: UnitOfWork, stored: Record, limits: Sequence[Limit], sources: se
     job.limits, job.sources = (*limits, *others), "+".join(sorted(known | sources))
     job.arrived = job.arrived or (lifecycle.FIRST if job.permits else job.due)
     lifecycle.make_ready(unit, job)
+
+
+def complete(unit: UnitOfWork, stored: Record, key: Key | None, sealed: Record | None) -> None:
+    """Give a job that was enqueued by name its unique key, and its inputs as `sealed` has them."""
+    job = unit.edit(stored)
+    job.sources = "+".join(each for each in job.sources.split("+") if each != BY_NAME)
+    if sealed is not None:
+        job.args, job.args_part = sealed.args, None
+        job.context, job.encrypted = sealed.context, True
+    job.key = None if job.runs else key  # one that has begun can no longer give way
+    if held := keys.holder(unit, job):
+        lifecycle.skip_duplicate(unit, job, held.job)
+    else:
+        keys.take(unit, job)
+        lifecycle.make_ready(unit, job)

@@ -6,7 +6,7 @@ from functools import partial
 from time import monotonic
 
 from jobkeel.model.changes import NO_LIMIT
-from jobkeel.policy import leases
+from jobkeel.policy import declared, leases
 from jobkeel.policy.leases import WorkerRecord
 from jobkeel.policy.unit_of_work import UnitOfWork, cell_value
 from jobkeel.worker.services.threads import Services
@@ -56,6 +56,9 @@ class LeaseKeeper:
     def _decide(self, unit: UnitOfWork) -> float:
         worker, polled = self._services.worker, self._services.state.polled
         capacity = worker.capacity()
+        if not self._services.state.lease.expires:
+            jobs = worker.app.registry.by_name
+            declared.publish(unit, {name: job.encrypted for name, job in jobs.items()})
         self._started, self._is_starting = self._started or unit.now, capacity.is_starting
         record = WorkerRecord(
             id=worker.worker_id,
