@@ -70,12 +70,12 @@ def outlast_the_acknowledgement_deadline(project, jobs, worker):
     far = jobs.note.bind(-2).enqueue(delay=600)
     beyond = jobs.note.bind(-3).enqueue(delay=2.5)
     near = jobs.note.bind(-4).enqueue(delay=0.2)
-    assert (near.result(30), beyond.result(30)) == (-4, -3)
     with channel_to(project.backend.broker) as channel:  # the deadline is real, and has passed
         channel.queue_declare("control", exclusive=True)
         channel.basic_consume("control", lambda *delivery: None)
         channel.basic_publish("", "control", b"never acknowledged")
         wait_until(lambda: channel.is_closed)
+    assert (near.result(30), beyond.result(30)) == (-4, -3)
     project.release("long")
     long.result(30)
     assert [len(handle.info().attempts) for handle in (long, near, beyond)] == [1, 1, 1]

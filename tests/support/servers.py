@@ -35,6 +35,14 @@ def self_signed(folder):
     return certificate, key
 
 
+def _has_ended(process):
+    """An orphan's files are closed long before the system's first process reaps it, if ever."""
+    try:
+        return process.status() == psutil.STATUS_ZOMBIE and process.num_threads() <= 1
+    except psutil.NoSuchProcess:
+        return True
+
+
 class Server:
     """Use as a context manager. `url` stays the same through `kill`, `stop` and `start`."""
 
@@ -98,7 +106,7 @@ class Server:
             with suppress(psutil.NoSuchProcess):
                 process.kill()
         self.process.wait()
-        psutil.wait_procs(children, timeout=10)
+        wait_until(lambda: all(map(_has_ended, children)), what="the server's processes to end")
 
     def __enter__(self):
         try:
