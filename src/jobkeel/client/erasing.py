@@ -152,10 +152,7 @@ class Erasure:
         return (job for piece in pieces(self._connection, query) for job in piece.jobs)
 
     def _cells(self, prefix: str, size: int = CELLS_AT_ONCE) -> Iterator[list[Cell]]:
-        before: str | None = None
-        while page := self._connection.read(lambda store: store.scan_cells(prefix, size, before)):  # noqa: B023
-            yield page
-            before = page[-1].key
+        return self._connection.cell_pages(prefix, size)
 
     def _apply(self, ids: Iterable[str], step: Step) -> set[str]:
         def decide(unit: UnitOfWork, chunk: list[str]) -> list[str]:

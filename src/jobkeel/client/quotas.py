@@ -58,10 +58,8 @@ def limits_named(key: str, declared: DeclaredLimits) -> list[Limit]:
 
 
 def _pages(connection: Connection) -> Iterator[list[Gate]]:
-    before: str | None = None
-    while page := connection.read(lambda store: store.scan_cells(GATE, CHUNK, before)):  # noqa: B023
+    for page in connection.cell_pages(GATE, CHUNK):
         yield [cell_value(cell, Gate) for cell in page]
-        before = page[-1].key
 
 
 def _waiters(connection: Connection, gates: list[Gate]) -> Counter[str]:

@@ -15,7 +15,7 @@ from jobkeel.engine.conflicts import Conflicts
 from jobkeel.engine.extension import Extension
 from jobkeel.errors import Conflict, StoreError, StoreUnavailable
 from jobkeel.model import parts
-from jobkeel.model.changes import Reader
+from jobkeel.model.changes import Cell, Reader
 from jobkeel.model.ids import new_id
 from jobkeel.model.plans import Receipt, Submission
 from jobkeel.model.records import Part, Record
@@ -264,6 +264,13 @@ class Connection:
         if not self._is_upgraded:
             self.upgrade()
         return with_second_try(lambda: look(self.store))
+
+    def cell_pages(self, prefix: str, size: int) -> Iterator[list[Cell]]:
+        """All the cells with this prefix, highest key first."""
+        before: str | None = None
+        while page := self.read(lambda store: store.scan_cells(prefix, size, before)):  # noqa: B023
+            yield page
+            before = page[-1].key
 
 
 def distinct(connections: Iterable[Connection]) -> list[Connection]:
