@@ -2,16 +2,16 @@
 
 import sys
 import threading
-from collections.abc import Awaitable, Callable, Coroutine, Iterable, Mapping, Sequence
-from contextlib import AbstractContextManager, suppress
+from collections.abc import Awaitable, Callable, Coroutine, Iterable, Mapping
+from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from datetime import tzinfo
 from functools import partial
-from pathlib import Path
-from typing import TYPE_CHECKING, Any, ParamSpec, Protocol, TypeVar, Unpack, cast, overload
+from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar, Unpack, cast, overload
 
-from jobkeel.app import extensions, settings
+from jobkeel.app import extensions, settings, wiring
 from jobkeel.app.block_worker import BlockWorker
+from jobkeel.app.decorators import BulkDecorator, JobDecorator
 from jobkeel.client import by_name
 from jobkeel.client.alerts import AlertHooks
 from jobkeel.client.listeners import Listener, Listeners
@@ -20,7 +20,6 @@ from jobkeel.client.producer import Producer
 from jobkeel.client.signals import Signals
 from jobkeel.client.stored_schedules import StoredSchedules
 from jobkeel.definitions import schedules
-from jobkeel.definitions.bulk import BulkJob
 from jobkeel.definitions.call import Call
 from jobkeel.definitions.enqueueable import Enqueueable, PlanBuilder, enqueueables
 from jobkeel.definitions.job import AsyncJob, Hook, Job, Runner
@@ -30,9 +29,8 @@ from jobkeel.definitions.registry import Registry, Route
 from jobkeel.definitions.step import Step
 from jobkeel.definitions.workflows import Batch, Chain, parts
 from jobkeel.engine.asyncify import asyncify, complete_in_thread
-from jobkeel.engine.clock import VirtualClock
 from jobkeel.engine.connection import DEFAULT, Connection
-from jobkeel.engine.extension import AfterCommit, Extension
+from jobkeel.engine.extension import Extension
 from jobkeel.errors import ConfigurationError
 from jobkeel.handles.handles import Handle
 from jobkeel.handles.known import Sent
@@ -46,9 +44,7 @@ from jobkeel.policy.schedules import Missed
 from jobkeel.runtime.context import Context, running
 from jobkeel.runtime.dependencies import Dependencies, Provider
 from jobkeel.runtime.execution import DirectCalls
-from jobkeel.stores import urls
 from jobkeel.stores.protocol import Store
-from jobkeel.stores.url_errors import redact
 
 if TYPE_CHECKING:
     from jobkeel.app.fake import FakeQueue
@@ -59,32 +55,6 @@ R = TypeVar("R")
 H = TypeVar("H")
 L = TypeVar("L", bound=Listener)
 Options = JobOptions[Context]
-
-
-class JobDecorator(Protocol):
-    @overload
-    def __call__(self, function: Callable[P, Coroutine[Any, Any, R]], /) -> AsyncJob[P, R]: ...
-
-    @overload
-    def __call__(self, function: Callable[P, R], /) -> Job[P, R]: ...
-
-
-class BulkDecorator(Protocol):
-    @overload
-    def __call__(self, function: Callable[[list[H]], Awaitable[None]], /) -> BulkJob[H, None]: ...
-
-    @overload
-    def __call__(
-        self, function: Callable[[list[H]], Awaitable[Sequence[R | Exception]]], /
-    ) -> BulkJob[H, R]: ...
-
-    @overload
-    def __call__(
-        self, function: Callable[[list[H]], Sequence[R | Exception]], /
-    ) -> BulkJob[H, R]: ...
-
-    @overload
-    def __call__(self, function: Callable[[list[H]], None], /) -> BulkJob[H, None]: ...
 
 
 class App(Operations, StoredSchedules, AlertHooks):
@@ -105,9 +75,9 @@ class App(Operations, StoredSchedules, AlertHooks):
         self.prefix = settings.prefix(prefix)
         self.lease = settings.lease(lease)
         self.max_size = settings.max_size(max_size)
-        self.source = _calling_file()
+        self.source = wiring.calling_file(App)
         self.folder = settings.base_folder(self.source)  # where relative paths start
-        self.broker = self._anchored(broker or settings.environment("BROKER"))
+        self.broker = wiring.anchored(broker or settings.environment("BROKER"), self.folder)
         self.outbox = outbox or settings.environment("OUTBOX")
         self.spawn = settings.spawn() if spawn is None else spawn
         self.target: str | None = None  # `module:name`, where `source` does not lead to it
@@ -133,31 +103,11 @@ class App(Operations, StoredSchedules, AlertHooks):
         self.middleware: list[Middleware[Context]] = []  # around every job, outside its own
         self.schedules = schedules.Schedules()
         self._stand_in: Connection | None = None  # the test kit's, in place of every connection
-        if url and DEFAULT in (connections or {}):
-            raise ConfigurationError(
-                "Give the default connection as url or in connections, not both"
-            )
-        self.targets: dict[str, str | Store | None] = {
-            DEFAULT: self._anchored(url or settings.environment("URL")),
-            **{name: self._anchored(target) for name, target in (connections or {}).items()},
-        }
-        for target in self.targets.values():
-            if isinstance(target, str):
-                urls.kind_of(target)
-            elif target is not None and not hasattr(target, "commit"):
-                raise ConfigurationError(f"Expected a URL or a store, got {type(target).__name__}")
+        self.targets = wiring.targets(url, connections or {}, self.folder)
         self._connections: dict[str, Connection] = {}
         self._opening = threading.RLock()
-        self._outboxes: dict[str, Outbox] = {}
-        if self.outbox and urls.kind_of(self.outbox) not in ("sqlite", "postgres", "mysql"):
-            raise ConfigurationError(
-                "outbox must be the URL of the application's SQL database, "
-                f"got {redact(self.outbox)!r}"
-            )
+        self._outboxes = wiring.Outboxes(self, self._opening)
         extensions.add_built_in_jobs(self)
-
-    def _anchored(self, target: H) -> H | str:
-        return urls.anchored(target, self.folder) if isinstance(target, str) else target
 
     # Connections
 
@@ -182,51 +132,15 @@ class App(Operations, StoredSchedules, AlertHooks):
         return list(dict.fromkeys(map(self.connection, [name] if name else self.targets)))
 
     def _open(self, name: str, target: str | Store | None) -> Connection:
-        if target is None:
-            target = f"sqlite:///{settings.private_folder(self.source, self.folder) / 'jobs.db'}"
-        store = urls.open_store(target, self.prefix) if isinstance(target, str) else target
-        connection = Connection(name, store)
-        if isinstance(target, str) and urls.kind_of(target) == "sync":
-            from jobkeel.runtime.inline import Inline
-
-            connection.clock, connection.inline = VirtualClock(), Inline(self, connection)
-        elif isinstance(target, str):
-            connection.address = store.description  # a custom store's may not be unique
-        connection.hooks_for = self.registry.hook_drafts
-        connection.extensions.append(AfterCommit(partial(self.listeners.observe, connection)))
-        extensions.attach(self, connection)
-        self.instrument()
-        return connection
+        return wiring.open_connection(self, name, target)
 
     def outboxes(self, *, to_migrate: bool = False) -> "list[Outbox]":
         """One for each application database whose transactions an enqueue can join."""
-        named = {url: own for each in self.extensions for url, own in each.outbox_urls().items()}
-        if self.outbox:
-            named = named | {self.outbox: True}
-        found = []
-        for url, is_own in named.items():
-            if is_own or not to_migrate:
-                # A database that jobkeel has no driver for cannot have been given a table.
-                with suppress(*() if is_own else (ConfigurationError,)):
-                    found.append(self._outbox_at(url))
-        return found
-
-    def _outbox_at(self, url: str) -> "Outbox":
-        from jobkeel.transactions.outbox import Outbox
-
-        with self._opening:
-            if url not in self._outboxes:
-                self._outboxes[url] = Outbox(
-                    self._anchored(url), self.prefix, self.connections, self.registry.by_name
-                )
-            return self._outboxes[url]
+        return self._outboxes.find(to_migrate=to_migrate)
 
     def instrument(self) -> None:
         """Report to OpenTelemetry and to Sentry, if the program has loaded their SDKs."""
-        if "opentelemetry.sdk.trace" in sys.modules:
-            extensions.load(f"{extensions.TRACES}:install")(self)
-        if "sentry_sdk" in sys.modules:
-            extensions.load(f"{extensions.SENTRY}:install")(self)
+        extensions.instrument(self)
 
     def worker(self, **flags: object) -> BlockWorker:
         """A worker for the length of a `with` or `async with` block, with the flags of `work`."""
@@ -259,8 +173,7 @@ class App(Operations, StoredSchedules, AlertHooks):
         self.producer.close()
         for connection in self._connections.values():
             connection.close()
-        for outbox in self._outboxes.values():
-            outbox.close()
+        self._outboxes.close()
         self.dependencies.close()
 
     # Declarations
@@ -451,14 +364,3 @@ class App(Operations, StoredSchedules, AlertHooks):
 def _with_defaults(calls: Iterable[Enqueueable[H]], options: CallOptions) -> list[Enqueueable[H]]:
     listed = enqueueables(calls)
     return [call.with_defaults(options) for call in listed] if options else listed
-
-
-def _calling_file() -> Path | None:
-    """The file of the code that is making the App."""
-    frame = sys._getframe(1)
-    while frame.f_code.co_name == "__init__" and frame.f_back is not None:
-        if not isinstance(frame.f_locals.get("self"), App):
-            break
-        frame = frame.f_back
-    source = frame.f_globals.get("__file__")
-    return Path(source).resolve() if source and not source.startswith("<") else None

@@ -42,6 +42,13 @@ def attach(app: "App", connection: Connection) -> None:
             load(f"{module}:attach")(app, connection)
 
 
+def instrument(app: "App") -> None:
+    if "opentelemetry.sdk.trace" in sys.modules:
+        load(f"{TRACES}:install")(app)
+    if "sentry_sdk" in sys.modules:
+        load(f"{SENTRY}:install")(app)
+
+
 def _uploads(connection: Connection) -> Extension:
     return cast(Extension, load(f"{UPLOADS}:Uploads")(connection))
 

@@ -14,6 +14,7 @@ from django.core.exceptions import ImproperlyConfigured
 from django.db import DEFAULT_DB_ALIAS, connections
 
 from jobkeel.app.application import App
+from jobkeel.app.wiring import anchored
 from jobkeel.django import mail, orm, transaction
 from jobkeel.django.apps import serves_tasks
 from jobkeel.django.databases import url_of
@@ -105,7 +106,7 @@ class DjangoApp(App):
 
     def _open(self, name: str, target: str | Store | None) -> Connection:
         if target is None and connections[DEFAULT_DB_ALIAS].vendor != "sqlite":
-            target = self._anchored(url_of(DEFAULT_DB_ALIAS))
+            target = anchored(url_of(DEFAULT_DB_ALIAS), self.folder)
         return super()._open(name, target)
 
     def _test_connection(self) -> Connection:
@@ -129,7 +130,7 @@ class DjangoApp(App):
         if alias == DEFAULT_DB_ALIAS:
             return self.migrate()
         url = _outbox_url(alias, self.folder)
-        return self._outbox_at(url).migrate() if url else 0
+        return self._outboxes.at(url).migrate() if url else 0
 
 
 def _outbox_url(alias: str, folder: Path) -> str | None:
