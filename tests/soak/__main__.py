@@ -34,7 +34,7 @@ def main(store, minutes, rate, keep):
         verdicts = judge_all(soak.samples)
         _report(soak, verdicts, minutes)
         growing = [each for each in verdicts if not each.levels_off]
-        problems += [f"{v.name} grew from {v.before:,.0f} to {v.after:,.0f}" for v in growing]
+        problems += [f"{v.name} grew from {v.before:,.1f} to {v.after:,.1f}" for v in growing]
     if problems:
         print(f"{store}: {'; '.join(problems)}. The logs are in {folder}")
         sys.exit(1)
@@ -59,8 +59,13 @@ def _report(soak, verdicts, minutes):
 
 def _row(name, samples, remark=""):
     values, size = [sample.get(name, 0) for sample in samples], len(samples) // PERIODS
+    digits = int(name.endswith("MB"))
     medians = (median(values[first : first + size]) for first in range(0, len(values), size))
-    print(f"  {name:24}" + "".join(f"{each:9,.0f}" for each in medians) + f"  {remark}".rstrip())
+    print(
+        f"  {name:24}"
+        + "".join(f"{each:9,.{digits}f}" for each in medians)
+        + f"  {remark}".rstrip()
+    )
 
 
 main(prog_name="scripts/soak")

@@ -23,20 +23,21 @@ ROOM_FOR_BYTE, ROOM_FOR_CELL = 2, 300
 
 
 def processes(cluster):
+    """The mean of each kind, as a worker may start a child late, when it first needs it."""
     supervisors = [psutil.Process(seat.process.pid) for seat in cluster.workers]
     roles = {
-        "supervisors": supervisors,
-        "children": [child for each in supervisors for child in each.children()],
-        "producers": [psutil.Process(seat.process.pid) for seat in cluster.producers],
+        "supervisor": supervisors,
+        "child": [child for each in supervisors for child in each.children()],
+        "producer": [psutil.Process(seat.process.pid) for seat in cluster.producers],
     }
-    sample = Counter()
+    sample = Counter({"child processes": len(roles["child"])})
     for role, members in roles.items():
         for process in members:
             with suppress(psutil.NoSuchProcess):
-                sample[f"{role} MB"] += process.memory_info().rss / 2**20
-                sample[f"{role} files"] += process.num_fds()
-                sample[f"{role} threads"] += process.num_threads()
-    return sample, {child.pid for child in roles["children"]}
+                sample[f"{role} MB"] += process.memory_info().rss / 2**20 / len(members)
+                sample[f"{role} files"] += process.num_fds() / len(members)
+                sample[f"{role} threads"] += process.num_threads() / len(members)
+    return sample, {child.pid for child in roles["child"]}
 
 
 def _remembered_as(cell, cells, now):

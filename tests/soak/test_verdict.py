@@ -12,11 +12,11 @@ HOUR = 3600
 @pytest.mark.parametrize(
     ("name", "value_at", "levels_off"),
     [
-        ("children MB", lambda n: 100 + min(n, 15), True),
-        ("children MB", lambda n: 100 + n / 5, False),
-        ("children MB", lambda n: 100 + max(0, n - 40), False),
-        ("supervisors files", lambda n: 90 if n == 55 else 40, True),
-        ("supervisors files", lambda n: 40 + n // 3, False),
+        ("child MB", lambda n: 100 + min(n, 15), True),
+        ("child MB", lambda n: 100 + n / 5, False),
+        ("child MB", lambda n: 100 + max(0, n - 40), False),
+        ("supervisor files", lambda n: 90 if n == 55 else 40, True),
+        ("supervisor files", lambda n: 40 + n // 3, False),
         ("rows", lambda n: 4000 + 500 * (n % 4), True),
         ("rows", lambda n: 4000 + 500 * (n % 4) + 100 * n, False),
     ],

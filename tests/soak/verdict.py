@@ -13,9 +13,10 @@ class Tolerance(NamedTuple):
 
 # By the last word of a series' name
 TOLERANCES = {
-    "MB": Tolerance(0.02, 2),
-    "files": Tolerance(0.05, 4),
-    "threads": Tolerance(0.05, 3),
+    "MB": Tolerance(0.03, 1.5),
+    "files": Tolerance(0.05, 3),
+    "threads": Tolerance(0.05, 2),
+    "processes": Tolerance(0, 1),
     "jobs": Tolerance(0.15, 100),
     "cells": Tolerance(0.15, 30),
     "rows": Tolerance(0.15, 300),
