@@ -6,7 +6,15 @@ from datetime import date
 
 import pytest
 
-from jobkeel import Breaker, Concurrency, ConfigurationError, InvalidArguments, Rate, Release
+from jobkeel import (
+    Breaker,
+    Concurrency,
+    ConfigurationError,
+    InvalidArguments,
+    Rate,
+    Release,
+    current,
+)
 
 
 def test_tenants_take_turns_by_weight_and_priority_comes_first(kit):
@@ -25,6 +33,25 @@ def test_tenants_take_turns_by_weight_and_priority_comes_first(kit):
     counts = Counter(ran[1:26])
     assert ran[0] == "urgent" and ran[-20:] == ["big"] * 20
     assert abs(counts["gold"] - 15) <= 1 and abs(counts["small"] - 5) <= 1
+
+
+@pytest.mark.parametrize(("own_weight", "share"), [(None, 30), (1, 20)])
+def test_child_jobs_have_their_parents_weight_unless_they_are_given_one(kit, own_weight, share):
+    app, queue = kit
+    ran = []
+
+    @app.job(fair="{tenant}")
+    def work(tenant: str) -> None:
+        ran.append(tenant)
+
+    @app.job(fair="{tenant}")
+    def fan_out(tenant: str) -> None:
+        current().gather([work.bind(tenant).with_options(fair_weight=own_weight)] * 40)
+
+    fan_out.bind("gold").enqueue(fair_weight=3)
+    fan_out.enqueue("plain")
+    queue.drain()
+    assert abs(ran[:40].count("gold") - share) <= 2 and len(ran) == 80
 
 
 @pytest.mark.parametrize("limit", [Rate("api", 1, per=10), Rate("api", 5, per=10, cost="n")])
