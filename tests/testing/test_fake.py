@@ -10,6 +10,7 @@ from types import SimpleNamespace
 import pytest
 
 from jobkeel import App, ConfigurationError, Debounce, InvalidArguments, Rate, current
+from jobkeel.testing import FakeQueue
 from tests.support.project import copy_module
 
 
@@ -174,3 +175,7 @@ def test_the_fixture_finds_the_projects_app_and_loads_nothing_until_used(tmp_pat
     ran = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     assert "2 passed" in ran.stdout, ran.stdout + ran.stderr
     assert not (tmp_path / ".jobkeel").exists()
+
+
+def test_the_fixture_has_a_public_type(jobkeel_queue):
+    assert isinstance(jobkeel_queue, FakeQueue)
