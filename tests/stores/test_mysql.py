@@ -1,5 +1,7 @@
 import itertools
+import math
 import threading
+from contextlib import closing
 
 import pytest
 
@@ -7,6 +9,7 @@ from jobkeel.errors import Conflict, StoreError, StoreFull, StoreUnavailable
 from jobkeel.model.changes import Changes
 from jobkeel.model.records import State
 from jobkeel.stores.protocol import FORMAT
+from jobkeel.stores.sql import mysql_listener
 from jobkeel.stores.sql.rows import NEW_LIVE
 from jobkeel.stores.urls import open_store
 from tests.support import stores
@@ -105,3 +108,18 @@ def test_a_small_server_with_odd_defaults(backend):
                 store.commit(Changes(added=[job(), job(args=b"1" * 300_000)]))
                 stored += 2
         assert store.counts() == {("default", State.READY): stored}
+
+
+def test_endings_gather_into_one_hint_but_new_work_is_told_at_once(store, monkeypatch):
+    monkeypatch.setattr(mysql_listener, "GONE_PAUSES", math.inf)
+    monkeypatch.setattr(mysql_listener, "LONGEST_GONE", math.inf)
+    with closing(store.listen()) as listener:
+        add(store, job(), job(), job())
+        assert listener.wait(30)
+        ending, retried, _ = sorted(claim(store, 3), key=lambda each: each.serial)
+        store.commit(finishing([retried], State.READY))
+        assert listener.wait(30)
+        store.commit(finishing([ending]))
+        assert not listener.wait(0.05)
+        monkeypatch.setattr(mysql_listener, "LONGEST_GONE", 0)
+        assert listener.wait(30)

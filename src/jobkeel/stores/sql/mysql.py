@@ -294,7 +294,6 @@ class MysqlDatabase(Database):
         """Listeners poll, so that an enqueue pays for no second write."""
 
     def listen(self) -> PollingListener:
-        # It changes when a job is added, when one ends, and with the first ready lane's front.
         sql = (
             f"SELECT (SELECT MAX(serial) FROM {self.live}), "
             f"(SELECT MAX(serial) FROM {self.tallies}), "

@@ -17,6 +17,7 @@ from jobkeel.stores.sql.mysql_session import (
 )
 
 FEW = 100  # jobs; up to here messages and statements cost the most, and beyond it rows do
+FEW_LANES = 2
 
 
 def claim(
@@ -32,6 +33,26 @@ def _front(database: Database, columns: str, condition: str, count: int) -> str:
     return f"{database.front(columns, condition).removesuffix('?')}{count:d}"
 
 
+def _fronts(
+    database: Database, columns: str, quotas: Mapping[str, int]
+) -> tuple[list[str], list[str]]:
+    """Statements that must run first, and for each lane a query that locks its first jobs.
+
+    The index entries of earlier claims stay until the server purges them. A read that locks passes
+    them slowly, so in a lane that may be busy a plain read first finds where to begin.
+    """
+    seeks, fronts = [], []
+    for number, (lane, count) in enumerate(quotas.items()):
+        condition = f"lane = {literal(lane)}"
+        if count > FEW or len(quotas) <= FEW_LANES:
+            place, serial = f"@place{number}", f"@serial{number}"
+            first = _front(database, "place, serial", condition, 1)
+            seeks += [f"SET {place} = NULL, {serial} = NULL", f"{first} INTO {place}, {serial}"]
+            condition += f" AND (place > {place} OR place = {place} AND serial >= {serial})"
+        fronts.append(_front(database, columns, condition, count) + database.update_lock)
+    return seeks, fronts
+
+
 def _update(database: Database, worker: str) -> str:
     # A row that grows splits its page. So the lane gives its room to the worker's name: only
     # unclaimed rows are found by lane, and the body has it too.
@@ -45,13 +66,11 @@ def _in_one_trip(
     database: Database, session: MysqlSession, worker: str, quotas: Mapping[str, int], in_time: str
 ) -> list[Record]:
     """The server puts the ids into its own statements, in hexadecimal, which needs no quoting."""
-    fronts = [
-        _front(database, "id", f"lane = {literal(lane)}", count) + database.update_lock
-        for lane, count in quotas.items()
-    ]
+    seeks, fronts = _fronts(database, "id", quotas)
     update = literal(_update(database, "?"))
     select = literal(f"SELECT body, serial, token FROM {database.live} FORCE INDEX (PRIMARY)")
     statements = [
+        *seeks,
         "SELECT CONCAT(' WHERE id IN (', GROUP_CONCAT('0x', HEX(id)), ')') INTO chosen "
         f"FROM ({union(fronts)}) AS fronts",
         f"IF chosen IS NOT NULL AND {in_time} THEN "
@@ -66,19 +85,8 @@ def _in_one_trip(
 def _in_two_trips(
     database: Database, session: MysqlSession, worker: str, quotas: Mapping[str, int], in_time: str
 ) -> list[Record]:
-    statements, fronts = [BEGIN], []
-    for number, (lane, count) in enumerate(quotas.items()):
-        condition = f"lane = {literal(lane)}"
-        if count > FEW:
-            # The index entries of earlier claims stay until the server purges them. A read that
-            # locks passes them slowly, so a plain one first finds where to begin.
-            place, serial = f"@place{number}", f"@serial{number}"
-            first = _front(database, "place, serial", condition, 1)
-            statements += f"SET {place} = NULL, {serial} = NULL", f"{first} INTO {place}, {serial}"
-            condition += f" AND (place > {place} OR place = {place} AND serial >= {serial})"
-        front = _front(database, "body, serial, token + 1", condition, count)
-        fronts.append(front + database.update_lock)
-    rows = session.query("; ".join([*statements, unions(fronts)]))
+    seeks, fronts = _fronts(database, "body, serial, token + 1", quotas)
+    rows = session.query("; ".join([BEGIN, *seeks, unions(fronts)]))
     if not (jobs := [load_record(body, serial, token, worker) for body, serial, token in rows]):
         session.execute(COMMIT)
         return []

@@ -2,7 +2,7 @@
 
 import math
 import time
-from functools import partial
+from typing import NamedTuple
 
 import pymysql
 
@@ -15,6 +15,20 @@ from jobkeel.stores.sql.poller import Poller
 PAUSES, LONGEST_PAUSE = (0.01, 0.05), 0.25
 BLIND_PAUSES = (0.05, LONGEST_PAUSE)  # where the listeners cannot count each other
 MOST_LISTENERS, COUNT_INTERVAL = 50, 2.0  # with this many, every pause is the longest
+# Between hints that tell only of jobs that have gone: this many short pauses, or seconds at most.
+GONE_PAUSES, LONGEST_GONE = 10, 0.5
+
+
+class Sight(NamedTuple):
+    """The serials of three rows, each None if there is no such row."""
+
+    last_job: int | None
+    last_tally: int | None  # it changes when a job ends
+    first_ready: int | None
+
+    def shows_new_work(self, before: "Sight") -> bool:
+        is_added = (self.last_job or 0) > (before.last_job or 0)
+        return is_added or self.first_ready not in (None, before.first_ready)
 
 
 class PollingListener:
@@ -24,7 +38,10 @@ class PollingListener:
     """
 
     def __init__(self, session: MysqlSession, look: str, prefix: str, url: str) -> None:
-        self._session, self._url = session, url
+        """`look` is a query for a `Sight`."""
+        self._session, self._sql, self._url = session, look, url
+        self._told: Sight | None = None
+        self._told_at = -math.inf
         # All of a server's databases share the names of locks.
         ((store,),) = session.query("SELECT CRC32(CONCAT(DATABASE(), '.', ?))", (prefix,))
         names = [f"'jobkeel listener {store} {number}'" for number in range(MOST_LISTENERS)]
@@ -32,7 +49,18 @@ class PollingListener:
         self._count = f"SELECT {' + '.join(f'(IS_USED_LOCK({n}) IS NOT NULL)' for n in names)}"
         can_count = session.with_named_locks(taking) is not None
         self._next_count = 0.0 if can_count else math.inf
-        self._poller = Poller(partial(session.query, look), PAUSES if can_count else BLIND_PAUSES)
+        self._poller = Poller(self._look, PAUSES if can_count else BLIND_PAUSES)
+
+    def _look(self) -> Sight | None:
+        """Jobs end all the time, and a hint costs a worker several reads. So endings gather."""
+        sight, now = Sight(*self._session.query(self._sql)[0]), time.monotonic()
+        if self._told is not None and sight != self._told:
+            interval = min(GONE_PAUSES * self._poller.pauses[0], LONGEST_GONE)
+            if now < self._told_at + interval and not sight.shows_new_work(self._told):
+                return None
+            self._told_at = now
+        self._told = sight
+        return sight
 
     def wait(self, timeout: float) -> bool:
         try:
