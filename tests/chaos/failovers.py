@@ -12,9 +12,12 @@ from collections import defaultdict
 from contextlib import closing
 from time import monotonic
 
-from msgspec import json
+from msgspec import Raw, json
 
+from jobkeel.model import parts
+from jobkeel.model.changes import Cell
 from jobkeel.model.records import Record
+from jobkeel.policy.unit_of_work import cell_value
 from jobkeel.stores.urls import open_store
 from tests.chaos.faults import NOTICED_WITHIN, Injector
 from tests.chaos.terms import LEASE, RATE_WINDOW
@@ -34,7 +37,7 @@ OVER_LIMIT = re.compile(r"(concurrency|rate): .* (at|from) (?P<time>[\d.]+)$")
 
 
 def _unit_of(job):
-    args = json.decode(job.args) or {}  # large ones are not in the record
+    args = json.decode(job.args) or {}
     return args.get("label", args.get("unit", job.id)).partition("/")[0]
 
 
@@ -75,7 +78,10 @@ class FailoverInjector(Injector):
     def _jobs_of(self, copy):
         copy.start()
         with closing(open_store(f"{copy.url}?durable=false", "chaos")) as store:
-            return {item.id: item for item in store.snapshot() if isinstance(item, Record)}
+            items = list(store.snapshot())
+        cells = [item for item in items if isinstance(item, Cell)]
+        values = {c.key: bytes(cell_value(c, Raw)) for c in cells if c.key.startswith(parts.PART)}
+        return {job.id: parts.attached(job, values) for job in items if isinstance(job, Record)}
 
     def _compare(self, confirmed, kept, span):
         steps = defaultdict(set)  # by chain
