@@ -53,8 +53,11 @@ class Caller:
 
     def call(self, arguments: Arguments, injected: Arguments, stored_parameters: str) -> Any:
         if self._is_plain:
-            return self._function(**arguments, **injected)
-        count = self._count_by_position(arguments, _repeated(stored_parameters))
+            return self._function(**arguments | injected if injected else arguments)
+        return self._call_as_passed(arguments, injected, stored_parameters)
+
+    def _call_as_passed(self, arguments: Arguments, injected: Arguments, stored: str) -> Any:
+        count = self._count_by_position(arguments, _repeated(stored))
         args = [arguments.get(n, self._parameters[n].default) for n in self._positional[:count]]
         kwargs = {}
         for name, value in arguments.items():

@@ -97,7 +97,7 @@ def priority(value: int) -> int:
 
 def default_delay(options: JobOptions[Any]) -> float:
     given = options.get("delay")
-    return 0.0 if given is None else checks.seconds(given, "delay")
+    return 0 if given is None else checks.seconds(given, "delay")
 
 
 def expiry(expires: Duration | datetime | None) -> Expiry | None:

@@ -194,7 +194,7 @@ class Record(
     parameters: str = ""  # the arguments' names: a worker that lacks one leaves the job alone
     queue: str = "default"
     priority: int = 0
-    delay: float = 0.0  # counts from the moment that the job's turn comes
+    delay: float = 0  # counts from the moment that the job's turn comes. An int, like `rank`
     expiry: Expiry | None = None  # the option `expires`, until its first run has ended
     keep: float = DEFAULT_KEEP
     encrypted: bool = False

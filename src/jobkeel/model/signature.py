@@ -242,8 +242,8 @@ class Signature:
             if not is_input:
                 self._refuse_other_types(data)
             raise InvalidArguments(f"{self._name}: the arguments do not fit: {error}") from None
-        if not self._required <= arguments.keys():
-            missing = ", ".join(sorted(self._required - arguments.keys()))
+        if len(arguments) < len(self.parameters) and (absent := self._required - arguments.keys()):
+            missing = ", ".join(sorted(absent))
             raise InvalidArguments(f"{self._name}: missing a required argument: {missing}")
         return arguments
 

@@ -39,7 +39,7 @@ def admit(unit: UnitOfWork, job: Record) -> None:
             return
         groups.take_input(unit, job)
     if job.delay:
-        job.due, job.delay = unit.now + job.delay, 0.0
+        job.due, job.delay = unit.now + job.delay, 0
     elif job.due < unit.now:
         job.due = unit.now
     if job.due > unit.now:

@@ -105,14 +105,8 @@ def conclude(unit: UnitOfWork, claimed: Record, outcome: Outcome, retry: Retry) 
 def _record_attempt(unit: UnitOfWork, job: Record, outcome: Outcome) -> None:
     finished = outcome.finished or unit.now
     job.runs, job.expiry = job.runs + 1, None
-    attempt = Attempt(
-        job.runs,
-        outcome.ending,
-        job.worker or "",
-        outcome.started or job.started,
-        finished,
-        outcome.error,
-    )
+    started = outcome.started or job.started
+    attempt = Attempt(job.runs, outcome.ending, job.worker or "", started, finished, outcome.error)
     job.attempts = (*job.attempts[1 - KEPT_ATTEMPTS :], attempt) if job.attempts else (attempt,)
     if outcome.progress is not None:
         job.progress, job.progress_message = outcome.progress

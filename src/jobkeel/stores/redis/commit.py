@@ -30,11 +30,11 @@ class Commit:
         # A command, its key, its values, and the register that lists the key if it may be emptied.
         self._writes: list[tuple[object, ...]] = []
         self._grown: dict[str, str] = {}  # the sets that gain members, with their registers
-        self.cell_values: list[str | bytes] = []  # keys and values in turn
+        self._cell_values: list[str | bytes] = []  # keys and values in turn
         self._leaving: Members = defaultdict(list)
         self._joining: Members = defaultdict(list)
         self._arriving: Members = defaultdict(list)  # new jobs by number, as they lack serials
-        self._bodies: list[str] = []
+        self._bodies: list[str | bytes] = []  # ids and bodies in turn
         self._new_ids = [job.id for job in changes.added]
         self._new_stamps = [stamp_of(job, "") for job in changes.added]  # the script adds serials
         # A full server takes no new work, but lets workers finish what it has.
@@ -63,11 +63,15 @@ class Commit:
     def arguments(self, channel: str | None) -> tuple[object, ...]:
         new = self._new_ids, self._new_stamps, self._arriving
         checks = self._checks, self._tokens
-        rest = self._is_intake, channel or False, self._failure_tallies
+        rest = self._is_intake, channel or False, self._failure_tallies, len(self._bodies)
         return *checks, self._writes, self._grown, *new, *rest
 
+    def values(self) -> list[str | bytes]:
+        """What is large. Lua hashes every byte of a string, so packing would double its work."""
+        return self._bodies + self._cell_values
+
     def _file(self, job: Record, entry: str | int, sets: Members) -> None:
-        self._bodies += job.id, encode_record(job).decode()
+        self._bodies += job.id, encode_record(job)
         sets[group_key(job.state, job.queue, job.name, job.worker)] += "0", entry
         if job.finished is None and job.worker is None:
             sets[LANE + job.lane] += _score(job.rank), entry
@@ -124,7 +128,7 @@ class Commit:
         versions: list[str] = []
         for cell in new:
             versions += cell.key, str(cell.version)
-            self.cell_values += cell.key, pack_cell(cell)
+            self._cell_values += cell.key, pack_cell(cell)
             self._joining["cell-keys"] += "0", cell.key
             if cell.due is not None:
                 self._joining[dues_key(cell.key)] += repr(cell.due), cell.key
@@ -133,7 +137,6 @@ class Commit:
 
     def _finish(self) -> None:
         writes = self._writes
-        writes.append(("HSET", "job-bodies", self._bodies))
         for key, members in self._leaving.items():
             writes.append(("ZREM", key, members, register_of(key) or False))
         for key, members in self._joining.items():

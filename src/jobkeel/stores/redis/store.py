@@ -53,7 +53,7 @@ class RedisStore:
         commit = Commit(changes)
         hints = commit.fills_lanes and time.monotonic() - self._hinted > HINT_INTERVAL
         arguments = commit.arguments(self.server.channel if hints else None)
-        changed = self._run("commit", *arguments, unpacked=commit.cell_values)
+        changed = self._run("commit", *arguments, unpacked=commit.values())
         if changed is not None:
             raise Conflict(f"{changed.decode()} changed after it was read, or is taken")
         if hints:

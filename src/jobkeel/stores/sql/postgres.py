@@ -18,7 +18,7 @@ from jobkeel.model.lanes import READY_END, READY_PREFIX
 from jobkeel.model.records import Record, load_record
 from jobkeel.stores.pool import Pool, discard, split_pool_size
 from jobkeel.stores.protocol import CONNECT_TIMEOUT, PATIENT_TIMEOUT, REPLY_TIMEOUT, Listener
-from jobkeel.stores.sql import postgres_commit, postgres_driver
+from jobkeel.stores.sql import postgres_commit, postgres_delete, postgres_driver
 from jobkeel.stores.sql.caller import CONFLICTS
 from jobkeel.stores.sql.commit import Commit
 from jobkeel.stores.sql.database import (
@@ -34,7 +34,8 @@ from jobkeel.stores.sql.postgres_driver import (
     IDLE,
     IN_FAILED_TRANSACTION,
     IN_TRANSACTION,
-    TYPES,
+    JOINER,
+    SPLIT,
     DriverSession,
 )
 from jobkeel.stores.sql.postgres_hosts import connect_to_first
@@ -44,8 +45,6 @@ from jobkeel.stores.sql.rows import Rows
 from jobkeel.stores.url_errors import redact, scrub
 from jobkeel.wording import command
 
-# A list is sent as one string, which costs far less than adapting an array.
-JOINER, SPLIT = "\x1e", "string_to_array(?, E'\\x1e')"
 # Every statement of a commit goes by key, whatever the statistics say. The last timeout frees
 # the locks of a client that froze or was cut off.
 BEGIN = (
@@ -71,19 +70,6 @@ def translate(error: Exception, url: str) -> StoreError:
     if state is None or state.startswith(("08", "25", "53", "57")):
         return StoreUnavailable(f"{where} is unreachable: {message}. Check the URL and the server.")
     return StoreError(f"{where} refused: {message}")
-
-
-def _delete_by_key(
-    session: Session, table: str, columns: str, pairs: Sequence[Row], ending: str
-) -> int:
-    """`ending` stops the planner from turning the look-ups into a join, which can be quadratic."""
-    arrays = ", ".join(f"{SPLIT}::{TYPES.get(name, 'text')}[]" for name in columns.split(", "))
-    return session.execute(
-        f"DELETE FROM {table} WHERE ctid = ANY(ARRAY("
-        f"SELECT found.ctid FROM unnest({arrays}) AS given(first, second), LATERAL ("
-        f"SELECT ctid FROM {table} WHERE ({columns}) = (first, second) {ending}) AS found))",
-        [JOINER.join(map(str, column)) for column in zip(*pairs, strict=True)],
-    )
 
 
 class PostgresDatabase(Database):
@@ -208,14 +194,11 @@ class PostgresDatabase(Database):
 
     def delete_pairs(self, session: Session, table: str, columns: str, pairs: Sequence[Row]) -> int:
         self._count_deleted(table, len(pairs))
-        return _delete_by_key(session, table, columns, pairs, "OFFSET 0")
+        return postgres_delete.delete_by_key(session, table, columns, pairs)
 
     def delete_jobs(self, session: Session, table: str, jobs: Sequence[Record]) -> int:
         self._count_deleted(table, len(jobs))
-        # Only a claim changes a row in place, so only an unclaimed one must be checked under lock.
-        ending = "OFFSET 0" if all(job.worker for job in jobs) else "FOR UPDATE"
-        pairs = [(job.id, job.token) for job in jobs]
-        return _delete_by_key(session, table, "id, token", pairs, ending)
+        return postgres_delete.delete_jobs(session, table, jobs)
 
     def _count_deleted(self, table: str, rows: int) -> None:
         if table in self._vacuums:

@@ -10,6 +10,8 @@ from jobkeel.stores.sql.database import Row, Session
 
 IDLE, IN_TRANSACTION, IN_FAILED_TRANSACTION = 0, 2, 3  # libpq's numbers
 READ, WRITE = 1, 2  # as psycopg numbers them
+# A list is sent as one string, which costs far less than adapting an array.
+JOINER, SPLIT = "\x1e", "string_to_array(?, E'\\x1e')"
 # The columns that are not text
 TYPES = {
     **dict.fromkeys(("serial", "token", "version", "position", "amount"), "int8"),

@@ -74,12 +74,20 @@ class Rows:
         self.old_done = [job for job in old if job.finished is not None]
         self.old_labels = [(label, job.serial) for job in changes.deleted for label in job.labels]
 
-        unfinished = [job for _, job in changes.replaced if job.finished is None]
+        self.new_labels: list[Row] = []  # of jobs that have a serial already
+        unfinished, ending, amended = [], [], []
+        for before, job in changes.replaced:
+            if job.finished is None:
+                unfinished.append(job)
+            elif before.finished is None:
+                ending.append(job)
+            else:
+                amended.append(job)
+            if before.failure_group != job.failure_group:
+                self._relabel(before, job)
         rows = zip(unfinished, live_rows(database, unfinished), strict=True)
         self.live: list[Row] = [(job.serial, *row) for job, row in rows]
-        finished = [pair for pair in changes.replaced if pair[1].finished is not None]
-        ending = [job for before, job in finished if before.finished is None]
-        amended = [job for before, job in finished if before.finished is not None]
+        ending.sort(key=attrgetter("serial"))  # an index grows fastest at its end
         self.copies, uncopied = database.copies(ending)
         self.done = done_rows(uncopied + amended)
 
@@ -90,11 +98,10 @@ class Rows:
         entering = ending + amended + added_finished
         self.tallies = _tally_rows(entering, self.old_done)
         self.failure_tallies: list[Row] = [*failure_tallies(entering, self.old_done).items()]
-        self.new_labels: list[Row] = []  # of jobs that are stored already
-        for before, job in changes.replaced:
-            if before.failure_group != job.failure_group:
-                if before.failure_group:
-                    self.old_labels.append((failure_label(before.failure_group), job.serial))
-                if job.failure_group:
-                    self.new_labels.append((failure_label(job.failure_group), job.serial, job.id))
         self.size = size_of(self.new_cells + self.live + self.done + self.added)
+
+    def _relabel(self, before: Record, job: Record) -> None:
+        if before.failure_group:
+            self.old_labels.append((failure_label(before.failure_group), job.serial))
+        if job.failure_group:
+            self.new_labels.append((failure_label(job.failure_group), job.serial, job.id))

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from itertools import filterfalse
+from operator import attrgetter
 from time import monotonic
 
 from jobkeel.errors import Conflict, SchemaError, StoreError, StoreUnavailable
@@ -37,8 +38,8 @@ class Writer:
         self._gather_until = monotonic() + GATHER if len(jobs) < FEW else 0.0
         unwritten = set(jobs)
         try:
-            jobs = self._functions.writable(jobs)
-            unwritten = set(jobs)
+            if (writable := self._functions.writable(jobs)) is not jobs:
+                jobs, unwritten = writable, set(writable)
             # Jobs that share nothing go first, so that a busy batch or key does not delay them.
             shared = [j for j in jobs if (r := j.record).places or r.key]
             plain = list(filterfalse(set(shared).__contains__, jobs)) if shared else jobs
@@ -135,11 +136,12 @@ def _apply(unit: UnitOfWork, jobs: list[ClaimedJob], rule: Rule) -> dict[str, Re
         for job in set(outdated) - lost:
             job.record = current[job.record.id]
         jobs = [job for job in jobs if job not in lost]
-    lifecycle.preload(unit, [job.record for job in jobs])
+    lifecycle.preload(unit, map(attrgetter("record"), jobs))
+    after = unit.after
     for job in jobs:
         # A job that was lost and claimed again can be here twice. If the stale claim comes
         # first, the commit conflicts, and the next try leaves that one out.
-        edited = unit.after.get(job.record.id)
+        edited = after.get(job.record.id)
         if edited is None or runs.is_same_run(job.record, edited):
             rule(unit, job)
         job.outdated = True  # if this commit fails, the next try must look again

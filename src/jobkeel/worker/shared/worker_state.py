@@ -36,6 +36,7 @@ from jobkeel.worker.shared.pool import Pool, Room
 
 MOST_UNWRITTEN = 3000  # with more outcomes waiting for the store, no more jobs are claimed
 MOST_BYTES = 4 * CHUNK_BYTES  # nor with more of those outcomes, or of jobs on their way to children
+_RETURNED = Ending.RETURNED  # before Python 3.12, looking up a member is slow
 
 
 class Served(NamedTuple):
@@ -285,7 +286,7 @@ class WorkerState:
         is_awaited = record.places or record.key or record.parent or outcome.wait
         if is_awaited or (job.limits and job.is_exclusive):
             job.source.hurry_write()
-        if outcome.ending is Ending.RETURNED:
+        if outcome.ending is _RETURNED:
             self._allowance += 1
             for field in outcome.unknown_fields:  # a lane's name does not show every field
                 self._left.tell(job.record.name, field)

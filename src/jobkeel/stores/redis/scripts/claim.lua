@@ -12,10 +12,11 @@ for _, quota in ipairs(quotas) do
   if #entries > 0 then
     local ids = ids_of(entries)
     local stamps, fields, members = read('job-stamps', ids), {}, {}
-    local format, match = string.format, string.match
+    local sub, ends = string.sub, {} -- jobs that were enqueued together have the same token
     for i = 1, #ids do
-      local serial, token = match(stamps[i], '^(%d+) (%d+)')
-      stamps[i] = format('%s %d ', serial, token + 1) .. worker
+      local token = sub(stamps[i], SERIAL_WIDTH + 1)
+      ends[token] = ends[token] or string.format(' %d ', token + 1) .. worker
+      stamps[i] = sub(stamps[i], 1, SERIAL_WIDTH) .. ends[token]
       fields[2 * i - 1], fields[2 * i] = ids[i], stamps[i]
       members[2 * i - 1], members[2 * i] = '0', entries[i]
     end

@@ -1,8 +1,9 @@
 -- Check everything, then write: a script that stops halfway keeps what it has written.
 -- Sent twice, it finds its own changes and reports a conflict.
--- The new cells' keys and values follow the packed arguments, so that nothing has to unpack them.
+-- After the packed arguments come the jobs' ids and bodies, and then the cells' keys and values.
 local checks, tokens, writes, grown = unpack(given)
 local new_ids, new_stamps, new_entries, is_intake, channel, failure_tallies = unpack(given, 5)
+local last_body = 1 + given[11]
 
 for _, check in ipairs(checks) do
   local fields, expected = check[2], check[3]
@@ -44,7 +45,8 @@ if #new_ids > 0 then
   end
 end
 
-write('HSET', 'cell-values', ARGV, 2)
+write('HSET', 'job-bodies', ARGV, 2, last_body)
+write('HSET', 'cell-values', ARGV, last_body + 1)
 local shrunk = {}
 for _, each in ipairs(writes) do
   local key, register = each[2], each[4]

@@ -4,9 +4,9 @@ local given = cmsgpack.unpack(ARGV[1])
 local SERIAL_WIDTH = 13
 local PAGE = 2000 -- unpack fails at 8,000 values; an even number keeps pairs together
 
--- Run a command on the values from `start` on, and return the sum of its replies.
-local function write(command, key, values, start)
-  local count, size = 0, #values
+-- Run a command on the values from `start` to `stop`, and return the sum of its replies.
+local function write(command, key, values, start, stop)
+  local count, size = 0, stop or #values
   for first = start or 1, size, PAGE do
     local last = first + PAGE - 1
     count = count + call(command, base .. key, unpack(values, first, last < size and last or size))
