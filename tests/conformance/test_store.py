@@ -177,6 +177,22 @@ def test_a_running_job_can_change_and_stay_claimed(store):
     assert [each.token for each in claim(store, 1, "other")] == [noted.token + 2]
 
 
+def test_a_large_finish_touches_only_its_own_jobs_and_checks_each(store):
+    add(store, *(job(rank=-1 if number % 7 == 0 else 0) for number in range(900)))
+    claimed = claim(store, 800)
+    ending = [each for each in claimed if each.serial % 5]
+    noted = replace(ending[300], token=ending[300].token + 1, progress=0.5)
+    store.commit(Changes(replaced=[(ending[300], noted)]))
+    with pytest.raises(Conflict):
+        store.commit(finishing(ending))
+    assert store.counts() == {("default", State.RUNNING): 800, ("default", State.READY): 100}
+    store.commit(finishing([*ending[:300], noted, *ending[301:]][::-1]))
+    running = store.search(Query(states=(State.RUNNING,), limit=900))
+    assert set(ids(running)) == set(ids(claimed)) - set(ids(ending))
+    assert store.counts()["default", State.SUCCEEDED] == len(ending)
+    assert store.counts()["default", State.READY] == 100
+
+
 def test_times_include_their_bound(store):
     add(store, *(job(f"due{n}", State.SCHEDULED, rank=n + 0.5) for n in (3, 1, 2)))
     add(store, *(job(f"old{n}", State.SUCCEEDED, expires=n + 0.5) for n in (3, 1, 2)))

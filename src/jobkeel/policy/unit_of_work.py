@@ -93,6 +93,7 @@ class UnitOfWork:
         self.reads = 0  # round trips to the store whose answers the commit checks
         self.before: dict[str, Record] = {}
         self.after: dict[str, Record] = {}
+        self.written_cells: dict[str, Cell] = {}  # as `changes` made them
         self._reader = reader
         self._owner = owner
         self._ids: Iterator[str] | None = None
@@ -236,6 +237,12 @@ class UnitOfWork:
     def assume_cells(self, cells: Mapping[str, Cell | None]) -> None:
         """Use these cells in place of reading the store. Such a decision must not be committed."""
         self._stored_cells.update(cells)
+
+    def recall_cells(self, cells: Iterable[Cell]) -> None:
+        """Use an earlier decision's cells in place of a read. The commit checks them as usual."""
+        for cell in cells:
+            self._stored_cells.setdefault(cell.key, cell)
+            self.reads += 2  # they may be outdated already, so a lone read needs confirming too
 
     def expect_new_cell(self, key: str) -> None:
         """Skip the read of a key that was just generated."""
@@ -403,4 +410,5 @@ class UnitOfWork:
         if value is not None:
             if not isinstance(value, Envelope):
                 value = Envelope(Raw(_with_newer_fields(value, held.value if held else None)))
-            changes.new_cells.append(new_cell(key, value, self._dues[key]))
+            self.written_cells[key] = new_cell(key, value, self._dues[key])
+            changes.new_cells.append(self.written_cells[key])

@@ -49,6 +49,12 @@ def test_what_a_job_changes_is_undone(project, threads):
     assert [run(jobs.priority) for _ in range(threads)] == [usual] * threads
 
 
+def test_the_quick_check_reads_every_part_that_has_no_setter(project):
+    jobs = project.load("worker/child/apps/untidy")
+    project.worker()
+    assert run(jobs.glance_agrees_with_the_parts)
+
+
 def test_in_a_shared_process_a_change_lasts_as_long_as_its_job(project):
     jobs = project.load("worker/child/apps/untidy")
     project.worker("--threads", 2)

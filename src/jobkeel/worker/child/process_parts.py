@@ -36,7 +36,7 @@ class Part(NamedTuple):
     read: Callable[[], Any]
     write: Callable[[Any], object]
     # The functions that change it. It is read only after a job has called one of them.
-    # A part with no setters is read after every job, so its `read` must be very cheap.
+    # A part with no setters is read after every job, so it is listed in `at_a_glance` too.
     setters: tuple[Setter, ...] = ()
     is_workers_own: bool = False  # not even an import or a provider may change it for good
 
@@ -213,32 +213,33 @@ def of_thread() -> list[Part]:
 
 
 def at_a_glance() -> tuple[object, ...]:
-    """Changes whenever a part of the process or the thread that has no setters does.
+    """What `read` gives for each part of the process and the thread that has no setters.
 
-    This runs after every job, and takes a third as long as a call to each part's `read`.
+    This runs after every job, and takes a third as long as calling each `read`.
     """
-    root, modules = logging.root, sys.modules
+    has_asyncio = "asyncio.events" in sys.modules
     return (
         sys.stdout,
         sys.stderr,
         sys.stdin,
         sys.excepthook,
         sys.unraisablehook,
+        threading.excepthook,
+        logging.root.level,
+        logging.root.handlers,
+        _csv.field_size_limit(),
+        _read_start_method(),
+        tempfile.tempdir,
         sys.path,
         sys.argv,
-        sys.getrecursionlimit(),
-        sys.gettrace(),
-        sys.getprofile(),
-        threading.excepthook,
-        root.level,
-        root.handlers,
-        tempfile.tempdir,
         warnings.filters,
-        _csv.field_size_limit(),
+        sys.getrecursionlimit(),
         socket.getdefaulttimeout(),
         gc.isenabled(),
-        _read_start_method() if "multiprocessing.context" in modules else None,
-        (_policy(), _read_thread_loop()) if "asyncio.events" in modules else None,
+        _read_loop_policy() if has_asyncio else None,
+        sys.gettrace(),
+        sys.getprofile(),
+        _read_thread_loop() if has_asyncio else None,
     )
 
 
@@ -266,16 +267,17 @@ def _policy() -> Any:
     return getattr(sys.modules.get("asyncio.events"), "_event_loop_policy", None)
 
 
-def loop_policy() -> Part:
-    def read() -> Any:
-        policy = _policy()
-        # The default one is made at first use, which is not a change.
-        return None if policy is None or type(policy).__module__[:8] == "asyncio." else policy
+def _read_loop_policy() -> Any:
+    policy = _policy()
+    # The default one is made at first use, which is not a change.
+    return None if policy is None or type(policy).__module__[:8] == "asyncio." else policy
 
+
+def loop_policy() -> Part:
     def write(policy: Any) -> None:
         vars(sys.modules["asyncio.events"])["_event_loop_policy"] = policy
 
-    return Part(read, write)
+    return Part(_read_loop_policy, write)
 
 
 def _loop_slot() -> dict[str, Any]:

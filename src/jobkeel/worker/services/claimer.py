@@ -96,7 +96,12 @@ class Claimer:
         # lanes for each hint would then be wasted work.
         if is_hinted and self.limits.is_busy_with_lines:
             is_hinted = now - self._read_lanes > ROUTINE_LOOK
-        if is_outdated or is_last_look or is_hinted:
+        readied = state.take_readied()
+        if readied and now - self._read_lanes < HINT_INTERVAL and not is_last_look:
+            # A chain of quick steps would read the lanes at each. What else has come since the last
+            # read is found by the second look after this hint.
+            self._lanes.heads.add_unread(readied)
+        elif is_outdated or is_last_look or is_hinted:
             self._read_lanes = self._looked
             self._lanes.read()
         else:

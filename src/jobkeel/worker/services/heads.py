@@ -86,6 +86,11 @@ class Heads:
         else:
             self._replace_all(found)
 
+    def add_unread(self, jobs: Sequence[Position]) -> None:
+        """Take these ready jobs as the heads of lanes that had none at the last read."""
+        self._add([job for job in sorted(jobs, reverse=True) if job.lane not in self._known])
+        self.is_fresh = False
+
     def _replace_all(self, heads: list[Position]) -> None:
         self._known, self._ordered = {}, defaultdict(list)
         self._add(heads)

@@ -11,6 +11,7 @@ from jobkeel.model.records import Ending, ErrorRecord, Record
 from jobkeel.policy import lifecycle, runs
 from jobkeel.policy.unit_of_work import UnitOfWork
 from jobkeel.worker.services.failure_functions import FailureFunctions
+from jobkeel.worker.services.recent_chains import RecentChains
 from jobkeel.worker.services.threads import Services
 from jobkeel.worker.shared.connection_state import ClaimedJob
 
@@ -18,6 +19,7 @@ LARGEST_WRITE = 2000
 GATHER, FEW = 0.06, 20  # the seconds for which outcomes gather while there are few
 PATIENCE = 0.5  # after this long in conflict over some jobs, the others get a turn
 TEMPORARY = (StoreUnavailable, SchemaError, Conflict)  # errors that are no outcome's fault
+_RECORD = attrgetter("record")
 Rule = Callable[[UnitOfWork, ClaimedJob], object]
 
 
@@ -25,6 +27,7 @@ class Writer:
     def __init__(self, services: Services, functions: FailureFunctions) -> None:
         self._services = services
         self._functions = functions
+        self._chains = RecentChains()
         self._gather_until = 0.0
 
     def step(self) -> None:
@@ -119,15 +122,19 @@ class Writer:
         runs.conclude(unit, job.record, job.outcome, self._functions.retry(job))
 
     def _commit(self, jobs: list[ClaimedJob], rule: Rule) -> dict[str, Record]:
-        def decide(unit: UnitOfWork) -> dict[str, Record]:
+        def decide(unit: UnitOfWork) -> UnitOfWork:
             unit.writer = self._services.worker.worker_id
             unit.hooks_for = self._functions.hooks_for(unit.hooks_for)
-            return _apply(unit, jobs, rule)
+            self._chains.recall(unit, map(_RECORD, jobs))
+            _apply(unit, jobs, rule)
+            return unit
 
-        return self._services.connection.transact(decide, patience=PATIENCE)
+        committed = self._services.connection.transact(decide, patience=PATIENCE)
+        self._chains.remember(committed)
+        return committed.after
 
 
-def _apply(unit: UnitOfWork, jobs: list[ClaimedJob], rule: Rule) -> dict[str, Record]:
+def _apply(unit: UnitOfWork, jobs: list[ClaimedJob], rule: Rule) -> None:
     """Apply a rule to the jobs that are still this worker's, and skip the others."""
     if outdated := [job for job in jobs if job.outdated]:
         # This read may be stale: a lost claim stays lost, and the commit checks the other jobs.
@@ -136,7 +143,7 @@ def _apply(unit: UnitOfWork, jobs: list[ClaimedJob], rule: Rule) -> dict[str, Re
         for job in set(outdated) - lost:
             job.record = current[job.record.id]
         jobs = [job for job in jobs if job not in lost]
-    lifecycle.preload(unit, map(attrgetter("record"), jobs))
+    lifecycle.preload(unit, map(_RECORD, jobs))
     after = unit.after
     for job in jobs:
         # A job that was lost and claimed again can be here twice. If the stale claim comes
@@ -145,7 +152,6 @@ def _apply(unit: UnitOfWork, jobs: list[ClaimedJob], rule: Rule) -> dict[str, Re
         if edited is None or runs.is_same_run(job.record, edited):
             rule(unit, job)
         job.outdated = True  # if this commit fails, the next try must look again
-    return unit.after
 
 
 def _record_progress(unit: UnitOfWork, job: ClaimedJob) -> None:

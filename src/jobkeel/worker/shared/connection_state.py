@@ -9,7 +9,7 @@ from typing import NamedTuple
 from msgspec import Struct
 
 from jobkeel.engine.connection import Connection
-from jobkeel.model.changes import CHUNK_BYTES
+from jobkeel.model.changes import CHUNK_BYTES, Position
 from jobkeel.model.plans import Outcome
 from jobkeel.model.records import Ending, Limit, Record
 from jobkeel.worker.shared.job_stats import JobStats
@@ -91,16 +91,17 @@ class ConnectionState:
         self.looking = False  # the claimer is looking for jobs, and so may add to `held`
         self.has_more = True  # the store may have ready jobs for this worker
         self.hinted = 0.0
+        self._readied: Sequence[Position] = ()
         self.polled = 0.0  # when the claimer last ran with a live lease and no failing write
         self.drained_at: int | None = None  # `worker.completed` when no work was ready or coming
         self.kept_up = threading.Event()  # each schedule has been looked at
         self.doubt_until: float | None = None  # an unanswered claim may take effect until then
         self._earlier_doubt: float | None = None
 
-    def hint(self) -> None:
-        """There may be work."""
+    def hint(self, readied: Sequence[Position] = ()) -> None:
+        """There may be work. `readied` has jobs that this worker has just made ready itself."""
         with self._lock:
-            self.hinted = monotonic()
+            self.hinted, self._readied = monotonic(), readied or self._readied
         self.to_claim.set()
         self.wake_upkeep()
 
@@ -123,6 +124,11 @@ class ConnectionState:
             self.lease = lease
 
     # For the claimer. WorkerState.begin_look and WorkerState.accept are the other steps.
+
+    def take_readied(self) -> Sequence[Position]:
+        with self._lock:
+            readied, self._readied = self._readied, ()
+            return readied
 
     def record_look(self, *, has_more: bool, drained_at: int | None = None) -> None:
         with self._lock:

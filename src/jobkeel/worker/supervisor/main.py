@@ -15,6 +15,8 @@ from jobkeel.engine.connection import distinct
 from jobkeel.engine.extension import AfterCommit
 from jobkeel.errors import ConfigurationError, Conflict, StoreError, StoreUnavailable
 from jobkeel.handles.info import JobInfo
+from jobkeel.model.changes import Position
+from jobkeel.model.records import State
 from jobkeel.policy.cell_kinds import QUICK_TIMERS, SLOW_TIMERS
 from jobkeel.policy.events import events
 from jobkeel.policy.unit_of_work import UnitOfWork
@@ -40,6 +42,7 @@ from jobkeel.worker.supervisor.stopping import Stopping
 log = logging.getLogger("jobkeel")
 TICK, IDLE_TICK = 0.05, 1.0  # seconds between looks at what depends on time
 GATHER, FULL_WRITE = 0.025, 900  # the seconds and the outcomes that may gather for one write
+FEW_JOBS = 10
 STREAMING = 50  # with more jobs in line in a child, its reports are read in batches
 
 
@@ -108,7 +111,7 @@ class Supervisor:
 
     def _after_commit(self, services: Services, unit: UnitOfWork) -> None:
         if unit.hints:
-            services.hint()
+            services.hint(_next_steps(unit))
         elif unit.sets_timers:
             services.state.wake_upkeep()
         if not self.worker.options.quiet and unit.after:
@@ -198,6 +201,13 @@ class Supervisor:
             worker.log.send(log.warning, message, unstored)
         app_code.close(timeout=2.0)
         worker.log.catch_up(5.0)
+
+
+def _next_steps(unit: UnitOfWork) -> list[Position]:
+    """Where the jobs stand that a small commit has let out of waiting."""
+    waited = unit.before.values() if len(unit.before) <= FEW_JOBS else ()
+    jobs = [unit.after[job.id] for job in waited if job.state is State.WAITING]
+    return [Position(job.rank, job.serial, job.lane) for job in jobs if job.state is State.READY]
 
 
 def _tune_interpreter() -> None:

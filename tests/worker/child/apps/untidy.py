@@ -23,6 +23,7 @@ from os import chdir
 from pathlib import Path
 
 from jobkeel import App, Depends
+from jobkeel.worker.child import process_parts
 from tests.support.marks import ahold, hold, mark
 
 app = App()
@@ -203,3 +204,12 @@ def wander() -> None:
 @app.job
 async def awander() -> None:
     os.chdir("/")
+
+
+@app.job
+def glance_agrees_with_the_parts() -> bool:
+    of_process = [*process_parts.of_process(), process_parts.loop_policy()]
+    of_thread = [*process_parts.of_thread(), process_parts.thread_loop()]
+    litter()
+    reads = [part.read() for part in of_process + of_thread if not part.setters]
+    return list(process_parts.at_a_glance()) == reads
