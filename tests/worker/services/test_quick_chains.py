@@ -9,9 +9,9 @@ pytestmark = pytest.mark.backends("sqlite", "postgres")
 
 def test_a_chain_that_changes_while_a_step_runs_is_read_again(project):
     jobs = project.load("worker/apps/quick_steps")
-    doomed = jobs.count.options(id="doomed").bind()
+    doomed = jobs.count.bind().with_options(id="doomed")
     steps = [jobs.count.bind(), jobs.cancel.bind("doomed"), jobs.count.bind(), doomed]
-    jobs.app.chain(*steps, jobs.count.options(id="last").bind()).enqueue()
+    jobs.app.chain(*steps, jobs.count.bind().with_options(id="last")).enqueue()
     project.worker()
     project.wait_for_state(jobs.app.handle("last"), "skipped")
     assert jobs.app.counts()["succeeded"] == 3
@@ -26,8 +26,8 @@ def test_a_long_chain_lets_other_jobs_and_a_pause_in(project):
     jobs.urgent.enqueue().result(timeout=30)
     app.pause("default")
     for _ in range(2):  # by the second, the worker has written the step that it had claimed
-        jobs.urgent.options(queue="other").enqueue().result(timeout=30)
+        jobs.urgent.bind().with_options(queue="other").enqueue().result(timeout=30)
     assert app.counts()["waiting"] > 0
     before = app.counts()["waiting"]
-    jobs.urgent.options(queue="other").enqueue().result(timeout=30)
+    jobs.urgent.bind().with_options(queue="other").enqueue().result(timeout=30)
     assert app.counts()["waiting"] == before

@@ -15,7 +15,7 @@ from jobkeel.worker.services.recent_chains import RecentChains
 from jobkeel.worker.services.threads import Services
 from jobkeel.worker.shared.connection_state import ClaimedJob
 
-LARGEST_WRITE = 2000
+LARGEST_WRITE = 4000  # more than a claim, so that a writer that is behind can catch up
 GATHER, FEW = 0.06, 20  # the seconds for which outcomes gather while there are few
 PATIENCE = 0.5  # after this long in conflict over some jobs, the others get a turn
 TEMPORARY = (StoreUnavailable, SchemaError, Conflict)  # errors that are no outcome's fault

@@ -18,8 +18,8 @@ SCALE_UP_AFTER = 1.0  # seconds for which jobs have waited with no free slot
 SCALE_DOWN_AFTER = 10.0
 LONGEST_START_PAUSE = 10.0
 LONGEST_MESSAGE = 250  # jobs; a child reads a whole message before it starts the first
-LARGEST_CLAIM = 2000
-MOST_AHEAD = 3000  # bounds the supervisor's memory, however quick the jobs are
+LARGEST_CLAIM = 3000
+MOST_AHEAD = 4000  # bounds the supervisor's memory, however quick the jobs are
 OVERHEAD = 0.00002  # seconds that a child spends on a job besides the job's own time
 _GO_TOGETHER = attrgetter("quick", "source")  # what the jobs of one message have in common
 

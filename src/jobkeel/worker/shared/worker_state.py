@@ -34,7 +34,7 @@ from jobkeel.worker.shared.job_stats import BYTE_TIME, QUICK, START_WITHIN, Firs
 from jobkeel.worker.shared.left_jobs import LeftJobs
 from jobkeel.worker.shared.pool import Pool, Room
 
-MOST_UNWRITTEN = 3000  # with more outcomes waiting for the store, no more jobs are claimed
+MOST_UNWRITTEN = 5000  # with more outcomes waiting for the store, no more jobs are claimed
 MOST_BYTES = 4 * CHUNK_BYTES  # nor with more of those outcomes, or of jobs on their way to children
 _RETURNED = Ending.RETURNED  # before Python 3.12, looking up a member is slow
 
