@@ -16,5 +16,5 @@ def urgent() -> None:
 
 
 @app.job
-def cancel(job_id: str) -> None:
-    app.handle(job_id).cancel()
+def cancel(tag: str) -> None:
+    app.cancel_all(tag=tag)

@@ -9,11 +9,11 @@ pytestmark = pytest.mark.backends("sqlite", "postgres")
 
 def test_a_chain_that_changes_while_a_step_runs_is_read_again(project):
     jobs = project.load("worker/apps/quick_steps")
-    doomed = jobs.count.bind().with_options(id="doomed")
+    doomed = jobs.count.bind().with_options(tags=["doomed"])
     steps = [jobs.count.bind(), jobs.cancel.bind("doomed"), jobs.count.bind(), doomed]
-    jobs.app.chain(*steps, jobs.count.bind().with_options(id="last")).enqueue()
+    jobs.app.chain(*steps, jobs.count.bind()).enqueue()
     project.worker()
-    project.wait_for_state(jobs.app.handle("last"), "skipped")
+    wait_until(lambda: jobs.app.counts()["skipped"] == 1)
     assert jobs.app.counts()["succeeded"] == 3
 
 
