@@ -2,12 +2,15 @@
 
 from contextvars import Context, ContextVar
 from decimal import Decimal
+from unittest.mock import Mock, patch
 
 import pytest
 from cryptography.fernet import Fernet
 
-from jobkeel import ConfigurationError
+from jobkeel import ConfigurationError, StoreUnavailable
+from jobkeel.policy import declared
 from tests.client.test_erase import holders
+from tests.support.waiting import wait_until
 
 pytestmark = pytest.mark.backends("sqlite")
 KEYS = Fernet.generate_key().decode()
@@ -59,6 +62,42 @@ def test_before_any_worker_it_is_encrypted_as_early_as_can_be(project, app, char
     assert {each.result(0) for each in without_key} == {"secret firm paid with secret"}
     assert with_key.result(0) == "secret firm paid with hidden"
     assert holders(app, "secret") == []
+
+
+def test_it_is_encrypted_even_if_its_unique_key_cannot_be_made(project, jobs, app):
+    handle = app.call(jobs.refund.name, card="secret").enqueue()
+    work(project)
+    assert (handle.info().state, holders(app, "secret")) == ("failed", [])
+
+
+def test_a_worker_undoes_what_older_code_says_of_its_job(project, jobs, app):
+    connection, name = app.connection(), jobs.charge.name
+    project.worker(JOBKEEL_KEYS=KEYS)
+    for _ in range(2):
+        wait_until(lambda: declared.read(connection.unit_of_work()).get(name))
+        connection.transact(lambda unit: declared.publish(unit, {name: False}))
+
+
+def test_a_schedule_that_cannot_be_encrypted_still_has_a_connection(project, jobs, app, charge):
+    work(project)
+    app.schedule(60, charge("secret"))
+    assert [each.connection for each in app.schedules] == [app.connection()]
+
+
+def test_while_the_store_is_down_the_last_answer_stands(project, jobs, app, charge, monkeypatch):
+    def is_encrypted(call):
+        return app.producer.prepare([call], {})[1].plans[0].encrypted
+
+    work(project)
+    store, report = app.connection().store, app.call(jobs.report.name, price="1")
+    down = Mock(side_effect=StoreUnavailable("down"))
+    with patch.object(store, "cells", down), pytest.raises(StoreUnavailable):
+        is_encrypted(report)
+    assert not is_encrypted(report)
+    monkeypatch.setattr(store, "cells", down)
+    assert not is_encrypted(report)
+    with pytest.raises(ConfigurationError, match="needs JOBKEEL_KEYS"):
+        is_encrypted(charge("secret"))
 
 
 @pytest.mark.backends("sqlite", "redis")

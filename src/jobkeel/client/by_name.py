@@ -1,6 +1,7 @@
 """Calls and handles for a program that has only a job's name or id, and maybe not its code."""
 
 import inspect
+from time import monotonic
 from typing import Any
 
 from jobkeel.definitions.call import Call
@@ -8,12 +9,14 @@ from jobkeel.definitions.enqueueable import PlanBuilder
 from jobkeel.definitions.identity import Definition
 from jobkeel.definitions.job import Job, Owner
 from jobkeel.engine.connection import Connection
-from jobkeel.errors import ConfigurationError, InvalidArguments
+from jobkeel.errors import ConfigurationError, InvalidArguments, StoreUnavailable
 from jobkeel.handles.handles import Handle
 from jobkeel.model import checks
 from jobkeel.model.encryption import has_keys, seal_inputs
 from jobkeel.model.records import Record
 from jobkeel.policy import declared
+
+LOOK_AGAIN_AFTER = 10.0  # seconds; while the store is down, each read delays a transaction
 
 
 class CallByName(Call[Any]):
@@ -26,17 +29,40 @@ class CallByName(Call[Any]):
         return draft
 
 
-def seal_as_declared(connection: Connection, drafts: list[Record]) -> None:
-    """Encrypt what workers' code encrypts and, if there is a key, what no worker has known yet."""
-    is_encrypted = connection.read(lambda _: declared.read(connection.unit_of_work()))
-    for draft in drafts:
-        if not is_encrypted.get(draft.name, has_keys()):
-            continue
-        if not has_keys():
-            raise ConfigurationError(
-                f"{draft.name} has encrypt=True, so this process needs JOBKEEL_KEYS to enqueue it"
-            )
-        seal_inputs(draft)
+class Declared:
+    """What the workers of one store say of their jobs."""
+
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
+        self._is_encrypted: dict[str, bool] | None = None
+        self._next_look = 0.0
+
+    def seal(self, drafts: list[Record]) -> None:
+        """Encrypt what workers' code encrypts and, if there is a key, what no worker has known."""
+        is_encrypted = self._read()
+        for draft in drafts:
+            if not is_encrypted.get(draft.name, has_keys()):
+                continue
+            if not has_keys():
+                raise ConfigurationError(
+                    f"{draft.name} has encrypt=True, so this process needs JOBKEEL_KEYS to "
+                    "enqueue it"
+                )
+            seal_inputs(draft)
+
+    def _read(self) -> dict[str, bool]:
+        """An outbox takes jobs while the store is down, so then the last answer stands."""
+        connection = self._connection
+        if monotonic() >= self._next_look:
+            try:
+                self._is_encrypted = connection.read(
+                    lambda _: declared.read(connection.unit_of_work())
+                )
+            except StoreUnavailable:
+                if self._is_encrypted is None and not has_keys():
+                    raise  # it could store a secret as plain text
+                self._next_look = monotonic() + LOOK_AGAIN_AFTER
+        return self._is_encrypted or {}
 
 
 def call(app: Owner, name: str, arguments: dict[str, Any]) -> Call[Any]:

@@ -38,6 +38,7 @@ class Producer:
         self.connection, self._extensions = connection, extensions
         self._outboxes, self._from_framework = outboxes, from_framework
         self._joiners: dict[str, Joiner] = {}
+        self._declared: dict[Connection, by_name.Declared] = {}
         self.has_enqueued = False
 
     def prepare(
@@ -50,7 +51,9 @@ class Producer:
             plans[0].id = checks.name(given_id, "An id", 128)
         connection = builder.connection()
         if builder.by_name:
-            by_name.seal_as_declared(connection, builder.by_name)
+            if connection not in self._declared:
+                self._declared[connection] = by_name.Declared(connection)
+            self._declared[connection].seal(builder.by_name)
         return connection, Submission(plans, fresh=given_id is None)
 
     def send(

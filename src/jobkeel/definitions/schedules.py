@@ -5,7 +5,7 @@ from datetime import UTC, tzinfo
 from typing import Any
 
 from jobkeel.definitions.call import Call
-from jobkeel.definitions.enqueueable import Enqueueable
+from jobkeel.definitions.enqueueable import Enqueueable, PlanBuilder
 from jobkeel.definitions.workflows import Composite
 from jobkeel.engine.connection import Connection
 from jobkeel.errors import ConfigurationError
@@ -30,7 +30,8 @@ class Schedule:
 
     @property
     def connection(self) -> Connection:
-        return self.work.sender.prepare([self.work], {})[0]
+        self.work.plan(builder := PlanBuilder(self.work.sender))
+        return builder.connection()
 
     @property
     def identity(self) -> str:

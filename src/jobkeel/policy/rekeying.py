@@ -28,13 +28,17 @@ def rekey(unit: UnitOfWork, stored: Record, limits: Sequence[Limit], sources: se
     lifecycle.make_ready(unit, job)
 
 
-def complete(unit: UnitOfWork, stored: Record, key: Key | None, sealed: Record | None) -> None:
-    """Give a job that was enqueued by name its unique key, and its inputs as `sealed` has them."""
+def seal(unit: UnitOfWork, stored: Record, sealed: Record) -> None:
+    """Encrypt the inputs of a job that was enqueued by name. It stays in its lane."""
+    job = unit.edit(stored)
+    job.args, job.args_part = sealed.args, None
+    job.context, job.encrypted = sealed.context, True
+
+
+def complete(unit: UnitOfWork, stored: Record, key: Key | None) -> None:
+    """Give a job that was enqueued by name its unique key, and let workers take it."""
     job = unit.edit(stored)
     job.sources = "+".join(each for each in job.sources.split("+") if each != BY_NAME)
-    if sealed is not None:
-        job.args, job.args_part = sealed.args, None
-        job.context, job.encrypted = sealed.context, True
     job.key = None if job.runs else key  # one that has begun can no longer give way
     if held := keys.holder(unit, job):
         lifecycle.skip_duplicate(unit, job, held.job)

@@ -73,12 +73,14 @@ def _new_limits(app: Host, connection: Connection, job: AnyJob, record: Record) 
 
 def _completion(app: Host, connection: Connection, job: AnyJob, record: Record) -> Change | Outcome:
     def prepare() -> Change:
-        key, sealed = None, None
-        if job.is_unique:
-            key = _from_arguments(Context(app, record, connection.name), job, job.make_unique_key)
+        # Encryption has a pass of its own, so that it holds even if the key cannot be made.
         if job.encrypted and not record.encrypted:
             seal_inputs(sealed := replace(record))
-        return partial(rekeying.complete, key=key, sealed=sealed)
+            return partial(rekeying.seal, sealed=sealed)
+        key = None
+        if job.is_unique:
+            key = _from_arguments(Context(app, record, connection.name), job, job.make_unique_key)
+        return partial(rekeying.complete, key=key)
 
     return _or_outcome(prepare, record)
 

@@ -16,3 +16,8 @@ def charge(card: str) -> str:
 @app.job(unique=True)
 def report(price: Decimal, copies: int = 1) -> str:
     return str(price * copies)
+
+
+@app.job(encrypt=True, unique=lambda card: 1 / 0, tries=1)
+def refund(card: str) -> None:
+    pass

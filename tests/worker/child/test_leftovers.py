@@ -49,6 +49,12 @@ def test_what_a_job_changes_is_undone(project, threads):
     assert [run(jobs.priority) for _ in range(threads)] == [usual] * threads
 
 
+def test_a_task_that_is_left_on_a_kept_loop_does_not_reach_the_next_job(project):
+    jobs = project.load("worker/child/apps/untidy")
+    project.worker()
+    assert [run(jobs.use_loop, leave) for leave in (False, False, True, False)] == [0] * 4
+
+
 def test_the_quick_check_reads_every_part_that_has_no_setter(project):
     jobs = project.load("worker/child/apps/untidy")
     project.worker()

@@ -23,7 +23,7 @@ def _is_plain(text: str) -> bool:
 
 def literal(value: object) -> str:
     if isinstance(value, str):
-        return f"'{_escaped(value)}'"
+        return f"'{_escaped(str.__str__(value))}'"  # a subclass may have its own `replace`
     if isinstance(value, bytes):
         try:
             return f"_binary'{_escaped(value.decode())}'"  # half as long as hexadecimal

@@ -17,7 +17,7 @@ from jobkeel.runtime.context import running
 from jobkeel.worker.child import process_parts
 from jobkeel.worker.child.process_parts import Part, Setter
 
-Glance = Callable[[], tuple[object, ...]]  # gives another value once a part without setters changes
+Glance = Callable[[], list[object]]  # reads all parts that have no setters, in order
 
 
 def _copy(value: Any) -> Any:
@@ -49,8 +49,7 @@ class Guard:
         self._parts = parts
         self._polled = [part for part in parts if not part.setters]
         reads = [part.read for part in self._polled]
-        self._glance = glance or (lambda: tuple(map(call, reads)))
-        self._glanced: tuple[object, ...] | None = None  # as of a full check that changed nothing
+        self._glance = glance or (lambda: [*map(call, reads)])
         self._clean = {part: _as_clean(part.read()) for part in parts}
         self._seen = [self._clean[part] for part in self._polled]
         self._changed_by: dict[Part, set[int]] = {}  # the jobs that may have changed a part
@@ -67,13 +66,11 @@ class Guard:
 
     def check(self, ended: int | None = None) -> None:
         # Most jobs change nothing, and this test spares them the lock and the other parts.
-        if self._calls or self._changed_by or self._glance() != self._glanced:
+        if self._calls or self._changed_by or self._glance() != self._seen:
             with self._lock:
-                before = tuple(map(_copy, self._glance()))
                 self._find_changes()
                 self.running.discard(ended)
                 self._restore()
-                self._glanced = before if self._glance() == before else None
         else:
             self.running.discard(ended)
 

@@ -212,13 +212,13 @@ def of_thread() -> list[Part]:
     return parts
 
 
-def at_a_glance() -> tuple[object, ...]:
-    """What `read` gives for each part of the process and the thread that has no setters.
+def at_a_glance() -> list[object]:
+    """What `read` gives for each part of the process and the thread that has no setters, in order.
 
     This runs after every job, and takes a third as long as calling each `read`.
     """
     has_asyncio = "asyncio.events" in sys.modules
-    return (
+    return [
         sys.stdout,
         sys.stderr,
         sys.stdin,
@@ -240,7 +240,7 @@ def at_a_glance() -> tuple[object, ...]:
         sys.gettrace(),
         sys.getprofile(),
         _read_thread_loop() if has_asyncio else None,
-    )
+    ]
 
 
 def of_loop(loop: "AbstractEventLoop") -> list[Part]:

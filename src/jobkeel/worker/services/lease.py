@@ -23,9 +23,12 @@ class LeaseKeeper:
         self._length = services.worker.app.lease
         self._started: float | None = None
         self._is_starting = True
+        jobs = services.worker.app.registry.by_name
+        self._is_encrypted = {name: job.encrypted for name, job in jobs.items()}
+        self._encrypted = {name: True for name, is_so in self._is_encrypted.items() if is_so}
         self._parameters = {
             name: list(job.signature.parameters)
-            for name, job in services.worker.app.registry.by_name.items()
+            for name, job in jobs.items()
             if any(limit.is_exclusive for limit in job.limits)
         }
 
@@ -57,8 +60,9 @@ class LeaseKeeper:
         worker, polled = self._services.worker, self._services.state.polled
         capacity = worker.capacity()
         if not self._services.state.lease.expires:
-            jobs = worker.app.registry.by_name
-            declared.publish(unit, {name: job.encrypted for name, job in jobs.items()})
+            declared.publish(unit, self._is_encrypted)
+        elif self._encrypted:  # a worker with older code may have started, and said otherwise
+            declared.publish(unit, self._encrypted)
         self._started, self._is_starting = self._started or unit.now, capacity.is_starting
         record = WorkerRecord(
             id=worker.worker_id,

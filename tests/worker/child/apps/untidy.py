@@ -212,4 +212,26 @@ def glance_agrees_with_the_parts() -> bool:
     of_thread = [*process_parts.of_thread(), process_parts.thread_loop()]
     litter()
     reads = [part.read() for part in of_process + of_thread if not part.setters]
-    return list(process_parts.at_a_glance()) == reads
+    return process_parts.at_a_glance() == reads
+
+
+@app.job
+def use_loop(leave_task: bool) -> int:
+    """Return how many tasks the thread's loop had before."""
+    loop = asyncio.get_event_loop_policy().get_event_loop() if has_loop() else new_loop()
+    found = len(asyncio.all_tasks(loop))
+    if leave_task:
+        left_tasks.append(loop.create_task(asyncio.sleep(60)))
+    return found
+
+
+left_tasks = []
+
+
+def has_loop():
+    return asyncio.get_event_loop_policy()._local._loop is not None
+
+
+def new_loop():
+    asyncio.set_event_loop(loop := asyncio.new_event_loop())
+    return loop
