@@ -42,7 +42,17 @@ class Case:
 
 
 def _outcomes(job):
-    return [attempt.outcome for attempt in job.attempts if attempt.outcome not in MISHAPS]
+    """Without the runs that a fault ended, as by cutting off a job that reads the store itself."""
+    return [
+        attempt.outcome
+        for attempt in job.attempts
+        if attempt.outcome not in MISHAPS and not _met_outage(job, attempt)
+    ]
+
+
+def _met_outage(job, attempt):
+    reads_store = job.name == "feature.adding_up"
+    return reads_store and attempt.error is not None and attempt.error.type == "StoreUnavailable"
 
 
 def _plain(value, job):
