@@ -53,6 +53,7 @@ def _report(soak, verdicts, minutes):
     for name, (_, hours) in REMEMBERED.items():
         _row(f"{name} cells", soak.remembered, f"for up to {hours} hours")
         _row(f"{name} KB", soak.remembered)
+    _row("skipped steps", soak.remembered, "with their chains")
     _row("store KB", soak.remembered, "the whole store, with those")
     print(f"{soak.runs[-1] / minutes / 60:.0f} runs a second, in {len(soak.children)} children")
 

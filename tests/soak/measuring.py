@@ -20,6 +20,7 @@ REMEMBERED = {
 PART_OF_WORKFLOW = re.compile(r"(?:steps|callbacks):((?:chain|batch):[^:]+)")
 # The room that a store may take for such a cell: its indexes, and pages that are partly empty.
 ROOM_FOR_BYTE, ROOM_FOR_CELL = 2, 300
+ROWS_FOR_STEP, ENTRIES_FOR_STEP = 2, 5  # a record and a label; on Redis also a stamp and two sets
 
 
 def processes(cluster):
@@ -56,10 +57,12 @@ def contents(items, now):
     sample, remembered = Counter(), Counter()
     cells = {item.key: item for item in items if not isinstance(item, Record)}
     for job in (item for item in items if isinstance(item, Record)):
-        sample["unfinished jobs"] += (
-            job.finished is None
-        )  # these grow on a machine that is too busy
-        sample.update({"jobs": 1, "data KB": len(encode_record(job)) / 1024})
+        size, chain = len(encode_record(job)) / 1024, cells.get(job.abandoned_by)
+        if chain and _remembered_as(chain, cells, now):  # a step that a stopped chain skipped
+            remembered.update({"skipped steps": 1, "workflows KB": size, "KB": size})
+            continue
+        sample["unfinished jobs"] += job.finished is None  # these grow if the machine is too busy
+        sample.update({"jobs": 1, "data KB": size})
     for cell in cells.values():
         size = (len(cell.key) + len(cell.value)) / 1024
         if name := _remembered_as(cell, cells, now):
@@ -74,6 +77,9 @@ def store(cluster):
     sample, remembered = contents(list(opened.snapshot()), opened.now())
     is_redis = cluster.backend.url.startswith("redis")
     sample["rows"], size = _redis_size(cluster.server) if is_redis else _sql_size(cluster.backend)
+    sample["rows"] -= remembered["skipped steps"] * (
+        ENTRIES_FOR_STEP if is_redis else ROWS_FOR_STEP
+    )
     remembered["store KB"] = size / 1024
     room = ROOM_FOR_BYTE * remembered["KB"] + ROOM_FOR_CELL * remembered["cells"] / 1024
     sample["other store KB"] = size / 1024 - room

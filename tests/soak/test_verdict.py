@@ -3,6 +3,7 @@
 import pytest
 
 from jobkeel.model.changes import Cell
+from jobkeel.model.records import NULL, Record
 from tests.soak.measuring import contents
 from tests.soak.verdict import judge, judge_all
 
@@ -49,3 +50,9 @@ def test_only_a_cell_that_a_timer_will_delete_counts_as_remembered():
     sample, remembered = contents([Cell(key, 1, b"1", due) for key, due in dues.items()], now=0)
     assert (remembered["workflows cells"], remembered["signal keys cells"]) == (2, 1)
     assert (sample["cells"], sample["once cells"]) == (5, 2)
+
+
+def test_a_skipped_step_counts_as_remembered_only_while_its_chain_does():
+    steps = [Record(each, "step", NULL, abandoned_by=f"chain:{each}") for each in ("kept", "gone")]
+    sample, remembered = contents([*steps, Cell("chain:kept", 1, b"1", 72 * HOUR)], now=0)
+    assert (sample["jobs"], remembered["skipped steps"]) == (1, 1)
