@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from jobkeel.errors import Conflict
 from jobkeel.model.changes import Changes, Query
 from jobkeel.model.records import State
+from jobkeel.stores.sql import mysql_lanes
 from jobkeel.stores.sql.mysql import MOST_TOKENS
 from jobkeel.stores.sql.mysql_claim import FEW
 from jobkeel.stores.sql.mysql_session import MysqlSession
@@ -96,3 +97,20 @@ def test_one_changed_job_undoes_the_whole_commit(store, size, tokens):
     assert store.scan_cells("", 9) == []
     store.commit(right)
     assert store.counts() == {("default", State.SUCCEEDED): size * 4}
+
+
+@pytest.mark.parametrize("lanes", [0, 1, 2, 40])
+def test_every_ready_lane_is_read_at_a_cost_that_follows_their_number(store, lanes, monkeypatch):
+    monkeypatch.setattr(mysql_lanes, "LONGEST_ANSWER", 3000)
+    queues = [f"{ODD[n % len(ODD)]}{n}".ljust(200, "x") for n in range(lanes)]
+    jobs = add(store, *(job(queue=queue, rank=-n / 3) for n, queue in enumerate(queues)))
+    heads = sorted(jobs, key=lambda each: each.lane.encode())
+
+    def selects():
+        with store.database.reading() as session:
+            return int(session.query("SHOW SESSION STATUS LIKE 'Com_select'")[0][1])
+
+    before = selects()
+    assert store.ready_heads() == [(each.rank, each.serial, each.lane) for each in heads]
+    assert selects() - before <= 4 * lanes + 10
+    assert [each.lane for each in store.ready_heads(limit=35)] == [each.lane for each in heads[:35]]

@@ -96,7 +96,7 @@ def test_many_lanes_cost_few_round_trips_and_only_the_rows_that_are_wanted(backe
     lanes, meter = [each.lane for each in jobs[::depth]], Meter(store)
     ranges = [KeyRange(f"{number}:") for number in range(count)]
     for call, trips_on_mysql in (
-        (store.ready_heads, 3),
+        (store.ready_heads, 1),
         (lambda: store.heads(1, lanes), 1),
         (lambda: store.fronts(1, lanes), 1),
         (lambda: store.rank_heads(lanes, 5), 2),

@@ -152,7 +152,7 @@ class PrivatePostgres(Server):
 
 class PrivateMariaDB(Server):
     account = "mysql"
-    SMALL = ("--innodb-buffer-pool-size=32M", "--innodb-log-file-size=16M")
+    SMALL = ("--innodb-buffer-pool-size=256M", "--innodb-log-file-size=16M")
 
     @property
     def url(self):

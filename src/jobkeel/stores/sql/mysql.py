@@ -18,6 +18,7 @@ from jobkeel.model.lanes import READY_END, READY_PREFIX
 from jobkeel.model.records import Record
 from jobkeel.stores.pool import Pool, split_pool_size
 from jobkeel.stores.protocol import PATIENT_TIMEOUT, REPLY_TIMEOUT
+from jobkeel.stores.sql import mysql_lanes
 from jobkeel.stores.sql.caller import STATEMENT_LOG
 from jobkeel.stores.sql.database import (
     PAGE,
@@ -27,7 +28,6 @@ from jobkeel.stores.sql.database import (
     Session,
     chunks,
     flat,
-    just_above,
     savepoint,
     statement_sized,
     text,
@@ -258,31 +258,8 @@ class MysqlDatabase(Database):
         return session.query(sql, flat(each))
 
     def ready_heads(self, session: Session, low: str, high: str, limit: int) -> list[Position]:
-        """The server jumps from lane to lane by itself, as each jump's variable feeds the next.
-
-        Most stores have few lanes, so the first message has few jumps.
-        """
-        found: list[Position] = []
-        jumps = 2
-        while jumps := min(jumps, limit - len(found)):
-            rows = session.query(self._jumps(jumps), [low, *[high] * jumps])
-            found += [Position(*row) for row in rows[:-1]]
-            if rows[-1][2] is None:
-                break
-            low, jumps = just_above(text(rows[-1][2])), min(16 * jumps, 1000)
-        return found
-
-    def _jumps(self, count: int) -> str:
-        """Its rows are the lanes' heads, and then one that names the lane of the last jump."""
-        lanes = [f"@lane{number}" for number in range(count)]
-        lows = [">= ?", *(f"> {lane}" for lane in lanes[:-1])]
-        # Under SET, the same subquery would lock rows, and wait for open transactions.
-        jumps = [
-            f"SELECT ({self.front('lane', f'lane {low} AND lane < ?', '1')}) INTO {lane}"
-            for lane, low in zip(lanes, lows, strict=True)
-        ]
-        heads = [self.front("place, serial, lane", f"lane = {lane}", "1") for lane in lanes]
-        return "; ".join([*jumps, unions(heads), f"SELECT 0, 0, {lanes[-1]}"])
+        assert isinstance(session, MysqlSession)
+        return mysql_lanes.ready_heads(self, session, low, high, limit)
 
     def claim(self, worker: str, quotas: Mapping[str, int], until: float) -> list[Record]:
         if not quotas:
