@@ -90,7 +90,8 @@ class Server:
             assert self.process.poll() is None, (self.folder / "log").read_text()[-3000:]
             return self.answers()
 
-        wait_until(is_up, timeout=90, what=f"{type(self).__name__} to answer")
+        # Beside a large chaos run, RabbitMQ's start can take minutes.
+        wait_until(is_up, timeout=300, what=f"{type(self).__name__} to answer")
 
     def stop(self):
         self.process.send_signal(self.stop_signal)
