@@ -11,6 +11,7 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, pr
 from msgspec import json
 
 from jobkeel import Breaker, Concurrency, Conflict, Debounce, Rate, WrongState
+from jobkeel.model.cells import cell_value
 from jobkeel.model.changes import Cell, Changes
 from jobkeel.model.lanes import is_line, line_of, parse_ready_lane, ready_lane
 from jobkeel.model.plans import Addition, Outcome, Workflow
@@ -18,7 +19,6 @@ from jobkeel.model.records import Ending, ErrorRecord, Record
 from jobkeel.policy import gates, groups, keys, leases, operations, runs, submission, timers, turns
 from jobkeel.policy.cell_kinds import TIMED
 from jobkeel.policy.retry import Retry
-from jobkeel.policy.unit_of_work import cell_value
 from jobkeel.runtime.inline import InlineWorker
 from tests.conformance import reference
 from tests.conformance.reference import OPEN, Batch, Chain, Job

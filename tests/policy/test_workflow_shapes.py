@@ -11,10 +11,10 @@ from msgspec import json
 from jobkeel import ConfigurationError, Fail, JobFailed, JobNotFound, Skip, current
 from jobkeel.engine.extension import AfterCommit
 from jobkeel.handles import results
+from jobkeel.model.cells import cell_value
 from jobkeel.model.changes import Changes
 from jobkeel.model.records import DEFAULT_KEEP, encode_record
 from jobkeel.policy import batches, chains, operations
-from jobkeel.policy.unit_of_work import cell_value
 from tests.support.stores import cell
 
 

@@ -6,10 +6,10 @@ from pathlib import Path
 import pytest
 
 from jobkeel.errors import StoreError, StoreFull, StoreUnavailable
+from jobkeel.model.cells import cell_value
 from jobkeel.model.changes import Changes, Query
 from jobkeel.model.records import State
 from jobkeel.policy import leases
-from jobkeel.policy.unit_of_work import cell_value
 from jobkeel.stores.sql import sqlite_lock
 from jobkeel.stores.urls import open_store
 from tests.support import stores

@@ -17,10 +17,10 @@ from jobkeel.backup.archive import BackupError, Entry, FilePiece, Header, Sectio
 from jobkeel.backup.restoring import distinct_stores, refuse_if_restoring
 from jobkeel.engine.connection import Connection
 from jobkeel.engine.extension import Extension
+from jobkeel.model.cells import cell_value
 from jobkeel.model.ids import new_id
 from jobkeel.model.records import Record, decode_stored, encode_record
 from jobkeel.policy.cell_kinds import KINDS
-from jobkeel.policy.unit_of_work import cell_value
 from jobkeel.stores.protocol import FORMAT
 from jobkeel.transactions.targets import STORE_ID
 

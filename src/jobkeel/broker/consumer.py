@@ -12,9 +12,10 @@ from jobkeel.broker.amqp import Broker, BrokerError, Delivery, Subscriber
 from jobkeel.broker.sender import RECONNECT_PAUSE, Sender, TicketBody
 from jobkeel.engine.extension import WorkerServices
 from jobkeel.errors import StoreError
+from jobkeel.model.cells import cell_value
 from jobkeel.model.ids import new_id
 from jobkeel.model.lanes import lanes_of_queue, parse_ready_lane
-from jobkeel.policy.unit_of_work import UnitOfWork, cell_value
+from jobkeel.policy.unit_of_work import UnitOfWork
 
 TIME_TO_CLAIM = 0.01  # before asking whether the claim left jobs behind. New tickets do not wait
 DISCOVERY_INTERVAL = 1.0

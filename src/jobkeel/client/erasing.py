@@ -10,6 +10,7 @@ from jobkeel.engine.connection import Connection
 from jobkeel.errors import ConfigurationError, WrongState
 from jobkeel.handles.selection import Selection, pieces, refuse_incomplete
 from jobkeel.model import entries
+from jobkeel.model.cells import cell_value
 from jobkeel.model.changes import CHUNK, Cell, Fragment, Query, chunked
 from jobkeel.model.records import Part, Record, callback_label, parent_label
 from jobkeel.policy import (
@@ -23,7 +24,7 @@ from jobkeel.policy import (
     staging,
     submission,
 )
-from jobkeel.policy.unit_of_work import UnitOfWork, cell_value
+from jobkeel.policy.unit_of_work import UnitOfWork
 
 T = TypeVar("T")
 TIME_TO_STOP = 30.0  # for running jobs

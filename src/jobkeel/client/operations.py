@@ -15,12 +15,13 @@ from jobkeel.handles import lookup
 from jobkeel.handles.info import BatchInfo, JobInfo
 from jobkeel.handles.selection import Action, Filters, Selection, cancel_selected, refuse_incomplete
 from jobkeel.model import checks
+from jobkeel.model.cells import cell_value
 from jobkeel.model.changes import NO_LIMIT, Cell
 from jobkeel.model.checks import Duration
 from jobkeel.model.records import FINISHED, UNFINISHED, Limit, Record, State
 from jobkeel.policy import groups, journals, operations, quotas, retention
 from jobkeel.policy.leases import WORKER, WorkerRecord
-from jobkeel.policy.unit_of_work import UnitOfWork, cell_value
+from jobkeel.policy.unit_of_work import UnitOfWork
 
 PRUNABLE = (State.SUCCEEDED, State.CANCELLED, State.SKIPPED)
 

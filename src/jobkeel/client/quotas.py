@@ -11,13 +11,13 @@ from jobkeel.definitions.limits import DeclaredLimits
 from jobkeel.engine.connection import Connection, distinct
 from jobkeel.errors import ConfigurationError
 from jobkeel.handles.showing import as_json, moment
+from jobkeel.model.cells import cell_value
 from jobkeel.model.changes import CHUNK, chunked
 from jobkeel.model.encryption import has_keys, keyed_digests
 from jobkeel.model.ids import digest
 from jobkeel.model.lanes import line_of
 from jobkeel.model.records import Limit
 from jobkeel.policy.gates import FOR_EVER, GATE, Gate
-from jobkeel.policy.unit_of_work import cell_value
 
 KINDS = get_args(get_type_hints(Limit)["kind"])
 SHORT_LINE, MOST_COUNTED = 50, 100_000

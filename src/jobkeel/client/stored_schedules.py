@@ -24,6 +24,7 @@ from jobkeel.errors import ConfigurationError, Conflict, StoreUnavailable
 from jobkeel.handles.selection import Selection
 from jobkeel.handles.showing import moment
 from jobkeel.model import checks
+from jobkeel.model.cells import cell_value
 from jobkeel.model.changes import CHUNK, CHUNK_BYTES, Cell
 from jobkeel.model.checks import Duration
 from jobkeel.model.plans import Plan, Receipt, ScheduleChange, Submission, Timing
@@ -32,7 +33,7 @@ from jobkeel.policy import operations, stored_schedules, zones
 from jobkeel.policy.schedules import Cron, Missed, Timetable
 from jobkeel.policy.stored_schedules import STORED, Stored, key_of, key_prefix, name_of
 from jobkeel.policy.submission import SCHEDULE_CHANGE
-from jobkeel.policy.unit_of_work import UnitOfWork, cell_value
+from jobkeel.policy.unit_of_work import UnitOfWork
 
 CHANGES_AT_ONCE = 100
 

@@ -19,9 +19,10 @@ from jobkeel.csv_import.upload_cells import UPLOAD, Upload
 from jobkeel.engine.connection import DEFAULT, Connection
 from jobkeel.engine.extension import Extension
 from jobkeel.errors import ConfigurationError, StoreUnavailable, needing_extra
+from jobkeel.model.cells import cell_value
 from jobkeel.model.ids import new_id
 from jobkeel.policy.cell_kinds import CellKind
-from jobkeel.policy.unit_of_work import UnitOfWork, cell_value
+from jobkeel.policy.unit_of_work import UnitOfWork
 from jobkeel.stores import urls
 from jobkeel.stores.url_errors import redact, scrub
 

@@ -15,6 +15,7 @@ from jobkeel.engine.conflicts import Conflicts
 from jobkeel.engine.extension import Extension
 from jobkeel.errors import Conflict, StoreError, StoreUnavailable
 from jobkeel.model import parts
+from jobkeel.model.cells import cell_value
 from jobkeel.model.changes import Cell, Reader
 from jobkeel.model.ids import new_id
 from jobkeel.model.plans import Receipt, Submission
@@ -22,7 +23,7 @@ from jobkeel.model.records import Part, Record
 from jobkeel.policy import early, upgrade
 from jobkeel.policy import submission as submitting
 from jobkeel.policy.propagation import propagate
-from jobkeel.policy.unit_of_work import Arrivals, HooksFor, UnitOfWork, cell_value
+from jobkeel.policy.unit_of_work import Arrivals, HooksFor, UnitOfWork
 from jobkeel.stores.protocol import HINT_INTERVAL, Listener, Store
 
 T = TypeVar("T")

@@ -13,12 +13,12 @@ from jobkeel.handles.known import KnownJob, KnownJobs, Sent
 from jobkeel.handles.results import BatchResults
 from jobkeel.handles.selection import cancel_matching
 from jobkeel.model import checks, parts
+from jobkeel.model.cells import cell_value
 from jobkeel.model.changes import CHUNK, NO_LIMIT, Query
 from jobkeel.model.checks import Duration
 from jobkeel.model.encryption import unseal
 from jobkeel.model.records import State
 from jobkeel.policy import groups, operations
-from jobkeel.policy.unit_of_work import cell_value
 
 R = TypeVar("R")
 T = TypeVar("T")

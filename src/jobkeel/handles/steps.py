@@ -12,13 +12,13 @@ from jobkeel.errors import JobkeelError
 from jobkeel.handles.known import KnownJobs
 from jobkeel.handles.showing import HIDDEN, ErrorInfo, as_json, decrypt, hide, moment
 from jobkeel.model import entries
+from jobkeel.model.cells import cell_value
 from jobkeel.model.changes import KeyRange, chunked
 from jobkeel.model.encryption import unseal
 from jobkeel.model.entries import Entry
 from jobkeel.model.records import NULL, Record, State
 from jobkeel.model.signature import Signature
 from jobkeel.policy import journals
-from jobkeel.policy.unit_of_work import cell_value
 from jobkeel.stores.protocol import Store
 from jobkeel.wording import shorten
 

@@ -8,10 +8,11 @@ from collections.abc import Iterator
 
 from msgspec import Struct
 
+from jobkeel.model.cells import new_cell
 from jobkeel.model.changes import CHUNK, CHUNK_BYTES, CONSTANT, Cell, Changes
 from jobkeel.model.ids import new_id
 from jobkeel.model.parts import LARGE
-from jobkeel.policy.unit_of_work import UnitOfWork, new_cell
+from jobkeel.policy.unit_of_work import UnitOfWork
 
 EARLY = "early:"
 TIME_TO_COMMIT = 600.0

@@ -12,9 +12,10 @@ from bisect import bisect_left
 
 from msgspec import Struct
 
+from jobkeel.model.cells import cell_value
 from jobkeel.model.changes import Cell
 from jobkeel.model.records import Limit, Record
-from jobkeel.policy.unit_of_work import UnitOfWork, cell_value
+from jobkeel.policy.unit_of_work import UnitOfWork
 
 GATE, RECHECK = "gate:", "recheck:"
 BUCKETS_PER_WINDOW = 200  # bounds the size of a gate whose rate is high

@@ -7,10 +7,11 @@ from msgspec.structs import replace
 
 from jobkeel.errors import ConfigurationError
 from jobkeel.model import entries, parts
+from jobkeel.model.cells import cell_value
 from jobkeel.model.changes import CHUNK, KeyRange, Reader
 from jobkeel.model.entries import Entry
 from jobkeel.model.records import NULL, ErrorRecord, Journal, Part, Record
-from jobkeel.policy.unit_of_work import UnitOfWork, cell_value
+from jobkeel.policy.unit_of_work import UnitOfWork
 
 SWEEP = "sweep:"  # a timer that deletes the journal of a deleted job
 SECOND_SWEEP_AFTER = 5.0

@@ -5,55 +5,23 @@ names start with `stale_` opt out of that, and each use says why an outdated ans
 Lanes and searches can only be read that way, as no store can check that nothing joined them.
 """
 
-import random
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
 from itertools import islice
 from operator import attrgetter
 from typing import Any, TypeVar
 
-from msgspec import Raw, Struct, json
+from msgspec import Raw, json
 from msgspec.structs import replace
 
 from jobkeel.errors import Conflict
 from jobkeel.model import parts
+from jobkeel.model.cells import Envelope, cell_value, envelope_of, new_cell, with_newer_fields
 from jobkeel.model.changes import CONSTANT, Cell, Changes, KeyRange, Query, Reader
 from jobkeel.model.ids import new_ids
-from jobkeel.model.records import Part, Record, decode_stored
+from jobkeel.model.records import Part, Record
 
 T = TypeVar("T")
 HooksFor = Callable[[Record], Sequence[Record | str]]  # a name, where the options are unknown
-_versions = random.SystemRandom()
-
-
-class Envelope(Struct, array_like=True, omit_defaults=True):
-    """A cell's stored value. A decision that keeps losing races reserves its cells for a while."""
-
-    value: Raw
-    reserved_until: float = 0.0
-    reserved_by: str = ""
-
-
-_open = json.Decoder(Envelope).decode
-_fields = json.Decoder(dict[str, Raw]).decode
-
-
-def cell_value(cell: Cell, kind: type[T]) -> T:
-    return decode_stored(_open(cell.value).value, kind)
-
-
-def _with_newer_fields(value: object, stored: Raw | None) -> bytes:
-    """The value as JSON, with the stored fields that only a later release knows."""
-    data = json.encode(value)
-    if stored is None or not isinstance(value, Struct) or not data.startswith(b"{"):
-        return data
-    known = {*value.__struct_encode_fields__, value.__struct_config__.tag_field}
-    newer = {name: raw for name, raw in _fields(stored).items() if name not in known}
-    return json.encode(newer | _fields(data)) if newer else data
-
-
-def new_cell(key: str, value: object, due: float | None) -> Cell:
-    envelope = value if isinstance(value, Envelope) else Envelope(Raw(json.encode(value)))
-    return Cell(key, _versions.randrange(1, 2**62), json.encode(envelope), due)
 
 
 class Arrivals:
@@ -93,7 +61,6 @@ class UnitOfWork:
         self.reads = 0  # round trips to the store whose answers the commit checks
         self.before: dict[str, Record] = {}
         self.after: dict[str, Record] = {}
-        self.written_cells: dict[str, Cell] = {}  # as `changes` made them
         self._reader = reader
         self._owner = owner
         self._ids: Iterator[str] | None = None
@@ -103,6 +70,7 @@ class UnitOfWork:
         self._by_label: dict[str, list[str]] | None = None
         self._indexed = 0  # how many working copies are in it
         self._stored_cells: dict[str, Cell | None] = {}
+        self._written_cells: dict[str, Cell] = {}  # as `changes` made them
         self._read_jobs: dict[str, int | None] = {}
         self._read_cells: set[str] = set()
         self._constants: dict[str, bytes | None] = {}  # to add, or with None to delete
@@ -230,19 +198,13 @@ class UnitOfWork:
             self._stored_cells.update((cell.key, cell) for cell in self._reader.cells(unread))
 
     def known_cells(self) -> dict[str, Cell | None]:
-        """The cells that it has read, as its commit leaves them, but for their versions."""
-        saved = {key: self._values[key] for key in self._dues}
-        return self._stored_cells | {k: v and new_cell(k, v, None) for k, v in saved.items()}
+        """After its commit: the cells that it read or wrote, as it left them. None means absent."""
+        return self._stored_cells | dict.fromkeys(self._dues) | self._written_cells
 
     def assume_cells(self, cells: Mapping[str, Cell | None]) -> None:
-        """Use these cells in place of reading the store. Such a decision must not be committed."""
-        self._stored_cells.update(cells)
-
-    def recall_cells(self, cells: Iterable[Cell]) -> None:
-        """Use an earlier decision's cells in place of a read. The commit checks them as usual."""
-        for cell in cells:
-            self._stored_cells.setdefault(cell.key, cell)
-            self.reads += 2  # they may be outdated already, so a lone read needs confirming too
+        """Use an earlier decision's cells in place of a read. A commit checks them as usual."""
+        self._stored_cells = {**cells, **self._stored_cells}
+        self.reads += 2  # they may be outdated already, so a lone read needs confirming too
 
     def expect_new_cell(self, key: str) -> None:
         """Skip the read of a key that was just generated."""
@@ -288,7 +250,7 @@ class UnitOfWork:
 
     def save_if_changed(self, key: str, value: object, due: float | None) -> None:
         stored = self._stored_cells[key]
-        before = bytes(_open(stored.value).value) if stored else None
+        before = bytes(envelope_of(stored).value) if stored else None
         if key in self._dues or before != (None if value is None else json.encode(value)):
             self.save_cell(key, value, due)
 
@@ -334,7 +296,7 @@ class UnitOfWork:
         self.load_cells(keys)
         for key in keys:
             if stored := self._stored_cells[key]:
-                value = _open(stored.value).value
+                value = envelope_of(stored).value
                 self.save_cell(key, Envelope(value, until, self._owner), stored.due)
 
     # The result
@@ -403,12 +365,12 @@ class UnitOfWork:
         if stored or value is not None:
             changes.read_cells.pop(key, None)
         if stored:
-            held = _open(stored.value)
+            held = envelope_of(stored)
             if held.reserved_until > self.now and held.reserved_by != self._owner:
                 raise Conflict(f"{key} is reserved")
             changes.old_cells.append(stored)
         if value is not None:
             if not isinstance(value, Envelope):
-                value = Envelope(Raw(_with_newer_fields(value, held.value if held else None)))
-            self.written_cells[key] = new_cell(key, value, self._dues[key])
-            changes.new_cells.append(self.written_cells[key])
+                value = Envelope(Raw(with_newer_fields(value, held.value if held else None)))
+            self._written_cells[key] = new_cell(key, value, self._dues[key])
+            changes.new_cells.append(self._written_cells[key])

@@ -18,11 +18,11 @@ from jobkeel.handles import lookup
 from jobkeel.handles.info import BatchInfo, JobInfo
 from jobkeel.handles.results import BatchResults, decode_result
 from jobkeel.handles.showing import moment
+from jobkeel.model.cells import cell_value
 from jobkeel.model.encryption import seal_text
 from jobkeel.model.plans import Addition, Outcome
 from jobkeel.model.records import Previous, Record
 from jobkeel.policy import groups
-from jobkeel.policy.unit_of_work import cell_value
 from jobkeel.runtime.dependencies import Dependencies
 from jobkeel.runtime.failures import NotInJob
 from jobkeel.runtime.steps.durable import Durable

@@ -14,6 +14,7 @@ from jobkeel.handles import lookup
 from jobkeel.handles.handles import Handle, failure_of
 from jobkeel.handles.results import decode_result
 from jobkeel.model import entries
+from jobkeel.model.cells import cell_value
 from jobkeel.model.changes import CHUNK_BYTES, chunked
 from jobkeel.model.encryption import seal
 from jobkeel.model.entries import MOST_ENTRIES, Entry, SavedCall
@@ -21,7 +22,7 @@ from jobkeel.model.ids import digest
 from jobkeel.model.plans import Inherited, Receipt, Submission, inherit
 from jobkeel.model.records import BROKEN, NULL, Awaited, Previous, Record, State, Wait
 from jobkeel.policy import children
-from jobkeel.policy.unit_of_work import UnitOfWork, cell_value
+from jobkeel.policy.unit_of_work import UnitOfWork
 from jobkeel.runtime.steps.effects import Operation, Read
 from jobkeel.runtime.steps.run import Run
 

@@ -9,12 +9,12 @@ from jobkeel.client.backlog import QueueSummary
 from jobkeel.client.operations import live_workers
 from jobkeel.engine.connection import Connection
 from jobkeel.handles.info import JobInfo
+from jobkeel.model.cells import cell_value
 from jobkeel.model.changes import Query
 from jobkeel.model.lanes import READY_PREFIX, SCHEDULED, line_of, parse_ready_lane
 from jobkeel.model.records import UNFINISHED, Record, State
 from jobkeel.policy import gates, operations
 from jobkeel.policy.leases import WorkerRecord
-from jobkeel.policy.unit_of_work import cell_value
 from jobkeel.wording import command, duration
 
 MOST_LANES = MOST_GATES = MOST_RUNNING = 1000

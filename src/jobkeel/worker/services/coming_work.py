@@ -1,11 +1,11 @@
 """Whether a worker that stops when the queues are empty should stay a little longer."""
 
+from jobkeel.model.cells import cell_value
 from jobkeel.model.changes import CHUNK, NO_LIMIT, Query
 from jobkeel.model.lanes import READY_PREFIX, SCHEDULED, lanes_of_queue
 from jobkeel.model.records import State
 from jobkeel.policy import gates, groups, leases, operations, staging
 from jobkeel.policy.cell_kinds import TIMED
-from jobkeel.policy.unit_of_work import cell_value
 from jobkeel.worker.services.threads import Services
 
 GATE_LINGER = 60.0  # a job that a limit holds back this briefly still counts as work to do

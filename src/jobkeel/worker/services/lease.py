@@ -5,10 +5,11 @@ import socket
 from functools import partial
 from time import monotonic
 
+from jobkeel.model.cells import cell_value
 from jobkeel.model.changes import NO_LIMIT
 from jobkeel.policy import declared, leases
 from jobkeel.policy.leases import WorkerRecord
-from jobkeel.policy.unit_of_work import UnitOfWork, cell_value
+from jobkeel.policy.unit_of_work import UnitOfWork
 from jobkeel.worker.services.threads import Services
 from jobkeel.worker.shared.connection_state import Lease
 

@@ -11,10 +11,11 @@ from msgspec.structs import replace
 
 from jobkeel.definitions.registry import Registry
 from jobkeel.errors import Conflict
+from jobkeel.model.cells import cell_value
 from jobkeel.model.changes import NO_LIMIT
 from jobkeel.model.lanes import parse_ready_lane
 from jobkeel.policy import gates, leases, lines
-from jobkeel.policy.unit_of_work import UnitOfWork, cell_value
+from jobkeel.policy.unit_of_work import UnitOfWork
 from jobkeel.runtime.rekeying import rekey_front
 from jobkeel.worker.services.threads import Services
 

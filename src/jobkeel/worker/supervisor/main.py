@@ -16,7 +16,6 @@ from jobkeel.engine.extension import AfterCommit
 from jobkeel.errors import ConfigurationError, Conflict, StoreError, StoreUnavailable
 from jobkeel.handles.info import JobInfo
 from jobkeel.model.changes import Position
-from jobkeel.model.records import State
 from jobkeel.policy.cell_kinds import QUICK_TIMERS, SLOW_TIMERS
 from jobkeel.policy.events import events
 from jobkeel.policy.unit_of_work import UnitOfWork
@@ -29,6 +28,7 @@ from jobkeel.worker.services.claimer import Claimer
 from jobkeel.worker.services.failure_functions import FailureFunctions
 from jobkeel.worker.services.hints import pass_on_hints
 from jobkeel.worker.services.lease import LeaseKeeper, rescue_step
+from jobkeel.worker.services.recent_chains import next_steps
 from jobkeel.worker.services.rekeying import Rekeying
 from jobkeel.worker.services.stop_requests import StopRequests
 from jobkeel.worker.services.threads import Services
@@ -42,8 +42,9 @@ from jobkeel.worker.supervisor.stopping import Stopping
 log = logging.getLogger("jobkeel")
 TICK, IDLE_TICK = 0.05, 1.0  # seconds between looks at what depends on time
 GATHER, FULL_WRITE = 0.025, 900  # the seconds and the outcomes that may gather for one write
-FEW_JOBS = 10
 STREAMING = 50  # with more jobs in line in a child, its reports are read in batches
+# Not epoll, which makes each write of a child's do extra work, even while nobody waits for it.
+Selector = getattr(selectors, "PollSelector", selectors.SelectSelector)
 
 
 class Supervisor:
@@ -59,7 +60,7 @@ class Supervisor:
         self._services = [Services(worker, state) for state in worker.connections]
         self._leases = [LeaseKeeper(services) for services in self._services]
         self._claimers: list[Claimer] = []
-        self._selector = selectors.DefaultSelector()
+        self._selector = Selector()
         self._children = Children(worker, self._selector)
         self._stopping = Stopping(worker)
         self._reaper = Reaper()
@@ -111,7 +112,7 @@ class Supervisor:
 
     def _after_commit(self, services: Services, unit: UnitOfWork) -> None:
         if unit.hints:
-            services.hint(_next_steps(unit))
+            services.hint([Position(job.rank, job.serial, job.lane) for job in next_steps(unit)])
         elif unit.sets_timers:
             services.state.wake_upkeep()
         if not self.worker.options.quiet and unit.after:
@@ -201,13 +202,6 @@ class Supervisor:
             worker.log.send(log.warning, message, unstored)
         app_code.close(timeout=2.0)
         worker.log.catch_up(5.0)
-
-
-def _next_steps(unit: UnitOfWork) -> list[Position]:
-    """Where the jobs stand that a small commit has let out of waiting."""
-    waited = unit.before.values() if len(unit.before) <= FEW_JOBS else ()
-    jobs = [unit.after[job.id] for job in waited if job.state is State.WAITING]
-    return [Position(job.rank, job.serial, job.lane) for job in jobs if job.state is State.READY]
 
 
 def _tune_interpreter() -> None:
