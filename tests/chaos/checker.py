@@ -10,9 +10,9 @@ from msgspec import Raw, json
 
 from jobkeel.handles.info import BatchInfo
 from jobkeel.model import parts
+from jobkeel.model.cells import cell_value
 from jobkeel.model.records import Record
 from jobkeel.policy import gates, groups, keys, shares, staging, turns
-from jobkeel.policy.unit_of_work import cell_value
 from tests.chaos import stored_schedules
 from tests.chaos.terms import RATE, RATE_WINDOW, SLOTS, TICK
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from jobkeel import App
 from tests.chaos.hosts import Host
-from tests.chaos.terms import KEYS, LEASE, RATE, connect_to_orders
+from tests.chaos.terms import KEYS, LEASE, RATE, SIDE, connect_to_orders
 from tests.support.backends import Backend
 from tests.support.broker import PrivateRabbit
 from tests.support.mishaps import ShiftedClock
@@ -60,7 +60,11 @@ class Cluster:
         has_outbox = store in ("sqlite", "redis", "sentinel")
         self.outbox = f"sqlite:///{folder}/orders.db" if has_outbox else None
         self.orders = self.outbox or url
-        self.app = App(url, prefix="chaos", outbox=self.outbox)
+        # An SQLite file serves one host only, and a failover's account covers one store.
+        has_side = not hosts and store != "sentinel"
+        self.side = Backend("sqlite", f"sqlite:///{folder}/side.db", "chaos") if has_side else None
+        connections = {SIDE: self.side.url} if self.side else {}
+        self.app = App(url, prefix="chaos", outbox=self.outbox, connections=connections)
         stack.callback(self.app.close)
         self.app.migrate()
         self.app.set_limit("rate", RATE)
@@ -94,6 +98,7 @@ class Cluster:
             "CHAOS_KEEP": str(self._settings.keep),
             "CHAOS_FOLDER": str(self.folder),
             "CHAOS_ORDERS": self.orders,
+            "CHAOS_SIDE": self.side.url if self.side else "",
             **extra,
         }
         command = [sys.executable, "-m", *command]

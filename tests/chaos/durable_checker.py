@@ -5,9 +5,9 @@ from collections import Counter, defaultdict
 from msgspec import json
 
 from jobkeel.model import entries
+from jobkeel.model.cells import cell_value
 from jobkeel.model.entries import Entry
 from jobkeel.model.records import Record
-from jobkeel.policy.unit_of_work import cell_value
 from tests.chaos.checker import CLOCK_ERROR
 from tests.chaos.terms import CHILDREN, NAP, SIGNALS, STEPS
 

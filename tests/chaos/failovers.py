@@ -15,9 +15,9 @@ from time import monotonic
 from msgspec import Raw, json
 
 from jobkeel.model import parts
+from jobkeel.model.cells import cell_value
 from jobkeel.model.changes import Cell
 from jobkeel.model.records import Record
-from jobkeel.policy.unit_of_work import cell_value
 from jobkeel.stores.urls import open_store
 from tests.chaos.faults import NOTICED_WITHIN, Injector
 from tests.chaos.terms import LEASE, RATE_WINDOW

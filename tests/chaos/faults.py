@@ -5,14 +5,14 @@ import signal
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from time import monotonic
 
 import psutil
 
 from jobkeel.errors import StoreError
+from jobkeel.model.cells import cell_value
 from jobkeel.policy.leases import WORKER, WorkerRecord
-from jobkeel.policy.unit_of_work import cell_value
 from tests.chaos import journal
 from tests.chaos.terms import LEASE, Fault
 from tests.support.mishaps import freeze, write_lock_of
@@ -185,7 +185,8 @@ class Injector:
         with self._past_its_lease(chance) as (seat, outlast):
             if seat:
                 with self._fault("freeze", seat.process, lingers=NOTICED_WITHIN):
-                    with self._file_lock:
+                    side = self._cluster.side
+                    with self._file_lock, write_lock_of(side) if side else nullcontext():
                         freeze(seat.process, self._cluster.backend)
                     outlast()
                     seat.process.send_signal(signal.SIGCONT)

@@ -12,12 +12,15 @@ from pathlib import Path
 
 from jobkeel import Breaker, Concurrency, Debounce, Fail, Release, Retry, Skip, WrongState, current
 from tests.chaos import journal
+from tests.chaos.terms import SIDE
 
 PREFIX = "feature."
 SECRET, PERSONAL = "a secret of ", "personal data of "
 QUIET, DELAY, PAUSE, LONG = 0.6, 1.0, 1.5, 3.0  # seconds
 ADDED = 3  # members, by a batch's first
 WAYS_TO_END = ("release", "retry", "skip", "timeout", "expire")
+# A failover may undo a saved step, and the account of lost writes covers only jobs' records.
+KEEPS_WRITES = "sentinel" not in os.environ.get("JOBKEEL_URL", "").partition("://")[0]
 carried: ContextVar[str] = ContextVar("case")
 
 
@@ -35,8 +38,22 @@ def skip_on_lookup_error(job):
         raise Skip("a middleware chose this") from None
 
 
+def note_alert(alert):
+    subject = f"{alert.kind} of {alert.queue} on {alert.connection}"
+    journal.write("alert", alert=alert.id, subject=subject, recovered=alert.recovered)
+
+
 def define(app):
     app.carry(carried)
+    if KEEPS_WRITES:
+        app.on_alert(wait=LONG, failures=0.01, min_failures=3)(note_alert)
+    if SIDE in app.targets:
+        app.route(PREFIX + "routed", connection=SIDE)
+
+    @app.on("succeeded")
+    def note_success(event):
+        if event.job.name == PREFIX + "simple":
+            journal.write("heard", case=event.job.args["case"], job=event.job.id)
 
     def job(**options):
         return lambda function: app.job(name=PREFIX + function.__name__, **options)(function)
@@ -104,11 +121,16 @@ def define(app):
         ran(case)
         return data
 
+    @job()
+    def routed(case: str) -> None:
+        ran(case, connection=current().connection)
+
 
 class Cases:
     """Each kind of case is a method, which returns the facts that the checker needs."""
 
     KINDS = ("debounce", "breaker", "encrypt", "cancel", "revive", "pause", "end", "grow", "erase")
+    KINDS += ("route",)
 
     def __init__(self, app, names, random):
         self._app, self._names, self._random = app, names, random
@@ -179,6 +201,10 @@ class Cases:
         first, last = self._call("growing", case), self._call("adding_up", case)
         self._app.batch([first], finally_=last).enqueue()
         return {}
+
+    def _route(self, case):
+        self._app.chain(self._call("routed", case), self._call("routed", case)).enqueue()
+        return {"connection": SIDE if SIDE in self._app.targets else "default"}
 
     def _erase(self, case):
         """An erase searches the whole store, so all producers together give it little time."""

@@ -2,15 +2,16 @@
 
 import re
 import time
+from collections import Counter
 from dataclasses import dataclass, field
 from itertools import pairwise
 
 from msgspec import Raw, json
 
 from jobkeel.model import parts
+from jobkeel.model.cells import cell_value
 from jobkeel.model.encryption import unseal
 from jobkeel.model.records import Record, encode_record
-from jobkeel.policy.unit_of_work import cell_value
 from tests.chaos.checker import CLOCK_ERROR, MISHAPS, pid_of
 from tests.chaos.features import ADDED, DELAY, LONG, PAUSE, PERSONAL, PREFIX, QUIET, SECRET
 
@@ -31,6 +32,7 @@ class Case:
     answer: dict | None = None
     calls: list[dict] = field(default_factory=list)
     runs: list[dict] = field(default_factory=list)
+    heard: list[str] = field(default_factory=list)  # the jobs whose success a listener was told of
     jobs: list[Record] = field(default_factory=list)
 
     def named(self, name):
@@ -74,13 +76,18 @@ class FeatureChecker:
             else:
                 self.other_items.append(item)
         self._attach_parts()
-        self.other_notes = [note for note in notes if "case" not in note]
+        self.other_notes = [note for note in notes if not note.keys() & {"case", "alert"}]
+        self.alerts = {}  # by id, in the order of their first deliveries
+        for note in (note for note in notes if "alert" in note):
+            self.alerts.setdefault(note["alert"], note)
         self.cases = {}
         for note in (note for note in notes if "case" in note):
             if note["event"] == "offer":
                 self.cases[note["case"]] = Case(note["case"], note)
             elif note["event"] == "accepted":
                 self.cases[note["case"]].answer = note
+            elif note["event"] == "heard":
+                self.cases[note["case"]].heard.append(note["job"])
             else:
                 case = self.cases[note["case"]]
                 (case.calls if note["event"] == "called" else case.runs).append(note)
@@ -112,11 +119,14 @@ class FeatureChecker:
 
     def violations(self):
         """Each as "rule: what happened"."""
-        found = list(self._found)
+        found = [*self._found, *self._alerts_take_turns_with_recoveries()]
         for case in self.cases.values():
             kind = case.offer["kind"]
             wrong = {run["context"] for run in case.runs} - {case.name}
             found += [f"context: {case.name} ran with that of {other}" for other in wrong]
+            succeeded = Counter(job.id for job in case.jobs if job.state == "succeeded")
+            false_news = Counter(case.heard) - succeeded
+            found += [f"listener: it heard too often that {job} succeeded" for job in false_news]
             if any(job.error and job.error.type == "Crashed" for job in case.jobs):
                 continue  # faults wore it out
             if case.answer and not case.jobs and kind != "erase":
@@ -124,6 +134,14 @@ class FeatureChecker:
             elif case.answer:
                 found += [f"{kind}: {case.name} {each}" for each in getattr(self, "_" + kind)(case)]
         return found
+
+    def _alerts_take_turns_with_recoveries(self):
+        raised = set()
+        for note in self.alerts.values():
+            subject = note["subject"]
+            if note["recovered"] != (subject in raised):
+                yield f"alert: {subject} came out of turn, as {note['alert']}"
+            raised = raised - {subject} if note["recovered"] else raised | {subject}
 
     def _all_succeeded_once(self, jobs, count):
         if [_outcomes(job) for job in jobs] != [["succeeded"]] * count:
@@ -209,6 +227,11 @@ class FeatureChecker:
         yield from self._all_succeeded_once(case.jobs, ADDED + 2)
         if wrong := {run["total"] for run in case.runs if "total" in run} - {ADDED + 1}:
             yield f"added up to {wrong}"
+
+    def _route(self, case):
+        yield from self._all_succeeded_once(case.jobs, 2)
+        if wrong := {run["connection"] for run in case.runs} - {case.answer["connection"]}:
+            yield f"ran on {wrong}"
 
     def _erase(self, case):
         if case.jobs or case.name in self._personal:

@@ -10,12 +10,11 @@ from pathlib import Path
 
 from jobkeel.errors import StoreError
 from tests.chaos import features, journal, stored_schedules, workload
+from tests.chaos.features import KEEPS_WRITES
 from tests.chaos.terms import ENOUGH, connect_to_orders
 from tests.chaos.workload import app
 
 ORDERS = os.environ["CHAOS_ORDERS"]
-# A failover may undo a saved step, and the account of lost writes covers only jobs' records.
-KEEPS_WRITES = "sentinel" not in os.environ["JOBKEEL_URL"].partition("://")[0]
 
 
 class Producer:

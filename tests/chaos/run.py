@@ -9,11 +9,12 @@ from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
+from itertools import chain
 from time import monotonic
 from unittest import mock
 
 from jobkeel.errors import StoreError
-from jobkeel.model.records import DEFAULT_KEEP, UNFINISHED
+from jobkeel.model.records import DEFAULT_KEEP, UNFINISHED, Record
 from tests.chaos import journal, stored_schedules
 from tests.chaos.checker import Checker
 from tests.chaos.cluster import Cluster
@@ -23,7 +24,7 @@ from tests.chaos.faults import Injector
 from tests.chaos.features import SECRET
 from tests.chaos.features_checker import FeatureChecker
 from tests.chaos.tenants_checker import BulkChecker, overfull_windows
-from tests.chaos.terms import ENOUGH, KEYS, Fault
+from tests.chaos.terms import ENOUGH, KEYS, SIDE, Fault
 
 STUCK_AFTER = 60.0  # seconds without progress
 
@@ -80,6 +81,9 @@ def run(store, settings, folder):
         (folder / "faults").write_text("".join(f"{fault}\n" for fault in injector.faults))
         orders = {unit for (unit,) in cluster.query("SELECT unit FROM orders")}
         snapshot = cluster.app.connection().store.snapshot()
+        if cluster.side:
+            on_side = cluster.app.connection(SIDE).store.snapshot()
+            snapshot = chain(snapshot, (item for item in on_side if isinstance(item, Record)))
         features = FeatureChecker(snapshot, journal.read(folder), injector.faults)
         durable = DurableChecker(features.other_items, features.other_notes)
         bulk = BulkChecker(durable.other_items, durable.other_notes)
@@ -104,6 +108,8 @@ def run(store, settings, folder):
     excused = len(found) - len(violations)
     violations += [f"process: {problem}" for problem in problems]
     cases = Counter(case.offer["kind"] for case in features.cases.values() if case.answer)
+    cases["listener"] = sum(len(case.heard) for case in features.cases.values())
+    cases["alert"] = len(features.alerts)
     phases = {"inject": mended - began, "drain": drained - mended, "check": monotonic() - drained}
     undone = injector.undone_jobs
     return Result(len(jobs), mishaps, injected, violations, undone, excused, cases, phases)

@@ -10,6 +10,7 @@ SLOTS = 2
 RATE, RATE_WINDOW = 16, 2.0
 TICK = 0.5
 ENOUGH = "enough"  # once this file exists, producers no longer fill up with plain jobs
+SIDE = "side"  # a second connection, to an SQLite file
 KEYS = urlsafe_b64encode(bytes(32)).decode()
 STEPS, SIGNALS, CHILDREN, NAP = 4, 3, 3, 0.6  # of each job that saves steps
 

@@ -108,11 +108,26 @@ SIMPLE, TRIPPED = feature("simple"), feature("tripping", "failed", "failed", "su
         ("pause", [SIMPLE], [ran(1.5)], "0.50 s into the pause"),
         ("end", [feature("ending")], [], "was to skip, but is succeeded"),
         ("grow", [SIMPLE], [ran(2, total=3)], "added up to {3}"),
+        ("route", [SIMPLE], [ran(2, connection="default")], "ran on {'default'}"),
+        ("revive", [SIMPLE], [{"event": "heard", "job": "j"}] * 2, "heard too often"),
+        ("revive", [feature("simple", "failed")], [{"event": "heard", "job": "j"}], "heard too"),
         ("erase", [Cell("key:x", 1, f"{PERSONAL}c/0".encode())], [], "is still in the store"),
     ],
 )
 def test_a_wrong_case_is_found(kind, items, notes, finding):
     offer = {"event": "offer", "time": 1, "kind": kind}
-    answer = {"event": "accepted", "time": 1, "fails": True, "way": "skip"}
+    answer = {"event": "accepted", "time": 1, "fails": True, "way": "skip", "connection": "side"}
     checker = FeatureChecker(items, [each | {"case": "c"} for each in (offer, answer, *notes)], [])
     assert any(finding in each for each in checker.violations()), checker.violations()
+
+
+@pytest.mark.parametrize(
+    ("deliveries", "found"),
+    [("a+ b- c+", 0), ("a+ b- a+", 0), ("a+ b+", 1), ("a- b+", 1), ("a+ b- c-", 1)],
+)
+def test_only_an_alert_out_of_turn_is_found(deliveries, found):
+    notes = [
+        {"event": "alert", "alert": id, "subject": "s", "recovered": sign == "-"}
+        for id, sign in deliveries.split()
+    ]
+    assert len(FeatureChecker([], notes, []).violations()) == found

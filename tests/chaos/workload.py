@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 from jobkeel import App, Concurrency, Fail, Rate, current
 from tests.chaos import durable, features, journal, tenants
-from tests.chaos.terms import RATE, RATE_WINDOW, SLOTS, TICK
+from tests.chaos.terms import RATE, RATE_WINDOW, SIDE, SLOTS, TICK
 
 KEEP = float(os.environ["CHAOS_KEEP"])
 
@@ -22,7 +22,7 @@ class Workload(App):
         return super().bulk(keep=KEEP, **options)
 
 
-app = Workload()
+app = Workload(connections={SIDE: url} if (url := os.environ["CHAOS_SIDE"]) else {})
 features.define(app)
 DURABLE_JOBS = durable.define(app)
 
