@@ -43,14 +43,14 @@ class Bench:
         for start in range(0, count, 1000):
             self.app.enqueue_many(calls[start : start + 1000], **options)
 
-    def command(self, processes=2, app="app"):
-        flags = ("--processes", processes, "--queue", "default", "--quiet")
+    def command(self, processes=2, app="app", all_queues=False):
+        flags = ["--processes", processes, "--quiet"] + ["--queue", "default"] * (not all_queues)
         return servers.module("jobkeel", "-A", f"{self.module}:{app}", "work", *flags)
 
-    def drain(self, *, workers=1, processes=2, gated=None, app="app", meanwhile=None):
+    def drain(self, *, workers=1, processes=2, gated=None, meanwhile=None, **command):
         """Seconds from the gate's opening until the last job's stamp."""
         stopwatch.reset()
-        with stopwatch.running([self.command(processes, app)] * workers) as tree:
+        with stopwatch.running([self.command(processes, **command)] * workers) as tree:
             opened = stopwatch.open_gate(gated or workers * processes)
             while meanwhile and not stopwatch.slots()[LAST]:
                 meanwhile(tree)

@@ -39,6 +39,16 @@ def workers(backend):
         row(backend, *(number(bench.rate(rounds=1, workers=n, processes=1)) for n in COUNTS))
 
 
+def uneven_queues(backend, count=40_000, quiet=300):
+    """One job in twenty is in one of many quiet queues, and the rest are in a busy one."""
+    with Bench(backend) as bench:
+        calls = bench.calls("tiny", count)
+        for position in range(0, count, 20):
+            calls[position] = calls[position].with_options(queue=f"q{position // 20 % quiet}")
+        bench.app.enqueue_many(calls)
+        row(backend, number(count / bench.drain(all_queues=True)))
+
+
 def csv_files():
     path, files = servers.FOLDER / "orders.csv", 64
     write_orders(path, ROWS)
@@ -81,6 +91,9 @@ def main():
     header("Workers of one child, jobs/s", *COUNTS)
     for backend in STORES:
         workers(backend)
+    header("Store", "One busy queue among 300 quiet ones, jobs/s")
+    for backend in STORES:
+        uneven_queues(backend)
     header("Back end", "Enqueued one by one and run, jobs/s")
     for backend in (*STORES, "rabbitmq"):
         end_to_end(backend)

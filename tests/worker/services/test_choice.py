@@ -6,7 +6,14 @@ import pytest
 from jobkeel.model.changes import Position
 from jobkeel.model.lanes import PRIME_SUSPECT, parse_ready_lane, ready_lane
 from jobkeel.model.records import NULL, Record
-from jobkeel.worker.services.choice import CLAIM_BYTES, QueueOrder, choose, depth_for
+from jobkeel.worker.services.choice import (
+    CLAIM_BYTES,
+    LEAST_REACH,
+    QueueOrder,
+    choose,
+    depth_for,
+    next_reach,
+)
 from jobkeel.worker.shared.pool import LARGEST_CLAIM, Room
 
 A, B, C = (ready_lane(Record("", "job", NULL, queue=queue)) for queue in "abc")
@@ -24,6 +31,10 @@ def served(quick, single=(), size=0):
         )
         for lane in (A, B, C)
     }
+
+
+def read_to(depth):
+    return dict.fromkeys((A, B, C), depth)
 
 
 def queues(lanes):
@@ -69,16 +80,18 @@ def test_weights_hold_across_claims_of_any_size(size):
     order, taken = QueueOrder(("a", "b", "c"), (4, 2, 1)), Counter()
     for _ in range(70 // size):
         merged = order.merge(positions(*[A, B, C] * 10))
-        taken.update(queues(choose(merged, IDLE, size, 10, served({A, B, C}))))
+        taken.update(queues(choose(merged, IDLE, size, read_to(10), served({A, B, C}))))
     assert taken == {"a": 40, "b": 20, "c": 10}
 
 
 def test_a_slow_queue_keeps_its_turn_until_a_slot_is_free():
     order, heads = QueueOrder(("a", "b"), (3, 1)), positions(*[A, B] * 10)
     busy = Room(free=0, flowing=1, queued=0)
-    claims = [queues(choose(order.merge(heads), busy, 9, 10, served({A}))) for _ in range(3)]
+    claims = [
+        queues(choose(order.merge(heads), busy, 9, read_to(10), served({A}))) for _ in range(3)
+    ]
     assert claims[1:] == ["", ""]
-    assert choose(order.merge(heads), Room(1, 1, 0), 9, 10, served({A})) == [B]
+    assert choose(order.merge(heads), Room(1, 1, 0), 9, read_to(10), served({A})) == [B]
 
 
 @pytest.mark.parametrize(
@@ -92,15 +105,30 @@ def test_a_slow_queue_keeps_its_turn_until_a_slot_is_free():
     ],
 )
 def test_a_claim_ends_where_the_next_job_could_be_wrong(lanes, room, depth, single, chosen):
-    assert queues(choose(iter(lanes), room, 5, depth, served({A, C}, single))) == chosen
+    assert queues(choose(iter(lanes), room, 5, read_to(depth), served({A, C}, single))) == chosen
 
 
 def test_a_claim_of_large_jobs_ends_at_its_bytes():
     large = served({A, B}, size=CLAIM_BYTES // 3 + 1)
-    assert queues(choose(iter([A, B] * 5), IDLE, 9, 9, large)) == "aba"
+    assert queues(choose(iter([A, B] * 5), IDLE, 9, read_to(9), large)) == "aba"
 
 
 def test_a_look_into_many_lanes_stays_small():
     assert depth_for(1, 50) == 1
     assert depth_for(1000, 2) == 1000
     assert depth_for(1000, 50) == 60
+
+
+def test_each_lane_ends_a_claim_at_its_own_depth():
+    order = iter([A, A, A, C, C, A])
+    assert queues(choose(order, IDLE, 9, {A: 9, C: 2}, served({A, C}))) == "aaacc"
+
+
+def test_the_reach_shrinks_while_claims_end_early_and_grows_when_they_fill():
+    reach = LARGEST_CLAIM
+    for _ in range(20):
+        reach = next_reach(reach, 1)
+    assert reach == LEAST_REACH
+    for _ in range(5):
+        reach = next_reach(reach, reach)
+    assert reach >= LARGEST_CLAIM

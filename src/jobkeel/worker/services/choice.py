@@ -9,6 +9,7 @@ from jobkeel.worker.shared.pool import Room
 from jobkeel.worker.shared.worker_state import Served
 
 FEW_LANES = 32
+LEAST_REACH = 32  # jobs
 CLAIM_BYTES = 2 * CHUNK_BYTES
 
 
@@ -63,8 +64,26 @@ def depth_for(size: int, lanes: int) -> int:
     return min(size, max(32 if lanes < FEW_LANES else 2, 3 * size // lanes))
 
 
+def next_reach(reach: int, chosen: int) -> int:
+    """The most jobs to consider for the next claim from several lanes.
+
+    Where slow jobs stand among quick ones, claims end early, and reading far ahead is wasted.
+    """
+    return max(LEAST_REACH, 3 * chosen, reach * 2 // 3)
+
+
+def busy_lanes(positions: Iterable[Position], size: int, depth: int) -> set[str]:
+    """The lanes that are read too shallowly: each runs out before a claim is half full."""
+    firsts = Counter(position.lane for position in sorted(positions)[: size // 2])
+    return {lane for lane, count in firsts.items() if count == depth}
+
+
 def choose(
-    order: Iterator[str], room: Room, size: int, depth: int, served: Mapping[str, Served]
+    order: Iterator[str],
+    room: Room,
+    size: int,
+    depths: Mapping[str, int],
+    served: Mapping[str, Served],
 ) -> list[str]:
     """The lane of each job to claim, in the order in which they should run."""
     chosen: list[str] = []
@@ -81,8 +100,8 @@ def choose(
         chosen.append(lane)
         taken[lane] += 1
         weight += served[lane].size
-        # Only `depth` jobs of each lane were read, so the order after those is not known.
-        is_lane_spent = taken[lane] == depth or served[lane].isolation == PRIME_SUSPECT
+        # Each lane was read only to its depth, so the order after that is not known.
+        is_lane_spent = taken[lane] == depths[lane] or served[lane].isolation == PRIME_SUSPECT
         is_full = is_lane_spent or len(chosen) == size or slow >= room.flowing
         is_full |= weight >= CLAIM_BYTES
     return chosen

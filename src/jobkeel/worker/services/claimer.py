@@ -48,6 +48,7 @@ class Claimer:
         self._reconciled = monotonic()
         self._claimed = self._fell_short = self._has_fair_lanes = False
         self._run_times: dict[Pool, float | None] = {}  # of the pools that last had work
+        self._reach: dict[Pool, int] = {}
 
     def step(self) -> None:
         state, options = self._state, self._worker.options
@@ -165,12 +166,14 @@ class Claimer:
             [(lane, only)] = served.items()
             order = [lane] * min(size, len(lines) or size, choice.most_by_bytes(only))
         else:
-            depth, positions = self._lanes.positions(groups, size)
+            size = min(size, max(room.free, reach := self._reach.get(pool, size)))
+            depths, positions = self._lanes.positions(groups, size)
             # If the remembered heads were all outdated, look again at once, as after a claim.
             self._claimed |= bool(firsts) and not positions
             served = self._lanes.of(positions + lines)
             in_order = self._order.merge([p for p in positions + lines if p.lane in served])
-            order = choice.choose(in_order, room, size, depth, served)
+            order = choice.choose(in_order, room, size, depths, served)
+            self._reach[pool] = choice.next_reach(reach, len(order))
         if ready or any(each.call_wait for each in served.values()):
             order = _only_ready_calls(order, served, ready)
         if order:

@@ -94,16 +94,23 @@ class OpenLanes:
             return {k: s for k, s in found.items() if not (s.is_exclusive and s.name in behind)}
         return found
 
-    def positions(self, groups: list[Hashable], size: int) -> tuple[int, list[Position]]:
+    def positions(self, groups: list[Hashable], size: int) -> tuple[dict[str, int], list[Position]]:
         """The next jobs of the groups' first lanes, and how far each lane was read."""
         width = max(choice.FEW_LANES, size)
         windows = [self.heads.first(group, width + 1) for group in groups]
         lanes = [head.lane for window in windows for head in window[:width]]
         depth = choice.depth_for(size, len(lanes) or 1)
+        depths: dict[str, int] = defaultdict(lambda: depth)
         fair = {lane for lane in lanes if fair_of(lane)}
         if not lanes or (depth == 1 and self.heads.is_fresh and not fair):
-            return depth, [head for window in windows for head in window[:width]]
+            return depths, [head for window in windows for head in window[:width]]
         found = self._services.store.heads(depth, lanes)
+        # One busy lane among many quiet ones would keep every claim as small as this depth.
+        if busy := choice.busy_lanes([p for p in found if p.lane not in fair], size, depth):
+            deeper = choice.depth_for(size, len(busy))
+            found = [each for each in found if each.lane not in busy]
+            found += self._services.store.heads(deeper, list(busy))
+            depths |= dict.fromkeys(busy, deeper)
         self.heads.update(lanes, found)
         if fair:
             in_turn = self.fairness.in_turn(each for each in found if each.lane in fair)
@@ -114,7 +121,7 @@ class OpenLanes:
         if fair:
             in_turn = [each for each in found if each.lane in fair]
             found = self.fairness.alternate(in_turn, [e for e in found if e.lane not in fair])
-        return depth, found
+        return depths, found
 
     def charge(self, claimed: list[Record]) -> None:
         """Move the keys of these jobs back in the order of turns."""
