@@ -19,7 +19,7 @@ SECRET, PERSONAL = "a secret of ", "personal data of "
 QUIET, DELAY, PAUSE, LONG = 0.6, 1.0, 1.5, 3.0  # seconds
 ADDED = 3  # members, by a batch's first
 WAYS_TO_END = ("release", "retry", "skip", "timeout", "expire")
-# A failover may undo a saved step, and the account of lost writes covers only jobs' records.
+# A failover may undo a saved step or an alert, and the account of lost writes covers only jobs.
 KEEPS_WRITES = "sentinel" not in os.environ.get("JOBKEEL_URL", "").partition("://")[0]
 carried: ContextVar[str] = ContextVar("case")
 

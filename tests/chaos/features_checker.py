@@ -15,6 +15,7 @@ from jobkeel.model.records import Record, encode_record
 from tests.chaos.checker import CLOCK_ERROR, MISHAPS, pid_of
 from tests.chaos.features import ADDED, DELAY, LONG, PAUSE, PERSONAL, PREFIX, QUIET, SECRET
 
+MANY_CASES = 300
 # The outcomes of the runs that no fault cut short. A fault in the first run spares it its error.
 OUTCOMES = {
     "release": (["released", "succeeded"], ["succeeded"]),
@@ -119,7 +120,11 @@ class FeatureChecker:
 
     def violations(self):
         """Each as "rule: what happened"."""
-        found = [*self._found, *self._alerts_take_turns_with_recoveries()]
+        found = [
+            *self._found,
+            *self._alerts_take_turns_with_recoveries(),
+            *self._hooks_were_called(),
+        ]
         for case in self.cases.values():
             kind = case.offer["kind"]
             wrong = {run["context"] for run in case.runs} - {case.name}
@@ -142,6 +147,14 @@ class FeatureChecker:
             if note["recovered"] != (subject in raised):
                 yield f"alert: {subject} came out of turn, as {note['alert']}"
             raised = raised - {subject} if note["recovered"] else raised | {subject}
+
+    def _hooks_were_called(self):
+        """A fault may swallow any one call, but not all those of a long run."""
+        if len(self.cases) >= MANY_CASES:
+            if not any(case.heard for case in self.cases.values()):
+                yield "listener: it was never called"
+            if not self.alerts:
+                yield "alert: none was raised, though many jobs failed"
 
     def _all_succeeded_once(self, jobs, count):
         if [_outcomes(job) for job in jobs] != [["succeeded"]] * count:

@@ -9,7 +9,7 @@ from jobkeel.model.changes import Cell
 from jobkeel.model.records import Attempt, Ending, Record, State
 from tests.chaos.checker import Checker
 from tests.chaos.features import PERSONAL, SECRET
-from tests.chaos.features_checker import FeatureChecker
+from tests.chaos.features_checker import MANY_CASES, FeatureChecker
 from tests.chaos.tenants import CALL_SIZE, TOKENS, WINDOW
 from tests.chaos.tenants_checker import BulkChecker, overfull_windows
 
@@ -131,3 +131,9 @@ def test_only_an_alert_out_of_turn_is_found(deliveries, found):
         for id, sign in deliveries.split()
     ]
     assert len(FeatureChecker([], notes, []).violations()) == found
+
+
+def test_a_long_run_with_no_listener_call_and_no_alert_is_found():
+    notes = [{"event": "offer", "case": n, "kind": "end"} for n in range(MANY_CASES)]
+    found = FeatureChecker([], notes, []).violations()
+    assert [each.partition(":")[0] for each in found] == ["listener", "alert"]

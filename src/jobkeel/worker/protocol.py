@@ -91,7 +91,7 @@ class Signalled(Message):
     """A stop signal has reached the child, and so perhaps its jobs' subprocesses."""
 
 
-class Report(Message, tag="R", omit_defaults=True):
+class Report(Message, tag="R"):
     number: int
     outcome: Outcome
     stopped: bool = False  # the job was told to stop before it ended

@@ -1,6 +1,9 @@
-"""However unevenly jobs are spread over queues, a claim is large, and in order of arrival."""
+"""However unevenly jobs are spread over lanes, claims are large, and in the right order."""
 
 import random
+import time
+from collections import Counter
+from itertools import chain
 from types import SimpleNamespace
 
 import pytest
@@ -21,24 +24,54 @@ SPREADS = {
 }
 
 
-def open_lanes(app):
+@pytest.fixture
+def app(tmp_path):
+    app = App(f"sqlite:///{tmp_path}/jobs.db")
+    yield app
+    app.close()
+
+
+def enqueue(app, names_and_queues):
+    app.enqueue_many(app.call(name).with_options(queue=queue) for name, queue in names_and_queues)
+
+
+def claims(app, size, queues=()):
+    """The queue of each job of each claim, with one read of the lanes for all of them."""
     stats, connection = SimpleNamespace(mean_run_time=0.0), app.connection()
-    worker = SimpleNamespace(served=lambda lane: Served(lane.queue, "pool", stats, ""))
-    services = SimpleNamespace(worker=worker, queues=(), connection=connection)
-    services.store = connection.store
-    return OpenLanes(services)
+    worker = SimpleNamespace(
+        served=lambda lane: Served(lane.queue, "pool", stats, ""),
+        options=SimpleNamespace(weights=()),
+    )
+    store, order = connection.store, QueueOrder(queues, ())
+    lanes = OpenLanes(
+        SimpleNamespace(worker=worker, queues=queues, connection=connection, store=store)
+    )
+    lanes.read()
+    while groups := lanes.heads.groups():
+        depths, positions = lanes.positions(groups, size)
+        chosen = choose(order.merge(positions), Room(2, 2, 0), size, depths, lanes.of(positions))
+        assert len(store.claim("worker", Counter(chosen), time.time() + 60)) == len(chosen)
+        lanes.heads.is_fresh = False
+        yield [parse_ready_lane(lane).queue for lane in chosen]
 
 
 @pytest.mark.parametrize("spread", SPREADS.values(), ids=SPREADS)
-def test_a_claim_from_many_queues_is_large_and_in_order(spread, tmp_path):
-    app, chance = App(f"sqlite:///{tmp_path}/jobs.db"), random.Random(1)
+def test_claims_from_many_queues_are_large_and_in_order_of_arrival(app, spread):
+    chance = random.Random(1)
     queues = [f"q{spread(number, chance)}" for number in range(JOBS)]
-    app.enqueue_many(app.call("job").with_options(queue=queue) for queue in queues)
-    lanes = open_lanes(app)
-    lanes.read()
-    depths, positions = lanes.positions(lanes.heads.groups(), SIZE)
-    app.close()
-    order = QueueOrder((), ()).merge(positions)
-    chosen = choose(order, Room(2, 2, 0), SIZE, depths, lanes.of(positions))
-    assert len(chosen) >= SIZE // 2
-    assert [parse_ready_lane(lane).queue for lane in chosen] == queues[: len(chosen)]
+    enqueue(app, (("job", queue) for queue in queues))
+    taken = list(claims(app, SIZE))
+    assert len(taken[0]) >= SIZE // 2
+    assert [*chain(*taken)] == queues
+
+
+def test_a_busy_first_queue_fills_a_claim_beside_older_jobs_of_many_others(app):
+    others = [f"q{number}" for number in range(100)]
+    enqueue(app, [("job", queue) for queue in others * 6 + ["high"] * 2000])
+    assert next(claims(app, SIZE, ["high", *others])) == ["high"] * SIZE
+
+
+@pytest.mark.parametrize("size", [1, 32, 96])
+def test_a_later_queue_waits_for_one_with_more_lanes_than_a_claim_reads(app, size):
+    enqueue(app, [("job", "low")] * 100 + [(f"job{number}", "high") for number in range(150)])
+    assert [*chain(*claims(app, size, ["high", "low"]))] == ["high"] * 150 + ["low"] * 100

@@ -72,12 +72,6 @@ def next_reach(reach: int, chosen: int) -> int:
     return max(LEAST_REACH, 3 * chosen, reach * 2 // 3)
 
 
-def busy_lanes(positions: Iterable[Position], size: int, depth: int) -> set[str]:
-    """The lanes that are read too shallowly: each runs out before a claim is half full."""
-    firsts = Counter(position.lane for position in sorted(positions)[: size // 2])
-    return {lane for lane, count in firsts.items() if count == depth}
-
-
 def choose(
     order: Iterator[str],
     room: Room,

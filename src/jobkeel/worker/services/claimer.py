@@ -48,7 +48,7 @@ class Claimer:
         self._reconciled = monotonic()
         self._claimed = self._fell_short = self._has_fair_lanes = False
         self._run_times: dict[Pool, float | None] = {}  # of the pools that last had work
-        self._reach: dict[Pool, int] = {}
+        self._reach: dict[Pool, int] = {}  # see `choice.next_reach`
 
     def step(self) -> None:
         state, options = self._state, self._worker.options
@@ -166,7 +166,8 @@ class Claimer:
             [(lane, only)] = served.items()
             order = [lane] * min(size, len(lines) or size, choice.most_by_bytes(only))
         else:
-            size = min(size, max(room.free, reach := self._reach.get(pool, size)))
+            reach = self._reach.get(pool, size)
+            size = min(size, max(room.free, reach))
             depths, positions = self._lanes.positions(groups, size)
             # If the remembered heads were all outdated, look again at once, as after a claim.
             self._claimed |= bool(firsts) and not positions

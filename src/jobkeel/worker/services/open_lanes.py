@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Hashable
+from itertools import islice
 
 from jobkeel.model.changes import Position
 from jobkeel.model.lanes import PRIME_SUSPECT, parse_ready_lane, ready_lane_of
@@ -95,7 +96,10 @@ class OpenLanes:
         return found
 
     def positions(self, groups: list[Hashable], size: int) -> tuple[dict[str, int], list[Position]]:
-        """The next jobs of the groups' first lanes, and how far each lane was read."""
+        """The next jobs of the groups' first lanes, and by lane the count at which a claim ends.
+
+        It ends wherever a job that was not read could come next.
+        """
         width = max(choice.FEW_LANES, size)
         windows = [self.heads.first(group, width + 1) for group in groups]
         lanes = [head.lane for window in windows for head in window[:width]]
@@ -106,7 +110,7 @@ class OpenLanes:
             return depths, [head for window in windows for head in window[:width]]
         found = self._services.store.heads(depth, lanes)
         # One busy lane among many quiet ones would keep every claim as small as this depth.
-        if busy := choice.busy_lanes([p for p in found if p.lane not in fair], size, depth):
+        if busy := self._busy_lanes([p for p in found if p.lane not in fair], size, depth):
             deeper = choice.depth_for(size, len(busy))
             found = [each for each in found if each.lane not in busy]
             found += self._services.store.heads(deeper, list(busy))
@@ -115,13 +119,26 @@ class OpenLanes:
         if fair:
             in_turn = self.fairness.in_turn(each for each in found if each.lane in fair)
             found = [each for each in found if each.lane not in fair] + in_turn
-        # Drop what sorts after the head of the first unread lane, whose jobs may come before it.
-        ends = {head.lane: w[width] for w in windows if len(w) > width for head in w[:width]}
-        found = [each for each in found if each.lane not in ends or each < ends[each.lane]]
+        for *read, first_unread in (window for window in windows if len(window) > width):
+            own = {head.lane for head in read}
+            if not (kept := [p for p in found if p.lane in own and p < first_unread]):
+                return depths, []  # these heads were outdated, so the next look reads other lanes
+            found = [each for each in found if each.lane not in own] + kept
+            last = max(kept).lane
+            depths[last] = sum(each.lane == last for each in kept)
         if fair:
             in_turn = [each for each in found if each.lane in fair]
             found = self.fairness.alternate(in_turn, [e for e in found if e.lane not in fair])
         return depths, found
+
+    def _busy_lanes(self, positions: list[Position], size: int, depth: int) -> set[str]:
+        """The lanes whose `depth` jobs would all fall in the first half of a claim."""
+        if depth > size // 2:
+            return set()
+        # Not the claimer's own order, whose turns this would spend.
+        order = choice.QueueOrder(self._services.queues, self._worker.options.weights)
+        firsts = Counter(islice(order.merge(positions), size // 2))
+        return {lane for lane, count in firsts.items() if count == depth}
 
     def charge(self, claimed: list[Record]) -> None:
         """Move the keys of these jobs back in the order of turns."""

@@ -7,7 +7,7 @@ from jobkeel.model.records import Record, State
 from jobkeel.policy import groups
 from jobkeel.policy.unit_of_work import UnitOfWork
 
-MOST_JOBS = 64  # in a larger write, one read is shared by so many that it does not matter
+MOST_JOBS = 64  # in a larger commit, each read is shared by so many that it does not matter
 
 
 def next_steps(committed: UnitOfWork) -> list[Record]:
