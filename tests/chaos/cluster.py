@@ -63,6 +63,7 @@ class Cluster:
         # An SQLite file serves one host only, and a failover's account covers one store.
         has_side = not hosts and store != "sentinel"
         self.side = Backend("sqlite", f"sqlite:///{folder}/side.db", "chaos") if has_side else None
+        self.backends = [self.backend, self.side] if self.side else [self.backend]
         connections = {SIDE: self.side.url} if self.side else {}
         self.app = App(url, prefix="chaos", outbox=self.outbox, connections=connections)
         stack.callback(self.app.close)

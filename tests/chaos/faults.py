@@ -5,7 +5,7 @@ import signal
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import contextmanager, suppress
 from time import monotonic
 
 import psutil
@@ -185,9 +185,8 @@ class Injector:
         with self._past_its_lease(chance) as (seat, outlast):
             if seat:
                 with self._fault("freeze", seat.process, lingers=NOTICED_WITHIN):
-                    side = self._cluster.side
-                    with self._file_lock, write_lock_of(side) if side else nullcontext():
-                        freeze(seat.process, self._cluster.backend)
+                    with self._file_lock:
+                        freeze(seat.process, *self._cluster.backends)
                     outlast()
                     seat.process.send_signal(signal.SIGCONT)
 

@@ -129,8 +129,10 @@ def define(app):
 class Cases:
     """Each kind of case is a method, which returns the facts that the checker needs."""
 
-    KINDS = ("debounce", "breaker", "encrypt", "cancel", "revive", "pause", "end", "grow", "erase")
-    KINDS += ("route",)
+    KINDS = (
+        *("debounce", "breaker", "encrypt", "cancel", "revive"),
+        *("pause", "end", "grow", "erase", "route"),
+    )
 
     def __init__(self, app, names, random):
         self._app, self._names, self._random = app, names, random

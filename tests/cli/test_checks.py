@@ -1,4 +1,3 @@
-import signal
 import socket
 import time
 from contextlib import closing
@@ -10,6 +9,7 @@ from jobkeel.doctor import servers
 from tests.support import staging
 from tests.support.backends import STORES, connect_mysql, connect_redis, open_backend
 from tests.support.commands import Commands, invoke
+from tests.support.mishaps import freeze
 from tests.support.project import Project
 from tests.support.servers import PrivateRedis
 from tests.support.waiting import wait_until
@@ -71,7 +71,7 @@ def test_a_busy_worker_is_healthy_and_a_frozen_one_is_not(project, run):
     (began,) = wait_until(jobs.app.workers)
     wait_until(lambda: any(each.polled > began.renewed + 1 for each in jobs.app.workers()))
     run("health")
-    worker.send_signal(signal.SIGSTOP)
+    freeze(worker, project.backend)
     wait_until(lambda: not jobs.app.workers())
     run("health", code=1)
 

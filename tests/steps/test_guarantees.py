@@ -8,6 +8,7 @@ import pytest
 from cryptography.fernet import Fernet
 
 from jobkeel import WrongState
+from tests.support.mishaps import freeze
 from tests.support.waiting import wait_until
 
 
@@ -29,7 +30,7 @@ def test_no_saved_step_runs_again_after_a_crash_a_freeze_or_a_deploy(project):
     frozen_children = workers["frozen"].children()
     workers["crashed"].crash()
     for process in (workers["frozen"], *frozen_children):
-        os.kill(process.pid, signal.SIGSTOP)
+        freeze(process, project.backend)
     workers["stopped"].terminate()
     project.worker()
     for name in names:

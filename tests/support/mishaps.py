@@ -3,7 +3,7 @@
 import fcntl
 import os
 import signal
-from contextlib import contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import psutil
@@ -24,9 +24,11 @@ def write_lock_of(backend):
         yield
 
 
-def freeze(process, backend):
+def freeze(process, *backends):
     """SIGSTOP, but not in the middle of a write to SQLite: that would stop all other writers."""
-    with write_lock_of(backend) if is_sqlite(backend) else nullcontext():
+    with ExitStack() as locks:
+        for backend in filter(is_sqlite, backends):
+            locks.enter_context(write_lock_of(backend))
         process.send_signal(signal.SIGSTOP)
         wait_until(lambda: psutil.Process(process.pid).status() == psutil.STATUS_STOPPED)
 
