@@ -54,6 +54,36 @@ def test_child_jobs_have_their_parents_weight_unless_they_are_given_one(kit, own
     assert abs(ran[:40].count("gold") - share) <= 2 and len(ran) == 80
 
 
+@pytest.mark.parametrize("way", ["batch.add", "chain.append", "add_to_batch"])
+@pytest.mark.parametrize(("own_weight", "share"), [(None, 30), (1, 20)])
+def test_later_additions_have_their_workflows_weight_unless_they_are_given_one(
+    kit, way, own_weight, share
+):
+    app, queue = kit
+    ran = []
+
+    @app.job(fair="{tenant}")
+    def work(tenant: str) -> None:
+        ran.append(tenant)
+
+    def calls(tenant):
+        return [work.bind(tenant).with_options(fair_weight=own_weight)] * 40
+
+    @app.job
+    def grow(tenant: str) -> None:
+        if way == "batch.add":
+            current().batch.add(calls(tenant))
+        elif way == "chain.append":
+            current().chain.append(app.batch(calls(tenant)))
+
+    for tenant, weight in (("gold", 3), ("plain", None)):
+        batch = app.batch([grow.bind(tenant)]).enqueue(fair_weight=weight)
+        if way == "add_to_batch":
+            app.add_to_batch(batch.id, calls(tenant))
+    queue.drain()
+    assert abs(ran[:40].count("gold") - share) <= 2 and len(ran) == 80
+
+
 @pytest.mark.parametrize("limit", [Rate("api", 1, per=10), Rate("api", 5, per=10, cost="n")])
 def test_tenants_take_turns_at_a_shared_limit_too(kit, limit):
     app, queue = kit

@@ -100,7 +100,10 @@ class Composite(Enqueueable[H]):
             self.name,
             self.cancel_on_failure,
             Inherited(
-                options.get("queue"), options.get("priority"), tuple(options.get("tags", ()))
+                options.get("queue"),
+                options.get("priority"),
+                tuple(options.get("tags", ())),
+                options.get("fair_weight"),
             ),
         )
 

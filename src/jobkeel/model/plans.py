@@ -5,7 +5,7 @@ from typing import Literal
 
 from msgspec import Raw, Struct
 
-from jobkeel.model.records import NULL, Ending, ErrorRecord, Record, Wait
+from jobkeel.model.records import NULL, Ending, ErrorRecord, Fair, Record, Wait
 
 
 class Inherited(Struct, frozen=True, omit_defaults=True):
@@ -14,10 +14,15 @@ class Inherited(Struct, frozen=True, omit_defaults=True):
     queue: str | None = None
     priority: int | None = None
     tags: tuple[str, ...] = ()
+    fair_weight: float | None = None
 
     def within(self, outer: "Inherited") -> "Inherited":
-        priority = outer.priority if self.priority is None else self.priority
-        return Inherited(self.queue or outer.queue, priority, _union(self.tags, outer.tags))
+        return Inherited(
+            self.queue or outer.queue,
+            outer.priority if self.priority is None else self.priority,
+            _union(self.tags, outer.tags),
+            self.fair_weight or outer.fair_weight,
+        )
 
 
 def _union(first: tuple[str, ...], second: tuple[str, ...]) -> tuple[str, ...]:
@@ -53,6 +58,8 @@ def inherit(plan: Plan, options: Inherited) -> None:
         plan.queue = options.queue
     if options.priority is not None and "priority" not in plan.own_options:
         plan.priority = options.priority
+    if options.fair_weight and plan.fair and "fair_weight" not in plan.own_options:
+        plan.fair = Fair(plan.fair.key, options.fair_weight)
     plan.tags = _union(plan.tags, options.tags)
 
 

@@ -125,9 +125,8 @@ def _inherit(draft: Record, call: Call[Any], parent: Record) -> None:
     job = call.job
     has_queue = "queue" in job.options or job.app.registry.route_for(job.name).queue
     priority = None if "priority" in job.options else parent.priority
-    inherit(draft, Inherited(None if has_queue else parent.queue, priority, parent.tags))
-    if draft.fair and parent.fair and "fair_weight" not in draft.own_options:
-        draft.fair = replace(draft.fair, weight=parent.fair.weight)
+    weight = parent.fair.weight if parent.fair else None
+    inherit(draft, Inherited(None if has_queue else parent.queue, priority, parent.tags, weight))
     if parent.encrypted and not draft.encrypted:
         draft.encrypted, draft.args = True, seal(bytes(draft.args))
         draft.context = NULL if draft.context is NULL else seal(bytes(draft.context))
