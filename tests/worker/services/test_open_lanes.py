@@ -48,8 +48,8 @@ def claims(app, size, queues=()):
     )
     lanes.read()
     while groups := lanes.heads.groups():
-        depths, positions = lanes.positions(groups, size)
-        chosen = choose(order.merge(positions), Room(2, 2, 0), size, depths, lanes.of(positions))
+        ends, positions = lanes.positions(groups, size)
+        chosen = choose(order.merge(positions), Room(2, 2, 0), size, ends, lanes.of(positions))
         assert len(store.claim("worker", Counter(chosen), time.time() + 60)) == len(chosen)
         lanes.heads.is_fresh = False
         yield [parse_ready_lane(lane).queue for lane in chosen]

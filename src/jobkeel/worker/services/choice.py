@@ -76,10 +76,13 @@ def choose(
     order: Iterator[str],
     room: Room,
     size: int,
-    depths: Mapping[str, int],
+    ends: Mapping[str, int],
     served: Mapping[str, Served],
 ) -> list[str]:
-    """The lane of each job to claim, in the order in which they should run."""
+    """The lane of each job to claim, in the order in which they should run.
+
+    The claim ends once it has `ends[lane]` jobs of a lane, as the order after that is not known.
+    """
     chosen: list[str] = []
     taken: Counter[str] = Counter()
     quick = {lane for lane, each in served.items() if each.quick}
@@ -94,8 +97,7 @@ def choose(
         chosen.append(lane)
         taken[lane] += 1
         weight += served[lane].size
-        # Each lane was read only to its depth, so the order after that is not known.
-        is_lane_spent = taken[lane] == depths[lane] or served[lane].isolation == PRIME_SUSPECT
+        is_lane_spent = taken[lane] == ends[lane] or served[lane].isolation == PRIME_SUSPECT
         is_full = is_lane_spent or len(chosen) == size or slow >= room.flowing
         is_full |= weight >= CLAIM_BYTES
     return chosen

@@ -168,12 +168,12 @@ class Claimer:
         else:
             reach = self._reach.get(pool, size)
             size = min(size, max(room.free, reach))
-            depths, positions = self._lanes.positions(groups, size)
+            ends, positions = self._lanes.positions(groups, size)
             # If the remembered heads were all outdated, look again at once, as after a claim.
             self._claimed |= bool(firsts) and not positions
             served = self._lanes.of(positions + lines)
             in_order = self._order.merge([p for p in positions + lines if p.lane in served])
-            order = choice.choose(in_order, room, size, depths, served)
+            order = choice.choose(in_order, room, size, ends, served)
             self._reach[pool] = choice.next_reach(reach, len(order))
         if ready or any(each.call_wait for each in served.values()):
             order = _only_ready_calls(order, served, ready)

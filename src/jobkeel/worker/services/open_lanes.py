@@ -16,6 +16,8 @@ from jobkeel.worker.shared.pool import Pool
 from jobkeel.worker.shared.worker_state import Served
 
 MOST_REMEMBERED = 100_000
+# By lane, the count of its jobs at which a claim ends, as a job that was not read could come next.
+Ends = dict[str, int]
 
 
 class OpenLanes:
@@ -95,41 +97,33 @@ class OpenLanes:
             return {k: s for k, s in found.items() if not (s.is_exclusive and s.name in behind)}
         return found
 
-    def positions(self, groups: list[Hashable], size: int) -> tuple[dict[str, int], list[Position]]:
-        """The next jobs of the groups' first lanes, and by lane the count at which a claim ends.
-
-        It ends wherever a job that was not read could come next.
-        """
+    def positions(self, groups: list[Hashable], size: int) -> tuple[Ends, list[Position]]:
+        """The next jobs of the groups' first lanes, and where a claim from them must end."""
         width = max(choice.FEW_LANES, size)
         windows = [self.heads.first(group, width + 1) for group in groups]
-        lanes = [head.lane for window in windows for head in window[:width]]
+        firsts = [head for window in windows for head in window[:width]]
+        lanes = [head.lane for head in firsts]
         depth = choice.depth_for(size, len(lanes) or 1)
-        depths: dict[str, int] = defaultdict(lambda: depth)
+        ends: Ends = defaultdict(lambda: depth)
         fair = {lane for lane in lanes if fair_of(lane)}
         if not lanes or (depth == 1 and self.heads.is_fresh and not fair):
-            return depths, [head for window in windows for head in window[:width]]
+            return ends, firsts
         found = self._services.store.heads(depth, lanes)
         # One busy lane among many quiet ones would keep every claim as small as this depth.
         if busy := self._busy_lanes([p for p in found if p.lane not in fair], size, depth):
             deeper = choice.depth_for(size, len(busy))
             found = [each for each in found if each.lane not in busy]
             found += self._services.store.heads(deeper, list(busy))
-            depths |= dict.fromkeys(busy, deeper)
+            ends |= dict.fromkeys(busy, deeper)
         self.heads.update(lanes, found)
         if fair:
-            in_turn = self.fairness.in_turn(each for each in found if each.lane in fair)
-            found = [each for each in found if each.lane not in fair] + in_turn
-        for *read, first_unread in (window for window in windows if len(window) > width):
-            own = {head.lane for head in read}
-            if not (kept := [p for p in found if p.lane in own and p < first_unread]):
-                return depths, []  # these heads were outdated, so the next look reads other lanes
-            found = [each for each in found if each.lane not in own] + kept
-            last = max(kept).lane
-            depths[last] = sum(each.lane == last for each in kept)
-        if fair:
-            in_turn = [each for each in found if each.lane in fair]
-            found = self.fairness.alternate(in_turn, [e for e in found if e.lane not in fair])
-        return depths, found
+            in_turn, others = _fair_and_others(found, fair)
+            found = others + self.fairness.in_turn(in_turn)
+        for window in (each for each in windows if len(each) > width):
+            found = _cut_at_unread_lane(found, window, ends)
+        if fair and found:
+            found = self.fairness.alternate(*_fair_and_others(found, fair))
+        return ends, found
 
     def _busy_lanes(self, positions: list[Position], size: int, depth: int) -> set[str]:
         """The lanes whose `depth` jobs would all fall in the first half of a claim."""
@@ -147,3 +141,20 @@ class OpenLanes:
             self.fairness.charge(lane, heads[lane].rank, count)
         moved = [lane for lane in heads if lane in self.heads and fair_of(lane)]
         self.heads.update(moved, [heads[lane] for lane in moved])
+
+
+def _fair_and_others(
+    positions: list[Position], fair: set[str]
+) -> tuple[list[Position], list[Position]]:
+    return [p for p in positions if p.lane in fair], [p for p in positions if p.lane not in fair]
+
+
+def _cut_at_unread_lane(found: list[Position], heads: list[Position], ends: Ends) -> list[Position]:
+    """Drop the jobs of one group that stand behind its last head, whose lane was not read."""
+    *read, unread = heads
+    own = {head.lane for head in read}
+    if not (kept := [each for each in found if each.lane in own and each < unread]):
+        return []  # these heads were outdated, so the next look reads other lanes
+    last = max(kept).lane
+    ends[last] = sum(each.lane == last for each in kept)
+    return [each for each in found if each.lane not in own] + kept
