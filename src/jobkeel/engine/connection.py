@@ -22,8 +22,9 @@ from jobkeel.model.plans import Receipt, Submission
 from jobkeel.model.records import Part, Record
 from jobkeel.policy import early, upgrade
 from jobkeel.policy import submission as submitting
+from jobkeel.policy.arrivals import Arrivals
 from jobkeel.policy.propagation import propagate
-from jobkeel.policy.unit_of_work import Arrivals, HooksFor, UnitOfWork
+from jobkeel.policy.unit_of_work import HooksFor, UnitOfWork
 from jobkeel.stores.protocol import HINT_INTERVAL, Listener, Store
 
 T = TypeVar("T")

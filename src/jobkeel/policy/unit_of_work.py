@@ -19,21 +19,10 @@ from jobkeel.model.cells import Envelope, cell_value, envelope_of, new_cell, wit
 from jobkeel.model.changes import CONSTANT, Cell, Changes, KeyRange, Query, Reader
 from jobkeel.model.ids import new_ids
 from jobkeel.model.records import Part, Record
+from jobkeel.policy.arrivals import Arrivals
 
 T = TypeVar("T")
 HooksFor = Callable[[Record], Sequence[Record | str]]  # a name, where the options are unknown
-
-
-class Arrivals:
-    """Moments that rise strictly, so that one process's jobs line up in the order of enqueueing."""
-
-    def __init__(self) -> None:
-        self._latest = 0.0
-
-    def next(self, now: float) -> float:
-        # Turns count whole microseconds, and a step of one can be lost in rounding.
-        self._latest = arrival = max(now, self._latest + 2e-6)
-        return arrival
 
 
 class UnitOfWork:
