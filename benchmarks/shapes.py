@@ -2,6 +2,7 @@
 
 import multiprocessing
 import os
+import statistics
 import subprocess
 import time
 
@@ -29,9 +30,24 @@ def job_shapes(backend):
         share = bare_pool_seconds(1000) / bench.drain()
         bench.fill("heavy", 2000, os.urandom(50_000).hex())
         heavy = 2000 / bench.drain()
-        bench.app.chain(*bench.calls("tiny", 200)).enqueue()
-        step = bench.drain(gated=1) / 200
-    row(backend, f"{waiting:.2f} s", f"{share:.0%}", number(heavy), f"{step * 1000:.1f} ms")
+    row(backend, f"{waiting:.2f} s", f"{share:.0%}", number(heavy))
+
+
+def chain_step(backend, steps=1000, rounds=3):
+    """A chain's step and a single enqueue take turns, and each time is a median."""
+    step_times, enqueue_times = [], []
+    with Bench(backend) as bench:
+        for _ in range(rounds):
+            began = time.perf_counter()
+            for call in bench.calls("tiny", steps, timed=False):
+                call.enqueue()
+            enqueue_times.append((time.perf_counter() - began) / steps)
+            bench.fill("tiny", 1)
+            bench.drain()
+            bench.app.chain(*bench.calls("tiny", steps)).enqueue()
+            step_times.append(bench.drain(gated=1) / steps)
+    step, enqueue = statistics.median(step_times), statistics.median(enqueue_times)
+    row(backend, f"{step * 1000:.1f} ms", f"{enqueue * 1000:.2f} ms", f"{step / enqueue:.0f}x")
 
 
 def workers(backend):
@@ -84,10 +100,12 @@ def main():
         "1,000 async waits of 100 ms",
         "10 ms of CPU, against a bare pool",
         "100 KB arguments, jobs/s",
-        "A chain's step",
     )
     for backend in STORES:
         job_shapes(backend)
+    header("Store", "A chain's step", "A single enqueue", "Ratio")
+    for backend in STORES:
+        chain_step(backend)
     header("Workers of one child, jobs/s", *COUNTS)
     for backend in STORES:
         workers(backend)
