@@ -3,13 +3,14 @@
 import random
 import time
 from collections import Counter
-from itertools import chain
+from itertools import chain, islice
 from types import SimpleNamespace
 
 import pytest
 
 from jobkeel import App
 from jobkeel.model.lanes import parse_ready_lane
+from jobkeel.policy import fairness
 from jobkeel.worker.services.choice import QueueOrder, choose
 from jobkeel.worker.services.open_lanes import OpenLanes
 from jobkeel.worker.shared.pool import Room
@@ -39,7 +40,7 @@ def claims(app, size, queues=()):
     """The queue of each job of each claim, with one read of the lanes for all of them."""
     stats, connection = SimpleNamespace(mean_run_time=0.0), app.connection()
     worker = SimpleNamespace(
-        served=lambda lane: Served(lane.queue, "pool", stats, ""),
+        served=lambda lane: Served(lane.queue, "pool", stats, "", is_fair=bool(lane.fair)),
         options=SimpleNamespace(weights=()),
     )
     store, order = connection.store, QueueOrder(queues, ())
@@ -50,7 +51,9 @@ def claims(app, size, queues=()):
     while groups := lanes.heads.groups():
         ends, positions = lanes.positions(groups, size)
         chosen = choose(order.merge(positions), Room(2, 2, 0), size, ends, lanes.of(positions))
-        assert len(store.claim("worker", Counter(chosen), time.time() + 60)) == len(chosen)
+        claimed = store.claim("worker", Counter(chosen), time.time() + 60)
+        assert len(claimed) == len(chosen)
+        lanes.charge(claimed)
         lanes.heads.is_fresh = False
         yield [parse_ready_lane(lane).queue for lane in chosen]
 
@@ -75,3 +78,37 @@ def test_a_busy_first_queue_fills_a_claim_beside_older_jobs_of_many_others(app):
 def test_a_later_queue_waits_for_one_with_more_lanes_than_a_claim_reads(app, size):
     enqueue(app, [("job", "low")] * 100 + [(f"job{number}", "high") for number in range(150)])
     assert [*chain(*claims(app, size, ["high", "low"]))] == ["high"] * 150 + ["low"] * 100
+
+
+@pytest.mark.parametrize("size", [1, 32])
+def test_tenants_with_older_jobs_in_a_later_queue_are_served_in_the_first(app, size):
+    work = app.job(lambda tenant: None, name="work", fair="{tenant}")
+    for queue in ("low", "high"):
+        app.enqueue_many(map(work.bind, range(40)), queue=queue)
+    looks = islice(claims(app, size, ["high", "low"]), 200)
+    assert [*chain(*looks)] == ["high"] * 40 + ["low"] * 40
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_any_mix_of_lanes_drains_in_the_order_of_queues(app, seed, monkeypatch):
+    chance, names = random.Random(seed), ["a", "b", "c"]
+    monkeypatch.setattr(fairness, "random", chance)
+    fair = [app.job(lambda t: None, name=f"fair{n}", fair="{t}") for n in range(3)]
+    plain = [app.job(lambda t: None, name=f"plain{n}") for n in range(chance.choice([1, 50]))]
+    tenants, fair_share = chance.choice([2, 40, 150]), chance.choice([0.1, 0.7, 1])
+    queues = chance.choices(names, k=400)
+    if seed % 2:  # the last queue has the oldest jobs
+        queues.sort(reverse=True)
+    app.enqueue_many(
+        chance.choice(fair if chance.random() < fair_share else plain)
+        .bind(chance.randrange(tenants))
+        .with_options(
+            queue=queue, priority=chance.choice([0, 0, 1]), fair_weight=chance.randint(1, 2)
+        )
+        for queue in queues
+    )
+    order = names if seed % 3 else ()
+    looks = list(islice(claims(app, chance.choice([1, 8, 40]), order), 500))
+    taken = [*chain(*looks)]
+    assert (taken if order else sorted(taken)) == sorted(queues)
+    assert looks.count([]) <= 10

@@ -18,6 +18,7 @@ from jobkeel.worker.shared.worker_state import Served
 MOST_REMEMBERED = 100_000
 # By lane, the count of its jobs at which a claim ends, as a job that was not read could come next.
 Ends = dict[str, int]
+ByLane = defaultdict[str, list[Position]]
 
 
 class OpenLanes:
@@ -102,12 +103,31 @@ class OpenLanes:
         width = max(choice.FEW_LANES, size)
         windows = [self.heads.first(group, width + 1) for group in groups]
         firsts = [head for window in windows for head in window[:width]]
-        lanes = [head.lane for head in firsts]
+        ends, by_lane = self._read_jobs(firsts, size)
+        fair: list[Position] = []
+        others: list[Position] = []
+        for window in filter(None, windows):
+            jobs = [job for head in window[:width] for job in by_lane[head.lane]]
+            # Each group takes turns by itself, or a key's older jobs in another queue would put
+            # its turn in this one behind every unread lane.
+            if is_fair := fair_of(window[0].lane):
+                jobs = self.fairness.in_turn(jobs)
+            if len(window) > width:  # its last head is of a lane that was not read
+                if not (jobs := [job for job in jobs if job < window[-1]]):
+                    return ends, []  # these heads were outdated, so the next look reads other lanes
+                last = max(jobs).lane
+                ends[last] = sum(job.lane == last for job in jobs)
+            (fair if is_fair else others).extend(jobs)
+        return ends, self.fairness.alternate(fair, others)
+
+    def _read_jobs(self, heads: list[Position], size: int) -> tuple[Ends, ByLane]:
+        """Read these lanes as deep as a claim of this size needs."""
+        lanes = [head.lane for head in heads]
         depth = choice.depth_for(size, len(lanes) or 1)
         ends: Ends = defaultdict(lambda: depth)
         fair = {lane for lane in lanes if fair_of(lane)}
         if not lanes or (depth == 1 and self.heads.is_fresh and not fair):
-            return ends, firsts
+            return ends, _by_lane(heads)
         found = self._services.store.heads(depth, lanes)
         # One busy lane among many quiet ones would keep every claim as small as this depth.
         if busy := self._busy_lanes([p for p in found if p.lane not in fair], size, depth):
@@ -116,14 +136,7 @@ class OpenLanes:
             found += self._services.store.heads(deeper, list(busy))
             ends |= dict.fromkeys(busy, deeper)
         self.heads.update(lanes, found)
-        if fair:
-            in_turn, others = _fair_and_others(found, fair)
-            found = others + self.fairness.in_turn(in_turn)
-        for window in (each for each in windows if len(each) > width):
-            found = _cut_at_unread_lane(found, window, ends)
-        if fair and found:
-            found = self.fairness.alternate(*_fair_and_others(found, fair))
-        return ends, found
+        return ends, _by_lane(found)
 
     def _busy_lanes(self, positions: list[Position], size: int, depth: int) -> set[str]:
         """The lanes whose `depth` jobs would all fall in the first half of a claim."""
@@ -143,18 +156,8 @@ class OpenLanes:
         self.heads.update(moved, [heads[lane] for lane in moved])
 
 
-def _fair_and_others(
-    positions: list[Position], fair: set[str]
-) -> tuple[list[Position], list[Position]]:
-    return [p for p in positions if p.lane in fair], [p for p in positions if p.lane not in fair]
-
-
-def _cut_at_unread_lane(found: list[Position], heads: list[Position], ends: Ends) -> list[Position]:
-    """Drop the jobs of one group that stand behind its last head, whose lane was not read."""
-    *read, unread = heads
-    own = {head.lane for head in read}
-    if not (kept := [each for each in found if each.lane in own and each < unread]):
-        return []  # these heads were outdated, so the next look reads other lanes
-    last = max(kept).lane
-    ends[last] = sum(each.lane == last for each in kept)
-    return [each for each in found if each.lane not in own] + kept
+def _by_lane(positions: list[Position]) -> ByLane:
+    found: ByLane = defaultdict(list)
+    for position in positions:
+        found[position.lane].append(position)
+    return found
