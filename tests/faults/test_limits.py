@@ -10,6 +10,7 @@ def test_a_slot_outlasts_every_timer_and_is_freed_by_its_holders_death(project):
     jobs = project.load("faults/apps/slot_holder")
     app = jobs.app
     handles = [jobs.exclusive.enqueue(n) for n in range(3)]
+    project.environment["JOBKEEL_LEASE"] = "4"  # a late renewal would stop the holder too soon
     workers = {worker.pid: worker for worker in (project.worker(), project.worker())}
     holder = project.wait_for_marks("start")[0]["worker"]
 
@@ -51,7 +52,7 @@ def test_a_rate_and_a_breaker_hold_across_workers_and_spend_no_tries(project):
     jobs = project.load("faults/apps/rate_and_breaker")
     app = jobs.app
     mails = app.enqueue_many(map(jobs.mail.bind, range(40)))
-    project.worker(), project.worker()
+    project.worker(**LONG_LEASE), project.worker(**LONG_LEASE)
     starts = sorted(mark["time"] for mark in project.wait_for_marks("mail", 40))
     project.release("first")
     assert min(later - earlier for earlier, later in zip(starts, starts[5:], strict=False)) >= 0.3

@@ -90,7 +90,11 @@ def test_max_jobs_is_exact(project):
 def test_max_time_waits_for_a_running_job_beyond_the_grace(project):
     jobs = load(project)
     running, waiting = jobs.held.enqueue("a"), jobs.held.enqueue("b")
-    worker = project.worker("--max-time", "4", "--grace", "0", **LONG_LEASE)
+    for seconds in ("4", "16"):  # on a busy machine, the time can be up before a child is ready
+        worker = project.worker("--max-time", seconds, "--grace", "0", **LONG_LEASE)
+        wait_until(lambda worker=worker: starts(project) or worker.poll() is not None)
+        if starts(project):
+            break
     wait_until(lambda: "Stopping (max-time)" in worker.output)
     project.release("a")
     assert worker.wait(30) == 0

@@ -7,7 +7,7 @@ import pytest
 from cryptography.fernet import Fernet
 from msgspec import Raw, json
 
-from tests.faults.workload import wait_for_count, wait_for_workers
+from tests.faults.workload import LONG_LEASE, wait_for_count, wait_for_workers
 from tests.support.waiting import wait_until
 
 
@@ -85,7 +85,7 @@ def test_members_count_once_through_kills_and_a_retry(project):
 def test_workflows_that_are_built_under_busy_workers_run_every_step(project):
     jobs = project.load("faults/apps/members")
     app = jobs.app
-    project.worker("--quiet"), project.worker("--quiet")
+    project.worker("--quiet", **LONG_LEASE), project.worker("--quiet", **LONG_LEASE)
     wait_for_workers(project, 2)
 
     def enqueue_pair(n):

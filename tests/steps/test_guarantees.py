@@ -81,7 +81,7 @@ def test_signals_and_children_outlast_kills(project):
     assert (asleep.info().state, jobs.hibernating.enqueue().duplicate) == ("waiting", True)
     with pytest.raises(WrongState):
         listeners[0].signal("number", count)
-    app.cancel(app.jobs(parent=bereft.id)[0].id)
+    app.cancel(wait_until(lambda: app.jobs(parent=bereft.id))[0].id)
     assert project.wait_for_state(bereft, "failed").error.type == "JobFailed"
     doomed.cancel(), asleep.cancel()
     wait_until(lambda: not app.jobs(state=["running", "ready", "waiting"]))
