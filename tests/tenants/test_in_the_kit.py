@@ -35,8 +35,11 @@ def test_tenants_take_turns_by_weight_and_priority_comes_first(kit):
     assert abs(counts["gold"] - 15) <= 1 and abs(counts["small"] - 5) <= 1
 
 
+@pytest.mark.parametrize("parents_key", ["{tenant}", None])
 @pytest.mark.parametrize(("own_weight", "share"), [(None, 30), (1, 20)])
-def test_child_jobs_have_their_parents_weight_unless_they_are_given_one(kit, own_weight, share):
+def test_child_jobs_have_their_parents_weight_unless_they_are_given_one(
+    kit, parents_key, own_weight, share
+):
     app, queue = kit
     ran = []
 
@@ -44,7 +47,7 @@ def test_child_jobs_have_their_parents_weight_unless_they_are_given_one(kit, own
     def work(tenant: str) -> None:
         ran.append(tenant)
 
-    @app.job(fair="{tenant}")
+    @app.job(fair=parents_key)
     def fan_out(tenant: str) -> None:
         current().gather([work.bind(tenant).with_options(fair_weight=own_weight)] * 40)
 

@@ -135,7 +135,7 @@ def apply_call_options(draft: Record, options: CallOptions) -> None:
             or not 0.001 <= weight <= 1000
         ):
             raise ConfigurationError(f"fair_weight must be from 0.001 to 1000, got {weight!r}")
-        draft.fair = draft.fair and Fair(draft.fair.key, weight)  # other jobs take no turns
+        draft.fair = Fair.weighted(draft.fair, weight)
     if "tags" in options:
         _refuse_generator("tags", options["tags"])
         draft.tags = tags(draft.tags + several(options["tags"]))

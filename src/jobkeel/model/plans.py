@@ -58,8 +58,8 @@ def inherit(plan: Plan, options: Inherited) -> None:
         plan.queue = options.queue
     if options.priority is not None and "priority" not in plan.own_options:
         plan.priority = options.priority
-    if options.fair_weight and plan.fair and "fair_weight" not in plan.own_options:
-        plan.fair = Fair(plan.fair.key, options.fair_weight)
+    if options.fair_weight and "fair_weight" not in plan.own_options:
+        plan.fair = Fair.weighted(plan.fair, options.fair_weight)
     plan.tags = _union(plan.tags, options.tags)
 
 

@@ -139,8 +139,13 @@ class Previous(Struct, frozen=True, array_like=True, omit_defaults=True, gc=Fals
 class Fair(Struct, frozen=True, array_like=True, gc=False):
     """Jobs of one queue and priority take turns by this key."""
 
-    key: str = ""  # a digest; empty until the enqueue has made it
+    # A digest, made by the enqueue. A job with none takes no turns, and only passes on its weight.
+    key: str = ""
     weight: float = 1.0
+
+    @staticmethod
+    def weighted(fair: "Fair | None", weight: float) -> "Fair":
+        return Fair(fair.key if fair else "", weight)
 
 
 class Bulk(Struct, frozen=True, array_like=True, gc=False):

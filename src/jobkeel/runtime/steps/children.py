@@ -125,7 +125,7 @@ def _inherit(draft: Record, call: Call[Any], parent: Record) -> None:
     job = call.job
     has_queue = "queue" in job.options or job.app.registry.route_for(job.name).queue
     priority = None if "priority" in job.options else parent.priority
-    weight = parent.fair.weight if parent.fair else None
+    weight = parent.fair.weight if parent.fair and parent.fair.weight != 1 else None
     inherit(draft, Inherited(None if has_queue else parent.queue, priority, parent.tags, weight))
     if parent.encrypted and not draft.encrypted:
         draft.encrypted, draft.args = True, seal(bytes(draft.args))
