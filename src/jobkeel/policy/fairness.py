@@ -17,22 +17,25 @@ from jobkeel.model.records import Fair
 # the place of serials in a `Position`.
 TURN = 1_000_000
 MOST_KEYS = 200_000
-Among = float | None  # the rank at which keys compete; None for those that wait at limits
+# Keys compete within a queue, if queues have an order, and a rank. At limits, neither counts.
+Among = tuple[str, float | None]
 
 
 def fair_of(lane: str) -> Fair | None:
     return parse_ready_lane(ready_lane_of(lane)).fair
 
 
-def _among(position: Position) -> Among:
-    return None if is_line(position.lane) else position.rank
-
-
 class Fairness:
-    def __init__(self) -> None:
+    def __init__(self, *, by_queue: bool = False) -> None:
+        self._by_queue = by_queue
         self._times: dict[tuple[Among, str], int] = {}
         self._now: defaultdict[Among, int] = defaultdict(int)
-        self._fair_goes_first = True
+        self._fair_went_last: dict[str, bool] = {}  # by the queue of an `Among`
+
+    def _among(self, lane: str, rank: float) -> Among:
+        if is_line(lane):
+            return "", None
+        return parse_ready_lane(lane).queue if self._by_queue else "", rank
 
     def _time(self, among: Among, key: str) -> int:
         time, now = self._times.get((among, key), -1), self._now[among]
@@ -46,19 +49,19 @@ class Fairness:
         ahead: dict[tuple[Among, str], int] = {}
         found = []
         for position in sorted(positions):
-            fair, among = fair_of(position.lane) or Fair(), _among(position)
+            fair = fair_of(position.lane) or Fair()
+            among = self._among(position.lane, position.rank)
             time = ahead.get((among, fair.key)) or self._time(among, fair.key)
             ahead[among, fair.key] = time + _length(fair)
-            found.append(Position(among or 0, time, position.lane))
+            found.append(Position(among[1] or 0, time, position.lane))
         return found
 
     def charge(self, lane: str, rank: float, jobs: int) -> None:
         """Note that this worker took `jobs` from the lane, which puts off its key's next turn."""
-        if (fair := fair_of(lane)) is None:
-            self._fair_goes_first = True
+        fair, among = fair_of(lane), self._among(lane, rank)
+        self._fair_went_last[among[0]] = fair is not None
+        if fair is None:
             return
-        self._fair_goes_first = False
-        among = None if is_line(lane) else rank
         time = self._time(among, fair.key)
         self._times[among, fair.key] = time + jobs * _length(fair)
         self._now[among] = max(self._now[among], time - TURN // 100)
@@ -71,14 +74,13 @@ class Fairness:
         if not fair or not others:
             return fair or others
         merged = []
-        for positions, offset in (
-            (fair, not self._fair_goes_first),
-            (others, self._fair_goes_first),
-        ):
-            counts: defaultdict[float, int] = defaultdict(int)
+        for positions, is_fair in ((fair, True), (others, False)):
+            counts: defaultdict[Among, int] = defaultdict(int)
             for rank, _, lane in sorted(positions):
-                merged.append(Position(rank, 2 * counts[rank] + offset, lane))
-                counts[rank] += 1
+                among = self._among(lane, rank)
+                goes_second = is_fair == self._fair_went_last.get(among[0], False)
+                merged.append(Position(rank, 2 * counts[among] + goes_second, lane))
+                counts[among] += 1
         return merged
 
 

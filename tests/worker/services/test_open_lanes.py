@@ -36,14 +36,14 @@ def enqueue(app, names_and_queues):
     app.enqueue_many(app.call(name).with_options(queue=queue) for name, queue in names_and_queues)
 
 
-def claims(app, size, queues=()):
-    """The queue of each job of each claim, with one read of the lanes for all of them."""
+def claimed_lanes(app, size, queues=(), weights=()):
+    """The lane of each job of each claim, with one read of the lanes for all of them."""
     stats, connection = SimpleNamespace(mean_run_time=0.0), app.connection()
     worker = SimpleNamespace(
         served=lambda lane: Served(lane.queue, "pool", stats, "", is_fair=bool(lane.fair)),
-        options=SimpleNamespace(weights=()),
+        options=SimpleNamespace(weights=weights),
     )
-    store, order = connection.store, QueueOrder(queues, ())
+    store, order = connection.store, QueueOrder(queues, weights)
     lanes = OpenLanes(
         SimpleNamespace(worker=worker, queues=queues, connection=connection, store=store)
     )
@@ -55,7 +55,11 @@ def claims(app, size, queues=()):
         assert len(claimed) == len(chosen)
         lanes.charge(claimed)
         lanes.heads.is_fresh = False
-        yield [parse_ready_lane(lane).queue for lane in chosen]
+        yield [parse_ready_lane(lane) for lane in chosen]
+
+
+def claims(app, size, queues=()):
+    return ([lane.queue for lane in claim] for claim in claimed_lanes(app, size, queues))
 
 
 @pytest.mark.parametrize("spread", SPREADS.values(), ids=SPREADS)
@@ -87,6 +91,20 @@ def test_tenants_with_older_jobs_in_a_later_queue_are_served_in_the_first(app, s
         app.enqueue_many(map(work.bind, range(40)), queue=queue)
     looks = islice(claims(app, size, ["high", "low"]), 200)
     assert [*chain(*looks)] == ["high"] * 40 + ["low"] * 40
+
+
+@pytest.mark.parametrize("weights", [(), (1, 1)])
+@pytest.mark.parametrize("size", [1, 8])
+def test_in_each_queue_tenants_take_turns_and_plain_jobs_get_every_second_place(app, size, weights):
+    work = app.job(lambda tenant: None, name="work", fair="{tenant}")
+    for queue in ("low", "high"):
+        calls = [work.bind("big")] * 20 + [work.bind("small")] * 10 + [app.call("plain")] * 30
+        app.enqueue_many(calls, queue=queue)
+    taken = [*chain(*claimed_lanes(app, size, ["high", "low"], weights))]
+    for queue in ("low", "high"):
+        firsts = Counter([lane.fair for lane in taken if lane.queue == queue][:40])
+        assert abs(firsts.pop(None) - 20) <= 1
+        assert len(firsts) == 2 and all(abs(count - 10) <= 1 for count in firsts.values())
 
 
 @pytest.mark.parametrize("seed", range(30))

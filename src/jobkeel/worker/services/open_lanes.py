@@ -30,7 +30,7 @@ class OpenLanes:
         self._control = operations.Control()
         self._is_control_outdated = True
         self._without_keys: dict[str, str] = {}  # the lanes, each with its job's name
-        self.fairness = Fairness()
+        self.fairness = Fairness(by_queue=bool(services.queues))
         self.heads = Heads(services.store, services.queues, self._group_of, self._place)
 
     @property
@@ -108,8 +108,6 @@ class OpenLanes:
         others: list[Position] = []
         for window in filter(None, windows):
             jobs = [job for head in window[:width] for job in by_lane[head.lane]]
-            # Each group takes turns by itself, or a key's older jobs in another queue would put
-            # its turn in this one behind every unread lane.
             if is_fair := fair_of(window[0].lane):
                 jobs = self.fairness.in_turn(jobs)
             if len(window) > width:  # its last head is of a lane that was not read
