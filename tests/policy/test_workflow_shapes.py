@@ -114,6 +114,13 @@ def test_later_parts_inherit_the_options_unless_they_have_their_own(flow, where)
     assert ran == {**dict.fromkeys([None, 1, 3], ("eu", 9, "tenant")), 2: ("own", 0, "tenant")}
 
 
+@pytest.mark.parametrize("occasion", ["then", "finally_"])
+def test_the_steps_that_a_callback_adds_inherit_the_options_too(flow, occasion):
+    flow.app.batch([], **{occasion: flow.grow("chain")}).enqueue(queue="eu", tags=["tenant"])
+    ran = {job.args.get("n"): (job.queue, job.tags[-1]) for job in flow.drain()}
+    assert ran == {**dict.fromkeys([None, 1, 3], ("eu", "tenant")), 2: ("own", "tenant")}
+
+
 def test_the_nearest_option_wins(flow):
     inner = flow.app.batch([flow.part(1)]).with_options(queue="inner")
     own = flow.part(2).with_options(queue="own", delay=0)

@@ -245,7 +245,8 @@ def add_from_job(unit: UnitOfWork, job: Record, additions: tuple[Addition, ...])
 
 def _start_chain_after(unit: UnitOfWork, job: Record, steps: list[Plan]) -> None:
     plan = Workflow("chain", unit.new_id(), steps)
-    if job.places and (around := groups.look(unit, job.places[-1].group)):
+    key = job.subject or (job.places[-1].group if job.places else None)
+    if key and (around := groups.look(unit, key)):
         inherit(plan, around.options)
     job.continued_by, chain = group_key(plan), _open_group(unit, plan, job.places)
     assert isinstance(chain, Chain)
