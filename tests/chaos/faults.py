@@ -12,7 +12,7 @@ import psutil
 
 from jobkeel.errors import StoreError
 from jobkeel.model.cells import cell_value
-from jobkeel.policy.leases import WORKER, WorkerRecord
+from jobkeel.policy.workers import WORKER, WorkerRecord
 from tests.chaos import journal
 from tests.chaos.terms import LEASE, Fault
 from tests.support.mishaps import freeze, write_lock_of

@@ -19,6 +19,7 @@ from jobkeel.model.records import Ending, ErrorRecord, Record
 from jobkeel.policy import gates, groups, keys, leases, operations, runs, submission, timers, turns
 from jobkeel.policy.cell_kinds import TIMED
 from jobkeel.policy.retry import Retry
+from jobkeel.policy.workers import WORKER, WorkerRecord
 from jobkeel.runtime.inline import InlineWorker
 from tests.conformance import reference
 from tests.conformance.reference import OPEN, Batch, Chain, Job
@@ -289,7 +290,7 @@ class Machine(RuleBasedStateMachine):
     @precondition(lambda self: self.running)
     @rule(worker=st.sampled_from(WORKERS))
     def lose_worker(self, worker):
-        record = leases.WorkerRecord(id=worker, host="", pid=0, started=0)
+        record = WorkerRecord(id=worker, host="", pid=0, started=0)
         self.transact(partial(leases.renew, worker=record, lease=0))
         for rescued in self.transact(partial(leases.rescue, worker_id=worker)):
             self.end_run(self.model.jobs[rescued.id], rescued.attempts[-1].outcome)
@@ -510,7 +511,7 @@ class Machine(RuleBasedStateMachine):
         self.transact(lambda unit: [*map(unit.delete, self.store.expired(unit.now, 1000))])
         jobs, cells = self.read()
         assert not jobs
-        assert not [key for key in cells if not key.startswith((leases.WORKER, "rollup"))]
+        assert not [key for key in cells if not key.startswith((WORKER, "rollup"))]
 
     def teardown(self):
         if sys.exception() is None:

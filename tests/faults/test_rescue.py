@@ -11,6 +11,7 @@ from jobkeel.model.plans import Outcome
 from jobkeel.model.records import Ending
 from jobkeel.policy import leases, runs
 from jobkeel.policy.retry import Retry
+from jobkeel.policy.workers import WorkerRecord
 
 
 def nothing() -> None: ...
@@ -27,7 +28,7 @@ class Ghost:
         self.claimed = store.claim(name, quotas, store.now() + 60)
 
     def renew(self, lease):
-        record = leases.WorkerRecord(id=self.name, host="", pid=0, started=0)
+        record = WorkerRecord(id=self.name, host="", pid=0, started=0)
         self.connection.transact(partial(leases.renew, worker=record, lease=lease))
 
     def be_rescued(self):

@@ -1,4 +1,4 @@
-from jobkeel.policy.unit_of_work import Arrivals
+from jobkeel.policy.arrivals import Arrivals
 
 
 def test_arrivals_of_one_moment_fall_in_different_microseconds():

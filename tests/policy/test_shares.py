@@ -17,6 +17,7 @@ from jobkeel.model.records import Ending
 from jobkeel.policy import gates, leases, runs, shares, turns
 from jobkeel.policy.retry import Retry
 from jobkeel.policy.visits import Request
+from jobkeel.policy.workers import WorkerRecord
 from jobkeel.runtime.inline import InlineWorker
 
 SEEDS = int(os.environ.get("JOBKEEL_TEST_EXAMPLES", "8"))
@@ -46,7 +47,8 @@ class Worker(InlineWorker):
         self.renew(1e9)
 
     def renew(self, lease):
-        record = leases.WorkerRecord(id=self.id, host="", pid=0, started=0)
+        record = WorkerRecord(id=self.id, host="", pid=0, started=0)
+        record.queues, record.names = self.queues, list(KINDS)
         self.bench.transact(partial(leases.renew, worker=record, lease=lease))
 
     def serves(self, lane):

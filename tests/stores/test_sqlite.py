@@ -9,7 +9,7 @@ from jobkeel.errors import StoreError, StoreFull, StoreUnavailable
 from jobkeel.model.cells import cell_value
 from jobkeel.model.changes import Changes, Query
 from jobkeel.model.records import State
-from jobkeel.policy import leases
+from jobkeel.policy.workers import WORKER, WorkerRecord
 from jobkeel.stores.sql import sqlite_lock
 from jobkeel.stores.urls import open_store
 from tests.support import stores
@@ -94,8 +94,8 @@ def test_many_processes_start_on_a_new_file_and_outlast_a_long_lock(backend, pro
 
 
 def records(app):
-    cells = app.connection().store.scan_cells(leases.WORKER, 10)
-    return [cell_value(cell, leases.WorkerRecord) for cell in cells]
+    cells = app.connection().store.scan_cells(WORKER, 10)
+    return [cell_value(cell, WorkerRecord) for cell in cells]
 
 
 def test_a_listener_hears_a_hint_from_its_own_process_but_not_its_commits(store):

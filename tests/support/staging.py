@@ -9,6 +9,7 @@ from jobkeel.model.plans import Outcome
 from jobkeel.model.records import Ending, ErrorRecord
 from jobkeel.policy import leases, runs
 from jobkeel.policy.retry import Retry
+from jobkeel.policy.workers import WorkerRecord
 
 WORKER = "staged"
 
@@ -52,7 +53,7 @@ def lease(app, *, age=0.0, length=600.0, **fields):
         usual = {"id": WORKER, "host": socket.gethostname(), "pid": 1, "processes": 1, "slots": 1}
         usual |= {"started": unit.now - 3600, "polled": unit.now}
         usual["names"] = sorted(app.registry.by_name)
-        leases.renew(unit, leases.WorkerRecord(**usual | fields), length)
+        leases.renew(unit, WorkerRecord(**usual | fields), length)
 
     app.connection().transact(decide)
 

@@ -12,6 +12,7 @@ from jobkeel.client import backlog
 from jobkeel.doctor.examination import examine
 from jobkeel.doctor.findings import MOST_ALIKE
 from jobkeel.policy import gates, groups, leases, rollups, schedules
+from jobkeel.policy.workers import WorkerRecord
 from jobkeel.telemetry import metrics
 from jobkeel.web.count_cache import CountCache
 from tests.support.backends import STORES
@@ -43,7 +44,7 @@ def spy_on(app, monkeypatch):
 
 
 def lease(app, worker_id, **fields):
-    record = leases.WorkerRecord(id=worker_id, host="web1", pid=7, started=0, **fields)
+    record = WorkerRecord(id=worker_id, host="web1", pid=7, started=0, **fields)
     app.connection().transact(lambda unit: leases.renew(unit, record, 600))
 
 

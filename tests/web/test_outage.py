@@ -12,6 +12,7 @@ from jobkeel import Concurrency, Rate, current
 from jobkeel.model.lanes import ready_lane_of
 from jobkeel.model.records import Ending
 from jobkeel.policy import gates, leases, lines, rollups
+from jobkeel.policy.workers import WorkerRecord
 from jobkeel.web import create_app, searching
 from tests.support.waiting import unavailable
 from tests.support.web import TOKEN, Client, serving
@@ -73,7 +74,7 @@ def double_click(page, button):
 
 
 def add_worker(app, **fields):
-    record = leases.WorkerRecord(id="alive", host="h", pid=1, started=0, **fields)
+    record = WorkerRecord(id="alive", host="h", pid=1, started=0, **fields)
     app.connection().transact(lambda unit: leases.renew(unit, record, 600))
 
 

@@ -8,6 +8,7 @@ import pytest
 from jobkeel import App, Concurrency, JobFailed, current
 from jobkeel.model.records import State
 from jobkeel.policy import leases
+from jobkeel.policy.workers import WorkerRecord
 from jobkeel.web import count_cache
 from jobkeel.web.dashboard.job_lists import QUEUES_TO_CHOOSE
 from tests.support.backends import STORES
@@ -106,7 +107,7 @@ def test_a_jobs_page_says_why_it_waits(api, app, jobs):
         return text_of(api.get(f"/jobs/{handle.id}"))
 
     def worker(**fields):
-        record = leases.WorkerRecord(id="w", host="h", pid=1, started=0, **fields)
+        record = WorkerRecord(id="w", host="h", pid=1, started=0, **fields)
         app.connection().transact(lambda unit: leases.renew(unit, record, 600))
 
     job = jobs.add.enqueue(1)

@@ -17,7 +17,7 @@ from jobkeel.client.operations import live_workers
 from jobkeel.engine.connection import distinct
 from jobkeel.errors import JobkeelError
 from jobkeel.model.records import State
-from jobkeel.policy.leases import WorkerRecord
+from jobkeel.policy.workers import WorkerRecord
 
 FIRST_CHILD_WITHIN = 5.0  # seconds
 LEVEL_STYLES = {"ok": "green", "warning": "yellow", "trouble": "red"}

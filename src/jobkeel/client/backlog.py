@@ -9,7 +9,7 @@ from jobkeel.client.operations import Operations
 from jobkeel.engine.connection import Connection, distinct
 from jobkeel.model.lanes import READY_PREFIX, lanes_of_queue
 from jobkeel.model.records import State
-from jobkeel.policy.leases import WorkerRecord
+from jobkeel.policy.workers import WorkerRecord
 
 MOST_PRIORITIES = 200  # of one job name; each costs a read
 PAGE = 10_000  # lanes; few enough for one read to end well within the store's timeout

@@ -20,8 +20,8 @@ from jobkeel.model.changes import NO_LIMIT, Cell
 from jobkeel.model.checks import Duration
 from jobkeel.model.records import FINISHED, UNFINISHED, Limit, Record, State
 from jobkeel.policy import groups, journals, operations, quotas, retention
-from jobkeel.policy.leases import WORKER, WorkerRecord
 from jobkeel.policy.unit_of_work import UnitOfWork
+from jobkeel.policy.workers import WORKER, WorkerRecord
 
 PRUNABLE = (State.SUCCEEDED, State.CANCELLED, State.SKIPPED)
 

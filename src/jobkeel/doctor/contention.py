@@ -9,8 +9,8 @@ from jobkeel.doctor.findings import Finding, abridged
 from jobkeel.engine.connection import Connection
 from jobkeel.model.lanes import SEPARATOR
 from jobkeel.policy import gates, groups, keys, rollups, schedules
-from jobkeel.policy.leases import WorkerRecord
 from jobkeel.policy.unit_of_work import UnitOfWork
+from jobkeel.policy.workers import WorkerRecord
 from jobkeel.wording import counted, duration
 
 LONGEST_UNWRITTEN = 10.0

@@ -11,7 +11,7 @@ from jobkeel.model.changes import CHUNK, Query
 from jobkeel.model.lanes import SCHEDULED, ReadyLane, parse_ready_lane, ready_lane
 from jobkeel.model.records import UNFINISHED, State
 from jobkeel.policy import operations
-from jobkeel.policy.leases import WorkerRecord
+from jobkeel.policy.workers import WorkerRecord
 from jobkeel.spawn.lock import START_ALLOWANCE
 from jobkeel.wording import command
 

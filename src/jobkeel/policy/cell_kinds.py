@@ -38,6 +38,7 @@ from jobkeel.policy import (
     upgrade,
 )
 from jobkeel.policy.unit_of_work import UnitOfWork
+from jobkeel.policy.workers import WORKER, WorkerRecord
 
 
 class CellKind(NamedTuple):
@@ -79,7 +80,7 @@ KINDS = (
     CellKind(stored_schedules.DELETED, float, expire),
     CellKind(submission.SCHEDULE_CHANGE, ScheduleChange, stored_schedules.on_change_timers),
     CellKind(alerts.ALERTS, alerts.Alerts, in_backup=False),
-    CellKind(leases.WORKER, leases.WorkerRecord, in_backup=False),
+    CellKind(WORKER, WorkerRecord, in_backup=False),
     CellKind(declared.DECLARED, dict[str, bool]),
     CellKind(operations.CONTROL, operations.Control),
     CellKind(operations.RESTORE, operations.RestoreMarker, expire, in_backup=False),

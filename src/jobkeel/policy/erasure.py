@@ -9,10 +9,11 @@ from msgspec.structs import replace
 from jobkeel.model.entries import Entry
 from jobkeel.model.plans import Outcome
 from jobkeel.model.records import NULL, Ending, ErrorRecord, Previous, Record, State
-from jobkeel.policy import gates, groups, journals, leases, lifecycle, operations, runs, submission
+from jobkeel.policy import gates, groups, journals, lifecycle, operations, runs, submission
 from jobkeel.policy.groups import Batch, Chain
 from jobkeel.policy.retry import Retry
 from jobkeel.policy.unit_of_work import UnitOfWork
+from jobkeel.policy.workers import WORKER, WorkerRecord
 
 CHILD_ERASED = ErrorRecord("JobFailed", "its child was erased")
 
@@ -55,7 +56,7 @@ def stop(unit: UnitOfWork, stored: Record) -> bool:
     if stored.finished is not None:
         return False
     if stored.state is State.RUNNING:
-        worker = unit.stale_cell(leases.WORKER + (stored.worker or ""), leases.WorkerRecord)
+        worker = unit.stale_cell(WORKER + (stored.worker or ""), WorkerRecord)
         if worker is None or worker.lost or worker.expires < unit.now:
             # Its worker is gone, and there may be no other to rescue it.
             runs.conclude(unit, stored, Outcome(Ending.CANCELLED), Retry())

@@ -1,7 +1,5 @@
 """Workers' leases, and the rescue of the jobs of a worker whose lease ran out."""
 
-from msgspec import Struct
-
 from jobkeel.model.changes import NO_LIMIT, Query
 from jobkeel.model.lanes import ALONE_IN_WORKER
 from jobkeel.model.plans import Outcome
@@ -9,50 +7,13 @@ from jobkeel.model.records import Ending, ErrorRecord, Record, State
 from jobkeel.policy import lifecycle, runs, shares
 from jobkeel.policy.retry import CRASH_BUDGET, Retry
 from jobkeel.policy.unit_of_work import UnitOfWork
+from jobkeel.policy.workers import WORKER, WorkerRecord
 
-WORKER = "worker:"
 WORKER_LOST = "WorkerLost"
 # Seconds from a rescue to the next search for that worker's jobs, which finds late claims.
 SECOND_LOOK = 10.0
 # Seconds between checks that a worker which holds permits is still alive.
 SHARES_LOOK = 30.0
-
-
-class WorkerRecord(Struct, kw_only=True):
-    id: str
-    host: str
-    pid: int
-    started: float
-    renewed: float = 0.0
-    expires: float = 0.0
-    polled: float = 0.0  # when it last looked for work, or had no room for more
-    queues: list[str] = []  # empty for all
-    names: list[str] = []  # the jobs that it knows
-    # Their arguments' names, for the jobs that have a concurrency limit of 1.
-    parameters: dict[str, list[str]] = {}
-    processes: int = 0
-    slots: int = 0
-    unready: float = 0.0  # for how many seconds some kind of job has had no child to run it
-    running: int = 0
-    completed: int = 0
-    conflicts: int = 0  # commits that it had to make again
-    hot_cell: str | None = None  # what most of its recent conflicts were about, if they were many
-    unwritten_for: float = 0.0  # the age of its oldest outcome that is not stored yet
-    stopping: bool = False
-    lost: bool = False  # its jobs have been rescued
-
-    def serves(self, queue: str) -> bool:
-        return not self.queues or queue in self.queues
-
-    def can_run(self, queue: str, name: str, parameters: frozenset[str]) -> bool:
-        """Whether this worker could take such a job.
-
-        `parameters` may also name a field inside an argument. Workers do not list those, so the
-        answer is then False.
-        """
-        known = self.parameters.get(name)
-        is_known = name in self.names and (known is None or parameters.issubset(known))
-        return is_known and self.serves(queue) and not (self.lost or self.stopping)
 
 
 def renew(unit: UnitOfWork, worker: WorkerRecord, lease: float) -> float:

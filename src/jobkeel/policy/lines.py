@@ -8,11 +8,13 @@ from operator import itemgetter
 from jobkeel.model.changes import CHUNK
 from jobkeel.model.lanes import is_line, line_of, parse_ready_lane, ready_lane, ready_lane_of
 from jobkeel.model.records import Record, State
-from jobkeel.policy import gates, lifecycle
+from jobkeel.policy import gates, lifecycle, turns
 from jobkeel.policy.gates import Gate, Invitation, Recheck
 from jobkeel.policy.unit_of_work import UnitOfWork
+from jobkeel.policy.workers import LiveWorkers
 
 PROMISE = 1.0  # how long room is kept for an invited job
+LONGEST_PROMISE = 10.0  # the same for one that has long been first at a limit of 1
 MOST_INVITED, FEW_INVITED = 100, 4
 MOST_FAIR_LINES = 32
 MOST_IN_VIEW = 128
@@ -188,17 +190,41 @@ def on_rechecks(unit: UnitOfWork, keys: list[str]) -> None:
 def _forget_answered(unit: UnitOfWork, at: list[Gate]) -> None:
     """Drop the invitations that no longer stand. One that is dropped late is found next time."""
     jobs = unit.stale_jobs(job_id for gate in at for job_id in gate.invited)
+    overdue = []
     for gate in at:
         for job_id, invitation in list(gate.invited.items()):
             job = jobs.get(job_id)
-            is_lapsed = invitation.until <= unit.now
-            if job is None or (is_lapsed and invitation.lane not in gate.lines):
+            if job is None or not _is_awaited(job, gate):
                 del gate.invited[job_id]
-            elif job.state is State.WAITING:
-                if not is_line(job.lane) or job.lane == line_of(gate.key, ready_lane(job)):
-                    del gate.invited[job_id]
-            elif job.state is State.RUNNING:
-                if is_lapsed:
-                    del gate.invited[job_id]
-            elif job.state is not State.READY or (is_lapsed and job.lane != invitation.lane):
+            elif invitation.until <= unit.now and not _holds_up_its_line(job, invitation, gate):
                 del gate.invited[job_id]
+                if gate.is_exclusive and gate.lines and job.state is not State.RUNNING:
+                    overdue.append((gate, job))
+    if overdue:
+        _keep_room_for_first_turns(unit, overdue)
+
+
+def _is_awaited(job: Record, gate: Gate) -> bool:
+    """Whether the job is still on its way to the gate."""
+    if job.state is State.WAITING:
+        return is_line(job.lane) and job.lane != line_of(gate.key, ready_lane(job))
+    return job.state in (State.READY, State.RUNNING)
+
+
+def _holds_up_its_line(job: Record, invitation: Invitation, gate: Gate) -> bool:
+    """Whether an overdue invitation still has a use: no more are invited from the job's line."""
+    is_in_lane = job.state is State.READY and job.lane == invitation.lane
+    return invitation.lane in gate.lines and (is_in_lane or job.state is State.WAITING)
+
+
+def _keep_room_for_first_turns(unit: UnitOfWork, overdue: list[tuple[Gate, Record]]) -> None:
+    """At a limit of 1, go on waiting for the job whose turn it is, while a worker could take it.
+
+    A waiter that is invited instead is only parked again. If many such waiters have an earlier
+    queue or a higher priority, workers would never get to the jobs that they wait for.
+    """
+    workers, fronts = LiveWorkers(unit), turns.Fronts(unit, (job for _, job in overdue))
+    for gate, job in overdue:
+        if fronts.is_first(job, gate.key, workers.can_start):
+            seconds = min(max(PROMISE, (unit.now - job.arrived) / 2), LONGEST_PROMISE)
+            gate.invited[job.id] = Invitation("", unit.now + seconds)

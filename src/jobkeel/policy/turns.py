@@ -36,6 +36,10 @@ def _split(key: str) -> tuple[str, str]:
     return ":".join([*group, ""]), order
 
 
+def of(job: Record) -> Turn:
+    return Turn(job.id, job.queue, job.name, job.parameters)
+
+
 def take(unit: UnitOfWork, job: Record) -> None:
     """Give the job its turns, or move them to the group that it now belongs to."""
     group = digest(job.queue, job.name, job.parameters)[:8]
@@ -49,7 +53,7 @@ def take(unit: UnitOfWork, job: Record) -> None:
     for key in set(job.turns).difference(wanted):
         unit.delete_constant(key)
     for key in set(wanted).difference(job.turns):
-        unit.add_constant(key, Turn(job.id, job.queue, job.name, job.parameters))
+        unit.add_constant(key, of(job))
     job.turns = wanted
 
 
@@ -59,7 +63,7 @@ def restore(unit: UnitOfWork, job: Record) -> None:
     A backup leaves them out, since a turn whose job was not restored would block its gate for ever.
     """
     for key in job.turns:
-        unit.add_constant(key, Turn(job.id, job.queue, job.name, job.parameters))
+        unit.add_constant(key, of(job))
 
 
 def give_up(unit: UnitOfWork, job: Record) -> None:
@@ -91,10 +95,15 @@ class Fronts:
                 self._firsts.setdefault(_gate_prefix(group), {})[group] = key
                 ranges.append(KeyRange(_gate_prefix(group), group))
 
+    def is_first(self, job: Record, gate: str, can_start: Callable[[Turn], bool]) -> bool:
+        """Whether every other job must wait for this one at the gate."""
+        if _turn_at(job, gate) is None or not can_start(of(job)):
+            return False
+        return self.ahead_of(job, gate, can_start) is None
+
     def ahead_of(self, job: Record, gate: str, can_start: Callable[[Turn], bool]) -> Turn | None:
         """The earliest turn before the job's own, among those whose jobs can start."""
-        own = next((key for key in job.turns if key.startswith(_of_gate(gate))), None)
-        if own is None:
+        if (own := _turn_at(job, gate)) is None:
             return None
         group, order = _split(own)
         firsts = sorted(self._firsts.get(_of_gate(gate), {}).values(), key=lambda k: _split(k)[1])
@@ -103,6 +112,10 @@ class Fronts:
             if _split(key)[1] > order and turn and (key.startswith(group) or can_start(turn)):
                 return turn
         return None
+
+
+def _turn_at(job: Record, gate: str) -> str | None:
+    return next((key for key in job.turns if key.startswith(_of_gate(gate))), None)
 
 
 def _gate_prefix(group: str) -> str:

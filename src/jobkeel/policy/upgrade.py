@@ -19,6 +19,7 @@ from jobkeel.model.records import Record, State
 from jobkeel.policy import gates, groups, leases, lifecycle, shares, turns
 from jobkeel.policy.groups import Chain, Step
 from jobkeel.policy.unit_of_work import UnitOfWork
+from jobkeel.policy.workers import WORKER
 
 UPGRADE = "upgrade"  # a store's migration makes this cell, and the last step here deletes it
 PAGE = 200
@@ -120,7 +121,7 @@ def _open_gate(unit: UnitOfWork, key: str) -> None:
 
 def _hand_permits_to_worker(unit: UnitOfWork, key: str) -> None:
     """A job that a worker of format 1 may still run keeps its permits until it is rescued."""
-    worker = key.removeprefix(leases.WORKER)
+    worker = key.removeprefix(WORKER)
     held = [
         limit
         for job in leases.held_by(unit, worker)
@@ -196,7 +197,7 @@ def _group_failures(unit: UnitOfWork, progress: Progress) -> bool:
 _STAGES: tuple[Stage, ...] = (
     _put_holders_first,
     _each_cell(gates.GATE, _open_gate),
-    _each_cell(leases.WORKER, _hand_permits_to_worker),
+    _each_cell(WORKER, _hand_permits_to_worker),
     _each_cell(groups.CHAIN, _page_steps),
     _each_cell(groups.CHAIN, _count_as_one),
     _each_cell(groups.BATCH, _count_as_one),

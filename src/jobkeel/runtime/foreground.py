@@ -20,6 +20,7 @@ from jobkeel.model.records import BROKEN, Ending, ErrorRecord, Limit, Record, St
 from jobkeel.policy import leases, operations, runs
 from jobkeel.policy.rekeying import rekey
 from jobkeel.policy.unit_of_work import UnitOfWork
+from jobkeel.policy.workers import WorkerRecord
 from jobkeel.runtime import execution, rekeying
 from jobkeel.runtime.context import Context, Host
 from jobkeel.runtime.inline import InlineWorker
@@ -118,7 +119,7 @@ def _leased(connection: Connection, worker: str, lease: float) -> Iterator[None]
 
     def renew(unit: UnitOfWork) -> None:
         # It counts as stopping, since it takes no other job.
-        record = leases.WorkerRecord(
+        record = WorkerRecord(
             id=worker, host=host, pid=os.getpid(), started=started, running=1, stopping=True
         )
         record.polled = unit.now

@@ -12,7 +12,8 @@ from jobkeel.client.backlog import longest_waits
 from jobkeel.client.operations import live_workers
 from jobkeel.errors import JobkeelError
 from jobkeel.model.records import State
-from jobkeel.policy import leases, operations, rollups
+from jobkeel.policy import operations, rollups
+from jobkeel.policy.workers import WorkerRecord
 
 T = TypeVar("T")
 log = logging.getLogger("jobkeel")
@@ -25,7 +26,7 @@ class Reading:
     address: object  # of its store
     counts: dict[tuple[str, State], int]
     oldest_ready: dict[str, float]  # seconds, by queue
-    workers: list[leases.WorkerRecord]
+    workers: list[WorkerRecord]
     control: operations.Control
     runs: rollups.Rollup
     broker_lag: float

@@ -33,3 +33,8 @@ def double(numbers: list[int]) -> list[int]:
 def crowded(tenant: int) -> None:
     mark("crowded", tenant=tenant)
     time.sleep(0.005)
+
+
+@app.job(fair="{tenant}", limits=[Concurrency("tenant:{tenant}", 1)])
+def in_order(tenant: int, number: int) -> None:
+    mark("in order", tenant=tenant, number=number)

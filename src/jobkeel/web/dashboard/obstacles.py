@@ -14,7 +14,7 @@ from jobkeel.model.changes import Query
 from jobkeel.model.lanes import READY_PREFIX, SCHEDULED, line_of, parse_ready_lane
 from jobkeel.model.records import UNFINISHED, Record, State
 from jobkeel.policy import gates, operations
-from jobkeel.policy.leases import WorkerRecord
+from jobkeel.policy.workers import WorkerRecord
 from jobkeel.wording import command, duration
 
 MOST_LANES = MOST_GATES = MOST_RUNNING = 1000

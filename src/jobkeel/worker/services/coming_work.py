@@ -4,8 +4,9 @@ from jobkeel.model.cells import cell_value
 from jobkeel.model.changes import CHUNK, NO_LIMIT, Query
 from jobkeel.model.lanes import READY_PREFIX, SCHEDULED, lanes_of_queue
 from jobkeel.model.records import State
-from jobkeel.policy import gates, groups, leases, operations, staging
+from jobkeel.policy import gates, groups, operations, staging
 from jobkeel.policy.cell_kinds import TIMED
+from jobkeel.policy.workers import WORKER, WorkerRecord
 from jobkeel.worker.services.threads import Services
 
 GATE_LINGER = 60.0  # a job that a limit holds back this briefly still counts as work to do
@@ -19,8 +20,8 @@ def is_work_coming(services: Services, began: float) -> bool:
     """
     store, worker = services.store, services.worker
     now, linger = services.connection.clock.now(), worker.options.linger
-    for cell in store.scan_cells(leases.WORKER, NO_LIMIT):
-        other = cell_value(cell, leases.WorkerRecord)
+    for cell in store.scan_cells(WORKER, NO_LIMIT):
+        other = cell_value(cell, WorkerRecord)
         # A worker that has not renewed since this one began may be dead, with jobs to rescue.
         is_doubtful = other.renewed < began or other.expires < now
         held = Query(states=(State.RUNNING,), worker=other.id, limit=1)

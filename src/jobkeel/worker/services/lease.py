@@ -8,8 +8,8 @@ from time import monotonic
 from jobkeel.model.cells import cell_value
 from jobkeel.model.changes import NO_LIMIT
 from jobkeel.policy import declared, leases
-from jobkeel.policy.leases import WorkerRecord
 from jobkeel.policy.unit_of_work import UnitOfWork
+from jobkeel.policy.workers import WORKER, WorkerRecord
 from jobkeel.worker.services.threads import Services
 from jobkeel.worker.shared.connection_state import Lease
 
@@ -105,7 +105,7 @@ def _rescue(services: Services, now: float) -> float:
     if monotonic() < lease.rescue_from or lease.expires - now <= length / 2:
         return now + max(lease.rescue_from - monotonic(), 0.1)
     again = now + length / RENEWALS
-    for cell in services.store.scan_cells(leases.WORKER, NO_LIMIT):
+    for cell in services.store.scan_cells(WORKER, NO_LIMIT):
         other = cell_value(cell, WorkerRecord)
         if other.expires > now:
             again = min(again, other.expires)

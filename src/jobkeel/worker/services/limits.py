@@ -6,16 +6,14 @@ from collections import Counter
 from collections.abc import Callable, Sequence, Set
 from time import monotonic
 
-from jobkeel.client.operations import live_workers
 from jobkeel.engine.permits import Permits
 from jobkeel.model.changes import Position
-from jobkeel.model.lanes import is_line, parameter_names
+from jobkeel.model.lanes import is_line
 from jobkeel.model.records import Ending, Limit, Record
-from jobkeel.policy import operations
 from jobkeel.policy.fairness import Fairness
-from jobkeel.policy.leases import WorkerRecord
 from jobkeel.policy.turns import Turn
 from jobkeel.policy.visits import Request
+from jobkeel.policy.workers import LiveWorkers
 from jobkeel.worker.services.backlogs import Backlogs
 from jobkeel.worker.services.line_order import LineOrder
 from jobkeel.worker.services.threads import Services
@@ -23,7 +21,7 @@ from jobkeel.worker.shared.connection_state import ClaimedJob
 from jobkeel.worker.shared.worker_state import Served
 
 START_MARGIN = 0.03  # a job's own code may begin this long after its child has begun it
-OTHERS_LIFETIME = 0.5
+WORKERS_LIFETIME = 0.5
 
 
 class Limits:
@@ -40,7 +38,7 @@ class Limits:
         self._unstarted: list[ClaimedJob] = []  # those with a rate's permit
         self._order = LineOrder(services.store, fairness)
         self._backlogs = Backlogs(services.connection, self._permits)
-        self._others: tuple[float, list[WorkerRecord], operations.Control] | None = None
+        self._workers: tuple[float, LiveWorkers] | None = None
         self.id, self.lease = services.worker.worker_id, services.worker.app.lease
 
     # As a visitor
@@ -60,16 +58,10 @@ class Limits:
         return slots / (served.stats.mean_run_time + 0.002)
 
     def can_start(self, turn: Turn) -> bool:
-        if self._others is None or monotonic() > self._others[0]:
-            workers = live_workers(self._connection)
-            control = operations.control(self._connection.unit_of_work())
-            self._others = monotonic() + OTHERS_LIFETIME, workers, control
-        _, workers, control = self._others
-        names, now = parameter_names(turn.parameters), self._connection.clock.now()
-        return not control.is_paused(turn.queue) and any(
-            worker.expires > now and worker.can_run(turn.queue, turn.name, names)
-            for worker in workers
-        )
+        if self._workers is None or monotonic() > self._workers[0]:
+            workers = LiveWorkers(self._connection.unit_of_work())
+            self._workers = monotonic() + WORKERS_LIFETIME, workers
+        return self._workers[1].can_start(turn)
 
     # For the claimer
 

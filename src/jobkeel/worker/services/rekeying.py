@@ -14,8 +14,9 @@ from jobkeel.errors import Conflict
 from jobkeel.model.cells import cell_value
 from jobkeel.model.changes import NO_LIMIT
 from jobkeel.model.lanes import parse_ready_lane
-from jobkeel.policy import gates, leases, lines
+from jobkeel.policy import gates, lines
 from jobkeel.policy.unit_of_work import UnitOfWork
+from jobkeel.policy.workers import WORKER, WorkerRecord
 from jobkeel.runtime.rekeying import rekey_front
 from jobkeel.worker.services.threads import Services
 
@@ -44,8 +45,8 @@ class Rekeying:
 
     def _follow_older_workers(self) -> None:
         """Apply the settings at the start, and again when a worker that may undo them has left."""
-        cells = self._services.store.scan_cells(leases.WORKER, NO_LIMIT)
-        workers = (cell_value(cell, leases.WorkerRecord) for cell in cells)
+        cells = self._services.store.scan_cells(WORKER, NO_LIMIT)
+        workers = (cell_value(cell, WorkerRecord) for cell in cells)
         others = {each.id for each in workers if not each.lost} - {self._services.worker.worker_id}
         older = others if self._older is None else others & self._older
         if older != self._older:

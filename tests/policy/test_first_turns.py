@@ -1,0 +1,69 @@
+"""At a limit of 1, a later job stays parked while workers have not got to the earlier one."""
+
+from functools import partial
+
+import pytest
+
+from jobkeel import Concurrency, Rate
+from jobkeel.policy import leases, lines
+from jobkeel.policy.workers import WorkerRecord
+
+ONE = Concurrency("one", 1)
+
+
+def start_worker(bench, lease=1e9):
+    worker = WorkerRecord(id="w", host="", pid=0, started=0, names=["early", "late"])
+    bench.transact(partial(leases.renew, worker=worker, lease=lease))
+
+
+def claim_from(bench, queue):
+    [head] = [head for head in bench.worker.open_heads() if queue in head.lane]
+    return bench.worker.claim(head.lane, 1)
+
+
+def states_over(bench, seconds, handle):
+    found = set()
+    for _ in range(2 * seconds):
+        bench.wait(0.5)
+        found.add(bench.store.jobs([handle.id])[0].state)
+    return found
+
+
+@pytest.fixture
+def pair(bench):
+    """An early job that is still ready, and a late one that a worker took first and parked."""
+    early = bench.job("early", limits=[ONE]).bind(1).enqueue(queue="low")
+    late = bench.job("late", limits=[ONE]).bind(2).enqueue(queue="high")
+    assert claim_from(bench, "high") == []
+    return early, late
+
+
+def test_the_late_job_is_not_invited_before_the_early_one_has_run(bench, pair):
+    start_worker(bench)
+    assert states_over(bench, 100, pair[1]) == {"waiting"}
+    assert [bench.run(), bench.run()] == [[1], [2]]
+
+
+def test_nor_while_the_early_one_waits_at_another_limit(bench):
+    start_worker(bench)
+    early = bench.job("early", limits=[ONE, Rate("rare", 1, per=200)])
+    early.enqueue(0)
+    assert bench.run() == [0]
+    early.enqueue(1)
+    assert bench.run() == []
+    late = bench.job("late", limits=[ONE]).enqueue(2)
+    assert bench.run() == []
+    assert states_over(bench, 100, late) == {"waiting"}
+    bench.wait(102)
+    assert [bench.run(), bench.run()] == [[1], [2]]
+
+
+@pytest.mark.parametrize("change", ["pause", "cancel", "no worker"])
+def test_it_is_invited_once_the_early_one_cannot_start(bench, pair, change):
+    start_worker(bench, lease=60 if change == "no worker" else 1e9)
+    assert states_over(bench, 59, pair[1]) == {"waiting"}
+    if change == "pause":
+        bench.app.pause(queue="low")
+    elif change == "cancel":
+        pair[0].cancel()
+    assert "ready" in states_over(bench, int(lines.LONGEST_PROMISE) + 2, pair[1])
