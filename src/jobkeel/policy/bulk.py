@@ -8,6 +8,7 @@ from jobkeel.model.changes import CHUNK_BYTES
 from jobkeel.model.lanes import PRIME_SUSPECT, SUSPECT, ReadyLane
 from jobkeel.model.plans import Outcome
 from jobkeel.model.records import Ending, ErrorRecord, Record
+from jobkeel.policy import turns
 
 _FOR_ALL = (Ending.RELEASED, Ending.INTERRUPTED)
 _CUT_SHORT = ErrorRecord("Interrupted", "a job of its bulk call was cancelled")
@@ -32,7 +33,8 @@ def calls(claimed: list[Record], size: int) -> list[list[Record]]:
         group = job.bulk.group if job.bulk else bytes(job.context)
         # A call's error may quote any of its items, so secret ones stay among themselves.
         alike[group, gates, job.encrypted].append(job)
-    return [jobs[n : n + size] for jobs in alike.values() for n in range(0, len(jobs), size)]
+    ordered = map(turns.in_order, alike.values())
+    return [jobs[n : n + size] for jobs in ordered for n in range(0, len(jobs), size)]
 
 
 def outcomes(outcome: Outcome, count: int) -> list[Outcome]:

@@ -8,6 +8,7 @@ has been away starts from the present, so it neither waits for others' backlogs 
 import random
 from collections import defaultdict
 from collections.abc import Iterable
+from typing import NamedTuple
 
 from jobkeel.model.changes import Position
 from jobkeel.model.lanes import is_line, parse_ready_lane, ready_lane_of
@@ -17,8 +18,16 @@ from jobkeel.model.records import Fair
 # the place of serials in a `Position`.
 TURN = 1_000_000
 MOST_KEYS = 200_000
-# Keys compete within a queue, if queues have an order, and a rank. At limits, neither counts.
-Among = tuple[str, float | None]
+
+
+class Among(NamedTuple):
+    """Where keys compete with each other."""
+
+    queue: str  # empty unless queues have an order
+    rank: float | None
+
+
+AT_LIMITS = Among("", None)
 
 
 def fair_of(lane: str) -> Fair | None:
@@ -30,12 +39,12 @@ class Fairness:
         self._by_queue = by_queue
         self._times: dict[tuple[Among, str], int] = {}
         self._now: defaultdict[Among, int] = defaultdict(int)
-        self._fair_went_last: dict[str, bool] = {}  # by the queue of an `Among`
+        self._fair_went_last: dict[str, bool] = {}  # by queue
 
     def _among(self, lane: str, rank: float) -> Among:
         if is_line(lane):
-            return "", None
-        return parse_ready_lane(lane).queue if self._by_queue else "", rank
+            return AT_LIMITS
+        return Among(parse_ready_lane(lane).queue if self._by_queue else "", rank)
 
     def _time(self, among: Among, key: str) -> int:
         time, now = self._times.get((among, key), -1), self._now[among]
@@ -53,13 +62,13 @@ class Fairness:
             among = self._among(position.lane, position.rank)
             time = ahead.get((among, fair.key)) or self._time(among, fair.key)
             ahead[among, fair.key] = time + _length(fair)
-            found.append(Position(among[1] or 0, time, position.lane))
+            found.append(Position(among.rank or 0, time, position.lane))
         return found
 
     def charge(self, lane: str, rank: float, jobs: int) -> None:
         """Note that this worker took `jobs` from the lane, which puts off its key's next turn."""
         fair, among = fair_of(lane), self._among(lane, rank)
-        self._fair_went_last[among[0]] = fair is not None
+        self._fair_went_last[among.queue] = fair is not None
         if fair is None:
             return
         time = self._time(among, fair.key)
@@ -78,7 +87,7 @@ class Fairness:
             counts: defaultdict[Among, int] = defaultdict(int)
             for rank, _, lane in sorted(positions):
                 among = self._among(lane, rank)
-                goes_second = is_fair == self._fair_went_last.get(among[0], False)
+                goes_second = is_fair == self._fair_went_last.get(among.queue, False)
                 merged.append(Position(rank, 2 * counts[among] + goes_second, lane))
                 counts[among] += 1
         return merged

@@ -26,7 +26,7 @@ LONGEST_PAUSE = 300.0  # between looks at an invited job that nobody takes
 
 
 class Invitation(Struct, array_like=True, omit_defaults=True):
-    lane: str
+    lane: str  # empty if the job stands for no line
     # Room is kept for the job until then. If nobody has taken it by then, no more are invited from
     # its line, as no worker seems to serve that lane.
     until: float

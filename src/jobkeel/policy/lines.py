@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from itertools import accumulate, zip_longest
+from itertools import accumulate, chain, zip_longest
 from operator import itemgetter
 
 from jobkeel.model.changes import CHUNK
@@ -14,7 +14,9 @@ from jobkeel.policy.unit_of_work import UnitOfWork
 from jobkeel.policy.workers import LiveWorkers
 
 PROMISE = 1.0  # how long room is kept for an invited job
-LONGEST_PROMISE = 10.0  # the same for one that has long been first at a limit of 1
+# A promise to the first job at a limit of 1 is renewed for up to this long at a time. If that job's
+# queue is paused meanwhile, the others go on only once the promise has lapsed.
+LONGEST_PROMISE = 5.0
 MOST_INVITED, FEW_INVITED = 100, 4
 MOST_FAIR_LINES = 32
 MOST_IN_VIEW = 128
@@ -224,7 +226,16 @@ def _keep_room_for_first_turns(unit: UnitOfWork, overdue: list[tuple[Gate, Recor
     queue or a higher priority, workers would never get to the jobs that they wait for.
     """
     workers, fronts = LiveWorkers(unit), turns.Fronts(unit, (job for _, job in overdue))
+    lines = {
+        gate.key: [line_of(gate.key, lane) for lane in in_view(list(gate.lines), unit.now)]
+        for gate, _ in overdue
+    }
+    waiters = unit.stale_fronts(1, [*chain(*lines.values())])
     for gate, job in overdue:
+        # A waiter with no turn here need not wait for the job, which may even be waiting for it.
+        heads = (head for line in lines[gate.key] for head in waiters[line])
+        if not all(turns.has_turn(head, gate.key) for head in heads):
+            continue
         if fronts.is_first(job, gate.key, workers.can_start):
             seconds = min(max(PROMISE, (unit.now - job.arrived) / 2), LONGEST_PROMISE)
             gate.invited[job.id] = Invitation("", unit.now + seconds)

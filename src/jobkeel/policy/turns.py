@@ -36,8 +36,23 @@ def _split(key: str) -> tuple[str, str]:
     return ":".join([*group, ""]), order
 
 
-def of(job: Record) -> Turn:
+def _turn_of(job: Record) -> Turn:
     return Turn(job.id, job.queue, job.name, job.parameters)
+
+
+def _key_at(job: Record, gate: str) -> str | None:
+    return next((key for key in job.turns if key.startswith(_of_gate(gate))), None)
+
+
+def has_turn(job: Record, gate: str) -> bool:
+    return _key_at(job, gate) is not None
+
+
+def in_order(jobs: list[Record]) -> list[Record]:
+    """By their turns, whatever their priorities, if all of them have one."""
+    if not all(job.turns for job in jobs):
+        return jobs
+    return sorted(jobs, key=lambda job: _split(job.turns[0])[1], reverse=True)
 
 
 def take(unit: UnitOfWork, job: Record) -> None:
@@ -53,7 +68,7 @@ def take(unit: UnitOfWork, job: Record) -> None:
     for key in set(job.turns).difference(wanted):
         unit.delete_constant(key)
     for key in set(wanted).difference(job.turns):
-        unit.add_constant(key, of(job))
+        unit.add_constant(key, _turn_of(job))
     job.turns = wanted
 
 
@@ -63,7 +78,7 @@ def restore(unit: UnitOfWork, job: Record) -> None:
     A backup leaves them out, since a turn whose job was not restored would block its gate for ever.
     """
     for key in job.turns:
-        unit.add_constant(key, of(job))
+        unit.add_constant(key, _turn_of(job))
 
 
 def give_up(unit: UnitOfWork, job: Record) -> None:
@@ -96,14 +111,14 @@ class Fronts:
                 ranges.append(KeyRange(_gate_prefix(group), group))
 
     def is_first(self, job: Record, gate: str, can_start: Callable[[Turn], bool]) -> bool:
-        """Whether every other job must wait for this one at the gate."""
-        if _turn_at(job, gate) is None or not can_start(of(job)):
+        """Whether the job can start, and has the earliest turn of those that can."""
+        if not has_turn(job, gate) or not can_start(_turn_of(job)):
             return False
         return self.ahead_of(job, gate, can_start) is None
 
     def ahead_of(self, job: Record, gate: str, can_start: Callable[[Turn], bool]) -> Turn | None:
         """The earliest turn before the job's own, among those whose jobs can start."""
-        if (own := _turn_at(job, gate)) is None:
+        if (own := _key_at(job, gate)) is None:
             return None
         group, order = _split(own)
         firsts = sorted(self._firsts.get(_of_gate(gate), {}).values(), key=lambda k: _split(k)[1])
@@ -113,9 +128,22 @@ class Fronts:
                 return turn
         return None
 
-
-def _turn_at(job: Record, gate: str) -> str | None:
-    return next((key for key in job.turns if key.startswith(_of_gate(gate))), None)
+    def in_a_row(self, call: list[Record], gate: str, can_start: Callable[[Turn], bool]) -> int:
+        """How many jobs of a bulk call, whose first is next, come before any other job's turn."""
+        keys = [_key_at(job, gate) for job in call]
+        group = _split(keys[0] or "")[0]
+        firsts = self._firsts.get(_of_gate(gate), {})
+        others = (
+            (key, self._unit.stale_cell(key, Turn)) for g, key in firsts.items() if g != group
+        )
+        rival = max(
+            (_split(key)[1] for key, turn in others if turn and can_start(turn)), default=""
+        )
+        [stored] = self._unit.stale_scan([KeyRange(group)], len(call))
+        count = 1
+        while count < len(stored) and keys[count] == stored[count] > group + rival:
+            count += 1
+        return count
 
 
 def _gate_prefix(group: str) -> str:

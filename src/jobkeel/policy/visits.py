@@ -172,8 +172,12 @@ class _Visit:
         """The granted limits have the costs of the whole call, which is cut to what fits."""
         job, call = request.job, [request.job, *request.others]
         costed = [stop for stop, own in zip(stops, request.limits) if own.cost is not None]  # noqa: B905
-        for stop in costed:
-            count, _ = lines.fitting(stop.gate, call, self._room_for(job, stop.gate))
+        for stop in stops:
+            count = len(call)
+            if stop in costed:
+                count, _ = lines.fitting(stop.gate, call, self._room_for(job, stop.gate))
+            elif count > 1 and stop.gate.is_exclusive and turns.has_turn(job, stop.gate.key):
+                count = self._turns.in_a_row(call, stop.gate.key, self._visitor.can_start)
             for other in call[count:]:
                 lines.park(self._unit, stop.gate, other)
                 stop.is_changed = True

@@ -49,7 +49,7 @@ class WorkerRecord(Struct, kw_only=True):
 
 
 class LiveWorkers:
-    """The workers and the pauses of one moment. If they change, a job waits for the next look."""
+    """The workers and the pauses of one moment. Whoever asks it must look again before long."""
 
     def __init__(self, unit: UnitOfWork) -> None:
         [keys] = unit.stale_scan([KeyRange(WORKER)], NO_LIMIT)
