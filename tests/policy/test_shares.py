@@ -68,7 +68,7 @@ class Worker(InlineWorker):
         gate, count = lines.get(lane, (None, free + choose([0, 0, 5])))
         claimed = bench.store.claim(self.id, {lane: count}, math.inf)
         if gate and len(claimed) < count:
-            self.permits.found_empty(gate)
+            self.permits.found_empty(gate, lane)
         requests = [Request(job, bench.app.registry[job.name].own_limits(job)) for job in claimed]
         started = [each.job for each in self.permits.visit(requests, free).granted]
         for job in started:
@@ -196,3 +196,19 @@ def test_no_limit_is_exceeded_and_no_job_or_permit_is_left_behind(bench, seed, m
     bench.wait(1)
     for prefix in (gates.GATE, gates.RECHECK, shares.SHARES, turns.TURN):
         assert not bench.store.scan_cells(prefix, 10)
+
+
+def test_a_line_that_was_found_empty_is_left_alone_until_a_job_ends(bench):
+    bench.app.enqueue_many(map(bench.job(limits=[OTHER]).bind, range(3)))
+    worker = Worker(bench, "w", ["default"])
+
+    def open_lines():
+        return worker.permits.open_lines(bench.clock.now())
+
+    first, second = worker.look(min)
+    bench.app.cancel(bench.app.jobs(state="waiting")[0].id)
+    worker.end(first, Ending.SUCCEEDED)
+    assert open_lines() and worker.look(min) == []
+    assert not open_lines()
+    worker.end(second, Ending.SUCCEEDED)
+    assert open_lines()

@@ -142,6 +142,7 @@ class Permits:
             elif has_permit:
                 share = self._shares[limit.gate]
                 share.busy, share.freed = share.busy - 1, self._connection.clock.now()
+                share.empty_lines = ()
                 if limit.kind == "rate":
                     share.tokens.insert(0, share.freed)
 
@@ -152,12 +153,14 @@ class Permits:
             if share.lines and share.limit.kind != "breaker":
                 room = max(0, share.room) if share.limit.kind == "concurrency" else 0
                 if (count := share.spare(now) + room) > 0:
-                    found |= {line_of(key, lane): (key, count) for lane in share.lines}
+                    lines = (line_of(key, lane) for lane in share.lines)
+                    found |= {line: (key, count) for line in lines if line not in share.empty_lines}
         return found
 
-    def found_empty(self, gate: str) -> None:
+    def found_empty(self, gate: str, line: str) -> None:
+        """A gate lists a line for a while after it has emptied, and it must not hold up others."""
         if share := self._shares.get(gate):
-            share.room = 0
+            share.room, share.empty_lines = 0, (*share.empty_lines, line)
 
     def next_moment(self, now: float) -> float:
         """When a gate must be visited, or a borrowed permit becomes good."""

@@ -36,6 +36,8 @@ class Share(Struct):
     lines: tuple[str, ...] = ()  # the ready lanes whose waiters it may claim
     room: int = 0
     is_wanted: bool = False  # other jobs may be waiting for its permits
+    # Lines that a claim found empty. They are left alone until the next visit or a job's end.
+    empty_lines: tuple[str, ...] = ()
 
     def copy(self) -> "Share":
         return replace(self, tokens=self.tokens[:], starts=self.starts[:])

@@ -316,6 +316,7 @@ class _Visit:
             gate, share = stop.gate, stop.share
             share.lines, share.room = self._own_lines(gate), gate.unpromised_room(self._now)
             share.is_wanted = bool(gate.lines) or gate.room(self._now) <= 0
+            share.empty_lines = ()
         self._list_gates(changed)
 
     def _own_lines(self, gate: Gate) -> tuple[str, ...]:

@@ -46,7 +46,7 @@ class Claimer:
         self._began = services.connection.clock.now()
         self._pause = self._reconcile_at = self._looked = self._read_lanes = 0.0
         self._reconciled = monotonic()
-        self._claimed = self._fell_short = self._has_fair_lanes = False
+        self._looks_again = self._fell_short = self._has_fair_lanes = False
         self._run_times: dict[Pool, float | None] = {}  # of the pools that last had work
         self._reach: dict[Pool, int] = {}  # see `choice.next_reach`
 
@@ -68,7 +68,7 @@ class Claimer:
             self.limits.visit_if_due(keeps_spare=not self._worker.stop_reason)
         finally:
             state.end_look(now, failed=looked is None)
-        if looked and (self._claimed or self._lanes.is_searching) and state.has_more:
+        if looked and (self._looks_again or self._lanes.is_searching) and state.has_more:
             return
         # A producer drops a hint that comes right after another. So look once more after a hint,
         # for the jobs whose hints were dropped.
@@ -140,7 +140,7 @@ class Claimer:
             if served := self._lanes.served(position.lane):
                 lines[served.pool].append(position)
         self._run_times = {}
-        self._claimed = self._fell_short = False
+        self._looks_again = self._fell_short = False
         return sum(
             self._claim(pool, room, may_take, groups.get(pool, []), lines[pool])
             for pool, (room, may_take) in rooms.items()
@@ -169,8 +169,8 @@ class Claimer:
             reach = self._reach.get(pool, size)
             size = min(size, max(room.free, reach))
             ends, positions = self._lanes.positions(groups, size)
-            # If the remembered heads were all outdated, look again at once, as after a claim.
-            self._claimed |= bool(firsts) and not positions
+            # If the remembered heads were all outdated, the next look reads other lanes.
+            self._looks_again |= bool(firsts) and not positions
             served = self._lanes.of(positions + lines)
             in_order = self._order.merge([p for p in positions + lines if p.lane in served])
             order = choice.choose(in_order, room, size, ends, served)
@@ -200,14 +200,16 @@ class Claimer:
         asked = {lane: count * sizes.get(lane, 1) for lane, count in quotas.items()}
         lease = state.begin_claim()
         records = self._services.store.claim(self._worker.worker_id, asked, lease.expires)
-        self._claimed |= bool(records)
+        self._looks_again |= bool(records)
         self._fell_short = 0 < len(records) < len(order)
         if len(records) < sum(asked.values()):
             got = Counter(record.lane for record in records)
             emptied = [lane for lane in quotas if got[lane] < asked[lane]]
             self._lanes.heads.update(emptied, [])
-            if self.limits.resting_lanes() and any(map(is_line, emptied)):
-                self._read_lanes = 0.0  # read the lanes again: the line's ready lane may be resting
+            if any(map(is_line, emptied)):
+                self._looks_again = True  # other lanes may have stood behind the line
+                if self.limits.resting_lanes():
+                    self._read_lanes = 0.0  # read them again: the line's ready lane may be resting
         others: Others = {}
         if sizes:
             # A call must know its jobs before it asks for permits, so these are checked first.

@@ -116,7 +116,7 @@ class Limits:
         got = Counter(job.lane for job in jobs)
         for line in on_offer.keys() & quotas.keys():
             if got[line] < quotas[line]:
-                self._permits.found_empty(on_offer[line])
+                self._permits.found_empty(on_offer[line], line)
                 self._backlogs.note_empty(line)
         self._order.note_claim(jobs)
         passed: dict[str, Sequence[Limit] | None] = {job.id: None for job in jobs}
