@@ -130,20 +130,24 @@ class Fronts:
 
     def in_a_row(self, call: list[Record], gate: str, can_start: Callable[[Turn], bool]) -> int:
         """How many jobs of a bulk call, whose first is next, come before any other job's turn."""
-        keys = [_key_at(job, gate) for job in call]
-        group = _split(keys[0] or "")[0]
-        firsts = self._firsts.get(_of_gate(gate), {})
-        others = (
-            (key, self._unit.stale_cell(key, Turn)) for g, key in firsts.items() if g != group
-        )
-        rival = max(
-            (_split(key)[1] for key, turn in others if turn and can_start(turn)), default=""
-        )
-        [stored] = self._unit.stale_scan([KeyRange(group)], len(call))
+        keys = [_key_at(job, gate) or "" for job in call]
+        group = _split(keys[0])[0]
+        [earliest] = self._unit.stale_scan([KeyRange(group)], len(call))
+        elsewhere = self._first_outside(group, can_start)
         count = 1
-        while count < len(stored) and keys[count] == stored[count] > group + rival:
+        for own, next_turn in zip(keys[1:], earliest[1:], strict=False):
+            if own != next_turn or _split(own)[1] < elsewhere:
+                break
             count += 1
         return count
+
+    def _first_outside(self, group: str, can_start: Callable[[Turn], bool]) -> str:
+        """The order of the earliest turn in the gate's other groups, if its job can start."""
+        orders = []
+        for other, key in self._firsts.get(_gate_prefix(group), {}).items():
+            if other != group and (turn := self._unit.stale_cell(key, Turn)) and can_start(turn):
+                orders.append(_split(key)[1])
+        return max(orders, default="")
 
 
 def _gate_prefix(group: str) -> str:

@@ -169,7 +169,7 @@ class _Visit:
                 self._put_back(each)
 
     def _grant_call(self, request: Request, stops: list[_Stop]) -> Request:
-        """The granted limits have the costs of the whole call, which is cut to what fits."""
+        """Cut the call to what fits and is in turn. The granted limits have its whole cost."""
         job, call = request.job, [request.job, *request.others]
         costed = [stop for stop, own in zip(stops, request.limits) if own.cost is not None]  # noqa: B905
         for stop in stops:

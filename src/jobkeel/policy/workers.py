@@ -49,7 +49,7 @@ class WorkerRecord(Struct, kw_only=True):
 
 
 class LiveWorkers:
-    """The workers and the pauses of one moment. Whoever asks it must look again before long."""
+    """Which jobs could start, judged by the workers and the pauses of one moment."""
 
     def __init__(self, unit: UnitOfWork) -> None:
         [keys] = unit.stale_scan([KeyRange(WORKER)], NO_LIMIT)
