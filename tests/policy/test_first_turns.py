@@ -1,20 +1,18 @@
 """The order at a limit of 1, where workers meet later jobs before earlier ones."""
 
 import random
-from functools import partial
 
 import pytest
 
 from jobkeel import Concurrency, Rate
-from jobkeel.policy import leases, lines
-from jobkeel.policy.workers import WorkerRecord
+from jobkeel.policy import lines
+from tests.support import staging
 
 ONE = Concurrency("one", 1)
 
 
 def start_worker(bench, lease=1e9):
-    worker = WorkerRecord(id="w", host="", pid=0, started=0, names=["early", "late"])
-    bench.transact(partial(leases.renew, worker=worker, lease=lease))
+    staging.lease(bench.app, length=lease, names=["early", "late"])
 
 
 def claim_from(bench, queue):

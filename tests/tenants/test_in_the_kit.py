@@ -17,13 +17,21 @@ from jobkeel import (
 )
 
 
-def test_tenants_take_turns_by_weight_and_priority_comes_first(kit):
-    app, queue = kit
-    ran = []
+@pytest.fixture
+def fair_work(kit):
+    """A fair job, and the tenant of each of its runs."""
+    app, ran = kit[0], []
 
     @app.job(fair="{tenant}")
     def work(tenant: str) -> None:
         ran.append(tenant)
+
+    return work, ran
+
+
+def test_tenants_take_turns_by_weight_and_priority_comes_first(kit, fair_work):
+    app, queue = kit
+    work, ran = fair_work
 
     app.enqueue_many([work.bind("big")] * 60)
     app.enqueue_many([work.bind("gold")] * 30, fair_weight=3)
@@ -38,14 +46,10 @@ def test_tenants_take_turns_by_weight_and_priority_comes_first(kit):
 @pytest.mark.parametrize("parents_key", ["{tenant}", None])
 @pytest.mark.parametrize(("own_weight", "share"), [(None, 30), (1, 20)])
 def test_child_jobs_have_their_parents_weight_unless_they_are_given_one(
-    kit, parents_key, own_weight, share
+    kit, fair_work, parents_key, own_weight, share
 ):
     app, queue = kit
-    ran = []
-
-    @app.job(fair="{tenant}")
-    def work(tenant: str) -> None:
-        ran.append(tenant)
+    work, ran = fair_work
 
     @app.job(fair=parents_key)
     def fan_out(tenant: str) -> None:
@@ -60,14 +64,10 @@ def test_child_jobs_have_their_parents_weight_unless_they_are_given_one(
 @pytest.mark.parametrize("way", ["batch.add", "chain.append", "add_to_batch"])
 @pytest.mark.parametrize(("own_weight", "share"), [(None, 30), (1, 20)])
 def test_later_additions_have_their_workflows_weight_unless_they_are_given_one(
-    kit, way, own_weight, share
+    kit, fair_work, way, own_weight, share
 ):
     app, queue = kit
-    ran = []
-
-    @app.job(fair="{tenant}")
-    def work(tenant: str) -> None:
-        ran.append(tenant)
+    work, ran = fair_work
 
     def calls(tenant):
         return [work.bind(tenant).with_options(fair_weight=own_weight)] * 40
